@@ -17,6 +17,9 @@ def run(
     only: Annotated[
         list[str] | None, typer.Option("--case", metavar="ID", help="Run only this case. Such a run cannot ship.")
     ] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Run only the cases with this tag.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
     reviews: Annotated[Path | None, typer.Option(metavar="FILE", help="Read exported reviews from this file.")] = None,
     ci: Ci = False,
@@ -33,7 +36,7 @@ def run(
     gc.set_threshold(20_000)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
     files.clear()
-    request = RunRequest(path, overrides or (), only or (), repeats, resume, reviews)
+    request = RunRequest(path, overrides or (), only or (), repeats, resume, reviews, tags or ())
     with open_run(store_folder, request) as (store, suite, planned):
         if store.is_complete(planned):
             print(f"Run {planned.id} is already finished, so the agent is not called again.", file=sys.stderr)

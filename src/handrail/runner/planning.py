@@ -27,6 +27,12 @@ class RunRequest:
     resume: bool = False
     reviews: Path | None = None
     """A file of reviews to read, in place of the suite's."""
+    tags: Sequence[str] = ()
+    """The cases with any of these are run too, and no others."""
+
+    @property
+    def selects(self) -> bool:
+        return bool(self.only or self.tags)
 
 
 @contextmanager
@@ -41,7 +47,7 @@ def open_run(folder: Path, request: RunRequest) -> Iterator[tuple[Store, Suite, 
         suite = load_suite(request.path, overrides)
     if suite.uses_fixtures:
         preflight(suite.workspace, suite.environment)
-    plan = _selected(suite, request.only)
+    plan = _selected(suite, request)
     with Store.open(folder, create=True) as store:
         store.hide(suite.secrets)
         if file := request.reviews or suite.reviews:
@@ -79,14 +85,18 @@ def carried_over(run: Run, given: Sequence[str], unused: tuple[str, ...] = ()) -
     return [*kept, *given]
 
 
-def _selected(suite: Suite, only: Sequence[str]) -> Sequence[PlannedCase]:
-    if not only:
+def _selected(suite: Suite, request: RunRequest) -> Sequence[PlannedCase]:
+    if not request.selects:
         return suite.plan
-    known = dict.fromkeys(case.id for case in suite.plan)
-    for name in only:
-        if name not in known:
-            raise InputError(f'--case: {suite.file} has no case "{name}".{near(name, known)}')
-    return [case for case in suite.plan if case.id in only]
+    ids = dict.fromkeys(case.id for case in suite.plan)
+    for name in request.only:
+        if name not in ids:
+            raise InputError(f'--case: {suite.file} has no case "{name}".{near(name, ids)}')
+    tags = dict.fromkeys(tag for case in suite.plan for tag in case.tags)
+    for tag in request.tags:
+        if tag not in tags:
+            raise InputError(f'--tag: {suite.file} has no case with the tag "{tag}".{near(tag, tags)}')
+    return [case for case in suite.plan if case.id in request.only or any(tag in request.tags for tag in case.tags)]
 
 
 def _last_run(folder: Path, request: RunRequest) -> Run | None:
@@ -94,7 +104,7 @@ def _last_run(folder: Path, request: RunRequest) -> Run | None:
     with Store.open(folder, create=True) as store:
         file = store.relative(suite_file(request.path))
         runs = (run for run in store.runs() if run.file == file)
-        return next((run for run in runs if request.only or not run.left_out or not store.is_complete(run)), None)
+        return next((run for run in runs if request.selects or not run.left_out or not store.is_complete(run)), None)
 
 
 def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bool:
@@ -105,8 +115,8 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
         cases, finished = store.case_ids(run), store.is_complete(run)
     if request.repeats not in (None, run.repeats):
         changed.append("--repeats")
-    if request.only and set(request.only) != set(cases):
-        changed.append("--case")
+    if request.selects and {case.id for case in _selected(suite, request)} != set(cases):
+        changed.append("--case" if request.only else "--tag")
     if changed and not finished:
         raise InputError(
             f"Run {run.id} cannot be resumed, because this changed since it started: {', '.join(changed)}."
