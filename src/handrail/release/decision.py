@@ -102,6 +102,13 @@ class Release:
     """The trials in which a review changed a verdict."""
     drifted: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each tool path whose configuration changed during the run, the parts that did."""
+    tags: Mapping[str, Counts] = field(default_factory=dict)
+    """The trials' outcomes for each tag, the lowest pass rate first."""
+
+    @property
+    def partial(self) -> bool:
+        """It is incomplete, left cases out, or is of two configurations."""
+        return bool(self.missing or self.drifted or any(run.left_out for run in self.runs))
 
     @property
     def missing(self) -> int:
@@ -121,10 +128,13 @@ def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
     counts, planned, overruled = Counts(), 0, 0
     configurations: dict[str, Mapping[str, Any]] = {}
     drifted: dict[str, Sequence[str]] = {}
+    tags: dict[str, Counts] = defaultdict(Counts)
     for each in cases:
         planned += repeats
         for trial in each.trials:
-            counts[trial.outcome] += 1
+            counts[outcome := trial.outcome] += 1
+            for tag in set(each.case.tags):
+                tags[tag][outcome] += 1
             if (evidence := trial.evidence) and evidence.settled:
                 first = configurations.setdefault(evidence.tool_path, evidence.configuration)
                 if changed := differences(first, evidence.configuration):
@@ -133,7 +143,8 @@ def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
                 overruled += any(verdict.standing is not verdict.outcome for verdict in trial.verdicts)
         for requirement in each.case.requirements:
             results[requirement].add(each.case.name, each.trials)
-    partial = counts.total() < planned or bool(drifted) or any(run.left_out for run in runs)
+    worst_first = dict(sorted(tags.items(), key=lambda pair: (pair[1].passed / pair[1].total(), pair[0])))
+    release = Release(runs, list(results.values()), counts, planned, overruled, drifted, worst_first)
     for result in results.values():
-        result.partial = partial
-    return Release(runs, list(results.values()), counts, planned, overruled, drifted)
+        result.partial = release.partial
+    return release

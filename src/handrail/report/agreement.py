@@ -1,6 +1,7 @@
 """`handrail agreement` on a terminal."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -53,7 +54,9 @@ def _judge(judge: JudgeAgreement) -> Iterator[RenderableType]:
     for each in judge.disagreements[:_MOST_DISAGREEMENTS]:
         yield plain(f"\n  {each.trial.id} in run {each.trial.run}", "bold")
         said = plain(f"{each.review.verdict} by {each.review.author}: {each.review.reason}")
-        yield rows_of([*evidence_rows(each.trial, each.verdict), (Text("review", "cyan"), said)])
+        yield rows_of(
+            [*evidence_rows(each.trial, replace(each.verdict, reviewed=None)), (Text("review", "cyan"), said)]
+        )
     if (more := len(judge.disagreements) - _MOST_DISAGREEMENTS) > 0:
         yield f"\n  … and {counted(more, 'more disagreement')}."
 

@@ -16,7 +16,7 @@ from handrail.results import Results
 def render(results: Results) -> Iterator[str]:
     run, release = results.run, results.release
     # Without a test of its own, a partial run whose trials all passed would look green.
-    partial = bool(release.missing or run.left_out or release.drifted)
+    partial = release.partial
     totals = (
         f'name={quoteattr(printable(run.suite))} tests="{release.counts.total() + partial}"'
         f' failures="{release.counts.failed}" errors="{release.counts.unknown + partial}" skipped="0"'

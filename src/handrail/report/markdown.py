@@ -16,7 +16,7 @@ from handrail.report.excerpts import excerpt, question, raw_reply, shortened
 from handrail.results import Results
 
 # Bytes for each part. GitHub refuses a comment of more than 65,536 characters.
-_SUMMARY, _TABLE, _TRIALS = 8_000, 8_000, 24_000
+_SUMMARY, _TABLE, _TAGS, _TRIALS = 8_000, 8_000, 1_000, 24_000
 _MOST_CASES = 20
 _MOST_VERDICTS = 4
 _NAME, _LINE, _SENTENCE = 100, 400, 800
@@ -40,6 +40,10 @@ def render(results: Results) -> Iterator[str]:
     yield from _fitting((f"- {_prose(each, _SENTENCE)}\n" for each in sentences), len(sentences), _SUMMARY, "remark")
     yield "\n| Requirement | Decision | Passed | Tolerance | 95% interval |\n|---|---|--:|--:|--:|\n"
     yield from _fitting(map(_row, worst_first), len(worst_first), _TABLE, "requirement")
+    if release.tags and release.counts.passed < release.counts.total():
+        yield "\n| Tag | Passed |\n|---|--:|\n"
+        rows = (f"| {_cell(tag)} | {each.passed:,} of {each.total():,} |\n" for tag, each in release.tags.items())
+        yield from _fitting(rows, len(release.tags), _TAGS, "tag")
     if failing := list(dict.fromkeys(name for result in worst_first for name in result.failing)):
         first = failing[:_MOST_CASES]
         cases = (each for name in first for each in results.cases(only=[name]) if each.case.name == name)
@@ -67,13 +71,17 @@ def _fitting(pieces: Iterable[str], total: int, room: int, noun: str) -> Iterato
 def _row(result: RequirementResult) -> str:
     low, high = result.interval
     cells = [
-        _prose(result.requirement.id, _NAME).replace("|", r"\|"),
+        _cell(result.requirement.id),
         result.decision if result.decision is Readiness.SHIP else f"**{result.decision}**",
         f"{result.counts.passed:,} of {result.counts.total():,}",
         tolerance_of(result),
         f"{low:.1%} to {high:.1%}" if result.cases else "",
     ]
     return f"| {' | '.join(cells)} |\n"
+
+
+def _cell(name: str) -> str:
+    return _prose(name, _NAME).replace("|", r"\|")
 
 
 def _first_unknown(results: Results) -> Iterator[str]:

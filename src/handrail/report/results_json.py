@@ -26,13 +26,14 @@ def render(results: Results) -> Iterator[str]:
         "decision": release.decision,
         "summary": results.summary,
         "counts": release.counts.as_json(),
-        "partial": bool(release.missing or run.left_out),
+        "partial": release.partial,
         "missing": release.missing,
         "repeats": sum(each.repeats for each in results.runs),
         "not_covered": [{"case": case, "tool_path": path, "reason": why} for case, path, why in run.not_covered],
         "stand_ins": run.stand_ins,
         "configuration": run.configuration,
         "requirements": [_requirement(result) for result in release.requirements],
+        "tags": {tag: counts.as_json() for tag, counts in release.tags.items()},
         "guards": {
             name: {"ran": each.ran, "fired": each.fired, "cases": each.cases} for name, each in results.guards.items()
         },

@@ -13,7 +13,7 @@ from handrail.core.review import Review
 from handrail.core.trial import CaseTrials, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.core.wording import counted, listing
-from handrail.release import Readiness, Release, RequirementResult, summarize
+from handrail.release import Counts, Readiness, Release, RequirementResult, summarize
 from handrail.release.guards import GuardActivity
 from handrail.release.summary import tolerance_of
 from handrail.report.excerpts import excerpt, question, raw_reply, shortened
@@ -23,6 +23,7 @@ from handrail.results import Results
 COLOURS = {Readiness.SHIP: "green", Readiness.BLOCK: "red", Readiness.INCONCLUSIVE: "yellow"}
 _MOST_FAILURES = 100
 _MOST_CAUSES = 10
+_MOST_TAGS = 10
 
 
 def show_results(results: Results, console: Console) -> None:
@@ -45,6 +46,8 @@ def _blocks(results: Results) -> Iterator[RenderableType]:
     )
     yield plain("\n".join(summarize(release)) + "\n")
     yield _table(release)
+    if release.tags and release.counts.passed < release.counts.total():
+        yield _tags(release.tags)
     if results.matrix:
         yield from matrix_blocks(results.matrix)
     if results.guards:
@@ -87,6 +90,15 @@ def _table(release: Release) -> Table:
             for label, counts in result.checks.items():
                 table.add_row(plain(f"  {label}"), "", f"{counts.passed:,} of {counts.total():,}", style="dim")
     return table
+
+
+def _tags(tags: Mapping[str, Counts]) -> RenderableType:
+    rows = [
+        (plain(tag), Text(f"{counts.passed:,} of {counts.total():,} passed"))
+        for tag, counts in islice(tags.items(), _MOST_TAGS)
+    ]
+    more = [f"  … and {counted(len(tags) - _MOST_TAGS, 'more tag')}."] if len(tags) > _MOST_TAGS else []
+    return Group(Text("\nTags\n", "bold"), rows_of(rows), *more)
 
 
 def _guards(guards: Mapping[str, GuardActivity]) -> RenderableType:
@@ -143,8 +155,9 @@ def evidence_rows(trial: Trial, verdict: TrialVerdict) -> Iterator[tuple[Text, T
     if raw := raw_reply(trial, verdict):
         yield Text("raw", "dim"), plain(raw)
     where = f"turn {verdict.turn} of {turns}, " if verdict.turn and turns > 1 else ""
-    style = "red" if verdict.outcome is Outcome.FAIL else "dim"
-    yield Text(verdict.outcome, style), plain(f"{where}{verdict.check}: {verdict.reason}")
+    style = "red" if verdict.standing is Outcome.FAIL else "dim"
+    overruled = f"overruled from {verdict.outcome}, " if verdict.standing is not verdict.outcome else ""
+    yield Text(verdict.standing, style), plain(f"{overruled}{where}{verdict.check}: {verdict.reason}")
 
 
 def _review_row(review: Review, kind: str) -> tuple[Text, Text]:
