@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
 from handrail.core import prose
-from handrail.core.conversation import Message, ToolCall
+from handrail.core.conversation import Message, ToolCall, is_blank
 from handrail.core.verdict import Verdict
 
 Sees = Literal["reply", "raw", "input", "context", "conversation"]
@@ -95,4 +95,4 @@ class Reply:
         else:
             messages = (*messages, *([] if self.silent else [self.message or Message("assistant", self.text)]))
             text = SEPARATOR.join(message.content for message in messages if message.is_reply)
-        return replace(self, text=text, messages=messages, sees=sees, silent=not text.strip())
+        return replace(self, text=text, messages=messages, sees=sees, silent=is_blank(text))

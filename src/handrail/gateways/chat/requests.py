@@ -107,7 +107,8 @@ class RequestGuard:
         try:
             cleared, _ = await clear_parts(self._engine, parts, passage.stage, around)
         except Blocked as blocked:
-            if all(verdict.outcome is not Outcome.ERROR for verdict in blocked.decision.verdicts):  # Outages end.
+            broke = any(verdict.outcome is Outcome.ERROR for verdict in blocked.decision.verdicts)
+            if not broke and blocked.decision.rule not in ("error", "receipts"):  # Outages end.
                 self._remember(passage.key, blocked.message)
             raise
         self._remember(passage.key, ruling := None if cleared == parts else cleared)
