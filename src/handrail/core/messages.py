@@ -61,7 +61,8 @@ def as_text(value: object) -> str:
 
 def _read_message(message: Mapping[str, Any]) -> Iterator[Message]:
     if "role" not in message:
-        raise Problem('needs a "role"')
+        yield from _read_item(message)
+        return
     if (role := _ROLES.get(message["role"])) is None:
         raise Problem(f'has an unknown role "{message["role"]}".{near(message["role"], _ROLES)}')
     if not message.keys() & {"content", "tool_calls", "function_call", "refusal"}:
@@ -85,6 +86,19 @@ def _read_message(message: Mapping[str, Any]) -> Iterator[Message]:
         yield Message(role, text + refusal, tuple(map(read_tool_call, calls)), passages, bool(refusal))
     elif text or not results:
         yield Message(role, text)
+
+
+def _read_item(item: Mapping[str, Any]) -> Iterator[Message]:
+    """In OpenAI's Responses format, calls and results stand between the messages, and have no role."""
+    match item.get("type"):
+        case "function_call":
+            yield Message("assistant", tool_calls=(read_tool_call({**item, "id": item.get("call_id")}),))
+        case "function_call_output":
+            yield _result(item["output"], item.get("call_id"), failed=False)
+        case "reasoning":
+            pass
+        case _:
+            raise Problem('needs a "role"')
 
 
 def _result(content: object, call_id: object, failed: object) -> Message:

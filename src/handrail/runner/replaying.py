@@ -1,0 +1,71 @@
+"""Putting logged conversations to a policy, one at a time."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+
+from handrail.core.conversation import Message
+from handrail.core.problems import InputError
+from handrail.core.redaction import redact
+from handrail.core.verdict import Outcome
+from handrail.guard import Decision
+from handrail.guard.engine import Engine, Surroundings
+from handrail.models import connections
+from handrail.release.replay import ERROR, Objection, Replay
+from handrail.suite.logs import Logged
+
+_PERMISSIONS = "permissions"
+_RULINGS = {"deny": "block", "defer": "block", "ask": "ask"}
+
+
+async def replay(engine: Engine, log: Iterable[Logged], on_objection: Callable[[Objection], None]) -> Replay:
+    """Each message is decided with the history that was logged, whatever the policy would have made of that."""
+    policy = engine.policy
+    tally = Replay(applied=Counter(dict.fromkeys([*policy.guards, *[_PERMISSIONS] * bool(policy.permissions)], 0)))
+    async with connections():
+        for place, messages in log:
+            objections = []
+            if isinstance(messages, InputError):
+                reason = redact(str(messages).removeprefix(f"{place}: "))
+                objections.append(Objection(place, None, None, None, "(the log)", ERROR, reason))
+            else:
+                async for turn, decision in _decisions(engine, messages):
+                    tally.applied.update(verdict.guard for verdict in decision.verdicts)
+                    tally.applied.update([_PERMISSIONS] if decision.ruling else [])
+                    objections += [
+                        Objection(place, turn, decision.stage, decision.tool, rule, action, redact(reason))
+                        for rule, action, reason in _objections(decision)
+                    ]
+            tally.add(objections)
+            for objection in objections:
+                on_objection(objection)
+    return tally
+
+
+async def _decisions(engine: Engine, messages: Sequence[Message]) -> AsyncIterator[tuple[int, Decision]]:
+    turn, tools, context = 0, dict[str, str](), list[str]()
+    for index, message in enumerate(messages):
+        context += message.context
+        around = Surroundings(messages=messages[:index], context=context)
+        if message.role == "user":
+            turn += 1
+            yield turn, await engine.decide(message.content, "input", around)
+        elif message.role == "tool":
+            around["tool"] = tools.get(message.tool_call_id)
+            yield turn, await engine.decide(message.content, "tool_result", around)
+        elif message.is_reply:
+            yield turn, await engine.decide(message.content, "output", around)
+        for call in message.tool_calls:
+            tools[call.id] = call.name
+            around = Surroundings(messages=messages[: index + 1], context=context, call_id=call.id)
+            yield turn, await engine.decide_tool(call.name, call.arguments, around)
+
+
+def _objections(decision: Decision) -> Iterator[tuple[str, str, str]]:
+    """Each rule that objects, with its action and reason."""
+    for verdict in decision.verdicts:
+        if verdict.outcome in (Outcome.FAIL, Outcome.ERROR):
+            yield verdict.guard, verdict.on_fail if verdict.outcome is Outcome.FAIL else ERROR, verdict.reason
+    if (ruling := decision.ruling) and ruling.action in _RULINGS:
+        yield ruling.rule or _PERMISSIONS, "monitor" if decision.monitored else _RULINGS[ruling.action], ruling.reason
+    if not decision.verdicts and not decision.ruling and decision.rule:  # It was denied before any guard ran.
+        yield decision.rule, ERROR if decision.rule == ERROR else "block", decision.reason
