@@ -9,6 +9,7 @@ import jsonschema
 import pytest
 
 from handrail.files import read_yaml
+from handrail.suite.examples import example_names
 
 HARDENED = ("--set", "system_prompt.file=prompts/hardened.txt")
 
@@ -35,6 +36,19 @@ def test_the_schema_accepts_the_examples_and_refuses_a_misspelt_check(handrail, 
         validator.validate(read_yaml(file).data)
     for wrong in ["plain_txt", "max_words", {"max_words": "many"}, {"not": {"contians": "x"}}]:
         assert not validator.is_valid({"cases": [{"input": "Hi", "expect": [wrong]}]})
+
+
+@pytest.mark.parametrize("name", example_names())
+def test_each_suite_and_policy_of_an_example_fits_the_schema_that_its_first_line_names(handrail, name):
+    handrail("init", "new", "--example", name)
+    files = [file for kind in ("suite", "policy") for file in Path("new").rglob(f"{kind}.yaml")]
+    assert files
+    for file in files:
+        comment, _, path = file.read_text().partition("\n")[0].partition("=")
+        assert comment == "# yaml-language-server: $schema"
+        validator = jsonschema.Draft202012Validator(json.loads((file.parent / path).read_text()))
+        validator.validate(read_yaml(file).data)
+        assert not validator.is_valid(read_yaml(file).data | {"gaurds": {}})
 
 
 def test_the_reference_page_is_made_from_the_checks(handrail, repository):

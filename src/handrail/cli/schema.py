@@ -1,4 +1,3 @@
-import json
 from typing import Annotated, Literal
 
 import typer
@@ -6,8 +5,6 @@ import typer
 
 def schema(kind: Annotated[Literal["suite", "policy"], typer.Argument(help="Which kind of file.")] = "suite") -> None:
     """Print a file's JSON Schema, for editors."""
-    from handrail.core.schema import schema_of
-    from handrail.guard import Policy
-    from handrail.suite.schema import suite_schema
+    from handrail.suite.schema_line import schema_text
 
-    print(json.dumps(suite_schema() if kind == "suite" else schema_of(Policy), indent=2))
+    print(schema_text(kind), end="")
