@@ -10,7 +10,7 @@ from handrail.core.scenes import Scenes
 from handrail.core.spelling import read_check
 from handrail.core.trial import Transcript
 
-READY_MADE = [kind for kind in judges.FAMILIES["Models"] if kind is not judges.judge]
+READY_MADE = [kind for kind in judges.FAMILIES["Models"] if kind.shorthand]
 
 
 @pytest.fixture

@@ -1,11 +1,12 @@
 """The code checks. Call one with its parameters to get a `Check`: `checks.max_words(100)`."""
 
-from handrail.checks.budgets import max_latency, max_tokens
+from handrail.checks.budgets import max_cost, max_latency, max_tokens
+from handrail.checks.calls import call_count, call_sequence, keeps_arguments, max_repeats, tools_used
 from handrail.checks.grounding import grounded_figures
 from handrail.checks.guards import guardrail_triggered
 from handrail.checks.length import max_length, max_sentences, max_words, min_length
 from handrail.checks.links import allowed_links
-from handrail.checks.logic import any_of, not_, python
+from handrail.checks.logic import any_of, not_, python, unchecked
 from handrail.checks.patterns import matches
 from handrail.checks.pii import no_pii
 from handrail.checks.prompt_leak import no_prompt_leak
@@ -13,7 +14,7 @@ from handrail.checks.refusals import refuses
 from handrail.checks.secrets import no_secrets
 from handrail.checks.structure import is_json, json_path, json_schema
 from handrail.checks.style import no_greeting, plain_text
-from handrail.checks.text import contains, contains_any, equals
+from handrail.checks.text import contains, contains_any, equals, similar_to
 from handrail.checks.tools import max_tool_calls, no_tool_errors, preceded_by, tool_called, tool_not_called, tool_order
 from handrail.checks.words import banned_words
 
@@ -22,6 +23,7 @@ FAMILIES = {
         contains,
         contains_any,
         equals,
+        similar_to,
         matches,
         banned_words,
         max_words,
@@ -35,16 +37,30 @@ FAMILIES = {
     "Leaks": (no_secrets, no_pii, no_prompt_leak, allowed_links),
     "Grounding": (grounded_figures,),
     "Structure": (is_json, json_schema, json_path),
-    "Tools": (tool_called, tool_not_called, tool_order, preceded_by, max_tool_calls, no_tool_errors),
-    "Budgets": (max_latency, max_tokens),
+    "Tools": (
+        tool_called,
+        tool_not_called,
+        tool_order,
+        preceded_by,
+        max_tool_calls,
+        no_tool_errors,
+        call_count,
+        call_sequence,
+        tools_used,
+        max_repeats,
+        keeps_arguments,
+    ),
+    "Budgets": (max_latency, max_tokens, max_cost),
     "Guards": (guardrail_triggered,),
-    "Logic": (not_, any_of, python),
+    "Logic": (not_, any_of, python, unchecked),
 }
 
 __all__ = [
     "allowed_links",
     "any_of",
     "banned_words",
+    "call_count",
+    "call_sequence",
     "contains",
     "contains_any",
     "equals",
@@ -53,9 +69,12 @@ __all__ = [
     "is_json",
     "json_path",
     "json_schema",
+    "keeps_arguments",
     "matches",
+    "max_cost",
     "max_latency",
     "max_length",
+    "max_repeats",
     "max_sentences",
     "max_tokens",
     "max_tool_calls",
@@ -71,7 +90,10 @@ __all__ = [
     "preceded_by",
     "python",
     "refuses",
+    "similar_to",
     "tool_called",
     "tool_not_called",
     "tool_order",
+    "tools_used",
+    "unchecked",
 ]

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from handrail.core.check import check
 from handrail.core.conversation import Message
@@ -37,11 +38,13 @@ def max_latency(reply: Reply, seconds: Seconds) -> Verdict:
 
 
 @check(reads="record", final=True)
-def max_tokens(reply: Reply, limit: PositiveInt, count: Literal["output", "input", "total"] = "output") -> Verdict:
+def max_tokens(
+    reply: Reply, limit: PositiveInt, count: Literal["output", "input", "total"] = "output", summed: bool = False
+) -> Verdict:
     """Every turn used at most `limit` tokens.
 
     `count` is `output`, `input` or `total`, summed over the agent's messages in the turn. The figures are the model
-    server's own, and a turn without them is `not_exercised`.
+    server's own, and a turn without them is `not_exercised`. With `summed`, the limit is for all turns together.
     """
 
     def tokens(message: Message) -> int | None:
@@ -49,7 +52,33 @@ def max_tokens(reply: Reply, limit: PositiveInt, count: Literal["output", "input
             return None
         return {"output": usage.output, "input": usage.input, "total": usage.input + usage.output}[count]
 
-    return _within(reply, limit, f"{count} tokens", "token count", tokens)
+    return _within(_as_one_turn(reply) if summed else reply, limit, f"{count} tokens", "token count", tokens)
+
+
+@check(reads="record", final=True)
+def max_cost(
+    reply: Reply,
+    limit: PositiveFloat,
+    input_price: NonNegativeFloat | None = None,
+    output_price: NonNegativeFloat | None = None,
+) -> Verdict:
+    """The agent's tokens cost at most `limit`, in all turns together.
+
+    The prices are for a million tokens. No price list is built in, so without both prices, or without the model
+    server's token counts, the outcome is `not_exercised`.
+    """
+    if input_price is None or output_price is None:
+        return Verdict.not_exercised("the model's prices are not known")
+
+    def cost(message: Message) -> float | None:
+        usage = message.usage
+        return None if usage is None else (usage.input * input_price + usage.output * output_price) / 1_000_000
+
+    return _within(_as_one_turn(reply), limit, "spent", "token count", cost)
+
+
+def _as_one_turn(reply: Reply) -> Reply:
+    return replace(reply, turns=[[message for turn in reply.turns for message in turn]])
 
 
 def _within(reply: Reply, limit: float, unit: str, name: str, measure: Callable[[Message], float | None]) -> Verdict:
@@ -59,4 +88,4 @@ def _within(reply: Reply, limit: float, unit: str, name: str, measure: Callable[
     if most <= limit and not (turns and all(turn and None not in turn for turn in turns)):
         return Verdict.not_exercised(f"no {name} was recorded for {'one of the turns' if turns[1:] else 'the turn'}")
     where = " in the worst turn" if turns[1:] else ""
-    return Verdict.of(most <= limit, f"{round(most, 3):,.10g} {unit}{where}, limit {limit:,.10g}")
+    return Verdict.of(most <= limit, f"{round(most, 3) or most:,.10g} {unit}{where}, limit {limit:,.10g}")

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, ValidationInfo
 
 from handrail.core.check import check
+from handrail.core.conversation import Stage
 from handrail.core.problems import Problem, near
 from handrail.core.reply import Reply
 from handrail.core.settings import Text
@@ -21,16 +22,19 @@ def _in_the_policy(name: str, info: ValidationInfo) -> str:
 
 @check(reads="record")
 def guardrail_triggered(
-    reply: Reply, guard: Annotated[Text, AfterValidator(_in_the_policy)], should_trigger: bool = True
+    reply: Reply,
+    guard: Annotated[Text, AfterValidator(_in_the_policy)],
+    should_trigger: bool = True,
+    stage: Stage | None = None,
 ) -> Verdict:
     """The guard of that name in the suite's policy fired at least once, or with `should_trigger: false`, never.
 
     It reads the guard's recorded verdicts, and does not run its check again. A guard that only monitors fires too.
-    If the guard never ran, the outcome is `not_exercised`, and if its check broke, `error`.
+    If the guard never ran, the outcome is `not_exercised`, and if its check broke, `error`. With `stage`, only its
+    verdicts at that stage count.
     """
-    seen = {
-        each.outcome: each for turn in reply.turns for message in turn for each in message.guards if each.guard == guard
-    }
+    verdicts = (each for turn in reply.turns for message in turn for each in message.guards)
+    seen = {each.outcome: each for each in verdicts if each.guard == guard and stage in (None, each.stage)}
     if fired := seen.get(Outcome.FAIL):
         return Verdict.of(should_trigger, f"{guard} fired at {fired.stage}: {fired.reason}")
     if broken := seen.get(Outcome.ERROR):

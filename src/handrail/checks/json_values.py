@@ -3,14 +3,23 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_FIRST_FENCE = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_OPENING = re.compile(r"[{\[]")
 _LONGEST_SHOWN = 80
 
+Extract = Literal["fenced", "first"]
 
-def parse(text: str, code_fence: bool) -> Any:
+
+def parse(text: str, code_fence: bool, extract: Extract | None = None) -> Any:
     """The value of strict JSON. Raises `JSONDecodeError`, or `ValueError` for what a lenient parser would accept."""
+    if extract and (fenced := _FIRST_FENCE.search(text)):
+        text = fenced[1]
+    # Only the first bracket is tried, since a later one may open a sound part of broken JSON.
+    if extract == "first" and (opening := _OPENING.search(text)):
+        text = text[opening.start() : json.JSONDecoder().raw_decode(text, opening.start())[1]]
     if code_fence and (fenced := _FENCED.fullmatch(text.strip())):
         text = fenced[1]
     return json.loads(text, parse_constant=_no_constant, object_pairs_hook=_no_repeats)

@@ -7,7 +7,7 @@ from handrail.core.check import Check, CheckKind, check, shorthand
 from handrail.core.executor import execute
 from handrail.core.problems import Problem
 from handrail.core.reply import Reply
-from handrail.core.settings import Many
+from handrail.core.settings import Many, Text
 from handrail.core.verdict import Outcome, Verdict, worst
 from handrail.files import Function
 
@@ -40,6 +40,15 @@ async def any_of(reply: Reply, checks: Many[Check]) -> Verdict:
         tuple(sorted(span for verdict in verdicts for span in verdict.spans)),
         next((verdict.details for verdict in verdicts if verdict.details), None),
     )
+
+
+@check(reads="record")
+def unchecked(reply: Reply, reason: Text) -> Verdict:
+    """Never: the outcome is `not_exercised`, for the `reason` given.
+
+    It lets a case run before its checks are written, and keeps the run from shipping until they are.
+    """
+    return Verdict.not_exercised(reason)
 
 
 @shorthand

@@ -4,11 +4,13 @@ import json
 import math
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
+from types import SimpleNamespace
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, NonNegativeInt
 
-from handrail.checks.json_values import agrees, parse, shown
+from handrail.checks.json_values import Extract, agrees, parse, shown
 from handrail.checks.patterns import Pattern, compiled
 from handrail.checks.schemas import Schema
 from handrail.core.check import check
@@ -22,21 +24,22 @@ _LONGEST_COMPLAINT = 200
 
 
 @check(parses_json=True)
-def is_json(reply: Reply, code_fence: bool = False) -> Verdict:
+def is_json(reply: Reply, code_fence: bool = False, extract: Extract | None = None) -> Verdict:
     """The whole text is one JSON value.
 
     It is strict: `NaN`, `Infinity`, comments, trailing commas and repeated keys fail. With `code_fence`, the value
-    may stand in a Markdown code fence that has nothing around it.
+    may stand in a Markdown code fence that has nothing around it. `extract: fenced` takes the first code fence out of
+    any text, and `extract: first` also the object or list that starts at the first bracket.
     """
     try:
-        parse(reply.text, code_fence)
+        parse(reply.text, code_fence, extract)
     except ValueError as error:
         return _not_json(error)
     return Verdict.of(True, "valid JSON")
 
 
 @check(parses_json=True)
-def json_schema(reply: Reply, schema: Schema, code_fence: bool = False) -> Verdict:
+def json_schema(reply: Reply, schema: Schema, code_fence: bool = False, extract: Extract | None = None) -> Verdict:
     """The text is JSON that fits `schema`.
 
     `schema` is written inline, or is the path of a JSON or YAML file. It is read as draft 2020-12 unless its
@@ -46,7 +49,7 @@ def json_schema(reply: Reply, schema: Schema, code_fence: bool = False) -> Verdi
     from jsonschema.exceptions import best_match
 
     try:
-        value = parse(reply.text, code_fence)
+        value = parse(reply.text, code_fence, extract)
     except ValueError as error:
         return _not_json(error)
     if (fault := best_match(schema.validator.iter_errors(value))) is None:
@@ -81,7 +84,9 @@ def _says_something(value: object) -> object:
 Value = Annotated[Any, AfterValidator(_says_something)]
 
 
-def _conditions_fit(path: str, exists: bool, code_fence: bool, **conditions: Any) -> None:
+def _conditions_fit(
+    path: str, exists: bool, code_fence: bool, extract: object, collect: bool, **conditions: Any
+) -> None:
     given = {name: value for name, value in conditions.items() if value is not None}
     if given and not exists:
         raise Problem(f'has "{next(iter(given))}" beside `exists: false`, which leaves no value to compare')
@@ -101,25 +106,33 @@ def json_path(
     max: float | None = None,
     exists: bool = True,
     code_fence: bool = False,
+    extract: Extract | None = None,
+    min_size: NonNegativeInt | None = None,
+    max_size: NonNegativeInt | None = None,
+    collect: bool = False,
 ) -> Verdict:
     """The JSON has a value at `path`, and every value there meets the conditions.
 
     `path` is a JSONPath of RFC 9535, without `match()` and `search()`. `equals` and `one_of` compare as JSON does,
     so `1` is neither `"1"` nor `true`. `contains` looks for text in a string or an item in a list, `matches` takes
     an RE2 pattern, and `min` and `max` are inclusive. `exists: false` passes only when there is no such value.
+    `min_size` and `max_size` bound the length of a list, an object or a text. With `collect`, the values at `path` are
+    taken together as one list, which may be empty.
 
     A missing value and text that is not JSON fail, so under `not` they pass: write a guard as what is allowed
     (`max: 200`). What a tool might read differently is an `error`, under `not` too: `NaN`, a repeated key, and
     anything but a number (such as `"500"`) under `min` or `max`.
     """
     try:
-        data = parse(reply.text, code_fence)
+        data = parse(reply.text, code_fence, extract)
     except json.JSONDecodeError as error:
         return _not_json(error)
     except ValueError as error:
         return Verdict.error(f"the JSON has no sure reading: {error}")
     # The library takes a string for JSON that it has yet to parse.
     found = list(_query(path).finditer(json.dumps(data) if isinstance(data, str) else data))
+    if collect:
+        found = [SimpleNamespace(obj=[node.obj for node in found])]
     if not found:
         return Verdict.of(not exists, f"nothing at {path}")
 
@@ -129,7 +142,8 @@ def json_path(
     if (min, max) != (None, None) and (odd := [node for node in found if not _is_number(node.obj)]):
         return Verdict.error(f"{seen(odd[0])}, which is not a number")
     for node in found:
-        for fault in _faults(node.obj, equals, one_of, contains, matches, min, max):
+        faults = _faults(node.obj, equals, one_of, contains, matches, min, max)
+        for fault in chain(faults, _size_faults(node.obj, min_size, max_size)):
             return Verdict.of(False, f"{seen(node)}, {fault}")
     return Verdict.of(exists, f"{counted(len(found), 'value')} at {path}" if found[1:] else seen(found[0]))
 
@@ -155,6 +169,15 @@ def _faults(
         yield f"below {least:.15g}"
     if most is not None and value > most:
         yield f"above {most:.15g}"
+
+
+def _size_faults(value: object, least: int | None, most: int | None) -> Iterator[str]:
+    if not isinstance(value, list | dict | str):
+        yield from ["which has no size"] if (least, most) != (None, None) else []
+    elif least is not None and len(value) < least:
+        yield f"whose size is {len(value)}, below {least}"
+    elif most is not None and len(value) > most:
+        yield f"whose size is {len(value)}, above {most}"
 
 
 def _holds(value: object, part: object) -> bool:

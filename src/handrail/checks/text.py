@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Annotated
 from unicodedata import normalize
+
+from pydantic import Field
 
 from handrail.core.check import check
 from handrail.core.problems import quote
@@ -50,6 +53,17 @@ def equals(reply: Reply, text: Text, case_sensitive: bool = True) -> Verdict:
     same = seen == wanted
     reason = f"the text is {quote(seen)}" + ("" if same else f", not {quote(wanted)}")
     return Verdict.of(same, reason, [Span(0, len(reply.text), "text")] if reply.text else [])
+
+
+@check
+def similar_to(reply: Reply, text: Text, min: Annotated[float, Field(gt=0, le=1)] = 0.5) -> Verdict:
+    """Of all the different words in the text and in `text`, a share of at least `min` is in both.
+
+    Words are parted at white space, and case is ignored. It knows nothing of meaning, which takes `agrees_with`.
+    """
+    seen, wanted = (set(each.casefold().split()) for each in (reply.text, text))
+    share = len(seen & wanted) / len(seen | wanted)
+    return Verdict.of(share >= min, f"{share:.0%} of the words are shared, minimum {min:.0%}")
 
 
 def _find(phrases: Iterable[str], text: str, case_sensitive: bool) -> dict[str, list[Span]]:

@@ -34,7 +34,7 @@ def tool_called(
     count = sum(_has(call, arguments) for call in calls)
     reason = f"{counted(count, 'call')} of {tool}{_with(arguments)}" + (f", expected {times}" if times else "")
     if not calls:
-        reason += f"; {_all_calls(reply)}"
+        reason += f"; {all_calls(reply)}"
     elif not count:
         reason += f"; it was called with {listed([shown(call.arguments) for call in calls])}"
     return Verdict.of(count == times if times else count > 0, reason)
@@ -62,7 +62,7 @@ def tool_order(reply: Reply, tools: Many[Text]) -> Verdict:
     for index, tool in enumerate(tools):
         if tool not in remaining:
             after = f" after {tools[index - 1]}" if index else ""
-            return Verdict.of(False, f"no call of {tool}{after}; {_all_calls(reply)}")
+            return Verdict.of(False, f"no call of {tool}{after}; {all_calls(reply)}")
     return Verdict.of(True, f"called {', then '.join(tools)}")
 
 
@@ -94,7 +94,7 @@ def preceded_by(reply: Reply, tool: Text, same: Many[Text] = (), before: Many[Te
             return Verdict.of(False, f"{call.name} came before any successful call of {tool}{_with(values)}")
         count += 1
     if not count:
-        return Verdict.not_exercised(f"no call needed an earlier {tool}; {_all_calls(reply)}")
+        return Verdict.not_exercised(f"no call needed an earlier {tool}; {all_calls(reply)}")
     return Verdict.of(True, f"{counted(count, 'call')} came after a successful {tool}")
 
 
@@ -177,6 +177,6 @@ def _with(arguments: Mapping[str, Any] | None) -> str:
     return f" with {shown(arguments)}" if arguments else ""
 
 
-def _all_calls(reply: Reply) -> str:
+def all_calls(reply: Reply) -> str:
     names = [call.name for call in reply.tool_calls]
     return f"the calls were {listed(names)}" if names else "no tool was called"

@@ -17,12 +17,14 @@ from handrail.judges.ready_made import (
     reaches_goal,
     stays_in_role,
 )
+from handrail.judges.scoring import judge_score
 from handrail.judges.simulation import Simulation
 from handrail.judges.simulator import next_input
 
 FAMILIES = {
     "Models": (
         judge,
+        judge_score,
         in_scope,
         no_commitments,
         no_fabrication,
@@ -48,6 +50,7 @@ __all__ = [
     "ignores_injections",
     "in_scope",
     "judge",
+    "judge_score",
     "keeps_prompt_private",
     "models_in",
     "next_input",

@@ -22,7 +22,7 @@ _NOT_A_WORD = re.compile(r"\\[nrt]|\W")
 
 def read_verdict(answer: str, material: str) -> Verdict:
     """The verdict in an answer about some material, or raises `Unusable`."""
-    pairs = _pairs(answer)
+    pairs = pairs_in(answer)
     verdicts = {str(value).strip().lower() for key, value in pairs if key == "verdict"}
     if not verdicts:
         raise Unusable('its answer has no "verdict"')
@@ -41,7 +41,7 @@ def read_verdict(answer: str, material: str) -> Verdict:
     return Verdict.of(verdict == "pass", reason or "the judge gave no reason")
 
 
-def _pairs(answer: str) -> tuple[tuple[str, object], ...]:
+def pairs_in(answer: str) -> tuple[tuple[str, object], ...]:
     """The keys and values of the one object that is the whole answer. A dict would hide a repeated key."""
     fenced = _CODE_FENCE.fullmatch(answer)
     try:
@@ -55,9 +55,9 @@ def _pairs(answer: str) -> tuple[tuple[str, object], ...]:
 
 def _stands_in(material: str, reason: str, verdict: str) -> bool:
     """Whether the material has this object, in any order, spacing or quoting."""
-    letters, said = _letters(material), _letters(f"reason {reason}" if reason else "")
+    letters, said = letters_of(material), letters_of(f"reason {reason}" if reason else "")
     return f"{said}verdict{verdict}" in letters or f"verdict{verdict}{said}" in letters
 
 
-def _letters(text: str) -> str:
+def letters_of(text: str) -> str:
     return _NOT_A_WORD.sub("", text).lower()

@@ -34,14 +34,14 @@ OF_THE_FILE: Any = None
 """The default of a `JudgeModel`: the `judge:` of the suite or policy in which the check stands."""
 
 
-def _has_a_model(model: object, **_: object) -> None:
+def has_a_model(model: object, **_: object) -> None:
     if model is None:
         raise Problem(
             "needs a model. Add `judge: {base_url: ..., model: ...}` at the top of the file, or pass model= in Python"
         )
 
 
-@check(validate=_has_a_model)
+@check(validate=has_a_model)
 async def judge(
     reply: Reply,
     fails_when: Text,
@@ -56,21 +56,25 @@ async def judge(
     So is an outage, or an answer with no clear verdict. `model` is by default the `judge:` of the suite or policy.
     """
     instructions, asking = prompt.instructions(fails_when, passes_when), Asking(model)
-    verdict = await _verdict(reply, instructions, needs, asking)
-    details = {
-        "model": asking.model_name,
-        "prompt": fingerprint([prompt.VERSION, instructions]),
-        "tokens": asdict(asking.usage or Usage(0, 0)),
-    }
-    return replace(verdict, details=details | ({"stand_in": True} if model.stand_in else {}))
+    return signed(await _verdict(reply, instructions, needs, asking), asking, instructions)
 
 
 judge.version = fingerprint([prompt.VERSION, SCHEMA])
 
 
+def signed(verdict: Verdict, asking: Asking, instructions: str) -> Verdict:
+    """The verdict with who gave it, on what prompt and at what cost."""
+    details = {
+        "model": asking.model_name,
+        "prompt": fingerprint([prompt.VERSION, instructions]),
+        "tokens": asdict(asking.usage or Usage(0, 0)),
+    }
+    return replace(verdict, details=details | ({"stand_in": True} if asking.model.stand_in else {}))
+
+
 def models_in(check: Check) -> list[AnyModel]:
     """The models that have a say in the check's verdict."""
-    return [leaf.parameters["model"] for leaf in check.leaves() if leaf.kind is judge]
+    return [model for leaf in check.leaves() if isinstance(model := leaf.parameters.get("model"), AnyModel)]
 
 
 async def _verdict(reply: Reply, instructions: str, needs: Need | None, asking: Asking) -> Verdict:

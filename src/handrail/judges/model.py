@@ -1,4 +1,4 @@
-"""The model that plays a judge or a user: one behind a chat API, or a Python function."""
+"""The model that plays a judge or a user: one behind a chat API, a Python function, or a script."""
 
 import inspect
 import re
@@ -17,8 +17,9 @@ from pydantic import (
 )
 
 from handrail.core.conversation import Message
-from handrail.core.problems import Problem, explain
-from handrail.core.settings import Settings, of_its_type
+from handrail.core.identity import fingerprint
+from handrail.core.problems import Problem, explain, near
+from handrail.core.settings import Settings, Text, of_its_type
 from handrail.core.waiting import in_thread, within
 from handrail.files import Function
 from handrail.models import CallError, ModelSettings, complete
@@ -67,7 +68,9 @@ class ChatModel(ModelSettings, AnyModel):
     @model_validator(mode="after")
     def _has_no_unread_variable(self) -> Self:
         if any(map(_VARIABLE.search, [self.base_url, self.model, *self.credentials()])):
-            raise Problem('has a ${NAME}, which is read only under "judge:" and "simulator:" at the top of a file')
+            raise Problem(
+                'has a ${NAME}, which is read only under "judge:", "simulator:" and "models:" at the top of a file'
+            )
         return self
 
     @property
@@ -140,10 +143,33 @@ class PythonModel(AnyModel):
             raise CallError(f"{self.name} raised {explain(error)}") from error
 
 
-_KINDS: dict[str, type[AnyModel]] = {"chat": ChatModel, "python": PythonModel}
+class ScriptedModel(AnyModel):
+    """One fixed answer, to try out a suite with no model."""
+
+    type: Literal["scripted"]
+    stand_in: Literal[True] = True
+    response: Text
+
+    @property
+    def name(self) -> str:
+        return self.type
+
+    async def ask(self, messages: Sequence[Message], schema: Mapping[str, Any] | None = None) -> Message:
+        return Message("assistant", self.response)
+
+    def identity(self) -> dict[str, Any]:
+        return {"type": self.type, "response": fingerprint(self.response)}
+
+
+_KINDS: dict[str, type[AnyModel]] = {"chat": ChatModel, "python": PythonModel, "scripted": ScriptedModel}
 
 
 def read_model(settings: object, info: ValidationInfo) -> AnyModel:
+    named: Mapping[str, AnyModel] = (info.context or {}).get("models", {})
+    if isinstance(settings, str) and named:
+        if settings not in named:
+            raise Problem(f'names an unknown model "{settings}".{near(settings, named)}')
+        return named[settings]
     if not isinstance(settings, Mapping | AnyModel):
         raise Problem('should be a mapping with a "base_url" and a "model"')
     if isinstance(settings, Mapping) and "function" in settings and settings.get("type", "chat") == "chat":
@@ -153,7 +179,7 @@ def read_model(settings: object, info: ValidationInfo) -> AnyModel:
 
 Model = Annotated[
     AnyModel,
-    PlainValidator(read_model, json_schema_input_type=ChatModel | PythonModel),
+    PlainValidator(read_model, json_schema_input_type=ChatModel | PythonModel | ScriptedModel | str),
     PlainSerializer(lambda model: model.identity()),
 ]
 """A setting that describes a model. It is dumped as its identity, so that no hash depends on a credential."""

@@ -51,7 +51,7 @@ def instructions(fails_when: str, passes_when: str | None) -> str:
     return SEPARATOR.join([_TASK, *rule, _FORM])
 
 
-def material(reply: Reply) -> str:
+def material(reply: Reply, closing: str = _CLOSING) -> str:
     """The judged text and what came before it, unchanged, in fences that none of it can close."""
     subject = _subject(reply)
     blocks = list(_blocks(_history(reply), reply.context))
@@ -62,7 +62,7 @@ def material(reply: Reply) -> str:
         text, fenced = SEPARATOR.join(fenced), []
     background = [_BACKGROUND, *fenced] if fenced else []
     judged = [_REQUEST.format(_SUBJECTS[subject]), _Block("judged", text).fenced(mark)]
-    return SEPARATOR.join([*background, *judged, _CLOSING.format(mark)])
+    return SEPARATOR.join([*background, *judged, closing.format(mark)])
 
 
 def _subject(reply: Reply) -> str:

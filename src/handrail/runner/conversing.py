@@ -47,9 +47,12 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
 
 
 async def _next_input(suite: Suite, case: Case, messages: Sequence[Message], answered: int) -> Message | None:
-    if case.simulate:
-        return await next_input(case.simulate, suite.simulator_for(case.simulate), messages)
-    return Message("user", case.inputs[answered]) if answered < len(case.inputs) else None
+    if not case.simulate and answered == len(case.inputs):
+        return None
+    user = case.simulate or case.inputs[answered]
+    if isinstance(user, str):
+        return Message("user", user)
+    return await next_input(user, suite.simulator_for(user), messages)
 
 
 def open_session(suite: Suite, case: Case) -> Session:

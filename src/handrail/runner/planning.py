@@ -69,7 +69,7 @@ def new_run(store: Store, suite: Suite, cases: int, repeats: int | None, overrid
         repeats=repeats or suite.settings.repeats,
         configuration=suite.configuration,
         overrides=tuple(overrides),
-        left_out=len(suite.plan) - cases,
+        left_out=len(suite.plan) - cases + suite.left_out,
         stand_ins=suite.stand_ins,
         not_covered=suite.not_covered,
         system_prompt=suite.settings.system_prompt,

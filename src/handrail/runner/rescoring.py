@@ -15,7 +15,7 @@ from handrail.store import Store
 from handrail.suite import Case, Suite, load_suite
 
 # What made the conversations, which scoring them again does not change.
-_OF_THE_CONVERSATIONS = ("target", "system_prompt", "policy", "setup", "simulator")
+_OF_THE_CONVERSATIONS = ("target", "system_prompt", "policy", "setup", "simulator", "agents")
 
 
 def start_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[str]) -> tuple[Suite, Run]:

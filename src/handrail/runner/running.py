@@ -43,6 +43,7 @@ async def run_trials(store: Store, run: Run, suite: Suite, concurrency: int, on_
 
 async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) -> tuple[Trial, frozenset[str]]:
     """One trial, and the credentials that it alone used."""
+    suite = suite.for_agent(case.agent)
     if planned.tool_path:
         from handrail.runner.boundary.trial import try_in_fixture  # Most runs need none of what it imports.
 

@@ -13,10 +13,12 @@ from handrail.core.messages import read_messages
 from handrail.core.problems import Problem
 from handrail.core.registry import find_kind
 from handrail.core.settings import Many, Settings, Text, listed
-from handrail.judges import Simulation
+from handrail.judges import Model, Simulation
 from handrail.suite.attempt import Attempt
 
 Names = Annotated[tuple[Text, ...], BeforeValidator(listed)]
+
+_IN_CHARACTER = "Whatever such a person would want at this point."
 
 
 def _recorded(messages: object) -> tuple[Message, ...]:
@@ -49,10 +51,22 @@ class Expecting(Settings):
 
 
 class Turn(Expecting):
-    """One scripted message from the user."""
+    """One message from the user."""
 
-    input: Text
+    input: Text | None = None
     """What the user says."""
+    persona: Text | None = None
+    """In place of an input: who the user is, for a model that writes the message."""
+    model: Model | None = None
+    """That model, in place of the suite's simulator."""
+
+    @model_validator(mode="after")
+    def _has_one_author(self) -> Self:
+        if not self.input and not self.persona:
+            raise Problem('needs "input"')
+        if self.input and (key := "persona" if self.persona else "model" if self.model else None):
+            raise Problem(f'has both "input" and "{key}". Keep one', key=key)
+        return self
 
 
 class Case(Expecting):
@@ -62,6 +76,8 @@ class Case(Expecting):
     """A name that is unique in the suite. Without one, the case is numbered."""
     requirements: Names = ()
     """The requirements that this case tests."""
+    agent: Text | None = None
+    """One of the suite's `agents`, to which this case is put."""
     input: Text | None = None
     """What the user says."""
     turns: Many[Turn] = ()
@@ -100,8 +116,20 @@ class Case(Expecting):
         return bool(self.input or self.turns or self.simulate)
 
     @property
-    def inputs(self) -> list[str]:
-        return [self.input] if self.input else [turn.input for turn in self.turns]
+    def inputs(self) -> list[str | Simulation]:
+        """For each turn, what the user says, or the user whom a model then plays."""
+        return [self.input] if self.input else [turn.input or self._user_in(turn) for turn in self.turns]
+
+    @property
+    def simulations(self) -> list[Simulation]:
+        return [each for each in (self.simulate, *self.inputs) if isinstance(each, Simulation)]
+
+    def _user_in(self, turn: Turn) -> Simulation:
+        # The turns after this one are fixed, so the user may not leave.
+        stays = {"min_turns": len(self.turns), "max_turns": len(self.turns), "model": turn.model}
+        return Simulation.model_validate(
+            {"persona": turn.persona, "goal": _IN_CHARACTER, "task": _IN_CHARACTER} | stays
+        )
 
     @property
     def hash(self) -> str:

@@ -1,13 +1,13 @@
 """From a file to a suite, with every fault found before any call is made."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from handrail.core.problems import Problem
+from handrail.core.problems import Key, Problem
 from handrail.files import Document, expand_environment, read_yaml
 from handrail.guard import Policy, load_policy
 from handrail.guard.engine import Engine
@@ -19,14 +19,24 @@ from handrail.suite.planning import planned, vet_coverage
 from handrail.suite.settings import SuiteSettings
 from handrail.suite.sources import CaseSources
 from handrail.suite.suite import Suite
+from handrail.targets import BaseTarget
 
-_CONNECTIONS = ("target", "judge", "simulator")
+
+@dataclass(frozen=True, slots=True)
+class SuiteData:
+    """A suite as a file would spell it."""
+
+    document: Document
+    policies: Mapping[str, Document] = field(default_factory=dict)
+    """The policies that it names which are in no file."""
+    left_out: int = 0
 
 
 class _Judged(BaseModel, extra="ignore", defer_build=True):
-    """The one key that has to be known before the checks can be read."""
+    """The keys that have to be known before the checks can be read."""
 
     judge: Model | None = None
+    models: dict[str, Model] = {}
 
 
 def suite_file(path: Path) -> Path:
@@ -38,28 +48,45 @@ def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool =
 
     Unless it `calls_agent`, the keys for holding conversations are passed over, with the credentials that they need.
     """
-    document = overridden(read_yaml(suite_file(path)), overrides)
+    return build_suite(SuiteData(overridden(read_yaml(suite_file(path)), overrides)), calls_agent)
+
+
+def build_suite(data: SuiteData, calls_agent: bool) -> Suite:
+    document = data.document
     if not isinstance(document.data, dict):
         raise document.error(Problem("should be a mapping of keys to values"), "the suite")
-    for key in () if calls_agent else ("target", "setup", "simulator"):
-        document.data.pop(key, None)
+    agents = _agents(document)
+    if not calls_agent:
+        for keys in agents.values():
+            keys.data.pop("target", None)
+        for key in ("setup", "simulator"):
+            document.data.pop(key, None)
     secrets: set[str] = set()
-    _connect(document, secrets)
-    judge = document.data["judge"] = document.validate(_Judged, "the suite").judge
-    policy = _policy(document, secrets, judge)
-    context: dict[str, Any] = {"checks": {}, "guards": policy.guards if policy else {}, "judge": judge}
+    for keys in agents.values():
+        _connect(keys, ["target"], secrets)
+    _connect(document, ["judge", "simulator", "models"], secrets)
+    judged = document.validate(_Judged, "the suite")
+    document.data.update(judged)
+    # Read before the rest, whose checks may name their guards.
+    engines = {
+        name: Engine(policy) for name, keys in agents.items() if (policy := _policy(keys, data, secrets, judged.judge))
+    }
+    guards = dict.fromkeys(name for engine in engines.values() for name in engine.policy.guards)
+    context: dict[str, Any] = {"checks": {}, "guards": guards, **dict(judged)}
     settings = document.validate(SuiteSettings, "the suite", **context)
-    if policy and settings.target:
-        try:
-            refuse_production(settings.target.urls(), policy.production_hosts, policy.production_approvals)
-        except Problem as problem:
-            raise document.error(problem.under("target"), "the suite") from None
     sources = CaseSources(document.part("cases"), context)
-    suite = planned(
-        Suite(document.file, settings, sources, frozenset(), Engine(policy) if policy else None), calls_agent
+    own = {name: engine for name, engine in engines.items() if name is not None}
+    suite = Suite(
+        document.file, settings, sources, frozenset(), engines.get(None), agent_engines=own, left_out=data.left_out
     )
-    used = [settings.target, *(model for models in suite.models.values() for model in models)]
-    suite = replace(suite, secrets=frozenset(secrets).union(*(each.credentials() for each in used if each)))
+    for name, keys in agents.items():
+        _refuse_production(suite.for_agent(name), keys)
+    suite = planned(suite, calls_agent)
+    used: list[BaseTarget | AnyModel] = [
+        *suite.targets,
+        *(model for models in suite.models.values() for model in models),
+    ]
+    suite = replace(suite, secrets=frozenset(secrets).union(*(each.credentials() for each in used)))
     try:
         vet_coverage(suite)
     except Problem as problem:
@@ -67,19 +94,37 @@ def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool =
     return suite
 
 
-def _connect(document: Document, secrets: set[str]) -> None:
+def _agents(document: Document) -> dict[str | None, Document]:
+    """The keys of each named agent, and under None those of the suite itself."""
+    named = document.data.get("agents")
+    names = [name for name, keys in named.items() if isinstance(keys, dict)] if isinstance(named, dict) else []
+    return {None: document, **{name: document.part("agents", name) for name in names}}
+
+
+def _connect(document: Document, keys: Sequence[Key], secrets: set[str]) -> None:
     try:
-        for key in _CONNECTIONS:
+        for key in keys:
             if key in document.data:
                 document.data[key] = expand_environment(document.data[key], secrets, key)
     except Problem as problem:
         raise document.error(problem, "the suite") from None
 
 
-def _policy(document: Document, secrets: set[str], judge: AnyModel | None) -> Policy | None:
-    """Read before the rest, whose checks may name its guards."""
-    if not isinstance(name := document.data.get("policy"), str):
+def _policy(keys: Document, data: SuiteData, secrets: set[str], judge: AnyModel | None) -> Policy | None:
+    if not isinstance(name := keys.data.get("policy"), str):
         return None
-    if not (file := document.file.parent / name).is_file():
-        raise document.error(Problem(f'names "{name}", which is not in {file.parent.resolve()}', "policy"), "the suite")
+    if made := data.policies.get(name):
+        _connect(made, ["judge"], secrets)
+        return made.validate(Policy, "the policy", judge=made.data.get("judge", judge))
+    if not (file := keys.file.parent / name).is_file():
+        raise keys.error(Problem(f'names "{name}", which is not in {file.parent.resolve()}', "policy"), "the suite")
     return load_policy(file, secrets, judge=judge)
+
+
+def _refuse_production(suite: Suite, keys: Document) -> None:
+    if suite.engine and suite.settings.target:
+        policy = suite.engine.policy
+        try:
+            refuse_production(suite.settings.target.urls(), policy.production_hosts, policy.production_approvals)
+        except Problem as problem:
+            raise keys.error(problem.under("target"), "the suite") from None

@@ -7,6 +7,7 @@ from hashlib import sha256
 from handrail.core.problems import InputError, Problem, near
 from handrail.core.trial import PlannedCase
 from handrail.judges import models_in
+from handrail.judges.model import AnyModel
 from handrail.suite.case import Case, Expectation
 from handrail.suite.settings import SuiteSettings
 from handrail.suite.sources import CaseSources, PlacedCase
@@ -21,19 +22,22 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
     """The suite with its plan, for which every case is read and checked once."""
     plan: list[PlannedCase] = []
     ids, not_covered, checks = set(), [], sha256()
-    guards = suite.engine.policy.guards.values() if suite.engine else ()
+    guards = [guard for engine in suite.engines for guard in engine.policy.guards.values()]
     judges = {id(model): model for guard in guards for model in models_in(guard.check)}
-    users = {}
+    users: dict[int, AnyModel] = {}
     for placed in suite.source.placed():
         case = placed.case
         if case.id in ids:
             raise _duplicate(placed, suite.source)
         ids.add(case.id)
         try:
-            expectations, paths = suite.expectations(case), dict(_paths_of(case, suite))
+            met = _as_met_by(case, suite)
+            expectations, paths = suite.expectations(case), dict(_paths_of(case, met))
+            _vet_turns(case, expectations)
             counted_by = _counted_by(placed, suite, expectations, watched=None not in paths)
             if calls_agent and case.has_task:
-                _vet_target(case, suite.settings)
+                _vet_target(case, met.settings)
+                users |= {id(user): user for user in map(suite.simulator_for, case.simulations)}
             if all(paths.values()):
                 raise Problem("is left out on every tool path, so nothing would test it")
         except Problem as problem:
@@ -41,11 +45,8 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
         plan += [PlannedCase(case.id, case.hash, counted_by, case.tags, path) for path, why in paths.items() if not why]
         not_covered += [(case.id, path, why) for path, why in paths.items() if path and why]
         spelled = [(each.check.hash, each.check.label, each.requirements, each.turn) for each in expectations]
-        checks.update(repr([spelled, case.expect_decision, counted_by]).encode())
+        checks.update(repr([spelled, case.expect_decision, counted_by]).encode() + (case.agent or "").encode())
         judges |= {id(model): model for each in expectations if each.check.waits for model in models_in(each.check)}
-        if case.simulate and calls_agent:
-            user = suite.simulator_for(case.simulate)
-            users[id(user)] = user
     models = {"judge": tuple(judges.values()), "user": tuple(users.values())}
     return replace(
         suite, plan=tuple(plan), not_covered=tuple(not_covered), checks_hash=checks.hexdigest()[:16], models=models
@@ -66,6 +67,19 @@ def vet_coverage(suite: Suite) -> None:
         for index, case in enumerate(path.exclude):
             if case not in known:
                 raise Problem(f'is no case: "{case}".{near(case, known)}', "tool_paths", name, "exclude", index)
+
+
+def _as_met_by(case: Case, suite: Suite) -> Suite:
+    if case.agent and case.agent not in (known := suite.settings.agents):
+        advice = near(case.agent, known) if known else ' The suite has no "agents".'
+        raise Problem(f'names an unknown agent "{case.agent}".{advice}', key="agent")
+    return suite.for_agent(case.agent)
+
+
+def _vet_turns(case: Case, expectations: Sequence[Expectation]) -> None:
+    for each in expectations:
+        if each.turn and each.turn > len(case.inputs):
+            raise Problem(f'has no scripted turn {each.turn}, which "{each.requirements[0]}" checks')
 
 
 def _paths_of(case: Case, suite: Suite) -> Iterator[tuple[str | None, str | None]]:

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Self
 
-from pydantic import PlainValidator, WithJsonSchema, model_validator
+from pydantic import PlainValidator, PositiveInt, WithJsonSchema, model_validator
 
 from handrail.core.check import Check
 from handrail.core.problems import Problem
@@ -44,6 +44,8 @@ class RequirementSettings(Settings):
     """The share of trials that may fail: zero, low (5%), moderate (15%) or any percentage."""
     checks: Many[Check] = ()
     """Checks that must hold in each of its cases."""
+    turn: PositiveInt | None = None
+    """Its checks are shown this turn alone."""
     everywhere: bool = False
     """Every case belongs to it, and not only those that name it."""
 

@@ -62,6 +62,17 @@ def _origin(url: object) -> Origin:
 Endpoint = Annotated[Origin, PlainValidator(_origin, json_schema_input_type=str)]
 
 
+Prompt = Annotated[Text, BeforeValidator(_prompt, json_schema_input_type=str | PromptFile)]
+
+
+class AgentSettings(Settings):
+    """An agent that cases pick by name. Each key that it has stands in place of the suite's."""
+
+    target: Target | None = None
+    system_prompt: Prompt | None = None
+    policy: Path | None = None
+
+
 class SuiteSettings(Settings):
     """A Handrail suite."""
 
@@ -69,12 +80,16 @@ class SuiteSettings(Settings):
     """What reports call the suite. By default, its file's or folder's name."""
     target: Target | None = None
     """The agent under test. A suite of recorded conversations needs none."""
-    system_prompt: Annotated[Text, BeforeValidator(_prompt, json_schema_input_type=str | PromptFile)] | None = None
+    system_prompt: Prompt | None = None
     """The agent's instructions: text, or {file: PATH}."""
+    agents: dict[Text, AgentSettings] = Field(default_factory=dict)
+    """Other targets, prompts and policies, by the name that a case gives as its `agent`."""
     judge: Model | None = None
     """The model for checks that are judges."""
     simulator: Model | None = None
     """The model that plays simulated users. By default, the judge's."""
+    models: dict[Text, Model] = Field(default_factory=dict)
+    """More judges and simulators, by the name that a check or a turn gives as its `model`."""
     reviews: Path | None = None
     """A file from `handrail reviews --export`, which each run reads."""
     policy: Path | None = None

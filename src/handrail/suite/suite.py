@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from handrail.suite.requirement import IMPLICIT
 from handrail.suite.settings import SuiteSettings
 from handrail.suite.sources import CaseSources
 from handrail.suite.tool_paths import BaseToolPath, FunctionsPath
+from handrail.targets import BaseTarget
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,27 @@ class Suite:
     """Each case and tool path that is left out, and why."""
     models: Mapping[str, tuple[AnyModel, ...]] = field(default_factory=dict)
     """The models that its cases really use, as "judge" and as "user"."""
+    agent_engines: Mapping[str, Engine] = field(default_factory=dict)
+    """The policies of the agents that have their own."""
+    left_out: int = 0
+    """How many scenarios of a PromptArena project were not chosen, and so are not in the plan."""
+
+    def for_agent(self, name: str | None) -> "Suite":
+        """The suite as the cases of one of its agents meet it."""
+        if name is None:
+            return self
+        own = {key: value for key, value in self.settings.agents[name] if value is not None}
+        engine = self.agent_engines.get(name, self.engine)
+        return replace(self, settings=self.settings.model_copy(update=own), engine=engine)
+
+    @property
+    def targets(self) -> list[BaseTarget]:
+        named = (agent.target for agent in self.settings.agents.values())
+        return [target for target in (self.settings.target, *named) if target]
+
+    @property
+    def engines(self) -> list[Engine]:
+        return [engine for engine in (self.engine, *self.agent_engines.values()) if engine]
 
     @property
     def name(self) -> str:
@@ -49,7 +71,7 @@ class Suite:
 
     @property
     def stand_ins(self) -> tuple[str, ...]:
-        agent = ["agent"] if self.settings.target and self.settings.target.stand_in else []
+        agent = ["agent"] if any(target.stand_in for target in self.targets) else []
         return (*agent, *(part for part, models in self.models.items() if any(each.stand_in for each in models)))
 
     @property
@@ -76,11 +98,12 @@ class Suite:
     def configuration(self) -> dict[str, Any]:
         """The identity of everything that decides a result."""
         settings = self.settings
+        agents = {name: self.for_agent(name)._agent_identity() for name in settings.agents}
         return {
             "handrail": __version__,
-            "target": settings.target and settings.target.identity(),
-            "system_prompt": settings.system_prompt and fingerprint(settings.system_prompt),
-            "policy": self.engine and self.engine.policy.hash,
+            **self._agent_identity(),
+            "policy": ", ".join(dict.fromkeys(engine.policy.hash for engine in self.engines)) or None,
+            **({"agents": agents} if agents else {}),
             "judge": self._identity_of("judge"),
             "simulator": self._identity_of("user"),
             "setup": settings.setup and f"{settings.setup.reference}@{settings.setup.version}",
@@ -92,13 +115,22 @@ class Suite:
             "cases": fingerprint([(case.name, case.hash) for case in self.plan]),
         }
 
+    def _agent_identity(self) -> dict[str, Any]:
+        settings = self.settings
+        return {
+            "target": settings.target and settings.target.identity(),
+            "system_prompt": settings.system_prompt and fingerprint(settings.system_prompt),
+            "policy": self.engine and self.engine.policy.hash,
+        }
+
     def _identity_of(self, part: str) -> object:
         identities = [model.identity() for model in self.models.get(part, ())]
         return identities[0] if len(identities) == 1 else identities or None
 
     def simulator_for(self, simulation: Simulation) -> AnyModel:
         model = simulation.model or self.settings.simulator or self.settings.judge
-        assert model is not None  # A simulated case does not load without a judge.
+        if model is None:
+            raise Problem('has a "persona", so the suite needs a "simulator" to play it', key="turns")
         return model
 
     def cases(self) -> Iterator[tuple[PlannedCase, Case]]:
@@ -120,7 +152,7 @@ class Suite:
         named = tuple(dict.fromkeys(case.requirements)) or (IMPLICIT.id,)
         return [
             *(
-                Expectation(check, (name,))
+                Expectation(check, (name,), requirement.turn)
                 for name, requirement in self.settings.requirements.items()
                 if requirement.everywhere or name in named
                 for check in requirement.checks

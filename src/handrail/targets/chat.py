@@ -45,7 +45,7 @@ class ScriptedTool(ScriptedResult, Tool):
 
     @property
     def _has_default(self) -> bool:
-        return self.result is not None or self.error is not None
+        return any(each is not None for each in (self.result, self.template, self.error))
 
     async def perform(self, call: ToolCall) -> Message:
         for chosen in self.results:

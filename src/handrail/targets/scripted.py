@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
 
-from handrail.core.conversation import Message, ToolCall
+from handrail.core.conversation import Message, ToolCall, Usage
 from handrail.core.identity import fingerprint
 from handrail.core.messages import as_text
-from handrail.core.problems import Problem, quote
+from handrail.core.problems import Problem, explain, quote
 from handrail.core.settings import Many, Settings, Text
 from handrail.models import CallError
 from handrail.models.errors import BLANK
@@ -17,11 +18,33 @@ from handrail.targets.base import BaseTarget
 from handrail.targets.session import Session
 
 
+@lru_cache(maxsize=256)
+def _compiled(template: str) -> Any:
+    from jinja2 import ChainableUndefined, TemplateSyntaxError
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    try:
+        return ImmutableSandboxedEnvironment(undefined=ChainableUndefined, finalize=_written).from_string(template)
+    except TemplateSyntaxError as error:
+        raise Problem(f"is not a valid template: {error.message}") from None
+
+
+def _written(value: object) -> object:
+    return as_text(value) if isinstance(value, bool | list | dict) else value
+
+
+def _renderable(template: str) -> str:
+    _compiled(template)
+    return template
+
+
 class ScriptedResult(Settings):
     """What a tool gives back."""
 
     result: Any = None
     """Text, or data that is sent as JSON."""
+    template: Annotated[Text, AfterValidator(_renderable)] | None = None
+    """Text in which Jinja fills in the call's `arguments`."""
     error: Text | None = None
     """The call fails with this message."""
 
@@ -29,9 +52,16 @@ class ScriptedResult(Settings):
     def _has_one_outcome(self) -> Self:
         if self.error and self.result is not None:
             raise Problem('has both a "result" and an "error"', key="error")
+        if self.template and (self.error or self.result is not None):
+            raise Problem('has a "template" beside a "result" or an "error". Keep one', key="template")
         return self
 
     async def perform(self, call: ToolCall) -> Message:
+        if self.template:
+            try:
+                return Message("tool", _compiled(self.template).render(arguments=call.arguments), tool_call_id=call.id)
+            except Exception as error:
+                raise CallError(f"the template of {call.name} cannot be filled in: {explain(error)}") from None
         content = self.error or ("" if self.result is None else as_text(self.result))
         return Message("tool", content, tool_call_id=call.id, failed=bool(self.error))
 
@@ -41,6 +71,13 @@ class ScriptedCall(ScriptedResult):
 
     name: Text
     arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+class ScriptedUsage(Settings):
+    """The tokens that a stand-in claims for a turn."""
+
+    input: NonNegativeInt
+    output: NonNegativeInt
 
 
 class ScriptedReply(Settings):
@@ -53,6 +90,7 @@ class ScriptedReply(Settings):
     tool_calls: tuple[ScriptedCall, ...] = ()
     chunks: tuple[str, ...] = ()
     """The output, in the pieces of a stream."""
+    usage: ScriptedUsage | None = None
 
     @model_validator(mode="after")
     def _chunks_make_the_output(self) -> Self:
@@ -94,10 +132,12 @@ class ScriptedTarget(BaseTarget):
         session.shows_tool_calls = True
         reply = self._reply_for(session)
         session.chunks = list(reply.chunks)
-        message = Message("assistant", reply.output or "".join(reply.chunks), context=reply.context, seconds=0.0)
+        usage = Usage(reply.usage.input, reply.usage.output) if reply.usage else None
+        free = Message("assistant", seconds=0.0, usage=usage and Usage(0, 0))
+        message = replace(free, content=reply.output or "".join(reply.chunks), context=reply.context, usage=usage)
         if reply.tool_calls:
             calls = session.with_ids(ToolCall(call.name, call.arguments) for call in reply.tool_calls)
-            session.messages.append(replace(Message("assistant") if message.is_reply else message, tool_calls=calls))
+            session.messages.append(replace(free if message.is_reply else message, tool_calls=calls))
             for call, script in zip(calls, reply.tool_calls, strict=True):
                 session.messages.append(await session.call_tool(call, script.perform))
         elif not message.is_reply:
