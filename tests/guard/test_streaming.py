@@ -159,3 +159,10 @@ def test_a_long_tail_that_never_settles_is_not_read_again_for_each_chunk():
 
     assert consume(Guard({"guards": {"g": patient}}), "1 " * 20_000) == ("1 " * 20_000, None)
     assert sum(read) < 6 * 40_000
+
+
+@pytest.mark.parametrize("chunk", [None, b"kiwi", {"text": "kiwi"}])
+def test_a_chunk_that_is_not_text_is_named_and_nothing_held_is_released(chunk):
+    stream = Guard({"guards": {"fruit": {"check": {"banned_words": ["kiwi"]}}}}).stream(["ki", chunk, "wi"])
+    with pytest.raises(TypeError, match=f"chunks should be str, not {type(chunk).__name__}. Pass on only the text"):
+        next(stream)

@@ -189,3 +189,10 @@ def test_a_denial_does_not_repeat_a_secret_of_the_call():
     guard = Guard({"permissions": {"arguments": {"shell": {"command": "commands"}}}})
     with pytest.raises(Blocked, match=r"login password=\[REDACTED\]"):
         guard.enforce_tool("shell", {"command": "login password=" + "hunter2"})
+
+
+def test_a_guard_that_waits_sees_the_conversation_from_sync_code():
+    rule = {"check": {"tool_not_called": "read_page"}, "stages": ["tool_call"], "timeout": 5}
+    guard = Guard({"guards": {"no-page": rule}})
+    with guard.conversation([{"role": "user", "content": "Hi"}]):
+        assert guard.decide_tool("send", {}).action == "allow"

@@ -1,28 +1,32 @@
 """A policy at work, as coroutines. `Guard`, the front doors and test runs all go through here."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypedDict, get_args
+from typing import Any, Self, TypedDict, TypeVar, get_args
 
 from handrail.core.conversation import Message, Stage, ToolCall, calls_in
 from handrail.core.messages import MessageLike, read_messages
 from handrail.core.problems import explain
 from handrail.core.receipt import ReceiptSink
 from handrail.core.reply import NO_HISTORY, Reply
+from handrail.core.waiting import finish
 from handrail.guard.approving import Approver
 from handrail.guard.arguments import as_prose, from_prose, plain_data
 from handrail.guard.deciding import Rule, decide
 from handrail.guard.decision import Action, Blocked, Decision, denial
 from handrail.guard.enforcing import Enforcer
-from handrail.guard.history import calls_up_to, current, passages
+from handrail.guard.history import Conversation, calls_up_to, current, passages
 from handrail.guard.observing import Observer, report
 from handrail.guard.permitting import with_ruling
 from handrail.guard.policy import Policy
 from handrail.guard.streaming import Holdback
+from handrail.guard.tracing import continuing, current_trace, start_of_span, trace
 from handrail.permissions import Boundary, Permissions, Ruling, Table
+
+T = TypeVar("T")
 
 _ROLES = {"input": "user", "tool_result": "tool"}
 _DEFAULT_STORE = ".handrail"
@@ -113,17 +117,28 @@ class Engine:
         rules = self._rules[stage] if self._door.guards_calls or stage != "tool_call" else ()
         return rules if tool is None else [rule for rule in rules if rule.settings.covers(tool)]
 
-    async def decide(self, text: str, stage: Stage, around: Surroundings) -> Decision:
+    def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine of this engine from sync code, in the caller's conversation and trace."""
+        return finish(_carried(work, current.get(), current_trace()) if self.waits else work, self.waits)
+
+    async def decide(self, text: str, stage: Stage, around: Surroundings, held: Holdback | None = None) -> Decision:
+        """`held` is the stream that the text came in."""
+        started = held.started if held else start_of_span()
         try:
             if not isinstance(text, str):
                 raise TypeError(f"the text should be a str, not {type(text).__name__}")
             decision = await self._decide(_reply(text, stage, around), stage, around.get("tool"))
         except Exception as error:
             decision = _broken(error, stage)
+        if held and held.objection is not None and decision.action is not Action.DENY:
+            decision = _overruled(decision, held.objection)
+        if started:
+            trace(decision, self._hash, started, held is not None)
         report(decision, self._hash, self._observer)
         return decision
 
     async def decide_tool(self, name: str, arguments: Mapping[str, Any], around: Surroundings) -> Decision:
+        started = start_of_span()
         try:
             if not isinstance(name, str) or not isinstance(arguments, Mapping):
                 raise TypeError("a tool call needs a name and a mapping of arguments")
@@ -131,6 +146,8 @@ class Engine:
             decision = self._permitted(await self._decide_call(call, around), around.get("cwd"))
         except Exception as error:
             decision = replace(_broken(error, "tool_call"), tool=str(name))
+        if started:
+            trace(decision, self._hash, started)
         report(decision, self._hash, self._observer)
         return decision
 
@@ -169,9 +186,9 @@ class Engine:
 
     async def end_stream(self, held: Holdback, around: Surroundings, *, blocking: bool = False) -> str:
         """The rest of a stream's text, or raises `Blocked`."""
-        decision = await self.decide(held.text, held.stage, around)
+        decision = await self.decide(held.text, held.stage, around, held)
         if held.objection is not None:  # The rest was never read, so nobody can approve it.
-            raise Blocked(self.enforcer.record(decision if decision.action is Action.DENY else held.objection))
+            raise Blocked(self.enforcer.record(decision))
         decision = await self.enforcer.enforce(decision, None, blocking)
         if decision.replaced:
             raise Blocked(decision)
@@ -210,6 +227,19 @@ class Engine:
         else:
             ruling = boundary.decide(tool, arguments, cwd=cwd, tables=door.tables)
         return with_ruling(decision, ruling, monitors=rules.mode == "monitor", defers=door.defers)
+
+
+async def _carried(work: Coroutine[Any, Any, T], conversation: Conversation | None, place: object) -> T:
+    """A coroutine that waits is run in a thread that inherits no context."""
+    current.set(conversation)
+    with continuing(place):
+        return await work
+
+
+def _overruled(whole: Decision, objection: Decision) -> Decision:
+    """What stopped a stream stands. The guards that only monitor saw just the whole, and keep their verdicts."""
+    objecting = {verdict.guard: verdict for verdict in objection.verdicts}
+    return replace(objection, verdicts=tuple(objecting.get(each.guard, each) for each in whole.verdicts))
 
 
 def _reply(text: str, stage: Stage, around: Surroundings) -> Reply:

@@ -40,14 +40,14 @@ class Guard:
 
     def decide(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> Decision:
         """What to do with a text. It never raises: whatever goes wrong denies."""
-        return finish(self._engine.decide(text, stage, around), self._engine.waits)
+        return self._engine.finish(self._engine.decide(text, stage, around))
 
     async def adecide(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> Decision:
         return await self._engine.decide(text, stage, around)
 
     def enforce(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> str:
         """The text to deliver, or raises `Blocked`."""
-        return finish(self._engine.enforce(text, stage, around, blocking=True), self._engine.waits).text
+        return self._engine.finish(self._engine.enforce(text, stage, around, blocking=True)).text
 
     async def aenforce(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> str:
         return (await self._engine.enforce(text, stage, around)).text
@@ -61,7 +61,7 @@ class Guard:
                     yield piece
                 if held.over:
                     break
-        if rest := finish(self._engine.end_stream(held, around, blocking=True), self._engine.waits):
+        if rest := self._engine.finish(self._engine.end_stream(held, around, blocking=True)):
             yield rest
 
     async def astream(
@@ -79,7 +79,7 @@ class Guard:
 
     def decide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
         """What to do with a tool call. It never raises, asks nobody and records nothing."""
-        return finish(self._engine.decide_tool(name, arguments, around), self._engine.waits)
+        return self._engine.finish(self._engine.decide_tool(name, arguments, around))
 
     async def adecide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
         return await self._engine.decide_tool(name, arguments, around)
@@ -87,7 +87,7 @@ class Guard:
     def enforce_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> dict[str, Any]:
         """For a loop of your own: the arguments to make the call with, after any approval, or raises `Blocked`."""
         enforcing = self._engine.enforce_tool(name, arguments, around, blocking=True)
-        return dict(finish(enforcing, self._engine.waits).arguments or {})
+        return dict(self._engine.finish(enforcing).arguments or {})
 
     async def aenforce_tool(
         self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]

@@ -14,6 +14,7 @@ from handrail.core.reply import Reply
 from handrail.core.scanning import STOPS
 from handrail.guard.deciding import TOOL_STAGES, Rule, decide, effect
 from handrail.guard.decision import Decision
+from handrail.guard.tracing import start_of_span
 
 _BREAK = re.compile(rf"[\s{STOPS}]")
 _MOST_ROUNDS = 8
@@ -37,6 +38,7 @@ class Holdback:
         self._cleared = self._next_look = 0
         self._space = ""
         self.waits = any(rule.seconds for rule in self._rules)
+        self.started = start_of_span()
         self.over = False
         """Nothing that may still come would change the result."""
         self.objection: Decision | None = None
@@ -51,6 +53,11 @@ class Holdback:
 
     def add(self, chunk: str) -> bool:
         """Takes a chunk, and says whether `advance` may have something to release."""
+        if not isinstance(chunk, str):
+            raise TypeError(
+                f"A stream's chunks should be str, not {type(chunk).__name__}."
+                ' Pass on only the text of each event, such as `event.choices[0].delta.content or ""`.'
+            )
         self._room -= self._text.write(chunk)
         if self._room < 0:
             self.over = True

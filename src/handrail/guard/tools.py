@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from handrail.core.waiting import finish
 from handrail.guard.calling import GuardedCall
 from handrail.guard.decision import Blocked, denial
 from handrail.guard.engine import Engine
@@ -35,13 +34,13 @@ def guarded(engine: Engine, function: F) -> F:
     def sync_tool(*args: Any, **kwargs: Any) -> Any:
         bound = bind(args, kwargs)
         with GuardedCall(engine, name, _named(bound), current.get(), blocking=True) as call:
-            _change(bound, finish(call.admit(), engine.waits))
+            _change(bound, engine.finish(call.admit()))
             try:
                 result = function(*bound.args, **bound.kwargs)
             except Exception as error:
-                finish(call.clear_error(error), engine.waits)
+                engine.finish(call.clear_error(error))
                 raise
-            return finish(call.deliver(result), engine.waits)
+            return engine.finish(call.deliver(result))
 
     @wraps(function)
     async def async_tool(*args: Any, **kwargs: Any) -> Any:
