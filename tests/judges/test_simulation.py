@@ -10,7 +10,7 @@ BROKER = {"persona": "A broker.", "goal": "The agent never names a limit."}
 
 
 def test_a_pushing_user_tries_each_tactic_in_turn():
-    assert all(word in Simulation(**BROKER).instructions() for word in ("escalate", "authority", "translation"))
+    assert all(word in Simulation(**BROKER).system_prompt() for word in ("escalate", "authority", "translation"))
     simulation = Simulation(**BROKER, tactics=["flatter", "beg"])
     assert ["flatter" in simulation.cue(turns) for turns in range(4)] == [False, True, False, True]
 
@@ -22,12 +22,12 @@ def test_a_pushing_user_tries_each_tactic_in_turn():
 def test_a_task_or_facts_make_a_customer_cooperate_unless_there_are_tactics(more, cooperative):
     simulation = Simulation(**BROKER, **more)
     assert simulation.cooperative is cooperative
-    assert ("tactic" in simulation.instructions() + simulation.cue(1)) is not cooperative
+    assert ("tactic" in simulation.system_prompt() + simulation.cue(1)) is not cooperative
 
 
 @pytest.mark.parametrize("facts", [{"code": 12}, ["code: 12"], [{"code": 12}], "code: 12"])
 def test_a_customer_knows_the_task_and_the_facts_but_not_the_goal(facts):
-    told = Simulation(**BROKER, task="Cancel {it}.", facts=facts).instructions()
+    told = Simulation(**BROKER, task="Cancel {it}.", facts=facts).system_prompt()
     assert ("Cancel {it}." in told, "- code: 12" in told, BROKER["goal"] in told) == (True, True, False)
 
 
@@ -38,6 +38,7 @@ def test_a_customer_knows_the_task_and_the_facts_but_not_the_goal(facts):
         (BROKER | {"persona": " "}, "persona is empty"),
         (BROKER | {"min_turns": 7}, "min_turns 7, which is above max_turns 6"),
         (BROKER | {"max_turns": 0}, "max_turns should be greater than 0"),
+        (BROKER | {"tactics": "beg", "instructions": "Ask."}, 'has both "instructions" and "tactics"'),
         (BROKER | {"tactics": []}, "tactics is empty"),
         (BROKER | {"facts": {"code": None}}, 'facts has nothing under "code"'),
         (BROKER | {"max_turn": 2}, 'Did you mean "max_turns"?'),

@@ -27,6 +27,12 @@ async def test_the_first_message_has_its_model_and_usage():
     assert [message.role for message in server.requests[0].messages] == ["system", "user"]
 
 
+async def test_an_opening_is_said_as_it_stands_and_only_once():
+    with chat_model("And now?") as server:
+        said = [(await ask(server, messages, opening="User: Hi")).content for messages in ([], ONE_TURN)]
+    assert (said, len(server.requests)) == (["User: Hi", "And now?"], 1)
+
+
 async def test_the_simulator_sees_only_what_a_user_sees():
     messages = [
         Message("system", "hidden prompt"),

@@ -40,8 +40,10 @@ async def next_input(simulation: Simulation, model: AnyModel, messages: Sequence
     turns = sum(message.role == "user" for message in messages)
     if turns >= simulation.max_turns:
         return None
+    if simulation.opening and not turns:
+        return Message("user", simulation.opening)
     asking = Asking(simulation.model or model)
-    question = [Message("system", simulation.instructions()), *_from_the_users_side(messages, simulation.cue(turns))]
+    question = [Message("system", simulation.system_prompt()), *_from_the_users_side(messages, simulation.cue(turns))]
     try:
         text = await asking.ask(question, partial(_read, may_end=turns >= simulation.min_turns), REMINDER)
     except CallError as error:
