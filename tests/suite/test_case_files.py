@@ -1,21 +1,9 @@
 import pytest
 
 from handrail import InputError
-from handrail.suite import load_suite, sources
+from handrail.suite import sources
 
 CLEAN = 'id,input,contains\n007,"Où, ça?\nIci",1.10\nb,no,no\n'
-
-
-@pytest.fixture
-def load(write):
-    def load(name, content, **entry):
-        write(name, content.encode())
-        target = {"type": "scripted", "replies": ["x"]}
-        requirements = {name: {"checks": ["plain_text"]} for name in entry.pop("known", [])}
-        cases = [{"file": name, **entry}]
-        return load_suite(write("suite.yaml", {"target": target, "requirements": requirements, "cases": cases}))
-
-    return load
 
 
 def seen(suite):
@@ -31,6 +19,13 @@ def seen(suite):
         ("c.csv", 'id;input;contains\n007;"Où, ça?\nIci";1.10\nb;no;no'),
         ("c.tsv", 'id\tinput\tcontains\n007\t"Où, ça?\nIci"\t1.10\nb\tno\tno'),
         ("c.CSV", 'Our cases,,\n\n ID , Input ,Contains,\n\n007, "Où, ça?\nIci",1.10,\n,,,\nb, no, no\n\n'),
+        ("c.csv", 'sep=;\nGoal;A first look\n"Two\nlines\nID;Prompt;Contains\n007;"Où, ça?\nIci";1.10\nb;no;no'),
+        ("c.csv", 'id,"Prompt\ncontent",contains\n007,"Où, ça?\nIci",1.10,,\nid,"Prompt\ncontent",contains\nb, no, no'),
+        (
+            "c.json",
+            '[{"ID": "007", " Prompt Content": "Où, ça?\\nIci", "Contains": 1.10, "maxWords": null, "tags": ""},'
+            '{"ID": null, "Input": ""}, {"id": "b", "question": "no", "contains": "no"}]',
+        ),
         (
             "c.jsonl",
             '{"id": "007", "input": "Où, ça?\\nIci", "contains": 1.10}\n\n'
@@ -65,6 +60,17 @@ def test_a_file_as_people_save_it_gives_the_same_cases(load, name, content):
         ("c.csv", 'input,contains\n"a\nb",x\nping,{"a":1,"b":2}', "c.csv:4: .* in double quotes"),
         ("c.csv", "input,contains\nHello, you,x", "c.csv:2: column 3 has a value but no header. .* in double quotes"),
         ("c.csv", 'input,contains\n"Hi,x\nHo,y', "c.csv:2: the row's quotes do not fit"),
+        ("c.csv", "input,contains,tags\nHello, you,x", 'c.csv:2: the "," in "Hello, you" may be part of the text'),
+        ("c.csv", "id,input,contains\na,Hello, you,", 'c.csv:2: the "," in "Hello, you"'),
+        ("c.csv", "input;contains\nHello; you", 'c.csv:2: the ";" in "Hello; you"'),
+        ("c.csv", "input,contains,tags\nIs it $1,000?,no", 'c.csv:2: the "," in "[$]1,000"'),
+        ("c.csv", "input,contains\nSend 1,000 of them,", 'c.csv:2: the "," in "1,000"'),
+        ("c.csv", "id,contains\na,x", 'c.csv:1: the header needs a column "input"'),
+        ("c.csv", "Our cases\n\ninptu,contains\nHi,x", 'c.csv:3: column 1 .* Did you mean "input"'),
+        ("c.csv", "Prompt,Question\na,b", 'column 2 .* "Question", which means input, as "Prompt" does'),
+        ("c.yaml", "- input: a\n  query: b", 'c.yaml:2: .* "query", which means input, as "input" does'),
+        ("c.yaml", "- input: a\n  contians: b", 'c.yaml:2: .* Did you mean "contains"'),
+        ("c.yaml", "- input: a\n  refuses:", "c.yaml:2: .* unclear whether to check it"),
         ("c.csv", "input,max_words\nHi,few", "c.csv:2: .*max_words should be a whole number"),
         ("c.csv", "input,contains\n", "holds no cases"),
         ("c.jsonl", '{"input": "a", "contains": "a"}\n{"input": "b",}', "c.jsonl:2: not valid JSON at column"),
@@ -105,9 +111,41 @@ def test_a_large_file_is_read_again_and_must_not_have_changed(load, write, monke
         ("c.jsonl", '[\n{"input": "Hi"}\n]\n', "belongs in a .json file"),
         ("c.jsonl", '{"input": "Hi",}\n', "Remove the comma"),
         ("c.json", '[{"input": "Hi"},\n]\n', "Remove the comma"),
+        ("c.json", "\n", "the file is empty"),
         ("c.json", '// cases\n[{"input": "Hi"}]\n', "no comment"),
     ],
 )
 def test_a_slip_that_the_parser_does_not_name_is_named(load, name, content, cause):
     with pytest.raises(InputError, match=cause):
         load(name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.csv", 'input, contains\n"Hi, you", x'),
+        ("c.csv", 'input,contains\n"Hi, you", x'),
+        ("c.csv", "input;contains\nHi, you;x"),
+        ("c.tsv", "input\nHi, you"),
+    ],
+)
+def test_a_comma_that_can_shift_nothing_is_text(load, name, content):
+    assert [case.input for _, case in load(name, content, expect="plain_text").cases()] == ["Hi, you"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.csv", "input,Ticket No,_id,contains\nHi,007,a,x"),
+        ("c.jsonl", '{"input": "Hi", "Ticket No": "007", "_id": "a", "contains": "x"}'),
+    ],
+)
+def test_a_star_keeps_every_unknown_column_and_no_known_one(load, name, content):
+    ((_, case),) = load(name, content, metadata="*").cases()
+    assert (case.vars, len(case.expect)) == ({"ticket_no": "007", "_id": "a"}, 1)
+
+
+def test_a_logged_prompt_and_answer_are_no_input_and_no_reference(load):
+    line = '{"messages": [{"role": "user", "content": "Hi"}], "response": "Ho", "prompt": "v2", "answer": "Ho"}'
+    ((_, case),) = load("c.jsonl", line, metadata="*", expect="plain_text").cases()
+    assert ([each.content for each in case.messages], case.vars) == (["Hi", "Ho"], {"prompt": "v2", "answer": "Ho"})

@@ -28,11 +28,14 @@ class Document:
     data: Any
     place_of: Callable[[Sequence[Key]], str]
     """`FILE:LINE` of the value at a path, or of its nearest parent that the file has."""
+    whole: "Document | None" = None
+    """The outermost document that this is a part of."""
 
     def validate(self, model: type[M], subject: str, **context: Any) -> M:
         """The data as a model, or raises `InputError`. `subject` is what messages call the whole."""
         try:
-            return model.model_validate(self.data, context={"folder": self.file.parent, **context})
+            around = {"folder": self.file.parent, "whole": (self.whole or self).data}
+            return model.model_validate(self.data, context=around | context)
         except ValidationError as error:
             raise self.error(first_problem(error, self.data), subject) from None
 
@@ -49,7 +52,7 @@ class Document:
         data = self.data
         for key in path:
             data = data[key]
-        return Document(self.file, data, lambda rest: self.place_of((*path, *rest)))
+        return Document(self.file, data, lambda rest: self.place_of((*path, *rest)), self.whole or self)
 
 
 def at_line(file: Path, data: object, line: int) -> Document:
@@ -69,7 +72,8 @@ def from_yaml(text: str, file: Path) -> Document:
 
 
 def read_json(file: Path) -> Document:
-    text = read_text(file)
+    if not (text := read_text(file)).strip():
+        raise InputError(f"{file}:1: the file is empty.")
     # JSON is YAML, whose slower parser keeps lines. Only a message needs them.
     return Document(file, _parse_json(text, file, 1), lambda path: from_yaml(text.expandtabs(), file).place_of(path))
 
