@@ -5,12 +5,17 @@ import inspect
 import json
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from handrail.core.conversation import ToolCall
+from pydantic import TypeAdapter
+
+from handrail.core.conversation import GuardVerdict, Message, ToolCall
+from handrail.core.messages import MessageLike, read_messages
 from handrail.core.problems import explain
 from handrail.core.reply import Reply, Unknown
 from handrail.files.code import LoadedFunction, load_function
@@ -23,6 +28,36 @@ class Returned:
     value: Any = None
     """As JSON."""
     error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """All that an agent did in a turn, up to the fault that ended it, if any."""
+
+    messages: tuple[Message, ...]
+    on_input: tuple[GuardVerdict, ...] = ()
+    """What the agent's own guard said about the user's message."""
+    fault: str | None = None
+
+
+class TurnTaker(ABC):
+    """A function that reports whole turns. It takes and gives JSON, so that it can be called apart."""
+
+    @abstractmethod
+    async def take_turn(self, messages: Sequence[Message], approves: bool) -> Turn: ...
+
+    async def __call__(self, messages: Sequence[MessageLike], approves: bool = False) -> Any:
+        turn = await self.take_turn(read_messages(messages), approves)
+        return _turn_format().dump_python(turn)
+
+
+def read_turn(reported: object) -> Turn:
+    return _turn_format().validate_python(reported)
+
+
+@cache
+def _turn_format() -> TypeAdapter[Turn]:
+    return TypeAdapter(Turn)
 
 
 async def call_apart(

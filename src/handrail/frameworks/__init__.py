@@ -1,0 +1,1 @@
+"""Adapters for agent frameworks. Each has `protect` and `as_target`, and imports its own framework only."""
