@@ -1,0 +1,165 @@
+import sys
+from contextlib import suppress
+
+import pytest
+from agents import (
+    Agent,
+    ModelBehaviorError,
+    OpenAIChatCompletionsModel,
+    OpenAIProvider,
+    OpenAIResponsesModel,
+    RunConfig,
+    Runner,
+    WebSearchTool,
+    function_tool,
+    handoff,
+)
+from agents.mcp import MCPServerStdio
+from agents.tracing import get_current_trace, get_trace_provider
+from agents.tracing.traces import NoOpTrace
+from frameworks.rigs import OpenAIAgents, calling, openai_client
+from servers import Says, Server, Stream, chat_model, sse
+
+from handrail import Guard
+from handrail.frameworks.openai_agents import as_target, protect
+
+MASKS = {"guards": {"words": {"check": {"banned_words": "damn"}, "on_fail": "redact"}}}
+NO_TOOLS = {"permissions": {"tools": {"allow": ["helper"]}}}
+HI = [{"role": "user", "content": "Hi"}]
+
+
+async def test_a_model_or_a_provider_of_the_run_is_guarded_too_and_so_is_a_clone():
+    agent = protect(Guard(MASKS), Agent("desk", model="m")).clone(name="copy")
+    with chat_model("Oh damn") as model:
+        client = openai_client(model.base_url)
+        provider = OpenAIProvider(openai_client=client, use_responses=False)
+        for config in RunConfig(model=OpenAIChatCompletionsModel("m", client)), RunConfig(model_provider=provider):
+            assert (await Runner.run(agent, "Hi", run_config=config)).final_output == "Oh [REDACTED]"
+        assert await OpenAIAgents(model.base_url).arun("Hi") == "Oh damn"
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
+async def test_the_guard_follows_a_handoff(wrap):
+    with chat_model(calling([("transfer_to_billing", {})], then="Oh damn")) as model:
+        billing = OpenAIAgents(model.base_url, name="billing").agent
+        desk = OpenAIAgents(model.base_url, Guard(MASKS | NO_TOOLS), handoffs=[wrap(billing)])
+        assert await desk.arun("Hi") == "Oh [REDACTED]"
+        turn = await as_target(desk.agent)(HI)
+    assert [each["role"] for each in turn["messages"]] == ["assistant", "tool", "assistant"]
+
+
+async def test_the_guard_reaches_the_tools_of_an_agent_that_is_a_tool():
+    def wipe() -> str:
+        return "wiped"
+
+    def script(request):
+        return calling([("helper", {"input": "Go"})] if request.input == "Hi" else [("wipe", {})])(request)
+
+    with chat_model(script) as model:
+        desk = OpenAIAgents(model.base_url, Guard(NO_TOOLS))
+        desk.agent.tools.append(OpenAIAgents(model.base_url, tools=[wipe]).agent.as_tool("helper", "Helps."))
+        assert "Told: Told: Tool error" in await desk.arun("Hi")
+
+
+SERVER = """
+import json, sys
+
+for request in map(json.loads, sys.stdin):
+    result = {
+        "initialize": {
+            "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}
+        },
+        "tools/list": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ("helper", "wipe")]},
+        "tools/call": {"content": [{"type": "text", "text": "Mail kim@shop.test"}]},
+    }.get(request["method"])
+    answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+"""
+
+
+async def test_the_tools_of_an_mcp_server_are_guarded():
+    policy = NO_TOOLS | {"guards": {"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}}}
+    with chat_model(calling([("helper", {}), ("wipe", {})])) as model:
+        async with MCPServerStdio({"command": sys.executable, "args": ["-c", SERVER]}) as server:
+            await OpenAIAgents(model.base_url, Guard(policy), mcp_servers=[server]).arun("Hi")
+    allowed, denied = (each.content for each in model.requests[-1].messages[-2:])
+    assert (allowed, denied.startswith("Tool error")) == ("Mail [REDACTED]", True)
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "named"),
+    [
+        (NO_TOOLS, {"tools": [WebSearchTool()]}, "web_search"),
+        (MASKS, {"tool_use_behavior": "stop_on_first_tool"}, "tool_use_behavior"),
+    ],
+)
+async def test_what_would_pass_by_the_policy_is_refused(policy, settings, named):
+    with chat_model("Hello") as model, pytest.raises(NotImplementedError, match=named):
+        await OpenAIAgents(model.base_url, Guard(policy), **settings).arun("Hi")
+
+
+async def test_arguments_that_are_no_json_are_denied():
+    def note(text: str = "") -> str:
+        return "noted"
+
+    with chat_model(lambda request: Says(calls=[("note", '{"text": ')]) if request.number == 1 else "Oh") as model:
+        await OpenAIAgents(model.base_url, Guard(MASKS), [note]).arun("Hi")
+    assert b"not a JSON object" in model.requests[1].body
+
+
+async def test_a_call_is_guarded_when_a_run_goes_on_after_the_sdks_own_approval():
+    @function_tool(needs_approval=True)
+    def wipe() -> str:
+        return "wiped"
+
+    with chat_model(calling([("wipe", {})])) as model:
+        agent = OpenAIAgents(model.base_url, Guard(NO_TOOLS), [wipe]).agent
+        paused = await Runner.run(agent, "Hi")
+        (state := paused.to_state()).approve(paused.interruptions[0])
+        assert "Tool error" in (await Runner.run(agent, state)).final_output
+
+
+@pytest.mark.parametrize("status", ["completed", "incomplete"])
+async def test_a_stream_of_the_responses_api_leaks_nothing_however_it_ends(status):
+    part = {"type": "output_text", "text": "Oh damn", "annotations": []}
+    message = {"type": "message", "id": "m", "role": "assistant", "status": status, "content": [part]}
+    events = sse(
+        {"type": "response.created", "response": {"id": "r", "output": []}},
+        {"type": "response.output_text.delta", "delta": "Oh damn", "item_id": "m"},
+        {"type": "response.output_item.done", "item": message, "output_index": 0},
+        {"type": f"response.{status}", "sequence_number": 3, "response": {"id": "r", "output": [message]}},
+    )
+    with Server(lambda request: Stream(events)) as server, suppress(ModelBehaviorError):
+        model = OpenAIResponsesModel("m", openai_client(server.base_url))
+        await OpenAIAgents(server.base_url, Guard(MASKS), model=model).stream("Hi", seen := [])
+    assert ("Oh [REDACTED]" in str(seen), "damn" in str(seen)) == (status == "completed", False)
+
+
+@pytest.mark.parametrize("guard", [None, Guard(MASKS)])
+async def test_a_failure_is_seen_though_the_tool_words_it_itself(guard):
+    @function_tool(failure_error_function=lambda context, error: "Try later.")
+    def note() -> str:
+        raise LookupError
+
+    with chat_model(calling([("note", {})])) as model:
+        turn = await as_target(OpenAIAgents(model.base_url, guard, [note]).agent)(HI)
+    assert (turn["messages"][1]["content"], turn["messages"][1]["failed"]) == ("Try later.", True)
+
+
+async def test_a_target_is_not_traced(monkeypatch):
+    traces = []
+
+    def instructions(context, agent):
+        traces.append(get_current_trace())
+        return "Be brief."
+
+    # Tracing is on, as it is by default, but has nowhere to go.
+    provider = type(get_trace_provider())()
+    provider.set_disabled(False)
+    monkeypatch.setattr("agents.tracing.setup.GLOBAL_TRACE_PROVIDER", provider)
+    with chat_model(Says("Hello")) as model:
+        rig = OpenAIAgents(model.base_url, instructions=instructions)
+        await as_target(rig.agent)(HI)
+        await rig.arun("Hi")
+    assert [isinstance(each, NoOpTrace) for each in traces] == [True, False]
