@@ -1,0 +1,82 @@
+import pytest
+from frameworks.rigs import LangChain, calling
+from langchain.agents.middleware import wrap_model_call
+from langchain.agents.structured_output import ProviderStrategy
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel
+from servers import Says, chat_model
+
+from handrail import Blocked, Guard
+from handrail.frameworks.langchain import protect
+
+HI = {"messages": [("user", "Hi")]}
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+class Ticket(BaseModel):
+    summary: str
+
+
+def on_words(stage="output", on_fail="redact"):
+    return Guard({"guards": {"words": {"check": {"banned_words": "damn"}, "stages": [stage], "on_fail": on_fail}}})
+
+
+def test_a_sync_stream_gives_only_cleared_text():
+    with chat_model(Says(["Oh da", "mn it"])) as model:
+        pieces = LangChain(model.base_url, on_words()).agent.stream(HI, stream_mode="messages")
+        assert "".join(message.text for message, _ in pieces) == "Oh [REDACTED] it"
+
+
+def test_a_blocked_input_that_a_checkpointer_kept_is_not_sent_with_the_next():
+    with chat_model("Hello") as model:
+        agent = LangChain(model.base_url, on_words("input", "block"), checkpointer=InMemorySaver()).agent
+        with pytest.raises(Blocked):
+            agent.invoke({"messages": [("user", "Oh damn")]}, THREAD)
+        agent.invoke(HI, THREAD)
+    assert [each.content for each in model.requests[0].messages[1:]] == ["I can't help with that message.", "Hi"]
+
+
+def test_a_tool_can_interrupt_and_its_result_in_a_command_is_guarded():
+    def note(runtime: ToolRuntime) -> Command:
+        return Command(update={"messages": [ToolMessage(interrupt("What?"), tool_call_id=runtime.tool_call_id)]})
+
+    with chat_model(calling([("note", {})])) as model:
+        rig = LangChain(model.base_url, on_words("tool_result"), [note], checkpointer=InMemorySaver())
+        rig.agent.invoke(HI, THREAD)
+        assert rig.output(rig.agent.invoke(Command(resume="Oh damn"), THREAD)) == "Told: Oh [REDACTED]"
+
+
+def test_a_structured_reply_from_the_provider_is_redacted():
+    with chat_model('{"summary": "Oh\\ndamn"}') as model:
+        rig = LangChain(model.base_url, on_words(), output=ProviderStrategy(Ticket))
+        assert rig.run("Hi") == Ticket(summary="Oh\n[REDACTED]")
+
+
+def test_a_structured_reply_in_a_graph_of_your_own_is_redacted():
+    with chat_model(Says(calls=[("Ticket", {"summary": "Oh damn"})])) as model:
+        guarded = protect(on_words()).model(LangChain(model.base_url).model)
+        assert guarded.with_structured_output(Ticket).invoke("Hi") == Ticket(summary="Oh [REDACTED]")
+
+
+def test_middleware_that_takes_the_guarded_model_away_is_an_error():
+    swap = wrap_model_call(lambda request, handler: handler(request.override(model=rig.model)), name="swap")
+    with chat_model("Oh damn") as model:
+        rig = LangChain(model.base_url, middleware=[swap, protect(on_words())])
+        assert rig.run("Hi") == "Oh [REDACTED]"
+        with pytest.raises(RuntimeError, match="last"):
+            LangChain(model.base_url, middleware=[protect(on_words()), swap]).run("Hi")
+
+
+@pytest.mark.parametrize(
+    ("stage", "offered", "named"),
+    [
+        ("tool_call", {"type": "web_search"}, "web_search"),
+        ("output", tool("note", description="A tool.", return_direct=True)(lambda: "damn"), "return_direct"),
+    ],
+)
+def test_what_would_pass_by_the_policy_is_refused(stage, offered, named):
+    with chat_model("Hello") as model, pytest.raises(NotImplementedError, match=named):
+        LangChain(model.base_url, on_words(stage), [offered]).run("Hi")
