@@ -3,6 +3,7 @@ from frameworks.rigs import LangChain, calling
 from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import ProviderStrategy
 from langchain.tools import ToolRuntime, tool
+from langchain_core.caches import InMemoryCache
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
@@ -59,6 +60,13 @@ def test_a_structured_reply_in_a_graph_of_your_own_is_redacted():
     with chat_model(Says(calls=[("Ticket", {"summary": "Oh damn"})])) as model:
         guarded = protect(on_words()).model(LangChain(model.base_url).model)
         assert guarded.with_structured_output(Ticket).invoke("Hi") == Ticket(summary="Oh [REDACTED]")
+
+
+def test_a_cached_reply_is_guarded_by_the_policy_that_asks_for_it(monkeypatch):
+    monkeypatch.setattr("langchain_core.globals._llm_cache", InMemoryCache())
+    with chat_model("Oh damn") as model:
+        replies = [LangChain(model.base_url, on_words(on_fail=each)).run("Hi") for each in ("monitor", "redact")]
+    assert (replies, len(model.requests)) == (["Oh damn", "Oh [REDACTED]"], 1)
 
 
 def test_middleware_that_takes_the_guarded_model_away_is_an_error():

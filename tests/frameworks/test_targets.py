@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from frameworks.rigs import FRAMEWORKS, LangGraph, calling
+from frameworks.rigs import FRAMEWORKS, LangGraph, PydanticAI, calling
 from servers import Says, chat_model, status
 
 AGENT = """
@@ -140,7 +140,7 @@ def test_a_structured_reply_is_json_and_no_tool_call(run):
     assert finished.code == 0, finished.out + finished.err
 
 
-@pytest.mark.parametrize("rig", FRAMEWORKS)
+@pytest.mark.parametrize("rig", [PydanticAI])  # The code is shared, and a framework takes seconds to start.
 def test_a_permission_case_runs_the_agent_in_the_workspace(run, write):
     write("workspace/protected/pay.txt", "salaries")
     policy = {"permissions": {"read": {"allow": ["**"], "deny": ["protected/**"]}}}

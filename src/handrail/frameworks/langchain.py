@@ -151,6 +151,7 @@ class Guarding(AgentMiddleware[Any, Any]):
 class _GuardedModel(BaseChatModel):
     """It cannot stream, so LangChain streams its cleared message in one piece."""
 
+    cache: bool = False  # A hit would pass by the guards. The inner model still uses the cache.
     inner: Any
     protection: Protection
     structured: bool = False
