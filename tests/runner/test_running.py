@@ -103,7 +103,7 @@ def test_a_run_of_chosen_cases_is_never_a_release(run_suite):
     with chat_model("yes") as model:
         finished = run_suite(suite_for(model, "abc"), "--case", "b")
     assert (finished.code, finished.outcomes) == (3, {"b": "pass"})
-    assert "--case left out 2 cases" in finished.results["summary"]
+    assert "it left out 2 cases" in finished.results["summary"]
     assert ElementTree.parse("out/junit.xml").getroot().attrib["errors"] == "1"
 
 

@@ -29,10 +29,10 @@ def _headline(release: Release) -> Iterator[str]:
     if release.missing:
         yield (
             f"The run is incomplete, so it cannot clear a release: {release.missing:,} of"
-            f" {counted(release.planned, 'trial')} did not run. Finish it with --resume."
+            f" {counted(release.planned, 'trial')} did not run. Finish it with `handrail run --resume`."
         )
     if run.left_out:
-        yield f"The run is partial, so it cannot clear a release: --case left out {counted(run.left_out, 'case')}."
+        yield f"The run is partial, so it cannot clear a release: it left out {counted(run.left_out, 'case')}."
     for path, parts in release.drifted.items():
         yield f"These results are of two configurations: on the path {path}, {listing(parts)} changed in mid-run."
     if run.not_covered:
