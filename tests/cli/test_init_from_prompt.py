@@ -142,3 +142,8 @@ def test_wrong_usage_names_its_cause_and_writes_nothing(init, prompt, options, c
     assert cause in refused.err
     assert KEY not in refused.err
     assert not Path("new").exists()
+
+
+def test_ids_are_distinct_and_do_not_depend_on_how_accents_are_encoded(init):
+    init("Serve cafe\u0301. Serve café.")
+    assert list(suite()["requirements"]) == ["draft-1-serve-café", "draft-1-serve-café-again"]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import textwrap
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -93,7 +94,8 @@ def draft_suite(prompt_file: Path, folder: Path, author: Author | None) -> tuple
 def _by_id(drafts: Sequence[Draft]) -> dict[str, Draft]:
     named: dict[str, Draft] = {}
     for draft in drafts:
-        words = compiled(r"[^\W_]{1,20}").findall(compiled("['’]").sub("", draft.instruction.text.lower()))
+        text = unicodedata.normalize("NFC", draft.instruction.text.lower())
+        words = compiled(r"[^\W_]{1,20}").findall(compiled("['’]").sub("", text))
         telling = [word for word in words if word not in _LEFT_OUT_OF_IDS][:_WORDS_IN_AN_ID]
         name = "-".join(["draft", str(draft.instruction.line), *telling])
         while name in named:
