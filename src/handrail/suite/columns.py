@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from enum import Enum, auto
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -22,6 +23,7 @@ _ALIASES = {
 }
 # Beside a recorded conversation these say what happened, and not what to send or to expect.
 _LOGGED = frozenset({*_ALIASES["input"], *CONVERSATION, "answer", "reference", "test_type"})
+_NEARLY_THE_SAME = 0.8
 
 
 class Role(Enum):
@@ -52,7 +54,7 @@ class Columns:
     """The names that one file may use."""
 
     def __init__(self, metadata: Collection[str], *, flat: bool, recorded: bool = False) -> None:
-        self._keeps_all = EVERY_OTHER in metadata
+        self._keeps_all, self._recorded = EVERY_OTHER in metadata, recorded
         self._metadata = set(map(gist, metadata))
         self._spellings = _spellings(flat, recorded)
         self._known = {gist(spelling): column for spelling, column in self._spellings.items()}
@@ -77,7 +79,14 @@ class Columns:
         kept = Column(Role.METADATA, _variable(heading))
         if gist(heading) in self._metadata:
             return kept
-        return self._known.get(gist(heading), kept if self._keeps_all else None)
+        if known := self._known.get(gist(heading)):
+            return known
+        # A program wrote the log, with keys of its own. Only what looks like a slip of the hand is refused.
+        return kept if self._keeps_all or (self._recorded and not self._is_misspelt(gist(heading))) else None
+
+    def _is_misspelt(self, name: str) -> bool:
+        about_as_long = [known for known in self._known if abs(len(known) - len(name)) <= 1]
+        return bool(get_close_matches(name, about_as_long, cutoff=_NEARLY_THE_SAME))
 
     def likeness(self, cells: Sequence[str]) -> tuple[bool, int]:
         known = {self._known.get(gist(cell)) for cell in cells} - {None}
