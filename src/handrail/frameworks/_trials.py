@@ -11,6 +11,7 @@ from handrail.core.conversation import Message, Stage, ToolCall, Usage
 from handrail.core.problems import explain
 from handrail.guard import Blocked, Decision
 from handrail.guard.engine import Engine, Options, Surroundings
+from handrail.guard.streaming import Holdback
 from handrail.guard.trials import options_of_trial
 from handrail.targets.apart import Turn, TurnTaker
 
@@ -45,8 +46,8 @@ class _NotingEngine(Engine):
         super().__init__(engine.policy, protected=engine.protected, **options)
         self._notes = trial.notes
 
-    async def decide(self, text: str, stage: Stage, around: Surroundings) -> Decision:
-        decision = await super().decide(text, stage, around)
+    async def decide(self, text: str, stage: Stage, around: Surroundings, held: Holdback | None = None) -> Decision:
+        decision = await super().decide(text, stage, around, held)
         self._notes.append(_Note(text, decision, around.get("call_id", "")))
         return decision
 

@@ -20,7 +20,6 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from handrail.core.conversation import Message, ToolCall, Usage
-from handrail.core.waiting import finish
 from handrail.frameworks._protection import AgentCall, Checkpoint, Protection
 from handrail.frameworks._trials import AgentTarget, with_output_as_reply
 from handrail.guard import Blocked, Guard
@@ -93,18 +92,18 @@ class Guarding(AgentMiddleware[Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]) -> Result:
         checkpoint = self._before(request, blocking=True)
-        waits = checkpoint.engine.waits
+        finish = checkpoint.engine.finish
         try:
             with checkpoint.call(_read_call(request.tool_call)) as guarded:
-                admitted = _changed(request, finish(guarded.admit(), waits))
+                admitted = _changed(request, finish(guarded.admit()))
                 try:
                     result = handler(admitted)
                 except GraphBubbleUp:
                     raise
                 except Exception as error:
-                    finish(guarded.clear_error(error), waits)
+                    finish(guarded.clear_error(error))
                     raise
-                delivered: Result = finish(_delivered(guarded, result, request.tool_call["id"]), waits)
+                delivered: Result = finish(_delivered(guarded, result, request.tool_call["id"]))
                 return delivered
         except Blocked as blocked:
             return _failure(request, blocked)
@@ -181,10 +180,10 @@ class _GuardedModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
         checkpoint = self.protection.at(_read(messages), blocking=True)
-        sent = finish(self._clear_request(checkpoint, messages), checkpoint.engine.waits)
+        sent = checkpoint.engine.finish(self._clear_request(checkpoint, messages))
         with _unheard():
             response = self.inner.invoke(sent, stop=stop, **options)
-        return finish(self._clear_response(replace(checkpoint, history=_read(sent)), response), checkpoint.engine.waits)
+        return checkpoint.engine.finish(self._clear_response(replace(checkpoint, history=_read(sent)), response))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
