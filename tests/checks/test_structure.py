@@ -77,3 +77,10 @@ def test_text_has_no_values_even_inside_a_json_string(text):
 def test_a_senseless_json_path_is_refused_at_load(path, conditions, words):
     with pytest.raises(InputError, match=words):
         checks.json_path(path, **conditions)
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"), [('It is {"a": [1]}, I think.', "pass"), ('It is {"a": [1], oops}', "fail"), ("None.", "fail")]
+)
+def test_json_is_extracted_only_from_the_first_bracket(text, outcome):
+    assert checks.is_json(extract="first").evaluate(text).outcome == outcome

@@ -13,6 +13,7 @@ from handrail.core.problems import InputError
 
 COMMANDS = (
     "init",
+    "import_",
     "run",
     "report",
     "compare",
@@ -23,6 +24,7 @@ COMMANDS = (
     "view",
     "save",
     "check",
+    "replay",
     "coverage",
     "probe",
     "hook",
@@ -38,7 +40,7 @@ COMMANDS = (
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"handrail.cli.{name}"), name))
+    app.command(name.removesuffix("_"))(getattr(import_module(f"handrail.cli.{name}"), name))
 
 
 def _show_version(wanted: bool) -> None:

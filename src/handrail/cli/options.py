@@ -13,7 +13,7 @@ Formats = Annotated[
     str | None, typer.Option(metavar="LIST", help="From json,junit,html,markdown,csv. By default, all but csv.")
 ]
 Ci = Annotated[bool, typer.Option("--ci", help="Plain output, and no prompts.")]
-SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="A suite file, or a folder that holds suite.yaml.")]
+SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="A suite or a PromptArena config, or its folder.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the suite: target.model=x.")
 ]
@@ -25,3 +25,11 @@ PolicyFile = Annotated[Path, typer.Option("--policy", metavar="FILE", help="The 
 Root = Annotated[Path | None, typer.Option(metavar="DIR", help="The workspace, in place of the policy's root.")]
 Wait = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="How long a call waits for an approval.")]
 Author = Annotated[str | None, typer.Option(metavar="NAME", help="By default, your account's name.")]
+Scenarios = Annotated[
+    list[str] | None, typer.Option("--scenario", metavar="ID", help="PromptArena: only these scenarios.")
+]
+Providers = Annotated[
+    list[str] | None, typer.Option("--provider", metavar="ID", help="PromptArena: only these providers.")
+]
+MockProvider = Annotated[bool, typer.Option("--mock-provider", help="PromptArena: a mock in place of each provider.")]
+MockConfig = Annotated[Path | None, typer.Option(metavar="FILE", help="PromptArena: the responses of that mock.")]

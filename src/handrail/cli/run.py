@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from handrail.cli.options import DEFAULT_STORE, Ci, Formats, Out, Overrides, StoreFolder, SuitePath
+from handrail.cli.options import (
+    DEFAULT_STORE,
+    Ci,
+    Formats,
+    MockConfig,
+    MockProvider,
+    Out,
+    Overrides,
+    Providers,
+    Scenarios,
+    StoreFolder,
+    SuitePath,
+)
 
 
 def run(
@@ -22,6 +34,10 @@ def run(
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
     reviews: Annotated[Path | None, typer.Option(metavar="FILE", help="Read exported reviews from this file.")] = None,
+    scenarios: Scenarios = None,
+    providers: Providers = None,
+    mock_provider: MockProvider = False,
+    mock_config: MockConfig = None,
     ci: Ci = False,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> None:
@@ -32,11 +48,13 @@ def run(
     from handrail.report import ReportFiles
     from handrail.results import Results
     from handrail.runner import RunRequest, open_run, run_trials, until_stopped
+    from handrail.suite.arena.choices import Choices
 
     gc.set_threshold(20_000)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
     files.clear()
-    request = RunRequest(path, overrides or (), only or (), repeats, resume, reviews, tags or ())
+    choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
+    request = RunRequest(path, [*(overrides or ()), *choices], only or (), repeats, resume, reviews, tags or ())
     with open_run(store_folder, request) as (store, suite, planned):
         if store.is_complete(planned):
             print(f"Run {planned.id} is already finished, so the agent is not called again.", file=sys.stderr)

@@ -1,35 +1,27 @@
 """From a file to a suite, with every fault found before any call is made."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from handrail.core.problems import Key, Problem
+from handrail.core.problems import InputError, Key, Problem
 from handrail.files import Document, expand_environment, read_yaml
 from handrail.guard import Policy, load_policy
 from handrail.guard.engine import Engine
 from handrail.guard.production import refuse_production
 from handrail.judges import Model
 from handrail.judges.model import AnyModel
+from handrail.suite.arena.choices import PREFIX, Choices
+from handrail.suite.data import SuiteData
 from handrail.suite.overrides import overridden
 from handrail.suite.planning import planned, vet_coverage
 from handrail.suite.settings import SuiteSettings
 from handrail.suite.sources import CaseSources
 from handrail.suite.suite import Suite
 from handrail.targets import BaseTarget
-
-
-@dataclass(frozen=True, slots=True)
-class SuiteData:
-    """A suite as a file would spell it."""
-
-    document: Document
-    policies: Mapping[str, Document] = field(default_factory=dict)
-    """The policies that it names which are in no file."""
-    left_out: int = 0
 
 
 class _Judged(BaseModel, extra="ignore", defer_build=True):
@@ -40,15 +32,33 @@ class _Judged(BaseModel, extra="ignore", defer_build=True):
 
 
 def suite_file(path: Path) -> Path:
-    return path / "suite.yaml" if path.is_dir() else path
+    """The file itself, or a folder's `suite.yaml`, or else its PromptArena project."""
+    if not path.is_dir():
+        return path
+    return native if (native := path / "suite.yaml").exists() else arena_file(path) or native
+
+
+def arena_file(folder: Path) -> Path | None:
+    found = [*folder.glob("config.arena.yaml")] or sorted([*folder.glob("arena.y*ml"), *folder.glob("*.arena.y*ml")])
+    if found[1:]:
+        raise InputError(f"{folder} has several arenas: {', '.join(file.name for file in found)}. Name one.")
+    return found[0] if found else None
 
 
 def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool = True) -> Suite:
-    """The suite in a file, or in a folder's `suite.yaml`, after each `KEY=VALUE`. Raises `InputError`.
+    """The suite in a file, a folder or a PromptArena project, after each `KEY=VALUE`. Raises `InputError`.
 
     Unless it `calls_agent`, the keys for holding conversations are passed over, with the credentials that they need.
     """
-    return build_suite(SuiteData(overridden(read_yaml(suite_file(path)), overrides)), calls_agent)
+    data, choices = SuiteData(read_yaml(suite_file(path))), Choices.among(overrides)
+    if isinstance(keys := data.document.data, dict) and keys.keys() & {"apiVersion", "kind"}:
+        from handrail.suite.arena.translation import translate  # A native suite needs none of what it imports.
+
+        data = translate(data.document, choices)
+    elif options := choices.options():
+        raise InputError(f"{options[0]} is for PromptArena projects, and {data.document.file} is a native suite.")
+    changed = overridden(data.document, [each for each in overrides if not each.startswith(PREFIX)])
+    return build_suite(replace(data, document=changed), calls_agent)
 
 
 def build_suite(data: SuiteData, calls_agent: bool) -> Suite:

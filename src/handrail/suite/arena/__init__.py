@@ -1,0 +1,1 @@
+"""PromptArena projects, translated into the data of a native suite and its policies."""

@@ -1,0 +1,89 @@
+"""From assertions and validators to native checks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from handrail.core.problems import Problem
+from handrail.core.settings import Text, first_problem
+from handrail.suite.arena.assertions import calls, content, judged
+from handrail.suite.arena.assertions.kinds import KINDS, Checks, Kind, Scope, all_of, one_of, opposite
+from handrail.suite.arena.manifests import Assertion, Share, Spec, suggestion
+from handrail.suite.arena.placing import given
+
+__all__ = ["Scope", "Translated", "all_of", "calls", "content", "judged", "of_assertion", "translated"]
+
+_WRAPPERS = ("assertion", "guardrail")
+
+
+class _Wrapper(Spec):
+    HARMLESS = "action"
+    eval_type: Text
+    eval_params: dict[str, Any] = Field(default_factory=dict)
+    min_score: Share | None = None
+    max_score: Share | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Translated:
+    type: str
+    """That of the check inside, where there is a wrapper."""
+    kind: Kind
+    checks: Checks
+
+
+def translated(type_: str, params: Mapping[str, Any], scope: Scope) -> Translated:
+    """Raises `Problem`, whose path starts at the assertion or validator."""
+    params = {key: value for key, value in params.items() if key != "message"}
+    if type_ not in _WRAPPERS:
+        kind = _kind(type_, "type")
+        return Translated(type_, kind, _checks(kind, params, scope, "params"))
+    try:
+        wrapper = _Wrapper.model_validate(params)
+    except ValidationError as error:
+        raise first_problem(error, params).under("params") from None
+    kind = _kind(wrapper.eval_type, "params", "eval_type")
+    least, most = wrapper.min_score, wrapper.max_score
+    if kind.scores == "by degree":
+        bounds = given(min_score=least, max_score=most) or {"min_score": 1}
+        return Translated(
+            wrapper.eval_type, kind, _checks(kind, wrapper.eval_params | bounds, scope, "params", "eval_params")
+        )
+    checks = _checks(kind, wrapper.eval_params, scope, "params", "eval_params")
+    return Translated(wrapper.eval_type, kind, _within(checks, kind, least, most))
+
+
+def _kind(name: str, *path: str) -> Kind:
+    if name not in KINDS:
+        raise Problem(f'is "{name}", which Handrail does not support.{suggestion(name, list(KINDS))}', *path)
+    return KINDS[name]
+
+
+def _checks(kind: Kind, params: Mapping[str, Any], scope: Scope, *path: str) -> Checks:
+    try:
+        return kind.checks(params, scope)
+    except Problem as problem:
+        raise problem.under(*path) from None
+
+
+def _within(checks: Checks, kind: Kind, least: float | None, most: float | None) -> Checks:
+    """Thresholds on checks that have no score but pass and fail."""
+    whole = kind.scores == "all or nothing"
+    if most in (None, 1) and ((least, most) == (None, None) or least == 1 or (whole and least)):
+        return checks
+    if whole and not least and most is not None and most < 1:
+        return [opposite(all_of(checks))]
+    raise Problem("has a threshold on a partial score, which Handrail does not support", "params")
+
+
+def of_assertion(assertion: Assertion, scope: Scope, *, whole_conversation: bool) -> Translated:
+    """The checks with their label, what they see and their conditions."""
+    made = translated(assertion.type, assertion.params, scope)
+    sees = {"sees": "conversation"} if whole_conversation and made.kind.reads == "replies" else {}
+    excuses = [opposite(condition) for condition in calls.conditions(assertion.when)]
+    label = " ".join(str(assertion.message or assertion.params.get("message") or made.type).split())
+    return Translated(
+        made.type, made.kind, [one_of([*excuses, check | sees]) | {"label": label} for check in made.checks]
+    )

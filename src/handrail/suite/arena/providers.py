@@ -1,0 +1,107 @@
+"""Which providers a scenario runs on, and how each is reached."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from handrail.core.problems import Problem
+from handrail.suite.arena.choices import Choices
+from handrail.suite.arena.manifests import Provider, Sampling, Scenario
+from handrail.suite.arena.placing import Placed, given
+from handrail.suite.arena.project import Entry, Project, find
+
+_OPENAI = "https://api.openai.com/v1"
+
+# For each type: its API, its usual address, and the variable that holds its key.
+_TYPES = {
+    "openai": ("openai", _OPENAI, "OPENAI_API_KEY"),
+    "claude": ("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    "anthropic": ("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    "ollama": ("openai", "http://localhost:11434", ""),
+    "vllm": ("openai", "http://localhost:8000", ""),
+}
+_PASSED_ON = ("reasoning_effort",)
+_HARMLESS = ("keep_alive", "api_mode")
+
+
+def is_mock(provider: Entry[Provider]) -> bool:
+    return bool(provider.peek("type") == "mock")
+
+
+def providers_for(scenario: Entry[Scenario], project: Project, choices: Choices) -> list[Entry[Provider]]:
+    spec = scenario.spec
+    with scenario.at("providers"):
+        found = [find(project.providers, name, "provider") for name in spec.providers] or _group(spec, project)
+    found = [each for each in found if set(spec.required_capabilities) <= set(each.peek("capabilities") or ())]
+    if not found:
+        raise scenario.document.error(Problem("has no provider that can run it"), scenario.subject)
+    if choices.providers:
+        return [each for each in found if set(each.names) & set(choices.providers)]
+    # A mock that is scripted to play the user or the judge has no part as the agent.
+    arena = project.arena.spec
+    cast = {each.provider for each in (*arena.judges, *arena.judge_specs.values())}
+    cast |= {role.provider for role in arena.self_play.roles}
+    return [each for each in found if spec.providers or not (is_mock(each) and cast & set(each.names))] or found
+
+
+def _group(scenario: Scenario, project: Project) -> list[Entry[Provider]]:
+    models = [each for each in project.providers if each.peek("role") in (None, "", "llm")]
+    grouped = [
+        each for each in models if (each.reference.group if each.reference else "default") == scenario.provider_group
+    ]
+    return grouped or models
+
+
+def connection(provider: Entry[Provider], under: Sequence[Sampling] = (), over: Sequence[Sampling] = ()) -> Placed:
+    """The keys of a chat model. The provider's own sampling settings stand between those `under` and `over` it."""
+    with provider.at("type"):
+        if (kind := str(provider.peek("type"))) not in _TYPES:
+            advice = f"It has mock, {', '.join(_TYPES)}. Choose another with --provider, or use --mock-provider"
+            raise Problem(f'is "{kind}", which Handrail does not support. {advice}')
+    spec, (api, usual_url, variable) = provider.spec, _TYPES[kind]
+    url = spec.base_url.rstrip("/") or usual_url
+    if not variable and not url.endswith("/v1"):
+        url += "/v1"
+    # A server of one's own may need no key.
+    usual_key = variable and f"${{{variable}{'' if url.startswith(usual_url) else ':-'}}}"
+    named_key = spec.credential.credential_env and f"${{{spec.credential.credential_env}}}"
+    sampling = _sampling([*under, spec.defaults, *over], api, spec.unsupported_params)
+    if url == _OPENAI and "max_tokens" in sampling:  # Its newer models refuse the older name.
+        sampling["max_completion_tokens"] = sampling.pop("max_tokens")
+    own = {key: sampling.pop(key, None) for key in ("temperature", "max_tokens")}
+    key = spec.credential.api_key or named_key or usual_key
+    keys = given(api=api, base_url=url, model=spec.model, api_key=key, headers=spec.headers, **own)
+    return provider.placed({**keys, "parameters": sampling | _additional(provider)}, "type")
+
+
+def _sampling(layers: Sequence[Sampling], api: str, refused: Sequence[str]) -> dict[str, Any]:
+    merged = given(
+        **{
+            key: value
+            for layer in layers
+            for key, value in given(**dict(layer)).items()
+            if key in Sampling.model_fields
+        }
+    )
+    unset = {("max_tokens", 0), ("top_p", 0), ("top_p", 1)}
+    known = ("temperature", "top_p", "max_tokens") if api == "anthropic" else merged
+    return {
+        key: value for key, value in merged.items() if key in known and key not in refused and (key, value) not in unset
+    }
+
+
+def _additional(provider: Entry[Provider]) -> dict[str, Any]:
+    extra = provider.spec.additional_config
+    with provider.at("additional_config"):
+        for key in extra:
+            if key not in (*_PASSED_ON, *_HARMLESS):
+                raise Problem(f'has the key "{key}", which Handrail does not support', key=key)
+    return {key: extra[key] for key in _PASSED_ON if key in extra}
+
+
+def prices(provider: Entry[Provider], mocked: bool) -> dict[str, float]:
+    """For a million tokens. A mock has PromptArena's made-up price."""
+    if mocked:
+        return {"input_price": 10, "output_price": 10}
+    pricing = provider.spec.pricing
+    each = {"input_price": pricing.input_cost_per_1k, "output_price": pricing.output_cost_per_1k}
+    return {name: round(price * 1000, 9) for name, price in each.items() if price is not None}
