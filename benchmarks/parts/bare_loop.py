@@ -22,7 +22,7 @@ async def count_passes(lines, url, concurrency):
     async def work():
         return sum([await passes(session, url, json.loads(line)) for line in lines])
 
-    async with aiohttp.ClientSession() as session:
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=concurrency)) as session:
         return sum(await asyncio.gather(*(work() for _ in range(concurrency))))
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-_ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 _SETTINGS = {
     "DO_NOT_TRACK": "1",
     "NEMO_GUARDRAILS_NO_USAGE_STATS": "1",
@@ -44,15 +44,15 @@ def started(requirement, module, *arguments):
     with TemporaryDirectory(prefix="handrail-peer-") as name:
         home = Path(name)
         python, log = home / "venv/bin/python", home / "log"
-        _run("uv", "venv", "--python", sys.executable, home / "venv")
-        _run("uv", "pip", "install", "--python", python, requirement)
-        _run(*_ONLY_LOOPBACK, "true")
+        output_of("uv", "venv", "--python", sys.executable, home / "venv")
+        output_of("uv", "pip", "install", "--python", python, requirement)
+        output_of(*ONLY_LOOPBACK, "true")
         (home / ".guardrailsrc").write_text("enable_metrics=false\n")
         environment = {"PATH": os.environ["PATH"], "HOME": name, "PYTHONPATH": str(Path(__file__).resolve().parents[1])}
         with (
             log.open("w") as errors,
             subprocess.Popen(
-                [*_ONLY_LOOPBACK, python, "-m", module, *arguments],
+                [*ONLY_LOOPBACK, python, "-m", module, *arguments],
                 cwd=home,
                 env=environment | _SETTINGS,
                 stdin=subprocess.PIPE,
@@ -67,9 +67,13 @@ def started(requirement, module, *arguments):
                 process.kill()
 
 
-def _run(*command):
+def has_only_loopback():
+    return [link["ifname"] for link in json.loads(output_of("ip", "-json", "link", "show", "up")) if link] == ["lo"]
+
+
+def output_of(*command):
     try:
-        subprocess.run(command, check=True, capture_output=True, text=True)
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
     except FileNotFoundError:
         raise Missing(f"{command[0]} is not installed") from None
     except subprocess.CalledProcessError as failure:
