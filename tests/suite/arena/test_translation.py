@@ -95,15 +95,22 @@ def test_mock_tools_answer_from_the_mock_file_a_template_or_a_result(arena, run_
 def test_a_prompt_is_filled_from_fragments_defaults_and_the_scenario(arena, run_arena, write):
     write("project/promptconfig/fragments/tone.yaml", {"content": "Speak {{manner}}."})
     prompt = {
-        "system_template": "You work in {{ town }}. {{tone}}",
+        "system_template": "You work in {{ town }}. {{tone}} {{context_slot}}",
         "fragments": [{"name": "tone", "required": True}],
         "variables": [{"name": "town", "default": "Bath"}, {"name": "manner", "required": True}],
     }
     turns = [asks(includes("Yes"), content="Is {book} in? {{ kept }}", perturbations={"book": ["Emma", "007"]})]
-    arena({"a": {"variables": {"manner": "softly"}, "turns": turns}}, turns=["Yes"], prompts={"desk": prompt})
+    arena(
+        {"a": {"description": "A query.", "variables": {"manner": "softly"}, "turns": turns}},
+        turns=["Yes"],
+        prompts={"desk": prompt},
+    )
     ran = run_arena()
     assert ran.outcomes == {"a[Emma]": "pass", "a[007]": "pass"}
-    assert said(ran, "system") + said(ran, "user", 1) == ["You work in Bath. Speak softly.", "Is 007 in? {{ kept }}"]
+    assert said(ran, "system") + said(ran, "user", 1) == [
+        "You work in Bath. Speak softly. A query.",
+        "Is 007 in? {{ kept }}",
+    ]
 
 
 @pytest.mark.parametrize(("threshold", "code"), [(0.75, 0), (0.76, 1)])
@@ -179,6 +186,18 @@ def test_self_play_turns_come_from_a_mock_or_a_model(arena, run_arena, write):
     with chat_model("More?") as server:
         assert run({"type": "ollama", "model": "m", "base_url": server.url}) == ["Hi", "More?", "More?"]
     assert "You love books." in server.requests[0].messages[0].content
+
+
+def test_inline_specs_and_global_assertions_need_no_other_file(run_arena, write):
+    spec = {
+        "prompt_specs": {"desk": {"system_template": "Help."}},
+        "provider_specs": {"mock": {"type": "mock"}},
+        "scenario_specs": {"a": {"task_type": "desk", "trials": 2, "turns": [asks()]}},
+        "globals": {"conversation_assertions": [includes("mock response", pass_threshold=0.5)]},
+    }
+    write("project/config.arena.yaml", {"kind": "Arena", "spec": spec})
+    ran = run_arena()
+    assert (ran.code, [each["id"] for each in ran.results["requirements"]]) == (0, ["a: content_includes 1"])
 
 
 def test_a_scenario_with_no_assertions_runs_and_is_no_pass(arena, run_arena):

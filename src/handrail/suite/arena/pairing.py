@@ -14,7 +14,7 @@ from handrail.suite.arena.manifests import Assertion, Provider, Scenario, Tool, 
 from handrail.suite.arena.mocks import Mock, MockCall
 from handrail.suite.arena.placing import Placed, given
 from handrail.suite.arena.project import Entry, find
-from handrail.suite.arena.prompts import filled, persona_text, system_prompt
+from handrail.suite.arena.prompts import filled, persona_text, system_prompt, values_in
 from handrail.suite.arena.providers import connection, prices
 from handrail.suite.arena.validators import Validators
 
@@ -34,7 +34,7 @@ class Pairing:
         with scenario.at("task_type"):
             self.prompt = find(self._project.prompts, spec.task_type, "prompt")
         self._mock = cast.mock_of(provider, as_agent=True)
-        self._values = spec.context_metadata | spec.context | spec.variables
+        self._values = values_in(spec)
         self._tool_policy = spec.tool_policy or self.prompt.spec.tool_policy or ToolPolicy()
         validators = Validators(self.prompt, cast)
         self.policy = validators.policy
@@ -126,7 +126,7 @@ class Pairing:
         return {"model": name}
 
     def _read_assertions(self) -> None:
-        scenario, arena, policy = self._scenario, self._project.arena, self._tool_policy
+        scenario, arena = self._scenario, self._project.arena
         for number, said in enumerate(self._said, 1):
             for index, assertion in enumerate(scenario.spec.turns[said.index].assertions):
                 self._expect(assertion, number, scenario, "turns", said.index, "assertions", index)
@@ -134,11 +134,14 @@ class Pairing:
             self._expect(assertion, None, scenario, "conversation_assertions", index)
         for index, assertion in enumerate(arena.spec.globals.conversation_assertions):
             self._expect(assertion, None, arena, "globals", "conversation_assertions", index)
-        if not self._expected:
-            if len(self.requirements) > 1:
-                del self.requirements[self.name]
-            else:
-                self._expected[None] = [scenario.placed({"unchecked": "the scenario has no assertions"})]
+        if not self._expected and len(self.requirements) == 1:
+            self._expected[None] = [scenario.placed({"unchecked": "the scenario has no assertions"})]
+        self._limit_calls()
+        if not self._expected:  # Every assertion has a threshold, and so a requirement of its own.
+            del self.requirements[self.name]
+
+    def _limit_calls(self) -> None:
+        scenario, policy = self._scenario, self._tool_policy
         limits: dict[int | None, int] = dict.fromkeys(range(1, len(self._said) + 1), policy.max_tool_calls_per_turn)
         for turn, limit in (limits | {None: policy.max_total_tool_calls}).items():
             if limit:

@@ -1,5 +1,6 @@
 """Assertions that a model scores. In each of them, 1 is good."""
 
+from collections import ChainMap
 from functools import partial
 
 from handrail.core.problems import Problem
@@ -73,7 +74,7 @@ def _in_own_words(scope: Scope, prompt: str, criteria: str, rubric: str) -> list
     """The project's prompt for judges. The agent's words stay out of it, so that they cannot pass for instructions."""
     project = scope.cast.project
     values = {"criteria": criteria, "rubric": rubric.strip(), "conversation": _SHOWN_APART, "response": _SHOWN_APART}
-    text = rendered(project, find(project.prompts, prompt, "prompt"), values)
+    text = rendered(project, find(project.prompts, prompt, "prompt"), ChainMap(values))
     return [text, *(part for part in (criteria, rubric.strip()) if part not in text)]
 
 
