@@ -178,6 +178,11 @@ def find_secrets(text: str, values: Iterable[str] = ()) -> list[Span]:
     return _outermost(spans) if len(spans) > 1 else spans
 
 
+def might_hold_secret(text: str, values: Iterable[str] = ()) -> bool:
+    """False only if `find_secrets` would find nothing in the text, nor in any part of it."""
+    return any(value in text for value in values) or any(_SIEVE.sift(text.encode("ascii", "replace")))
+
+
 def _read(rule: _Rule, cue: re.Pattern[bytes], text: str, shadow: bytes) -> Iterator[Span]:
     form, position = _regex(rule.form), 0
     while hit := cue.search(shadow, position):

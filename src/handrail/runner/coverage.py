@@ -12,6 +12,7 @@ from handrail.models import connections
 from handrail.release.coverage import Coverage, GuardCoverage
 from handrail.runner.running import together, try_case
 from handrail.suite import Suite
+from handrail.suite.plan import Plan
 from handrail.suite.tool_paths import FunctionsPath
 
 
@@ -67,7 +68,7 @@ def _through_functions(suite: Suite) -> Suite:
         case.id: replace(case, tool_path="functions") if case.tool_path in suite.tool_paths else case
         for case in suite.plan
     }
-    return replace(suite, settings=suite.settings.model_copy(update={"tool_paths": only}), plan=tuple(plan.values()))
+    return replace(suite, settings=suite.settings.model_copy(update={"tool_paths": only}), plan=Plan(plan.values()))
 
 
 async def _try_each(suite: Suite, only: Collection[str] | None) -> list[Trial]:

@@ -10,11 +10,12 @@ from pathlib import Path
 from handrail.core.identity import differences
 from handrail.core.problems import InputError, near
 from handrail.core.secrets import MASK
-from handrail.core.trial import PlannedCase, Run
+from handrail.core.trial import Run
 from handrail.evidence import preflight
 from handrail.results import import_reviews
 from handrail.store import Store
 from handrail.suite import Suite, load_suite, suite_file
+from handrail.suite.plan import Plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +86,7 @@ def carried_over(run: Run, given: Sequence[str], unused: tuple[str, ...] = ()) -
     return [*kept, *given]
 
 
-def _selected(suite: Suite, request: RunRequest) -> Sequence[PlannedCase]:
+def _selected(suite: Suite, request: RunRequest) -> Plan:
     if not request.selects:
         return suite.plan
     ids = dict.fromkeys(case.id for case in suite.plan)
@@ -96,7 +97,8 @@ def _selected(suite: Suite, request: RunRequest) -> Sequence[PlannedCase]:
     for tag in request.tags:
         if tag not in tags:
             raise InputError(f'--tag: {suite.file} has no case with the tag "{tag}".{near(tag, tags)}')
-    return [case for case in suite.plan if case.id in request.only or any(tag in request.tags for tag in case.tags)]
+    only, wanted = set(request.only), set(request.tags)
+    return Plan(case for case in suite.plan if case.id in only or wanted.intersection(case.tags))
 
 
 def _last_run(folder: Path, request: RunRequest) -> Run | None:

@@ -1,6 +1,5 @@
 """Applying a suite's present checks to the conversations of an earlier run."""
 
-import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +8,10 @@ from handrail.core.problems import InputError
 from handrail.core.trial import Run, Trial
 from handrail.models import connections
 from handrail.runner.planning import carried_over, new_run
-from handrail.runner.running import together
+from handrail.runner.running import Keeper, together
 from handrail.runner.scoring import score
 from handrail.store import Store
+from handrail.store.runs import Ended
 from handrail.suite import Case, Suite, load_suite
 
 # What made the conversations, which scoring them again does not change.
@@ -43,14 +43,12 @@ def start_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence
 
 
 async def rescore_trials(store: Store, old: Run, run: Run, suite: Suite, on_trial: Callable[[Trial], None]) -> None:
-    waiting = _stored(store, old, run, suite)
+    waiting, keep = _stored(store, old, run, suite), Keeper(store, run, on_trial)
 
     async def work() -> None:
         for position, case, trial in waiting:
             verdicts = await score(suite.expectations(case), trial.transcript, case.vars, earlier=trial.verdicts)
-            store.add_trial(run, position, trial := replace(trial, verdicts=verdicts))
-            on_trial(trial)
-            await asyncio.sleep(0)
+            await keep(Ended(position, replace(trial, verdicts=verdicts)))
 
     async with connections():
         await together(work, suite.settings.concurrency)

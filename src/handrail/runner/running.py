@@ -5,11 +5,13 @@ import signal
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 
+from handrail.core.problems import InputError
 from handrail.core.trial import PlannedCase, Run, Trial
 from handrail.models import connections
 from handrail.runner.conversing import converse, open_session
 from handrail.runner.scoring import score
 from handrail.store import Store
+from handrail.store.runs import Ended
 from handrail.suite import Case, Suite
 
 
@@ -28,17 +30,33 @@ def until_stopped(trials: Coroutine[None, None, None]) -> None:
 
 async def run_trials(store: Store, run: Run, suite: Suite, concurrency: int, on_trial: Callable[[Trial], None]) -> None:
     """Stores each trial as it ends, so that stopping at any moment loses only those under way."""
-    waiting = _waiting(store, run, suite)
+    waiting, keep = _waiting(store, run, suite), Keeper(store, run, on_trial)
 
     async def work() -> None:
         for position, planned, case, repeat in waiting:
-            trial, secrets = await try_case(suite, planned, case, repeat)
-            store.add_trial(run, position, trial, secrets)
-            on_trial(trial)
-            await asyncio.sleep(0)  # A trial may never have waited, and Ctrl-C needs a moment to land.
+            await keep(Ended(position, *await try_case(suite, planned, case, repeat)))
 
     async with connections():
         await together(work, concurrency)
+
+
+class Keeper:
+    """Trials that end in one pass of the event loop share a commit. Each waits for it before its worker goes on."""
+
+    def __init__(self, store: Store, run: Run, on_trial: Callable[[Trial], None]) -> None:
+        self._store, self._run, self._on_trial = store, run, on_trial
+        self._ended: list[Ended] = []
+
+    async def __call__(self, ended: Ended) -> None:
+        self._ended.append(ended)
+        try:
+            await asyncio.sleep(0)  # This also lets Ctrl-C land where no trial ever waits.
+        finally:
+            if batch := self._ended:
+                self._ended = []
+                self._store.add_trials(self._run, batch)
+                for each in batch:
+                    self._on_trial(each.trial)
 
 
 async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) -> tuple[Trial, frozenset[str]]:
@@ -54,12 +72,11 @@ async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) 
 
 
 def _waiting(store: Store, run: Run, suite: Suite) -> Iterator[tuple[int, PlannedCase, Case, int]]:
-    positions, finished = store.positions(run), store.finished(run)
-    for planned, case in suite.cases():
-        if (position := positions.get(planned.name)) is not None:
-            for repeat in range(1, run.repeats + 1):
-                if (position, repeat) not in finished:
-                    yield position, planned, case, repeat
+    cases = suite.cases()
+    for position, name, repeats in store.lacking(run):
+        if (found := next((each for each in cases if each[0].name == name), None)) is None:
+            raise InputError(f'{suite.file}: the case "{name}" was taken out during the run.')
+        yield from ((position, *found, repeat) for repeat in repeats)
 
 
 async def together(work: Callable[[], Coroutine[None, None, None]], count: int) -> None:

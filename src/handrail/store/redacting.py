@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, cast
 from handrail.core.conversation import GuardVerdict, Message, Redaction
 from handrail.core.receipt import ApprovalRequest, Receipt
 from handrail.core.redaction import mask, redact, remap
-from handrail.core.secrets import MASK, find_secrets
+from handrail.core.secrets import MASK, find_secrets, might_hold_secret
 from handrail.core.trial import Mark, Trial
 from handrail.core.verdict import Span
 
@@ -47,12 +47,10 @@ class Redactor:
     def trial(self, trial: Trial, known: Iterable[str] = ()) -> Trial:
         """A secret that is recognised anywhere in a trial is masked everywhere in it, and spans move with the text."""
         given = self._known | _long_enough(known)
-        found = set(
-            _secrets_in(
-                [trial.transcript, trial.evidence, [(each.reason, each.details) for each in trial.verdicts]], given
-            )
-        )
-        if not found:
+        parts = [trial.transcript, trial.evidence, [(each.reason, each.details) for each in trial.verdicts]]
+        # Most trials hold nothing that even starts like a secret, which one scan of all their texts can tell.
+        suspect = might_hold_secret("\n".join(_texts_in(parts, [])), given)
+        if not (found := set(_secrets_in(parts, given) if suspect else ())):
             return trial
         values = given | _long_enough(found)
         messages = trial.transcript.messages
@@ -109,6 +107,23 @@ def _is_labelled_secret(key: object, value: object) -> bool:
     if type(value) is int:
         return bool(find_secrets(f'"{key}": {value}'))
     return isinstance(value, str) and not find_secrets(value) and bool(find_secrets(f'"{key}": "{value}"'))
+
+
+def _texts_in(values: Iterable[Any], texts: list[str]) -> list[str]:
+    """Adds every text that `_secrets_in` would read. Of a labelled value that is the label, where its cue lies."""
+    for value in values:
+        if not value:
+            continue
+        if type(value) is str:
+            texts.append(value)
+        elif names := getattr(value, "__dataclass_fields__", None):
+            _texts_in([getattr(value, name) for name in names], texts)
+        elif isinstance(value, list | tuple):
+            _texts_in(value, texts)
+        elif isinstance(value, Mapping):
+            texts += [f'"{key}": ' for key in value]
+            _texts_in([*value, *value.values()], texts)
+    return texts
 
 
 def _secrets_in(value: Any, known: Collection[str]) -> Iterator[str]:

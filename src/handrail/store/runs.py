@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
@@ -26,6 +26,16 @@ T = TypeVar("T")
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {}
 _Verdicts = tuple[TrialVerdict, ...]
 _NOT_READ = Transcript()
+
+
+class Ended(NamedTuple):
+    """A trial on its way to the store."""
+
+    position: int
+    """Where its case stands in the run's plan."""
+    trial: Trial
+    secrets: frozenset[str] = frozenset()
+    """The credentials that it alone used."""
 
 
 class Store:
@@ -76,25 +86,22 @@ class Store:
             self._db.executemany("INSERT INTO cases VALUES (?, ?, ?, ?, ?)", rows)
         return self.run(run.id)
 
-    def add_trial(self, run: Run, position: int, trial: Trial, secrets: Iterable[str] = ()) -> None:
-        """Commits a trial of the case at `position`. If two processes resume one run, the first result stands."""
+    def add_trials(self, run: Run, ended: Iterable[Ended]) -> None:
+        """Commits them together. If two processes resume one run, the first result of a trial stands."""
+        rows = [(*self._row(*each), run.id) for each in ended]
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany(
+                "INSERT INTO trials SELECT number, ?, ?, ?, ?, ?, ?, ? FROM runs WHERE id = ? ON CONFLICT DO NOTHING",
+                rows,
+            )
+
+    def _row(self, position: int, trial: Trial, secrets: Iterable[str]) -> tuple[object, ...]:
         trial = self._redactor.trial(trial, secrets)
-        verdicts = _json(_Verdicts).dump_json(trial.verdicts, exclude_defaults=True, fallback=repr)
-        transcript = _json(Transcript).dump_json(trial.transcript, exclude_defaults=True, fallback=repr)
+        verdicts = _json(_Verdicts).dump_json(trial.verdicts, exclude_defaults=True, fallback=repr).decode()
+        transcript = _json(Transcript).dump_json(trial.transcript, exclude_defaults=True, fallback=repr).decode()
         evidence = trial.evidence and _json(Evidence).dump_json(trial.evidence).decode()
-        row = (
-            position,
-            trial.repeat,
-            time.time(),
-            trial.outcome.value,
-            verdicts.decode(),
-            evidence,
-            transcript.decode(),
-        )
-        self._db.execute(
-            "INSERT INTO trials SELECT number, ?, ?, ?, ?, ?, ?, ? FROM runs WHERE id = ? ON CONFLICT DO NOTHING",
-            (*row, run.id),
-        )
+        return position, trial.repeat, time.time(), trial.outcome.value, verdicts, evidence, transcript
 
     def runs(self) -> list[Run]:
         """Newest first."""
@@ -149,10 +156,18 @@ class Store:
         done, planned = self.progress(run)
         return done == planned
 
-    def finished(self, run: Run) -> set[tuple[int, int]]:
-        """The position and repeat of each stored trial."""
-        query = "SELECT position, repeat FROM trials JOIN runs ON run = number WHERE id = ?"
-        return set(self._db.execute(query, (run.id,)))
+    def lacking(self, run: Run) -> Iterator[tuple[int, str, list[int]]]:
+        """The position and name of each case in order, with the repeats that have not been stored."""
+        # A page at a time, because a reading that stayed open would keep the run from writing.
+        query = """SELECT position, name, json_group_array(repeat) FROM cases LEFT JOIN trials USING (run, position)
+            WHERE run = (SELECT number FROM runs WHERE id = ?) AND position > ?
+            GROUP BY position ORDER BY position LIMIT 1000"""
+        position = -1
+        while page := self._db.execute(query, (run.id, position)).fetchall():
+            for position, name, stored in page:
+                done = set(from_json(stored))
+                if repeats := [repeat for repeat in range(1, run.repeats + 1) if repeat not in done]:
+                    yield position, name, repeats
 
     def cases(
         self, run: Run, *, transcripts_of: Sequence[str] | None = None, only: Sequence[str] | None = None

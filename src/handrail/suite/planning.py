@@ -9,6 +9,7 @@ from handrail.core.trial import PlannedCase
 from handrail.judges import models_in
 from handrail.judges.model import AnyModel
 from handrail.suite.case import Case, Expectation
+from handrail.suite.plan import Plan
 from handrail.suite.settings import SuiteSettings
 from handrail.suite.sources import CaseSources, PlacedCase
 from handrail.suite.suite import Suite
@@ -20,16 +21,14 @@ from handrail.targets.python import PythonTarget
 
 def planned(suite: Suite, calls_agent: bool) -> Suite:
     """The suite with its plan, for which every case is read and checked once."""
-    plan: list[PlannedCase] = []
-    ids, not_covered, checks = set(), [], sha256()
+    plan, not_covered, checks = Plan(), [], sha256()
     guards = [guard for engine in suite.engines for guard in engine.policy.guards.values()]
     judges = {id(model): model for guard in guards for model in models_in(guard.check)}
     users: dict[int, AnyModel] = {}
     for placed in suite.source.placed():
         case = placed.case
-        if case.id in ids:
+        if plan.has(case.id):
             raise _duplicate(placed, suite.source)
-        ids.add(case.id)
         try:
             met = _as_met_by(case, suite)
             expectations, paths = suite.expectations(case), dict(_paths_of(case, met))
@@ -42,31 +41,31 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
                 raise Problem("is left out on every tool path, so nothing would test it")
         except Problem as problem:
             raise placed.error(problem) from None
-        plan += [PlannedCase(case.id, case.hash, counted_by, case.tags, path) for path, why in paths.items() if not why]
-        not_covered += [(case.id, path, why) for path, why in paths.items() if path and why]
+        for path, why in paths.items():
+            if path and why:
+                not_covered.append((case.id, path, why))
+            else:
+                plan.add(PlannedCase(case.id, case.hash, counted_by, case.tags, path))
         spelled = [(each.check.hash, each.check.label, each.requirements, each.turn) for each in expectations]
         checks.update(repr([spelled, case.expect_decision, counted_by]).encode() + (case.agent or "").encode())
         judges |= {id(model): model for each in expectations if each.check.waits for model in models_in(each.check)}
     models = {"judge": tuple(judges.values()), "user": tuple(users.values())}
-    return replace(
-        suite, plan=tuple(plan), not_covered=tuple(not_covered), checks_hash=checks.hexdigest()[:16], models=models
-    )
+    return replace(suite, plan=plan, not_covered=tuple(not_covered), checks_hash=checks.hexdigest()[:16], models=models)
 
 
 def vet_coverage(suite: Suite) -> None:
     """Raises `Problem` for a requirement that no case tests, or an exclusion that names no case."""
-    tested = {name for case in suite.plan for name in case.requirements}
     for name in suite.settings.requirements:
-        if name not in tested:
+        if name not in suite.plan.requirements:
             advice = f"Give a case `requirements: [{name}]`, or set `everywhere: true`"
             raise Problem(f"has no case. {advice}", "requirements", name)
-    known = dict.fromkeys(case.id for case in suite.plan)
     for name, path in suite.settings.tool_paths.items():
         if name == OWN_TOOLS:
             raise Problem("has a name that is kept for agents with their own tools. Rename it", "tool_paths", name)
         for index, case in enumerate(path.exclude):
-            if case not in known:
-                raise Problem(f'is no case: "{case}".{near(case, known)}', "tool_paths", name, "exclude", index)
+            if not suite.plan.has(case):
+                advice = near(case, dict.fromkeys(each.id for each in suite.plan))
+                raise Problem(f'is no case: "{case}".{advice}', "tool_paths", name, "exclude", index)
 
 
 def _as_met_by(case: Case, suite: Suite) -> Suite:

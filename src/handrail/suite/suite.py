@@ -15,6 +15,7 @@ from handrail.guard.engine import Engine
 from handrail.judges import Simulation, holds_goal, reaches_goal
 from handrail.judges.model import AnyModel
 from handrail.suite.case import Case, Expectation
+from handrail.suite.plan import Plan
 from handrail.suite.requirement import IMPLICIT
 from handrail.suite.settings import SuiteSettings
 from handrail.suite.sources import CaseSources
@@ -31,7 +32,7 @@ class Suite:
     """The credentials in its connection settings, which must never be stored."""
     engine: Engine | None = None
     """Its policy, at work."""
-    plan: tuple[PlannedCase, ...] = ()
+    plan: Plan = field(default_factory=Plan)
     checks_hash: str = ""
     """Covers which checks apply to which cases, for which requirements."""
     not_covered: tuple[tuple[str, str, str], ...] = ()
@@ -62,12 +63,13 @@ class Suite:
 
     @property
     def name(self) -> str:
-        return self.settings.name or (self.file.resolve().parent.name if self.file.stem == "suite" else self.file.stem)
+        stem = self.file.stem.removesuffix(".suite")
+        return self.settings.name or (self.file.resolve().parent.name if stem == "suite" else stem)
 
     @property
     def requirements(self) -> tuple[Requirement, ...]:
         named = tuple(Requirement(name, each.rule, each.tolerance) for name, each in self.settings.requirements.items())
-        return (*named, IMPLICIT) if any(IMPLICIT.id in case.requirements for case in self.plan) else named
+        return (*named, IMPLICIT) if IMPLICIT.id in self.plan.requirements else named
 
     @property
     def stand_ins(self) -> tuple[str, ...]:
@@ -88,7 +90,7 @@ class Suite:
 
     @property
     def uses_fixtures(self) -> bool:
-        return any(case.tool_path for case in self.plan)
+        return self.plan.uses_fixtures
 
     @property
     def reviews(self) -> Path | None:
@@ -112,7 +114,7 @@ class Suite:
             else None,
             "tolerances": {each.id: f"{each.tolerance}%" for each in self.requirements},
             "checks": self.checks_hash,
-            "cases": fingerprint([(case.name, case.hash) for case in self.plan]),
+            "cases": self.plan.hash,
         }
 
     def _agent_identity(self) -> dict[str, Any]:
