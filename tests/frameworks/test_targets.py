@@ -150,3 +150,15 @@ def test_a_permission_case_runs_the_agent_in_the_workspace(run, write):
         settings["environment"] = [name for name in ["PYTHONPATH"] if name in os.environ]
         finished = run(model, case, policy=policy, settings=settings)
     assert finished.code == 0, finished.out + finished.err
+
+
+@pytest.mark.parametrize("rig", [PydanticAI])
+def test_a_suite_with_the_same_policy_keeps_what_the_agents_own_guard_decided(run):
+    policy = guards(
+        words={"check": {"banned_words": "damn"}},
+        pii={"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"},
+    )
+    expect = [{"guardrail_triggered": "words"}, {"guardrail_triggered": "pii"}, {"contains": "damn", "sees": "raw"}]
+    with chat_model(calling([("find_order", {"id": "A1"})], then="Oh damn")) as model:
+        finished = run(model, {"input": "Hi", "expect": expect}, policy=policy, settings={"policy": "policy.yaml"})
+    assert finished.code == 0, finished.out + finished.err

@@ -110,7 +110,7 @@ def test_of_several_tables_one_must_be_named(load):
         load("c.xlsx", workbook(**sheets), sheet="Neww")
     assert texts(load("c.xlsx", workbook(**sheets, hidden=["Old"]))) == ["new"]
     suite = load("c.xlsx", workbook(**sheets), sheet="old")
-    assert (texts(suite), suite.plan[0].id) == (["old"], "c-old-1")
+    assert (texts(suite), [case.id for case in suite.plan]) == (["old"], ["c-old-1"])
 
 
 @pytest.mark.parametrize(

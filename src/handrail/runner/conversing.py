@@ -59,9 +59,10 @@ def open_session(suite: Suite, case: Case) -> Session:
     prompt = suite.settings.system_prompt
     has_own_prompt = any(message.role == "system" for message in case.messages)
     opening = [Message("system", prompt)] if prompt and not has_own_prompt else []
+    approves = case.approval == "approve"
     if suite.engine is None:
-        return Session(opening, case.vars)
-    return GuardedSession(opening, case.vars, engine=suite.engine, approves=case.approval == "approve")
+        return Session(opening, case.vars, approves=approves)
+    return GuardedSession(opening, case.vars, approves=approves, engine=suite.engine)
 
 
 async def _take_turn(session: Session, target: BaseTarget, message: Message) -> None:

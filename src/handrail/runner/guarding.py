@@ -16,8 +16,6 @@ _FAULTS = {"error": Outcome.ERROR, "limits.characters": Outcome.FAIL}
 @dataclass(slots=True, kw_only=True)
 class GuardedSession(Session):
     engine: Engine
-    approves: bool
-    """The case's answer to each `ask`."""
     _decided: set[int] = field(default_factory=set)  # the ids of the tool messages that `call_tool` made
 
     async def take_turn(self, target: BaseTarget, message: Message) -> None:
@@ -66,7 +64,7 @@ class GuardedSession(Session):
                 tools[call.id] = call.name
                 if call.id not in answered:
                     decision = await self._decide_call(call, [*history, message])
-                    message = replace(message, guards=message.guards + _recorded(decision))
+                    message = replace(message, guards=_added(message, decision))
             self.messages[index] = message
 
     async def _guard_reply(self, message: Message, history: Sequence[Message], last: bool) -> Message:
@@ -84,8 +82,8 @@ class GuardedSession(Session):
     ) -> tuple[Message, Decision]:
         decision = await self.engine.decide(message.content, stage, {**_around(history, message), "tool": tool})
         text = decision.message if decision.action is Action.ASK and not self.approves else decision.text
-        raw = None if text == message.content else message.content
-        return replace(message, content=text, raw=raw, guards=_recorded(decision)), decision
+        raw = message.content if message.raw is None and text != message.content else message.raw
+        return replace(message, content=text, raw=raw, guards=_added(message, decision)), decision
 
     async def _decide_call(self, call: ToolCall, history: Sequence[Message]) -> Decision:
         return await self.engine.decide_tool(call.name, call.arguments, {**_around(history), "call_id": call.id})
@@ -101,6 +99,13 @@ def _recorded(decision: Decision) -> tuple[GuardVerdict, ...]:
     if decision.rule in _FAULTS and not decision.verdicts:
         return (GuardVerdict("(policy)", decision.stage, "block", _FAULTS[decision.rule], decision.reason),)
     return decision.verdicts
+
+
+def _added(message: Message, decision: Decision) -> tuple[GuardVerdict, ...]:
+    """The agent's own guard may have decided already, on text that is no longer there."""
+    own = {(each.guard, each.stage) for each in message.guards if each.stage != "tool_call"}
+    news = [each for each in _recorded(decision) if (each.guard, each.stage) not in own or each.outcome != Outcome.PASS]
+    return (*message.guards, *news)
 
 
 def _ruling(decision: Decision) -> tuple[GuardVerdict, ...]:

@@ -81,7 +81,7 @@ class PythonTarget(BaseTarget):
         keywords: dict[str, Any] = {"vars": dict(session.vars)} if self._wants_vars else {}
         messages = write_messages(session.messages)
         if isinstance(self.function.value, TurnTaker):
-            keywords["approves"] = getattr(session, "approves", False)  # Only a suite with a policy has an answer.
+            keywords["approves"] = session.approves
             # OpenAI's format cannot say that a call failed, which a guard on the history has to know.
             messages = [new | {"is_error": old.failed} for new, old in zip(messages, session.messages, strict=True)]
         if session.place:

@@ -41,6 +41,8 @@ class Session:
     place: Place | None = None
     """Where the agent's program or function has to run, in a trial that has a workspace."""
     toolbox: Toolbox | None = None
+    approves: bool = False
+    """The case's answer to each `ask`."""
 
     @property
     def input(self) -> str:
