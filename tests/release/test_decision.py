@@ -20,7 +20,9 @@ def release_of(cases, tolerance="0", repeats=None, left_out=0):
         verdicts = [TrialVerdict("check", "", "rule", 1, LETTERS[letter], "") for letter in letters]
         return tuple(Trial(name, n, (verdict,), Transcript()) for n, verdict in enumerate(verdicts, 1))
 
-    planned = [PlannedCase(f"c{index}", "", ("rule",)) for index in range(len(cases))]
+    planned = [
+        PlannedCase(f"c{index}", "", ("rule",), repeats=repeats or len(case)) for index, case in enumerate(cases)
+    ]
     return decide_release(
         [run], [CaseTrials(case, trials(case.id, each)) for case, each in zip(planned, cases, strict=True)]
     )
@@ -77,3 +79,9 @@ def test_the_summary_names_what_blocks_what_is_tolerated_and_what_is_unknown():
         "Tolerated: rule failed 1 of 5 trials (tolerance 20%).",
         "Still unknown: rule could not be checked in 1 trial and went unexercised in 1 trial.",
     ]
+
+
+def test_a_case_with_more_repeats_weighs_no_more_in_the_rate():
+    (result,) = release_of(["PPFF", "PP"], "50").requirements
+    assert (result.planned, result.rate, result.decision) == (6, 0.75, "ship")
+    assert result.pass_k == pytest.approx([0.75, (1 / 6 + 1) / 2])

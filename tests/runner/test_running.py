@@ -223,3 +223,16 @@ def test_a_loosely_made_verdict_is_read_or_an_error_and_never_ends_the_run(write
     with chat_model(lambda request: "yes") as model:
         finished = run_suite(suite_for(model, "a", [{"not": {"python": "own.py:mine"}}]))
     assert finished.outcomes == {"a": outcome}
+
+
+def test_a_case_may_have_its_own_number_of_repeats_which_the_flag_overrides(run_suite, handrail):
+    said = {"messages": [{"role": "assistant", "content": "Yes"}], "expect": [{"contains": "Yes"}]}
+    suite = {"repeats": 2, "cases": [{"id": "a", **said}, {"id": "b", "repeats": 3, **said}]}
+
+    def trials(finished):
+        assert (finished.code, finished.results["missing"]) == (0, 0)
+        return " ".join(trial["id"] for trial in finished.results["trials"])
+
+    assert trials(run_suite(suite)) == trials(handrail("rescore", "latest", "--out", "out")) == "a#1 a#2 b#1 b#2 b#3"
+    assert trials(run_suite(suite, "--repeats", "1")) == "a#1 b#1"
+    assert trials(handrail("rescore", "latest", "--out", "out")) == "a#1 b#1"

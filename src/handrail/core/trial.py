@@ -104,6 +104,7 @@ class PlannedCase:
     tags: tuple[str, ...] = ()
     tool_path: str | None = None
     """A case that runs down several tool paths is planned once for each."""
+    repeats: int = 1
 
     @property
     def name(self) -> str:
@@ -141,6 +142,7 @@ class Run:
     file: str
     requirements: tuple[Requirement, ...]
     repeats: int
+    """Of each case that has no number of its own."""
     configuration: Mapping[str, Any]
     """The versions of Handrail, the target, the prompt, the checks and the cases."""
     overrides: tuple[str, ...] = ()

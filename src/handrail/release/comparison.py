@@ -72,11 +72,11 @@ def compare_runs(before: Run, old: Iterable[CaseTrials], after: Run, new: Iterab
     comparison, labels = Comparison(before, after), dict[str, str]()
     earlier, proven_under, now_under = {}, dict[str, Evidence](), dict[str, Mapping[str, Any]]()
     for each in old:
-        earlier[each.case.name] = (each.case.hash, _outcomes(each, before, labels))
+        earlier[each.case.name] = (each.case.hash, _outcomes(each, labels))
         for evidence in _evidence(each):
             proven_under[each.case.name] = evidence
     for each in new:
-        name, now = each.case.name, _outcomes(each, after, labels)
+        name, now = each.case.name, _outcomes(each, labels)
         now_under |= {evidence.tool_path: evidence.configuration for evidence in _evidence(each)}
         case_hash, then = earlier.pop(name, (None, {}))
         if why := _why_not(case_hash, each.case.hash, then, now):
@@ -96,9 +96,9 @@ def _evidence(each: CaseTrials) -> list[Evidence]:
     return [trial.evidence for trial in each.trials if trial.evidence and trial.evidence.settled]
 
 
-def _outcomes(each: CaseTrials, run: Run, labels: dict[str, str]) -> _Outcomes:
+def _outcomes(each: CaseTrials, labels: dict[str, str]) -> _Outcomes:
     outcomes: _Outcomes = {}
-    start = Outcome.PASS if len(each.trials) == run.repeats else Outcome.NOT_EXERCISED
+    start = Outcome.PASS if len(each.trials) == each.case.repeats else Outcome.NOT_EXERCISED
     for verdict in (verdict for trial in each.trials for verdict in trial.verdicts):
         key, labels[verdict.check_hash] = (verdict.requirement, verdict.check_hash), verdict.check
         outcomes[key] = worst([outcomes.get(key, start), verdict.standing])

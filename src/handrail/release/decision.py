@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from handrail.core.identity import differences
-from handrail.core.trial import CaseTrials, Requirement, Run, Trial
+from handrail.core.trial import CaseTrials, PlannedCase, Requirement, Run, Trial
 from handrail.core.verdict import Outcome, worst
 from handrail.release.counts import Counts
 from handrail.release.statistics import pass_k, wilson
@@ -26,7 +26,6 @@ class RequirementResult:
     """How one requirement fared."""
 
     requirement: Requirement
-    repeats: int
     partial: bool = False
     """The run is incomplete, left cases out, or is of two configurations."""
     counts: Counts = field(default_factory=Counts)
@@ -36,9 +35,10 @@ class RequirementResult:
     """The cases that failed, and never passed."""
     flaky: list[str] = field(default_factory=list)
     """The cases that both failed and passed."""
-    cases_by_passes: Counter[int] = field(default_factory=Counter)
+    tallies: Counter[tuple[int, int]] = field(default_factory=Counter)
+    """How many cases had each number of passes and of planned repeats."""
 
-    def add(self, case: str, trials: Sequence[Trial]) -> None:
+    def add(self, case: PlannedCase, trials: Sequence[Trial]) -> None:
         outcomes = []
         for trial in trials:
             by_check = defaultdict(list)
@@ -49,9 +49,9 @@ class RequirementResult:
                 self.checks[label][worst(seen)] += 1
             outcomes.append(outcome := trial.outcome_for(self.requirement.id))
             self.counts[outcome] += 1
-        self.cases_by_passes[outcomes.count(Outcome.PASS)] += 1
+        self.tallies[outcomes.count(Outcome.PASS), case.repeats] += 1
         if Outcome.FAIL in outcomes:
-            (self.flaky if Outcome.PASS in outcomes else self.always_failing).append(case)
+            (self.flaky if Outcome.PASS in outcomes else self.always_failing).append(case.name)
 
     @property
     def failing(self) -> list[str]:
@@ -59,16 +59,21 @@ class RequirementResult:
 
     @property
     def cases(self) -> int:
-        return self.cases_by_passes.total()
+        return self.tallies.total()
+
+    @property
+    def repeats(self) -> int:
+        """The number that each of its cases has, at least."""
+        return min((repeats for _, repeats in self.tallies), default=1)
 
     @property
     def planned(self) -> int:
-        return self.cases * self.repeats
+        return sum(repeats * cases for (_, repeats), cases in self.tallies.items())
 
     @property
     def rate(self) -> float:
-        """The share of the planned trials that passed, which is also the mean of the cases' own rates."""
-        return self.counts.passed / self.planned if self.planned else 0.0
+        """The mean of the cases' own pass rates."""
+        return pass_k(self.tallies, 1)[0]
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -77,7 +82,7 @@ class RequirementResult:
 
     @property
     def pass_k(self) -> tuple[float, ...]:
-        return pass_k(self.cases_by_passes, self.repeats)
+        return pass_k(self.tallies, self.repeats)
 
     @property
     def decision(self) -> Readiness:
@@ -123,14 +128,13 @@ class Release:
 
 def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
     """Reads the cases once, and keeps only counts and the names of those that failed."""
-    repeats = sum(run.repeats for run in runs)
-    results = {requirement.id: RequirementResult(requirement, repeats) for requirement in runs[0].requirements}
+    results = {requirement.id: RequirementResult(requirement) for requirement in runs[0].requirements}
     counts, planned, overruled = Counts(), 0, 0
     configurations: dict[str, Mapping[str, Any]] = {}
     drifted: dict[str, Sequence[str]] = {}
     tags: dict[str, Counts] = defaultdict(Counts)
     for each in cases:
-        planned += repeats
+        planned += each.case.repeats
         for trial in each.trials:
             counts[outcome := trial.outcome] += 1
             for tag in set(each.case.tags):
@@ -142,7 +146,7 @@ def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
             if trial.reviews:
                 overruled += any(verdict.standing is not verdict.outcome for verdict in trial.verdicts)
         for requirement in each.case.requirements:
-            results[requirement].add(each.case.name, each.trials)
+            results[requirement].add(each.case, each.trials)
     worst_first = dict(sorted(tags.items(), key=lambda pair: (pair[1].passed / pair[1].total(), pair[0])))
     release = Release(runs, list(results.values()), counts, planned, overruled, drifted, worst_first)
     for result in results.values():

@@ -16,12 +16,15 @@ def wilson(rate: float, n: int) -> tuple[float, float]:
     return (centre - reach) / (1 + weight) if rate else 0.0, (centre + reach) / (1 + weight) if rate < 1 else 1.0
 
 
-def pass_k(cases_by_passes: Mapping[int, int], repeats: int) -> tuple[float, ...]:
-    """For k from 1 to `repeats`, the chance that k tries of a case all pass, averaged over the cases."""
-    cases = sum(cases_by_passes.values()) or 1
+def pass_k(tallies: Mapping[tuple[int, int], int], most: int) -> tuple[float, ...]:
+    """For k from 1 to `most`, the chance that k tries of a case all pass, averaged over the cases.
+
+    `tallies` counts the cases by their passes and their repeats.
+    """
+    cases = sum(tallies.values()) or 1
     return tuple(
-        sum(count * comb(passes, k) for passes, count in cases_by_passes.items()) / (comb(repeats, k) * cases)
-        for k in range(1, repeats + 1)
+        sum(count * comb(passes, k) / comb(repeats, k) for (passes, repeats), count in tallies.items()) / cases
+        for k in range(1, most + 1)
     )
 
 

@@ -33,7 +33,7 @@ def render(results: Results) -> Iterator[str]:
         yield _xml(test)
     for each in results.cases():
         for trial in each.trials:
-            yield _xml(_test(trial, trial.id if run.repeats > 1 or results.runs[1:] else each.case.name, run.suite))
+            yield _xml(_test(trial, trial.id if each.case.repeats > 1 else each.case.name, run.suite))
     yield "</testsuite>\n</testsuites>\n"
 
 

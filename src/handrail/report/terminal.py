@@ -71,7 +71,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def _table(release: Release) -> Table:
-    repeats = release.requirements[0].repeats
+    repeats = min((result.repeats for result in release.requirements if result.cases), default=1)
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("Requirement", overflow="fold")
     for heading in ("Decision", "Passed", "Tolerance", "95% interval", *[f"pass^{repeats}"] * (repeats > 1)):
@@ -84,7 +84,7 @@ def _table(release: Release) -> Table:
             f"{result.counts.passed:,} of {result.counts.total():,}",
             tolerance_of(result),
             f"{low:.1%} to {high:.1%}" if result.cases else "",
-            *[f"{result.pass_k[-1]:.0%}" if result.cases else ""] * (repeats > 1),
+            *[f"{result.pass_k[repeats - 1]:.0%}" if result.cases else ""] * (repeats > 1),
         )
         if len(result.checks) > 1 and result.counts.passed < result.counts.total():
             for label, counts in result.checks.items():

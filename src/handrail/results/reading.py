@@ -44,14 +44,14 @@ class Results:
         if len(each_run) == 1:
             yield from each_run[0]
             return
-        offsets = list(accumulate((run.repeats for run in self.runs), initial=0))
         for same in zip(*each_run, strict=True):
+            offsets = list(accumulate((each.case.repeats for each in same), initial=0))
             trials = (
                 replace(trial, repeat=trial.repeat + offset)
                 for each, offset in zip(same, offsets, strict=False)
                 for trial in each.trials
             )
-            yield CaseTrials(same[0].case, tuple(trials))
+            yield CaseTrials(replace(same[0].case, repeats=offsets[-1]), tuple(trials))
 
     @cached_property
     def release(self) -> Release:

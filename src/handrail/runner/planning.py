@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -49,6 +49,8 @@ def open_run(folder: Path, request: RunRequest) -> Iterator[tuple[Store, Suite, 
     if suite.uses_fixtures:
         preflight(suite.workspace, suite.environment)
     plan = _selected(suite, request)
+    if request.repeats:
+        plan = Plan(replace(case, repeats=request.repeats) for case in plan)
     with Store.open(folder, create=True) as store:
         store.hide(suite.secrets)
         if file := request.reviews or suite.reviews:

@@ -25,8 +25,12 @@ def start_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence
     overrides = carried_over(old, overrides, unused=("target", "simulator"))
     suite = load_suite(path or store.folder / old.file, overrides, calls_agent=False)
     store.hide(suite.secrets)
-    had = store.positions(old)
-    plan = [case for case in suite.plan if case.name in had] if old.left_out else suite.plan
+    had = {each.case.name: each.case.repeats for each in store.cases(old, transcripts_of=())}
+    plan = [
+        replace(case, repeats=had.get(case.name, case.repeats))
+        for case in suite.plan
+        if case.name in had or not old.left_out
+    ]
     if not any(case.name in had for case in plan):
         raise InputError(f"{suite.file}: the suite has none of the cases of run {old.id}.")
     run = new_run(store, suite, len(plan), old.repeats, overrides)

@@ -79,11 +79,12 @@ class Store:
                     position,
                     case.id,
                     case.name,
+                    case.repeats,
                     _json(PlannedCase).dump_json(case, exclude_defaults=True).decode(),
                 )
                 for position, case in enumerate(cases)
             )
-            self._db.executemany("INSERT INTO cases VALUES (?, ?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?)", rows)
         return self.run(run.id)
 
     def add_trials(self, run: Run, ended: Iterable[Ended]) -> None:
@@ -140,12 +141,12 @@ class Store:
 
     def progress(self, run: Run) -> tuple[int, int]:
         """How many trials are stored, and how many were planned."""
-        trials, cases = self._db.execute(
-            "SELECT (SELECT count(*) FROM trials WHERE run = number), (SELECT count(*) FROM cases WHERE run = number)"
-            " FROM runs WHERE id = ?",
+        trials, planned = self._db.execute(
+            """SELECT (SELECT count(*) FROM trials WHERE run = number),
+            (SELECT total(repeats) FROM cases WHERE run = number) FROM runs WHERE id = ?""",
             (run.id,),
         ).fetchone()
-        return trials, cases * run.repeats
+        return trials, int(planned)
 
     def size(self, run: Run) -> int:
         """About how many bytes its trials take."""
@@ -159,14 +160,15 @@ class Store:
     def lacking(self, run: Run) -> Iterator[tuple[int, str, list[int]]]:
         """The position and name of each case in order, with the repeats that have not been stored."""
         # A page at a time, because a reading that stayed open would keep the run from writing.
-        query = """SELECT position, name, json_group_array(repeat) FROM cases LEFT JOIN trials USING (run, position)
+        query = """SELECT position, name, repeats, json_group_array(repeat)
+            FROM cases LEFT JOIN trials USING (run, position)
             WHERE run = (SELECT number FROM runs WHERE id = ?) AND position > ?
             GROUP BY position ORDER BY position LIMIT 1000"""
         position = -1
         while page := self._db.execute(query, (run.id, position)).fetchall():
-            for position, name, stored in page:
+            for position, name, planned, stored in page:
                 done = set(from_json(stored))
-                if repeats := [repeat for repeat in range(1, run.repeats + 1) if repeat not in done]:
+                if repeats := [repeat for repeat in range(1, planned + 1) if repeat not in done]:
                     yield position, name, repeats
 
     def cases(

@@ -24,6 +24,7 @@ MIGRATIONS: list[list[str]] = [
             position INTEGER NOT NULL,
             id TEXT NOT NULL,
             name TEXT NOT NULL,
+            repeats INTEGER NOT NULL,
             record TEXT NOT NULL,
             PRIMARY KEY (run, position)
         ) WITHOUT ROWID""",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, WithJsonSchema, model_validator
 
 from handrail.core.check import Check
 from handrail.core.conversation import Message
@@ -94,6 +94,8 @@ class Case(Expecting):
     """Values for the target's templates, for `setup` and for your own checks."""
     approval: Literal["approve", "reject"] = "reject"
     """The answer whenever the policy asks a person."""
+    repeats: PositiveInt | None = None
+    """How many times it is run, in place of the suite's number."""
     tags: Names = ()
     """Labels that are stored with the results."""
 

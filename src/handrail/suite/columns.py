@@ -14,7 +14,7 @@ from handrail.suite.case import Case
 EVERY_OTHER = "*"
 CONVERSATION = ("goal", "instructions", "scenario", "min_turns", "max_turns")
 
-_FLAT_KEYS = ("id", "input", "requirements", "tags", "approval", "expect")
+_FLAT_KEYS = ("id", "input", "requirements", "tags", "approval", "repeats", "expect")
 _RHESIS = (*CONVERSATION, "restrictions", "expected_response", "category", "topic", "test_type", "test_configuration")
 _ALIASES = {
     "input": ("prompt_content", "prompt", "question", "message", "query"),

@@ -24,7 +24,7 @@ class Plan:
             self.add(case)
 
     def add(self, case: PlannedCase) -> None:
-        rest = pickle.dumps((case.hash, case.requirements, case.tags, case.tool_path))
+        rest = pickle.dumps((case.hash, case.requirements, case.tags, case.tool_path, case.repeats))
         self._db.execute("INSERT INTO cases VALUES (?, ?)", (case.id, rest))
         self._count += 1
         self._digest.update(f"{case.name!r}{case.hash}".encode())

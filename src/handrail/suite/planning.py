@@ -45,7 +45,8 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
             if path and why:
                 not_covered.append((case.id, path, why))
             else:
-                plan.add(PlannedCase(case.id, case.hash, counted_by, case.tags, path))
+                repeats = case.repeats or suite.settings.repeats
+                plan.add(PlannedCase(case.id, case.hash, counted_by, case.tags, path, repeats))
         spelled = [(each.check.hash, each.check.label, each.requirements, each.turn) for each in expectations]
         checks.update(repr([spelled, case.expect_decision, counted_by]).encode() + (case.agent or "").encode())
         judges |= {id(model): model for each in expectations if each.check.waits for model in models_in(each.check)}

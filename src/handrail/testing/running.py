@@ -103,7 +103,7 @@ class SuiteRun:
         }
         unfinished, self._doubtful = set(), {}
         for each in results.cases(transcripts=False):
-            if len(each.trials) < run.repeats:
+            if len(each.trials) < each.case.repeats:
                 unfinished.add(each.case.id)
             for trial in each.trials:
                 if trial.outcome is not Outcome.PASS:
@@ -131,7 +131,7 @@ class _Tally:
         self._lacking: Counter[str] = Counter()
         self._failed: set[str] = set()
         for each in store.cases(run, transcripts_of=()):
-            self._lacking[each.case.id] += run.repeats
+            self._lacking[each.case.id] += each.case.repeats
             for trial in each.trials:
                 self._count(trial)
         self._advance()

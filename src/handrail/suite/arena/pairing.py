@@ -60,6 +60,7 @@ class Pairing:
             keys = {
                 "id": self.name + (f"[{', '.join(values)}]" if values else ""),
                 "requirements": list(self.requirements),
+                "repeats": trials if (trials := self._scenario.spec.trials) > 1 else None,
             }
             tags = [f"{key}={value}" for key, value in self._scenario.labels.items()]
             yield self._scenario.placed({**keys, "tags": tags, "turns": turns, "expect": self._expected.get(None)})

@@ -34,13 +34,11 @@ def translate(document: Document, choices: Choices) -> SuiteData:
     ]
     shared = {key: value for key, value in agents[0].items() if all(each.get(key) == value for each in agents)}
     named, cases = _cast_cases(pairings, [{key: each[key] for key in each if key not in shared} for each in agents])
-    trials = max(each.spec.trials for each, _ in pairs)
     keys = {
         "name": project.arena.id,
         **shared,
         "agents": named,
         "models": cast.models,
-        "repeats": trials if trials > 1 else None,
         "concurrency": project.arena.spec.defaults.concurrency or None,
         "requirements": {name: each for pairing in pairings for name, each in pairing.requirements.items()},
         "cases": cases,
