@@ -3,13 +3,12 @@
 import json
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import chain
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, NonNegativeInt
 
+from handrail.checks.json_queries import Language, query_for
 from handrail.checks.json_values import Extract, agrees, parse, shown
 from handrail.checks.patterns import Pattern, compiled
 from handrail.checks.schemas import Schema
@@ -58,23 +57,6 @@ def json_schema(reply: Reply, schema: Schema, code_fence: bool = False, extract:
     return Verdict.of(False, f"{fault.json_path}: {complaint}"[:_LONGEST_COMPLAINT])
 
 
-@lru_cache(maxsize=1024)
-def _query(path: str) -> Any:
-    from jsonpath import JSONPathEnvironment, JSONPathError
-
-    standard = JSONPathEnvironment(strict=True)
-    del standard.function_extensions["match"], standard.function_extensions["search"]  # They can backtrack.
-    try:
-        return standard.compile(path)
-    except JSONPathError as error:
-        raise Problem(f"should be a JSONPath such as $.items[0].price, not {quote(path)}: {error.args[0]}") from None
-
-
-def _readable(path: str) -> str:
-    _query(path)
-    return path
-
-
 def _says_something(value: object) -> object:
     if value is None or value == "":
         raise Problem(f"is empty. To expect that very value, write `one_of: [{shown(value)}]`.")
@@ -85,8 +67,9 @@ Value = Annotated[Any, AfterValidator(_says_something)]
 
 
 def _conditions_fit(
-    path: str, exists: bool, code_fence: bool, extract: object, collect: bool, **conditions: Any
+    path: str, language: Language, exists: bool, code_fence: bool, extract: object, **conditions: Any
 ) -> None:
+    query_for(path, language)
     given = {name: value for name, value in conditions.items() if value is not None}
     if given and not exists:
         raise Problem(f'has "{next(iter(given))}" beside `exists: false`, which leaves no value to compare')
@@ -97,7 +80,7 @@ def _conditions_fit(
 @check(parses_json=True, validate=_conditions_fit)
 def json_path(
     reply: Reply,
-    path: Annotated[Text, AfterValidator(_readable)],
+    path: Text,
     equals: Value = None,
     one_of: Many[Any] | None = None,
     contains: Value = None,
@@ -109,15 +92,15 @@ def json_path(
     extract: Extract | None = None,
     min_size: NonNegativeInt | None = None,
     max_size: NonNegativeInt | None = None,
-    collect: bool = False,
+    language: Language = "jsonpath",
 ) -> Verdict:
     """The JSON has a value at `path`, and every value there meets the conditions.
 
     `path` is a JSONPath of RFC 9535, without `match()` and `search()`. `equals` and `one_of` compare as JSON does,
     so `1` is neither `"1"` nor `true`. `contains` looks for text in a string or an item in a list, `matches` takes
     an RE2 pattern, and `min` and `max` are inclusive. `exists: false` passes only when there is no such value.
-    `min_size` and `max_size` bound the length of a list, an object or a text. With `collect`, the values at `path` are
-    taken together as one list, which may be empty.
+    `min_size` and `max_size` bound the length of a list, an object or a text. With `language: jmespath`, the path
+    gives one value, and null counts as none.
 
     A missing value and text that is not JSON fail, so under `not` they pass: write a guard as what is allowed
     (`max: 200`). What a tool might read differently is an `error`, under `not` too: `NaN`, a repeated key, and
@@ -129,23 +112,20 @@ def json_path(
         return _not_json(error)
     except ValueError as error:
         return Verdict.error(f"the JSON has no sure reading: {error}")
-    # The library takes a string for JSON that it has yet to parse.
-    found = list(_query(path).finditer(json.dumps(data) if isinstance(data, str) else data))
-    if collect:
-        found = [SimpleNamespace(obj=[node.obj for node in found])]
+    found = query_for(path, language)(data)
     if not found:
         return Verdict.of(not exists, f"nothing at {path}")
 
-    def seen(node: Any) -> str:
-        return f"{node.path if found[1:] else path} is {shown(node.obj)}"
+    def seen(where: str, value: Any) -> str:
+        return f"{where if found[1:] else path} is {shown(value)}"
 
-    if (min, max) != (None, None) and (odd := [node for node in found if not _is_number(node.obj)]):
-        return Verdict.error(f"{seen(odd[0])}, which is not a number")
-    for node in found:
-        faults = _faults(node.obj, equals, one_of, contains, matches, min, max)
-        for fault in chain(faults, _size_faults(node.obj, min_size, max_size)):
-            return Verdict.of(False, f"{seen(node)}, {fault}")
-    return Verdict.of(exists, f"{counted(len(found), 'value')} at {path}" if found[1:] else seen(found[0]))
+    if (min, max) != (None, None) and (odd := [(where, value) for where, value in found if not _is_number(value)]):
+        return Verdict.error(f"{seen(*odd[0])}, which is not a number")
+    for where, value in found:
+        faults = _faults(value, equals, one_of, contains, matches, min, max)
+        for fault in chain(faults, _size_faults(value, min_size, max_size)):
+            return Verdict.of(False, f"{seen(where, value)}, {fault}")
+    return Verdict.of(exists, f"{counted(len(found), 'value')} at {path}" if found[1:] else seen(*found[0]))
 
 
 def _faults(

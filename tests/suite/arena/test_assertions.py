@@ -84,7 +84,9 @@ def test_assertions_on_json(arena, run_arena):
         (*path("length(books[*].tags[*])", expected=2), "pass"),
         (*path("books", max_results=1), "fail"),
         (*path("books[0].copies", min=1, max=2), "pass"),
+        (*path("sort_by(books, &copies)[0].title", expected="Kim"), "pass"),
         (*path("films"), "fail"),
+        (*path("length(films)", min=1), "error"),
     ]
     seen, wanted = outcomes(arena, run_arena, rows, [f"Here:\n```json\n{json.dumps({'books': books})}\n```\nEnjoy."])
     assert seen == wanted

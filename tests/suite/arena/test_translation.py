@@ -232,11 +232,7 @@ def test_a_tool_policy_withholds_tools_and_bounds_calls(arena, run_arena):
             ':11: case "a": turns[0].expect[0].matches is not a pattern',
         ),
         ({"type": "guardrail_triggered", "params": {"validator": "lenght", "should_trigger": False}}, "no validator"),
-        ({"type": "json_path", "params": {"expression": "sort_by(a, &b)"}}, "has JMESPath that Handrail does not"),
-        (
-            {"type": "json_path", "params": {"expression": "a[?contains(b, 'c')]"}},
-            "has JMESPath that Handrail does not",
-        ),
+        ({"type": "json_path", "params": {"expression": "a[?"}}, "should be a JMESPath"),
         ({"type": "llm_judge", "params": {"criteria": "Kind."}}, "needs a judge"),
         ({"type": "faithfulness", "params": {"contexts": [" "]}}, "contexts[0] is empty"),
         ({"type": "tool_efficiency"}, "gives nothing to check"),

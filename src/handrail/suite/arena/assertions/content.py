@@ -7,7 +7,6 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from handrail.core.problems import Problem, near
 from handrail.core.settings import Many, Text
 from handrail.suite.arena.assertions.kinds import Checks, Scope, kind, one_of
-from handrail.suite.arena.jmespath import query_for
 from handrail.suite.arena.mocks import CHARACTERS_A_TOKEN
 from handrail.suite.arena.placing import given
 
@@ -95,18 +94,13 @@ def json_path(
     allow_wrapped: bool = False,
     extract_json: bool = False,
 ) -> Checks:
-    query = query_for(expression)
-    at = given(path=query.path, collect=query.collects or None, **_extract(allow_wrapped, extract_json))
-    if query.measures:
-        if contains or min_results or max_results:
-            raise Problem("takes a length for a list")
-        conditions = [given(min_size=min, max_size=max), given(min_size=expected, max_size=expected)]
-    else:
-        bounds = given(min=min, max=max, min_size=min_results or None, max_size=max_results or None)
-        conditions = [
-            bounds | ({} if expected is None else {"one_of": [expected]}),
-            *({"contains": each} for each in contains),
-        ]
+    # People write JSONPath's root in front of a plain path, which can mean only one thing.
+    at = {"path": expression.removeprefix("$."), "language": "jmespath", **_extract(allow_wrapped, extract_json)}
+    bounds = given(min=min, max=max, min_size=min_results or None, max_size=max_results or None)
+    conditions = [
+        bounds | ({} if expected is None else {"one_of": [expected]}),
+        *({"contains": each} for each in contains),
+    ]
     return [{"json_path": at | each} for each in list(filter(None, conditions)) or [{}]]
 
 
