@@ -15,6 +15,7 @@ COMMANDS = (
     "init",
     "import_",
     "run",
+    "merge",
     "report",
     "compare",
     "rescore",

@@ -33,6 +33,12 @@ def run(
         list[str] | None, typer.Option("--tag", metavar="TAG", help="Run only the cases with this tag.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run the Ith of N parts, which `handrail merge` joins.")
+    ] = None,
+    build: Annotated[
+        str | None, typer.Option(metavar="ID", help="The shard's CI build. Shards of two builds are never joined.")
+    ] = None,
     reviews: Annotated[Path | None, typer.Option(metavar="FILE", help="Read exported reviews from this file.")] = None,
     scenarios: Scenarios = None,
     providers: Providers = None,
@@ -48,15 +54,17 @@ def run(
     from handrail.report import ReportFiles
     from handrail.results import Results
     from handrail.runner import RunRequest, open_run, run_trials, until_stopped
+    from handrail.runner.sharding import read_shard
     from handrail.suite.arena.choices import Choices
 
     gc.set_threshold(20_000)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
     files.clear()
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
-    request = RunRequest(path, [*(overrides or ()), *choices], only or (), repeats, resume, reviews, tags or ())
+    part = read_shard(shard, build)
+    request = RunRequest(path, [*(overrides or ()), *choices], only or (), repeats, resume, reviews, tags or (), part)
     with open_run(store_folder, request) as (store, suite, planned):
-        if store.is_complete(planned):
+        if resume and store.is_complete(planned):
             print(f"Run {planned.id} is already finished, so the agent is not called again.", file=sys.stderr)
         with progress(*store.progress(planned), ci) as on_trial:
             until_stopped(run_trials(store, planned, suite, concurrency or suite.settings.concurrency, on_trial))

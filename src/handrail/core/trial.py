@@ -1,7 +1,7 @@
 """The records of a test run. They are appended and never changed, and the decision is derived from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -133,6 +133,25 @@ class Requirement:
 
 
 @dataclass(frozen=True, slots=True)
+class Shard:
+    """One of the parts into which a run is split, numbered from 1, and what it has to know of the whole."""
+
+    number: int
+    of: int
+    build: str | None = None
+    """Tells the shards of one CI build from those of another."""
+    selection: str = ""
+    """A hash of the cases of all the shards."""
+    elsewhere: int = 0
+    """How many of those the other shards have. They count among the run's `left_out`."""
+    trials: Mapping[str, int] = field(default_factory=dict)
+    """How many trials each requirement has in all the shards."""
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
     """What a run set out to do, and the identity of everything that took part."""
 
@@ -156,3 +175,11 @@ class Run:
     system_prompt: str | None = None
     rescored_from: str | None = None
     """The run that held the conversations, where this one only scored them."""
+    shard: Shard | None = None
+    merged_from: tuple[str, ...] = ()
+    """The runs of the shards that this one joins."""
+
+    @property
+    def unselected(self) -> int:
+        """How many cases were left out, and are in no other shard either."""
+        return self.left_out - (self.shard.elsewhere if self.shard else 0)

@@ -26,6 +26,8 @@ class RequirementResult:
     """How one requirement fared."""
 
     requirement: Requirement
+    planned_in_all_shards: int | None = None
+    """Where the run is only one of them."""
     partial: bool = False
     """The run is incomplete, left cases out, or is of two configurations."""
     counts: Counts = field(default_factory=Counts)
@@ -86,8 +88,8 @@ class RequirementResult:
 
     @property
     def decision(self) -> Readiness:
-        # Against the planned trials, so that an unfinished run blocks only if the finished one would.
-        tolerated = self.requirement.tolerance * self.planned / 100
+        # Against the planned trials, so that an unfinished run or a shard blocks only if the whole run would.
+        tolerated = self.requirement.tolerance * (self.planned_in_all_shards or self.planned) / 100
         if self.counts.failed > tolerated:
             return Readiness.BLOCK
         if self.partial or not self.planned or self.counts.failed + self.counts.unknown > tolerated:
@@ -113,7 +115,7 @@ class Release:
     @property
     def partial(self) -> bool:
         """It is incomplete, left cases out, or is of two configurations."""
-        return bool(self.missing or self.drifted or any(run.left_out for run in self.runs))
+        return bool(self.missing or self.drifted or any(run.left_out or run.shard for run in self.runs))
 
     @property
     def missing(self) -> int:
@@ -128,7 +130,8 @@ class Release:
 
 def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
     """Reads the cases once, and keeps only counts and the names of those that failed."""
-    results = {requirement.id: RequirementResult(requirement) for requirement in runs[0].requirements}
+    whole = runs[0].shard.trials if runs[0].shard else {}
+    results = {each.id: RequirementResult(each, whole.get(each.id)) for each in runs[0].requirements}
     counts, planned, overruled = Counts(), 0, 0
     configurations: dict[str, Mapping[str, Any]] = {}
     drifted: dict[str, Sequence[str]] = {}

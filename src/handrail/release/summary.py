@@ -26,13 +26,7 @@ def _headline(release: Release) -> Iterator[str]:
         Readiness.BLOCK: f"Do not ship: {passed}.",
         Readiness.INCONCLUSIVE: f"Not ready to decide: {passed}.",
     }[release.decision]
-    if release.missing:
-        yield (
-            f"The run is incomplete, so it cannot clear a release: {release.missing:,} of"
-            f" {counted(release.planned, 'trial')} did not run. Finish it with `handrail run --resume`."
-        )
-    if run.left_out:
-        yield f"The run is partial, so it cannot clear a release: it left out {counted(run.left_out, 'case')}."
+    yield from _lacking(release)
     for path, parts in release.drifted.items():
         yield f"These results are of two configurations: on the path {path}, {listing(parts)} changed in mid-run."
     if run.not_covered:
@@ -49,6 +43,23 @@ def _headline(release: Release) -> Iterator[str]:
         yield f"Stand-ins played the {listing(run.stand_ins)}, so this says nothing about real ones."
 
 
+def _lacking(release: Release) -> Iterator[str]:
+    run = release.runs[0]
+    if run.shard:
+        yield (
+            f"This is shard {run.shard}, which cannot clear a release, and each tolerance is a share of all the shards."
+            " Join them with `handrail merge`."
+        )
+    if release.missing:
+        options = f"--shard {run.shard} --resume" if run.shard else "--resume"
+        yield (
+            f"The run is incomplete, so it cannot clear a release: {release.missing:,} of"
+            f" {counted(release.planned, 'trial')} did not run. Finish it with `handrail run {options}`."
+        )
+    if run.unselected:
+        yield f"The run is partial, so it cannot clear a release: it left out {counted(run.unselected, 'case')}."
+
+
 def _blocking(release: Release) -> Iterator[str]:
     for result in release.requirements:
         if result.decision is Readiness.BLOCK:
@@ -58,7 +69,8 @@ def _blocking(release: Release) -> Iterator[str]:
 def _tolerated(release: Release) -> Iterator[str]:
     results = [each for each in release.requirements if each.counts.failed and each.decision is not Readiness.BLOCK]
     if results:
-        yield f"Tolerated: {'; '.join(f'{each.requirement.id} {_failures(each)}' for each in results)}."
+        heading = "Tolerated so far" if release.runs[0].shard else "Tolerated"
+        yield f"{heading}: {'; '.join(f'{each.requirement.id} {_failures(each)}' for each in results)}."
 
 
 def _unknown(release: Release) -> Iterator[str]:
@@ -76,4 +88,5 @@ def _unknown(release: Release) -> Iterator[str]:
 
 def _failures(result: RequirementResult) -> str:
     trials = counted(result.counts.total(), "trial")
-    return f"failed {result.counts.failed:,} of {trials} (tolerance {tolerance_of(result)})"
+    whole = f" of {result.planned_in_all_shards:,}" if result.planned_in_all_shards else ""
+    return f"failed {result.counts.failed:,} of {trials} (tolerance {tolerance_of(result)}{whole})"

@@ -74,6 +74,8 @@ class Results:
     def _reviewed(self, run: Run, transcripts: bool, only: Sequence[str] | None) -> Iterator[CaseTrials]:
         reviews: dict[tuple[str, str | None], list[Review]] = {}
         for review in in_force(self.store.reviews(up_to=run)):
+            if review.run in run.merged_from:  # It was given on this very trial, and is not merely inherited.
+                review = replace(review, run=run.id)
             reviews.setdefault((review.case, review.tool_path), []).append(review)
         whole = None if transcripts else [case for case, _ in reviews]
         for each in self.store.cases(run, transcripts_of=whole, only=only):
@@ -96,8 +98,11 @@ def agreement_of(store: Store, runs: Sequence[Run]) -> Agreement:
 
 
 def _vet_pooling(store: Store, runs: Sequence[Run]) -> None:
-    first, origins = runs[0], [run.rescored_from or run.id for run in runs]
-    for run, origin in zip(runs[1:], origins[1:], strict=True):
+    if shard := next((run for run in runs if run.shard), None):
+        raise InputError(f"Run {shard.id} is a shard, which cannot be pooled. Join shards with `handrail merge`.")
+    first = runs[0]
+    origins = [origin for run in runs for origin in _origins(store, run)]
+    for run in runs[1:]:
         changed = differences(first.configuration, run.configuration)
         if not changed and store.positions(run) != store.positions(first):
             changed = ["--case"]
@@ -106,5 +111,11 @@ def _vet_pooling(store: Store, runs: Sequence[Run]) -> None:
                 f"Runs {first.id} and {run.id} cannot be pooled, because they differ in: {', '.join(changed)}."
                 " Use `handrail compare` for different configurations."
             )
-        if origins.count(origin) > 1:
-            raise InputError(f"The trials of run {origin} would be counted twice.")
+    if twice := next((origin for origin in origins if origins.count(origin) > 1), None):
+        raise InputError(f"The trials of run {twice} would be counted twice.")
+
+
+def _origins(store: Store, run: Run) -> Sequence[str]:
+    """The runs in which its conversations were held."""
+    held = store.run(run.rescored_from) if run.rescored_from else run
+    return held.merged_from or [held.id]

@@ -10,9 +10,10 @@ from pathlib import Path
 from handrail.core.identity import differences
 from handrail.core.problems import InputError, near
 from handrail.core.secrets import MASK
-from handrail.core.trial import Run
+from handrail.core.trial import Run, Shard
 from handrail.evidence import preflight
 from handrail.results import import_reviews
+from handrail.runner.sharding import split
 from handrail.store import Store
 from handrail.suite import Suite, load_suite, suite_file
 from handrail.suite.plan import Plan
@@ -30,6 +31,8 @@ class RunRequest:
     """A file of reviews to read, in place of the suite's."""
     tags: Sequence[str] = ()
     """The cases with any of these are run too, and no others."""
+    shard: Shard | None = None
+    """The part of those cases to run."""
 
     @property
     def selects(self) -> bool:
@@ -58,7 +61,9 @@ def open_run(folder: Path, request: RunRequest) -> Iterator[tuple[Store, Suite, 
         if last:
             yield store, suite, last
         else:
-            yield store, suite, store.add_run(new_run(store, suite, len(plan), request.repeats, overrides), plan)
+            shard, plan, positions = split(plan, request.shard) if request.shard else (None, plan, None)
+            run = replace(new_run(store, suite, len(plan), request.repeats, overrides), shard=shard)
+            yield store, suite, store.add_run(run, plan, positions)
 
 
 def new_run(store: Store, suite: Suite, cases: int, repeats: int | None, overrides: Sequence[str]) -> Run:
@@ -108,7 +113,16 @@ def _last_run(folder: Path, request: RunRequest) -> Run | None:
     with Store.open(folder, create=True) as store:
         file = store.relative(suite_file(request.path))
         runs = (run for run in store.runs() if run.file == file)
-        return next((run for run in runs if request.selects or not run.left_out or not store.is_complete(run)), None)
+        return next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
+
+
+def _is_meant(run: Run, request: RunRequest, finished: bool) -> bool:
+    if asked := request.shard:
+        if not run.shard or (str(run.shard), run.shard.build) != (str(asked), asked.build):
+            return False
+    elif run.shard:
+        return not finished
+    return request.selects or not run.unselected or not finished
 
 
 def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bool:
@@ -119,7 +133,7 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
         cases, finished = store.case_ids(run), store.is_complete(run)
     if request.repeats not in (None, run.repeats):
         changed.append("--repeats")
-    if request.selects and {case.id for case in _selected(suite, request)} != set(cases):
+    if request.selects and not _has_selected(run, cases, _selected(suite, request)):
         changed.append("--case" if request.only else "--tag")
     if changed and not finished:
         raise InputError(
@@ -127,3 +141,7 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
             " Undo that, or start a new run without --resume."
         )
     return not changed
+
+
+def _has_selected(run: Run, cases: Sequence[str], selected: Plan) -> bool:
+    return run.shard.selection == selected.hash if run.shard else {case.id for case in selected} == set(cases)

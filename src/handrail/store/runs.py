@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -51,6 +51,10 @@ class Store:
         with faults_of(folder), closing(connect(folder, create=create)) as connection:
             yield cls(connection, folder)
 
+    def is_sound(self) -> bool:
+        """Whether SQLite can read all of it."""
+        return self._db.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]
+
     def hide(self, secrets: Iterable[str]) -> None:
         """Keeps these values out of what is stored from now on, beside the secrets that can be recognised."""
         self._redactor.hide(secrets)
@@ -62,7 +66,8 @@ class Store:
             self._db.execute("BEGIN")
             yield
 
-    def add_run(self, run: Run, cases: Iterable[PlannedCase]) -> Run:
+    def add_run(self, run: Run, cases: Iterable[PlannedCase], positions: Iterable[int] | None = None) -> Run:
+        """A shard gives the `positions` that its cases have in the whole run."""
         # Names are left alone: they tie the records together.
         kept = self._redactor.record
         rules = tuple(replace(each, rule=kept(each.rule)) for each in run.requirements)
@@ -82,9 +87,25 @@ class Store:
                     case.repeats,
                     _json(PlannedCase).dump_json(case, exclude_defaults=True).decode(),
                 )
-                for position, case in enumerate(cases)
+                for position, case in zip(count() if positions is None else positions, cases, strict=False)
             )
             self._db.executemany("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?)", rows)
+        return self.run(run.id)
+
+    def add_merged(self, run: Run, shards: Iterable[tuple["Store", Run]]) -> Run:
+        """Stores the run with the shards' cases and trials as they are: all or nothing, and only once."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            added = self._db.execute(
+                "INSERT INTO runs (id, record) VALUES (?, ?) ON CONFLICT DO NOTHING",
+                (run.id, _json(Run).dump_json(run).decode()),
+            )
+            for source, shard in shards if added.rowcount else ():
+                for table in ("cases", "trials"):
+                    query = f"SELECT * FROM {table} WHERE run = (SELECT number FROM runs WHERE id = ?)"
+                    rows = source._db.execute(query, (shard.id,))
+                    insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows.description))})"
+                    self._db.executemany(insert, ((added.lastrowid, *row[1:]) for row in rows))
         return self.run(run.id)
 
     def add_trials(self, run: Run, ended: Iterable[Ended]) -> None:
