@@ -6,12 +6,17 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from handrail.models.pacing import Pace
+
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
 
 class Pool:
     """Opens its client on first use, so that a run with no HTTP in it never imports aiohttp."""
+
+    def __init__(self, pace: Pace | None = None) -> None:
+        self.pace = pace
 
     @cached_property
     def client(self) -> "ClientSession":
@@ -32,9 +37,9 @@ shared_pool: ContextVar[Pool | None] = ContextVar("shared_pool", default=None)
 
 
 @asynccontextmanager
-async def connections() -> AsyncIterator[None]:
-    """Calls made inside, and by tasks started inside, reuse their connections."""
-    pool = Pool()
+async def connections(pace: Pace | None = None) -> AsyncIterator[None]:
+    """Calls made inside, and by tasks started inside, reuse their connections and keep to one pace."""
+    pool = Pool(pace)
     token = shared_pool.set(pool)
     try:
         yield

@@ -92,6 +92,8 @@ async def send(request: Request, read: Callable[[Response], Awaitable[T]], attem
 
 async def _attempt(pool: Pool, request: Request, read: Callable[[Response], Awaitable[T]], record: list[Attempt]) -> T:
     client = pool.client
+    if pool.pace:  # Before the clock starts: this wait is no latency, and no part of the timeout.
+        await pool.pace()
     status = None
     start = perf_counter()
     try:

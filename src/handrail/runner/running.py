@@ -8,8 +8,10 @@ from contextlib import suppress
 from handrail.core.problems import InputError
 from handrail.core.trial import PlannedCase, Run, Trial
 from handrail.models import connections
+from handrail.models.pacing import Metronome, Pace
 from handrail.runner.conversing import converse, open_session
 from handrail.runner.scoring import score
+from handrail.runner.sharding import share_of
 from handrail.store import Store
 from handrail.store.runs import Ended
 from handrail.suite import Case, Suite
@@ -36,8 +38,13 @@ async def run_trials(store: Store, run: Run, suite: Suite, concurrency: int, on_
         for position, planned, case, repeat in waiting:
             await keep(Ended(position, *await try_case(suite, planned, case, repeat)))
 
-    async with connections():
+    async with connections(pace_of(suite, run)):
         await together(work, concurrency)
+
+
+def pace_of(suite: Suite, run: Run) -> Pace | None:
+    per_minute = share_of(suite.settings.requests_per_minute, run.shard)
+    return Metronome(per_minute).wait if per_minute else None
 
 
 class Keeper:

@@ -28,6 +28,15 @@ def read_shard(typed: str | None, build: str | None) -> Shard | None:
     return Shard(int(found[1]), int(found[2]), build)
 
 
+def share_of(per_minute: int | None, shard: Shard | None) -> int | None:
+    """The shard's requests a minute. They are whole numbers, or the shards together could pass the limit."""
+    if per_minute is None or shard is None:
+        return per_minute
+    if per_minute < shard.of:
+        raise InputError(f"requests_per_minute is {per_minute}, which is less than one for each of {shard.of} shards.")
+    return per_minute // shard.of + (shard.number <= per_minute % shard.of)
+
+
 def split(whole: Plan, asked: Shard) -> tuple[Shard, Plan, list[int]]:
     """The shard, its cases and their positions in the whole.
 

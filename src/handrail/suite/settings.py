@@ -108,6 +108,8 @@ class SuiteSettings(Settings):
     """How many times each case is run."""
     concurrency: PositiveInt = 4
     """How many trials run at once."""
+    requests_per_minute: PositiveInt | None = None
+    """The most that a whole run sends to its agents, judges and simulators together, retries included."""
     requirements: dict[str, RequirementSettings] = Field(default_factory=dict)
     """The rules that the agent must keep, by id."""
     cases: list[Any] = Field(min_length=1)  # Validated one at a time, like those that come from files.

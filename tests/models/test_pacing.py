@@ -1,0 +1,108 @@
+import asyncio
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from servers import chat_model, status
+
+from handrail.core.trial import Shard
+from handrail.models import pacing
+from handrail.runner.sharding import share_of
+
+PASSES = json.dumps({"reason": "Fine.", "verdict": "pass"})
+JUDGED = {"judge": {"fails_when": "It is rude.", "passes_when": "It is polite."}}
+
+
+class Clock:
+    """Time that passes only while a request waits for its turn. The event loop, and so each timeout, feels it too."""
+
+    def __init__(self):
+        self.now, self.waits = 0.0, 0
+
+    async def sleep(self, seconds):
+        self.waits += 1
+        await asyncio.sleep(0)
+        self.now += seconds
+        for _ in range(3):  # Lets a deadline that has now passed take effect.
+            await asyncio.sleep(0)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(pacing, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(pacing, "sleep", clock.sleep)
+    return clock
+
+
+@pytest.fixture
+def felt(clock, monkeypatch):
+    real = asyncio.BaseEventLoop.time
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda loop: real(loop) + clock.now)
+    monkeypatch.setattr("handrail.models.transport.perf_counter", lambda: real(None) + clock.now)
+
+
+def suite_for(model, count, expect=({"contains": "yes"},), **keys):
+    chat = {"base_url": model.base_url, "model": "agent", "timeout": 30}
+    cases = [{"id": f"c{index}", "input": "Hi", "expect": list(expect)} for index in range(count)]
+    return {"target": {"type": "chat", **chat}, "judge": chat | {"model": "judge"}, "cases": cases, **keys}
+
+
+def agent_and_judge(request):
+    return PASSES if request.json["model"] == "judge" else "yes"
+
+
+async def test_requests_leave_at_even_gaps_and_idle_time_buys_no_burst(clock):
+    metronome, left = pacing.Metronome(30), []
+
+    async def request():
+        await metronome.wait()
+        left.append(clock.now)
+
+    await asyncio.gather(*(request() for _ in range(3)))
+    clock.now += 100
+    await asyncio.gather(*(request() for _ in range(3)))
+    assert [later - earlier for earlier, later in pairwise(left)] == [2, 2, 100, 2, 2]
+
+
+def test_one_limit_holds_across_workers_retries_judges_and_simulated_users(run_suite, clock):
+    with chat_model(lambda request: status(429) if request.number == 1 else agent_and_judge(request)) as model:
+        suite = suite_for(model, 4, [JUDGED], requests_per_minute=6, concurrency=8)
+        suite["simulator"] = suite["judge"] | {"model": "user"}
+        suite["cases"].append({"id": "s", "simulate": {"persona": "Curt.", "goal": "Is polite.", "max_turns": 1}})
+        assert run_suite(suite).code == 0
+    assert {each.json["model"] for each in model.requests} == {"agent", "judge", "user"}
+    assert clock.now == 10 * (len(model.requests) - 1) >= 110
+
+
+def test_waiting_is_no_latency_and_no_part_of_a_timeout(run_suite, clock, felt):
+    with chat_model("yes") as model:
+        finished = run_suite(suite_for(model, 3, [{"max_latency": 30}], requests_per_minute=1, concurrency=1))
+    assert (finished.code, clock.now) == (0, 120)
+    assert [[each["seconds"] < 30 for each in trial["attempts"]] for trial in finished.results["trials"]] == [
+        [True]
+    ] * 3
+
+
+def test_without_a_limit_nothing_waits_and_the_configuration_is_the_same(run_suite, clock):
+    with chat_model("yes") as model:
+        free = run_suite(suite_for(model, 3)).results
+        assert clock.waits == 0
+        limited = run_suite(suite_for(model, 3), "--set", "requests_per_minute=60").results
+    assert (clock.now, limited["configuration"]) == (2, free["configuration"])
+
+
+def test_a_shard_keeps_to_its_share(run_suite, clock):
+    with chat_model("yes") as model:
+        run_suite(suite_for(model, 9, requests_per_minute=6), "--shard", "2/3")
+        assert (len(model.requests), clock.now) == (3, 60)
+        refused = run_suite(suite_for(model, 9, requests_per_minute=2), "--shard", "2/3")
+    assert (refused.code, "less than one for each of 3 shards" in refused.err) == (2, True)
+
+
+@given(st.integers(1, 50), st.integers(0, 1000))
+def test_the_shares_of_any_shards_add_up_to_the_limit(count, spare):
+    shares = [share_of(count + spare, Shard(number, count)) for number in range(1, count + 1)]
+    assert (sum(shares), max(shares) - min(shares) <= 1) == (count + spare, True)
