@@ -8,14 +8,14 @@ POLICY = {"guards": {"words": {"check": {"banned_words": ["hell"]}}}}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_the_command_finishes_its_requests_and_exits_cleanly(start, write, http, stop):
+def test_the_command_finishes_its_requests_and_exits_cleanly(fork, write, http, stop):
     async def script(request):
         process.send_signal(stop)
         await asyncio.sleep(0.1)
         return "Go to hell"
 
     with chat_model(script) as model:
-        process = start("serve", "--policy", write("policy.yaml", POLICY), "--upstream", model.url, "--port", 0)
+        process = fork("serve", "--policy", write("policy.yaml", POLICY), "--upstream", model.url, "--port", 0)
         url = process.stdout.readline().split()[-1]
         answer = http.post(f"{url}/v1/messages", json={"model": "m", "messages": []})
         _, log = process.communicate(timeout=30)

@@ -44,8 +44,8 @@ class Answered:
 class Hooked:
     """A real hook process for each event, in a workspace with policy.yaml."""
 
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, forker):
+        self.root, self._forker = root, forker
 
     def policy(self, guards=None, **permissions):
         keys = {"guards": guards or {}} | ({"permissions": permissions} if permissions else {})
@@ -82,21 +82,15 @@ class Hooked:
         return Answered(done.returncode, done.stdout.decode(), done.stderr.decode())
 
     def send(self, harness, command="ls", *options, **fields):
-        return self.run(self.command(harness, *options), self.event(harness, command, **fields))
+        hook = self._forker.start("hook", harness, "--policy", self.root / "policy.yaml", *options, cwd=self.root)
+        said = hook.communicate(json.dumps(self.event(harness, command, **fields)))
+        return Answered(hook.returncode, *said)
 
     def receipts(self):
         with Receipts(self.root / ".handrail") as receipts:
             return list(receipts.read())
 
 
-@pytest.fixture(autouse=True)
-def bytecode(tmp_path_factory, monkeypatch):
-    """These tests start hundreds of processes, which would each compile the package where bytecode is turned off."""
-    if sys.dont_write_bytecode:
-        monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "")
-        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
-
-
 @pytest.fixture
-def hooked(tmp_path):
-    return Hooked(tmp_path)
+def hooked(tmp_path, forker):
+    return Hooked(tmp_path, forker)

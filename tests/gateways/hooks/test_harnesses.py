@@ -5,8 +5,6 @@ test_driving.py runs a real client.
 """
 
 import json
-import subprocess
-import sys
 from itertools import count
 from urllib.request import urlopen
 
@@ -19,8 +17,8 @@ class Simulated:
 
     events = ("PreToolUse", "PostToolUse")
 
-    def __init__(self, site):
-        self.site, self.numbers = site, count()
+    def __init__(self, site, forker):
+        self.site, self.forker, self.numbers = site, forker, count()
 
     def attempt(self, tool, arguments, run):
         call = {"session_id": "s", "cwd": str(self.site.root), "tool_name": tool, "tool_input": arguments}
@@ -31,10 +29,10 @@ class Simulated:
         return self.shown(result, self.hook(hook_event_name=self.events[1], tool_response=result, **call))
 
     def hook(self, **event):
-        command = [sys.executable, "-m", "handrail", "hook", self.name, "--policy", self.site.policy]
-        command += ["--ask", "store", "--wait", "60"]
-        done = subprocess.run(command, input=json.dumps(event), capture_output=True, text=True, check=True)
-        return json.loads(done.stdout or "{}")
+        hook = self.forker.start("hook", self.name, "--policy", self.site.policy, "--ask", "store", "--wait", "60")
+        answer, _ = hook.communicate(json.dumps(event))
+        assert hook.returncode == 0
+        return json.loads(answer or "{}")
 
     def identity(self):
         return {"tool_use_id": f"call_{next(self.numbers)}"}
@@ -129,19 +127,19 @@ class SimulatedGemini(Simulated):
 
 class TestSimulatedClaudeCode(Conformance):
     @pytest.fixture
-    def door(self, site):
-        return SimulatedClaudeCode(site)
+    def door(self, site, forker):
+        return SimulatedClaudeCode(site, forker)
 
 
 class TestSimulatedCodex(Conformance):
     lacks = ("outcomes",)  # It does not say whether a call succeeded.
 
     @pytest.fixture
-    def door(self, site):
-        return SimulatedCodex(site)
+    def door(self, site, forker):
+        return SimulatedCodex(site, forker)
 
 
 class TestSimulatedGemini(Conformance):
     @pytest.fixture
-    def door(self, site):
-        return SimulatedGemini(site)
+    def door(self, site, forker):
+        return SimulatedGemini(site, forker)

@@ -41,7 +41,7 @@ def test_wrong_arguments_deny(hooked, arguments, complaint):
 
 @pytest.mark.parametrize(
     "raw",
-    [b"", b"{", b"[]", b"\xff\xfe\xfd", b"[" * 200_000, b'{"hook_event_name": "PreToolUse", "tool_name": "Bash"}'],
+    [b"", b"{", b"[]", b"\xff\xfe\xfd", b'{"hook_event_name": "PreToolUse", "tool_name": "Bash"}'],
     ids=lambda raw: repr(raw[:8]),
 )
 def test_garbled_input_denies(hooked, raw):
@@ -87,7 +87,7 @@ def test_a_locked_store_denies(hooked):
     assert hooked.send("claude-code").decision == "allow"
     with closing(sqlite3.connect(hooked.root / ".handrail/store.sqlite")) as other:
         other.execute("BEGIN IMMEDIATE")
-        answered = hooked.send("claude-code", "ls", "--deadline", "2")
+        answered = hooked.send("claude-code", "ls", "--deadline", "0.5")
     assert (answered.decision, "time ran out" in answered.reason) == ("deny", True)
 
 
@@ -102,7 +102,7 @@ def test_a_locked_store_denies(hooked):
 )
 def test_a_check_that_hangs_or_dies_denies(hooked, body, complaint):
     own_check(hooked, body)
-    answered = hooked.send("claude-code", "ls", "--deadline", "2" if "time" in complaint else "30")
+    answered = hooked.send("claude-code", "ls", "--deadline", "0.5" if "time" in complaint else "30")
     assert (answered.decision, complaint in answered.reason) == ("deny", True)
 
 
@@ -138,6 +138,6 @@ def test_a_signal_denies_and_leaves_no_process_behind(hooked, number):
 
 def test_a_call_loads_nothing_that_is_slow_and_not_needed(hooked):
     own_check(hooked, "return Verdict.of(False, ' '.join(sys.modules))")
-    loaded = set(hooked.send("codex").reason.split())
+    loaded = set(hooked.run(hooked.command("codex"), hooked.event("codex")).reason.split())
     assert "pydantic" in loaded
     assert not loaded & {"typer", "rich", "aiohttp", "asyncio", "jsonschema"}

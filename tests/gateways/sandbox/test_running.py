@@ -60,15 +60,15 @@ class Exec:
 
     def run(self, *command):
         options = ("--policy", self.site.policy, "--store", self.site.store)
-        return "".join(self.start("exec", *options, "--", *command, stdin=subprocess.DEVNULL).communicate())
+        return "".join(self.start("exec", *options, "--", *command).communicate())
 
 
 class TestExec(Conformance):
     lacks = ("approvals", "reasons")  # The kernel decides on files, and it neither asks nor names a rule.
 
     @pytest.fixture
-    def door(self, site, start):
-        return Exec(site, start)
+    def door(self, site, fork):
+        return Exec(site, fork)
 
 
 def test_streams_the_exit_code_and_only_the_named_variables_pass_through(start_exec):
