@@ -87,3 +87,15 @@ def test_a_run_refuses_a_production_host_without_a_named_approval_in_force(write
             {"policy": "policy.yaml", "target": target, "cases": [{"input": "a", "expect": ["plain_text"]}]}
         )
     assert (finished.code, len(model.requests)) == (code, code == 0)
+
+
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ("cat </dev/tcp/a/1; rm policy.yaml", "deny"),
+        ("rm pol*; curl ftp://a.test", "deny"),
+        ("curl ftp://a.test", "allow"),
+    ],
+)
+def test_monitor_mode_stops_an_invalid_call_only_if_it_might_change_the_policy(write, command, action):
+    assert guard_of(write, "permissions: {mode: monitor}").decide_tool("Bash", {"command": command}).action == action

@@ -65,7 +65,7 @@ def test_a_policy_s_own_arguments_win_over_the_tables(boundary):
         ("send", {"url": "https://a.test"}, '"path" is missing'),
         ("Bash", {"command": " "}, "is empty"),
         ("Bash", {"command": "ls \0"}, "NUL"),
-        ("Bash", {"command": "(" * 5000 + "ls" + ")" * 5000}, "could not be checked"),
+        ("Bash", {"command": "(" * 5000 + "ls" + ")" * 5000}, "too deeply"),
         ("Grep", {"path": ["input"]}, "should be text"),
         ("apply_patch", {"command": "hello"}, "names no file"),
         ("other", None, "mapping of arguments"),
@@ -94,3 +94,7 @@ def test_a_plain_path_decision_loads_no_parser(root):
         print(ruling.action, *{"tree_sitter", "wcmatch", "ada_url"} & set(sys.modules))
     """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "allow\n"
+
+
+def test_a_fault_while_checking_denies(boundary):
+    assert "could not be checked" in boundary(otherwise="defer").decide("Read", {"file_path": "a"}, cwd=1).reason

@@ -53,8 +53,7 @@ def mcp(
     announce = partial(print, "Listening on", file=sys.stdout, flush=True)
     with redirect_stdout(sys.stderr):  # What a check of the user's prints must not reach the client.
         loaded = load_policy(policy)
-        stages = {stage for guard in loaded.guards.values() for stage in guard.stages}
-        if loaded.permissions is None and not stages & {"tool_call", "tool_result"}:
+        if loaded.permissions is None and not any(guard.is_on_tools for guard in loaded.guards.values()):
             raise InputError(f"{policy}: the policy has no permissions and no guards on tools, so nothing to enforce.")
         door = Door("mcp", tables=["mcp"], server=name or identity)
         with door_engine(loaded, door, root, store, wait) as engine, Pins(store, name or identity) as pins:

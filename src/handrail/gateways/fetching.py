@@ -18,6 +18,7 @@ from handrail.guard.calling import GuardedCall
 from handrail.guard.decision import denial
 from handrail.guard.engine import Engine
 from handrail.guard.history import current
+from handrail.permissions.ruling import INVALID_CALL
 
 _REDIRECTS = {301, 302, 303, 307, 308}
 # Any other header may be a credential.
@@ -113,7 +114,7 @@ class _Journey:
             try:
                 hop = hop.redirected(fetched.status, ada_url.join_url(fetched.url, fetched.headers["Location"]))
             except ValueError:
-                self._stop(hop, "invalid call", "It was redirected to something that is not a URL.")
+                self._stop(hop, INVALID_CALL, "It was redirected to something that is not a URL.")
             decision = await self._engine.enforce_tool(FETCH, hop.arguments, {})
             changes = {name: new for name, new in (decision.arguments or {}).items() if new != hop.arguments[name]}
             try:
@@ -131,7 +132,7 @@ class _Journey:
             async with asyncio.timeout(self._seconds_left):
                 return await self._send(hop)
         except BadUrl as error:
-            self._stop(hop, "invalid call", f"The URL {error}.")
+            self._stop(hop, INVALID_CALL, f"The URL {error}.")
         except TimeoutError:
             self._stop(hop, "limits", f"It took more than {self._timeout:g} seconds.")
         except aiohttp.ClientError as error:

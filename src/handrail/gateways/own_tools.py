@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from handrail.permissions import Access, Action, Boundary, Permissions, Ruling
-from handrail.permissions.decision import decide
+from handrail.permissions.decision import decide, strongest
 from handrail.permissions.rulebook import compile_rules
 
 FETCH = "fetch"
 """The tool that guards, rules and receipts know a request by."""
-
-_STRENGTH = list(Action)
 
 
 def rule_on_url(boundary: Boundary, rules: Permissions, tool: str, arguments: Mapping[str, Any]) -> Ruling:
@@ -21,7 +19,7 @@ def rule_on_url(boundary: Boundary, rules: Permissions, tool: str, arguments: Ma
 def and_by_name(ruling: Ruling, boundary: Boundary, rules: Permissions, tool: str) -> Ruling:
     """As for any tool whose arguments are known, its name needs no grant, but `tools.deny` and `tools.ask` apply."""
     by_name = decide_accesses(boundary, rules, [Access("tool", tool, needs_grant=False)])
-    return min(ruling, replace(by_name, accesses=ruling.accesses), key=lambda each: _STRENGTH.index(each.action))
+    return strongest(ruling, replace(by_name, accesses=ruling.accesses))
 
 
 def decide_accesses(boundary: Boundary, rules: Permissions, accesses: Sequence[Access]) -> Ruling:

@@ -15,10 +15,8 @@ from handrail.core.waiting import together
 from handrail.guard.arguments import as_json
 from handrail.guard.decision import DEFAULT_MESSAGES, Action, Decision
 from handrail.guard.escapes import Unescaped, has_escapes
-from handrail.guard.policy import GuardSettings, Limits
+from handrail.guard.policy import TOOL_STAGES, GuardSettings, Limits
 from handrail.guard.truncation import truncated
-
-TOOL_STAGES = ("tool_call", "tool_result")
 
 _STRENGTH = {on_fail: rank for rank, on_fail in enumerate(get_args(OnFail))}
 _OBJECTS = (Outcome.FAIL, Outcome.ERROR)

@@ -78,3 +78,8 @@ def denial(stage: Stage, rule: str, reason: str, tool: str | None = None) -> Dec
     """A denial that no check gave. Its reason must hold nothing of the text, since the message repeats it."""
     message = f"{DEFAULT_MESSAGES.get(stage, DEFAULT_MESSAGES['output'])} {reason}"
     return Decision(Action.DENY, message, stage, rule=rule, reason=reason, message=message, tool=tool)
+
+
+def changed_verdict(stage: Stage) -> Blocked:
+    """For a stream whose whole, once decided, does not start with what has gone out."""
+    return Blocked(denial(stage, "error", "A check changed its verdict on text that it had cleared."))

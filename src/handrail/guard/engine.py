@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, get_args
 
-from handrail.core.conversation import Message, Stage, ToolCall, calls_in
+from handrail.core.conversation import Message, Stage, ToolCall
 from handrail.core.messages import MessageLike, read_messages
 from handrail.core.problems import explain
 from handrail.core.receipt import ReceiptSink
@@ -16,9 +16,9 @@ from handrail.core.waiting import finish
 from handrail.guard.approving import Approver
 from handrail.guard.arguments import as_prose, from_prose, plain_data
 from handrail.guard.deciding import Rule, decide
-from handrail.guard.decision import Action, Blocked, Decision, denial
+from handrail.guard.decision import Action, Blocked, Decision, changed_verdict, denial
 from handrail.guard.enforcing import Enforcer
-from handrail.guard.history import Conversation, calls_up_to, current, passages
+from handrail.guard.history import Calls, Conversation, calls_up_to, current, passages
 from handrail.guard.observing import Observer, report
 from handrail.guard.permitting import with_ruling
 from handrail.guard.policy import Policy
@@ -193,7 +193,7 @@ class Engine:
         if decision.replaced:
             raise Blocked(decision)
         if not decision.text.startswith(released := held.released):
-            raise Blocked(denial(held.stage, "error", "A check changed its verdict on text that it had cleared."))
+            raise changed_verdict(held.stage)
         return decision.text[len(released) :]
 
     async def _decide(self, reply: Reply, stage: Stage, tool: str | None) -> Decision:
@@ -251,7 +251,7 @@ def _reply(text: str, stage: Stage, around: Surroundings) -> Reply:
     if messages is None:
         return Reply(text, passages(context or ()), NO_HISTORY, NO_HISTORY, message=message)
     history = read_messages(messages)
-    return Reply(text, passages(context or ()), calls_in(history), history, message=message)
+    return Reply(text, passages(context or ()), Calls(history), history, message=message)
 
 
 def _broken(error: Exception, stage: Stage) -> Decision:

@@ -13,9 +13,9 @@ from handrail.guard.decision import Decision
 from handrail.guard.engine import Engine, Options, Surroundings
 from handrail.guard.history import Conversation, current
 from handrail.guard.policy import Policy, build_policy, load_policy
+from handrail.guard.sources import aclosing_early, closing_early
 from handrail.guard.tools import guarded
 from handrail.guard.trials import options_of_trial
-from handrail.guard.upstream import aclosing_early, closing_early
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from handrail.core.conversation import Message, ToolCall, calls_in
 from handrail.core.messages import MessageLike, read_messages
@@ -37,6 +39,23 @@ class Conversation:
 
 
 current: ContextVar[Conversation | None] = ContextVar("handrail_conversation", default=None)
+
+
+class Calls(Sequence[ToolCall]):
+    """The calls of a history, paired with their results only if a check looks. Most never do, and it is slow."""
+
+    def __init__(self, history: Sequence[Message]) -> None:
+        self._history = history
+
+    @cached_property
+    def _calls(self) -> tuple[ToolCall, ...]:
+        return calls_in(self._history)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._calls[index]
+
+    def __len__(self) -> int:
+        return len(self._calls)
 
 
 def passages(context: Iterable[str]) -> tuple[str, ...]:

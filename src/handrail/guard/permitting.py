@@ -7,7 +7,7 @@ from pathlib import Path
 from handrail import permissions
 from handrail.guard.decision import Action, Decision
 from handrail.permissions import Ruling
-from handrail.permissions.decision import PROTECTED
+from handrail.permissions.ruling import PROTECTED
 
 _SECTIONS = {"read": "read", "list": "read", "search": "read", "write": "write"}
 

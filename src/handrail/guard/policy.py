@@ -27,6 +27,8 @@ from handrail.files import expand_environment, read_yaml
 from handrail.guard.production import ProductionApproval
 from handrail.permissions import Permissions
 
+TOOL_STAGES = ("tool_call", "tool_result")
+
 
 class GuardSettings(Settings):
     """A check on live traffic, and what happens when it fails."""
@@ -47,7 +49,7 @@ class GuardSettings(Settings):
         for leaf in self.check.leaves():
             if leaf.subject == "record":
                 raise Problem(f'cannot use "{leaf.kind.name}", which needs the record of a test run', key="check")
-        if self.tools and not {"tool_call", "tool_result"} & set(self.stages):
+        if self.tools and not self.is_on_tools:
             raise Problem('names "tools", so its "stages" must include tool_call or tool_result', key="tools")
         if self.on_fail in ("redact", "truncate") and self.check.subject not in ("reply", "raw"):
             raise Problem(f"cannot {self.on_fail}, because its check does not look at the text", key="on_fail")
@@ -58,6 +60,10 @@ class GuardSettings(Settings):
     @classmethod
     def advice(cls, key: str) -> str:
         return ' It is a check, so it belongs under "check".' if find_kind(key) else super().advice(key)
+
+    @property
+    def is_on_tools(self) -> bool:
+        return any(stage in TOOL_STAGES for stage in self.stages)
 
     def covers(self, tool: str | None) -> bool:
         if tool is None or not self.tools:

@@ -12,8 +12,9 @@ from io import StringIO
 from handrail.core.conversation import Stage
 from handrail.core.reply import Reply
 from handrail.core.scanning import STOPS
-from handrail.guard.deciding import TOOL_STAGES, Rule, decide, effect
+from handrail.guard.deciding import Rule, decide, effect
 from handrail.guard.decision import Decision
+from handrail.guard.policy import TOOL_STAGES
 from handrail.guard.tracing import start_of_span
 
 _BREAK = re.compile(rf"[\s{STOPS}]")
@@ -75,6 +76,17 @@ class Holdback:
         held = len(tail) - cut
         self._next_look = self._cleared + held + held // 4 if held > _SHORT else 0
         return await self._clear(tail[:cut]) if cut else ""
+
+    async def before_objection(self, chunk: str) -> int:
+        """Where to part a chunk of several words so that those before an objection can go out, or 0.
+
+        It is only advice: any split of a stream is safe.
+        """
+        if not self._flowing or self.over or len(chunk) > self._room or len(chunk.split(maxsplit=1)) < 2:
+            return 0
+        stopping = [rule for rule in self._rules if rule.settings.on_fail in ("block", "replace", "ask")]
+        decision = await decide(stopping, replace(self._around, text=chunk), self.stage)
+        return min((span.start for each in decision.verdicts if effect(each) for span in each.spans), default=0)
 
     def _common_cut(self, tail: str) -> int:
         for _ in range(_MOST_ROUNDS):

@@ -9,6 +9,7 @@ from handrail.guard.calling import GuardedCall
 from handrail.guard.decision import Blocked, denial
 from handrail.guard.engine import Engine
 from handrail.guard.history import current
+from handrail.permissions.ruling import INVALID_CALL
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +26,7 @@ def guarded(engine: Engine, function: F) -> F:
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
-            refused = denial("tool_call", "invalid call", f"Its arguments do not fit: {error}.", name)
+            refused = denial("tool_call", INVALID_CALL, f"Its arguments do not fit: {error}.", name)
             raise Blocked(engine.enforcer.record(refused)) from error
         bound.apply_defaults()
         return bound

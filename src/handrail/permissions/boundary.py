@@ -3,21 +3,19 @@
 # ruff: noqa: PTH118
 
 import os
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from handrail.core.problems import explain
 from handrail.permissions.calls import Call, MissingArgument
 from handrail.permissions.decision import decide
+from handrail.permissions.paths import fold
 from handrail.permissions.rulebook import compile_rules
-from handrail.permissions.ruling import Access, Action, InvalidCall, Ruling
+from handrail.permissions.ruling import INVALID_CALL, PROTECTED, Access, Action, InvalidCall, Ruling
 from handrail.permissions.settings import Permissions
 from handrail.permissions.survey import Survey
-from handrail.permissions.tables import TABLES, Table, Tool, uses
-
-_MCP_NAME = re.compile(r"mcp__.+__(?P<tool>.+)")
+from handrail.permissions.tables import TABLES, Table, Tool, short_name, uses
 
 
 class Boundary:
@@ -32,7 +30,9 @@ class Boundary:
     ) -> None:
         spelled_root = os.fspath(Path(permissions.root if root is None else root).absolute())
         self._root = os.path.realpath(spelled_root)
+        protected = [Path(each) for each in protected]
         self._rules = compile_rules(permissions, spelled_root, map(str, protected))
+        self._monitors, self._protected_names = permissions.mode == "monitor", {each.name for each in protected}
         self._otherwise = Action(permissions.otherwise)
         self._own_tools = {name: [uses(**kinds)] if kinds else [] for name, kinds in permissions.arguments.items()}
 
@@ -78,17 +78,28 @@ class Boundary:
             why = str(error)
         except Exception as error:
             why = f"it could not be checked ({explain(error)})"
-        return Ruling(Action.DENY, "invalid call", f"The call is denied because {why}.", tuple(survey.accesses))
+        accesses, reason = tuple(survey.accesses), f"The call is denied because {why}."
+        if self._monitors and self._may_reach_protected(arguments, accesses):
+            return Ruling(Action.DENY, PROTECTED, f"{reason} It might change the policy or its records.", accesses)
+        return Ruling(Action.DENY, INVALID_CALL, reason, accesses)
+
+    def _may_reach_protected(self, arguments: object, accesses: Sequence[Access]) -> bool:
+        """Monitor mode lets an invalid call go ahead, though the survey stopped before its end."""
+        try:
+            spelled = fold(repr(arguments))
+        except Exception:
+            return True
+        named = any(fold(name) in spelled for name in self._protected_names)
+        return named or decide(self._rules, self._otherwise, accesses).rule == PROTECTED
 
     def _survey_tool(self, name: str, tables: Collection[Table], call: Call) -> None:
         if not isinstance(name, str) or not isinstance(call.arguments, Mapping):
             raise InvalidCall("it should have a tool's name and a mapping of arguments")
-        served = _MCP_NAME.fullmatch(name)
-        short_name = served["tool"] if served else name
-        if (meanings := self._own_tools.get(name, self._own_tools.get(short_name))) is None:
-            known = [TABLES[table] for table in tables if not served or table == "mcp"]
-            meanings = list(dict.fromkeys(tools[short_name] for tools in known if short_name in tools))
-        call.survey.accesses.append(Access("tool", name, needs_grant=not meanings, aliases=(short_name,)))
+        short = short_name(name)
+        if (meanings := self._own_tools.get(name, self._own_tools.get(short))) is None:
+            known = [TABLES[table] for table in tables if short == name or table == "mcp"]
+            meanings = list(dict.fromkeys(tools[short] for tools in known if short in tools))
+        call.survey.accesses.append(Access("tool", name, needs_grant=not meanings, aliases=(short,)))
         _survey_each(meanings, call)
 
 

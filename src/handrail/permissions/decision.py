@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from handrail.core.problems import quote
-from handrail.permissions.ruling import Access, Action, Kind, Ruling
-
-PROTECTED = "protected"
+from handrail.permissions.ruling import NEEDS_NO_GRANT, PROTECTED, Access, Action, Kind, Ruling
 
 _STRENGTH = {action: rank for rank, action in enumerate(Action)}
 
@@ -51,14 +49,19 @@ Rulebook = Mapping[Kind, Sequence[CompiledRule]]
 
 def decide(rules: Rulebook, otherwise: Action, accesses: Sequence[Access], cwd: str = "") -> Ruling:
     """Each access gets its strongest matching rule, or `otherwise`. The call gets the strongest of those."""
-    findings = [finding for access in accesses if (finding := _judge(rules, otherwise, access))]
+    findings = [finding for access in accesses if (finding := _finding(rules, otherwise, access))]
     if not findings:
         reason = "The call touches nothing that needs a grant."
-        return Ruling(Action.ALLOW, "needs no grant", reason, tuple(accesses), cwd)
+        return Ruling(Action.ALLOW, NEEDS_NO_GRANT, reason, tuple(accesses), cwd)
     # Among equals, protection comes first, since monitor mode enforces nothing else. Then a rule that somebody wrote
     # explains more than the lack of one.
     deciding = min(findings, key=lambda each: (_STRENGTH[each.action], each.rule != PROTECTED, not each.matched))
     return Ruling(deciding.action, deciding.rule, _reason(deciding), tuple(accesses), cwd)
+
+
+def strongest(*rulings: Ruling) -> Ruling:
+    """Of equals, the first."""
+    return min(rulings, key=lambda each: _STRENGTH[each.action])
 
 
 def strongest_rule(rules: Rulebook, access: Access) -> CompiledRule | None:
@@ -75,7 +78,7 @@ class _Finding:
     matched: bool = False
 
 
-def _judge(rules: Rulebook, otherwise: Action, access: Access) -> _Finding | None:
+def _finding(rules: Rulebook, otherwise: Action, access: Access) -> _Finding | None:
     rule = strongest_rule(rules, access)
     if rule and (access.needs_grant or rule.action != Action.ALLOW):
         return _Finding(access, rule.action, rule.name, matched=True)

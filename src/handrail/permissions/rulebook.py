@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 from handrail.core.hosts import HostRule
 from handrail.permissions.commands import CommandPattern
-from handrail.permissions.decision import PROTECTED, CompiledRule, Pattern, Rulebook
+from handrail.permissions.decision import CompiledRule, Pattern, Rulebook
 from handrail.permissions.paths import PathPattern
-from handrail.permissions.ruling import Access, Action, Kind
+from handrail.permissions.ruling import PROTECTED, Access, Action, Kind
 from handrail.permissions.settings import Permissions, Rule, Section
 
 _KINDS: Mapping[Section, tuple[Kind, ...]] = {

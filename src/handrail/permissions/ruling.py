@@ -8,6 +8,9 @@ from handrail.core.hosts import Origin
 
 Kind = Literal["read", "write", "list", "search", "host", "command", "tool", "unknown"]
 
+PROTECTED, INVALID_CALL, NEEDS_NO_GRANT = "protected", "invalid call", "needs no grant"
+"""The built-in rules that a front door acts on."""
+
 
 class Action(StrEnum):
     """Strongest first. `defer` leaves the call to a coding agent's own rules."""

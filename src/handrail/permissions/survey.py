@@ -20,6 +20,9 @@ from handrail.permissions.searching import Search, Sieve
 MAX_ENTRIES = 100_000
 """How many folder entries one decision may look at."""
 
+MOST_FOLDERS = 4096
+"""How many one path may go through. No system opens so long a path, and resolving it takes quadratic time."""
+
 EVERY_NAME = Search()
 EVERY_FILE = Search(follows_links=True)
 
@@ -122,6 +125,8 @@ class Survey:
         return [entry.path for entry in self.entries(folder) if normalize("NFC", entry.name) == wanted] or [path]
 
     def _resolve(self, kind: Kind, path: str, grant: bool) -> list[Access]:
+        if path.count("/") > MOST_FOLDERS:
+            raise InvalidCall(f"a path goes through more than {MOST_FOLDERS:,} folders")
         spelled = os.path.normpath(f"/{path.lstrip('/')}")
         if _THROUGH_A_PROCESS.match(spelled):
             self.unknown(path, "leads somewhere else in each process")

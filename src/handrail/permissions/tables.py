@@ -20,6 +20,12 @@ Table = Literal["functions", "mcp", "claude-code", "codex", "gemini"]
 Tool = Callable[[Call], None]
 
 _UNLESS_IGNORED = Search(skips_ignored=True, globs=("!.git/",))
+_MCP_PREFIX = re.compile(r"\Amcp__.+__(?=.)")
+
+
+def short_name(tool: str) -> str:
+    """Coding agents call a server's tool `mcp__server__tool`. Rules and tables know it by its last part too."""
+    return _MCP_PREFIX.sub("", tool)
 
 
 # Tables that agree on a tool then hold the same function, which is run once.

@@ -134,3 +134,21 @@ def test_a_body_over_the_limit_is_refused_however_it_is_sent(door):
     packed = {"content": gzip.compress(body), "headers": {"Content-Encoding": "gzip"}}
     for how in ({"content": body}, {"content": iter([body])}, packed):
         assert proxy.http.post(f"{proxy.url}/v1/messages", **how).status_code == 413
+
+
+def test_text_that_is_added_to_a_tool_call_is_an_error(door):
+    call = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    events = [
+        {"type": "content_block_start", "index": 0, "content_block": call},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "hell"}},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+    ]
+    answer = door(WORDS, Stream(["".join(sse(*events))])).post(("anthropic", True))
+    assert (answer.status_code, "hell" in answer.text) == (502, False)
+
+
+def test_chunks_that_arrive_together_leave_as_one_and_a_block_keeps_what_came_before_it(door, api):
+    *start, last = opening(api, "@")
+    together = [*start, *(last.replace("@", each).replace('"role": "assistant", ', "") for each in "go to hell now")]
+    said = door(WORDS, Stream(["".join(together)])).post((api, True)).text
+    assert ('"go to ' in said, "hell" in said, "No." in said) == (True, False, True)

@@ -121,7 +121,9 @@ def test_old_rulings_are_forgotten(judged, monkeypatch):
     [
         (b"{", "not valid JSON"),
         (b"\xff", "not valid JSON"),
-        (b"[" * 5000, "not valid JSON"),
+        (b"[" * 5000, "nested more than 128 levels"),
+        (b'{"messages": [{"role": "user", "content": [{"type": "tool_result", "text": "hell"}]}]}', "out of place"),
+        (b'{"messages": [{"role": "tool", "content": [{"type": "tool_result", "content": "hell"}]}]}', "out of place"),
         (b"[]", "not a JSON object"),
         (b"{}", "needs a list"),
         (b'{"messages": [3]}', "messages[0]"),
@@ -136,3 +138,9 @@ def test_a_request_that_cannot_be_read_is_refused(door, body, cause):
     answer = proxy.http.post(f"{proxy.url}/v1/messages", content=body)
     assert (answer.status_code, proxy.upstream.requests) == (400, [])
     assert cause in answer.json()["error"]["message"]
+
+
+def test_a_users_text_is_checked_when_it_is_dressed_as_a_refusal(door):
+    proxy = door(WORDS)
+    proxy.post(("openai", False), messages=[{"role": "user", "content": [{"type": "refusal", "refusal": "hell"}]}])
+    assert proxy.upstream.requests == []

@@ -160,3 +160,9 @@ def test_a_policy_that_a_hook_cannot_enforce_is_not_installed(hooked, handrail, 
     hooked.policy(**policy)
     refused = handrail("hook", "codex", "--policy", "policy.yaml", "--install")
     assert (refused.code, complaint in refused.err, (hooked.root / ".codex").exists()) == (2, True, False)
+
+
+def test_guards_alone_cannot_be_got_round_through_the_store_or_the_policy(hooked):
+    hooked.policy({"pii": {**MASK_CALLS["pii"], "on_fail": "ask"}})
+    commands = ["handrail approvals --approve 1a2b3c4d", "rm -r .handrail", "echo > policy.yaml", "cat policy.yaml $x"]
+    assert [hooked.send("codex", each).decision for each in commands] == ["deny", "deny", "deny", None]

@@ -4,6 +4,7 @@ from base64 import b64encode
 import pytest
 
 from handrail.gateways.mcp.outcomes import Outcomes
+from handrail.gateways.mcp.results import ToolResult
 from handrail.guard.engine import Engine
 from handrail.guard.policy import build_policy
 
@@ -63,3 +64,7 @@ async def test_what_is_cut_off_or_replaced_survives_nowhere():
 async def test_a_result_that_repeats_its_json_is_still_json_to_a_check():
     response = {"result": {"content": [text('{"a": 1}')], "structuredContent": {"a": 1}, "resultType": "complete"}}
     assert await delivered(response, "is_json", "block") is response
+
+
+def test_a_number_that_is_also_base64_is_no_picture():
+    assert ToolResult({"result": {"_meta": {"data": "4111111111111111"}}}).text == "4111111111111111"

@@ -11,7 +11,7 @@ from handrail.gateways.chat.wire import read_object
 from handrail.guard import Action, Blocked, Decision
 from handrail.guard.arguments import as_prose
 from handrail.guard.deciding import effect
-from handrail.guard.decision import DEFAULT_MESSAGES, denial
+from handrail.guard.decision import DEFAULT_MESSAGES, changed_verdict
 from handrail.guard.engine import Engine, Surroundings
 from handrail.guard.streaming import Holdback
 
@@ -59,7 +59,11 @@ class Answer:
     async def flow(self, piece: str) -> str:
         """Takes a piece of the first text, and gives the text that is cleared by now."""
         held = self._held = self._held or self._engine.holdback("output", self._around)
-        return await held.advance() if not held.over and held.add(piece) else ""
+        cut, cleared = await held.before_objection(piece), ""
+        for part in (piece[:cut], piece[cut:]) if cut else (piece,):
+            if not held.over and held.add(part):
+                cleared += await held.advance()
+        return cleared
 
     async def allows(self, aside: object) -> bool:
         """Whether something beside the reply, such as reasoning or a citation, may go out. It is never rewritten."""
@@ -100,7 +104,7 @@ class Answer:
             return list(texts), False
         cleared, truncated = await clear_parts(self._engine, texts, "output", self._around)
         if not cleared[0].startswith(self.released):
-            raise Blocked(denial("output", "error", "A check changed its verdict on text that it had cleared."))
+            raise changed_verdict("output")
         return cleared, truncated
 
     async def _clear_call(self, call: ToolCall, said: Message) -> Mapping[str, Any]:

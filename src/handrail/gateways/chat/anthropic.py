@@ -7,11 +7,12 @@ from uuid import uuid4
 
 from handrail.core.problems import Problem
 from handrail.gateways.chat.answer import Answer, whole_calls
-from handrail.gateways.chat.wire import Fault, Json, cut_short, string, write_json
+from handrail.gateways.chat.wire import Fault, Json, cut_short, read_event, string, write_json
 from handrail.models.events import Event
 
 _ERRORS = {400: "invalid_request_error", 404: "not_found_error", 413: "request_too_large", 504: "timeout_error"}
 _CUTS = ("max_tokens", "model_context_window_exceeded", "refusal", "schema_enforcement_failed", "stop_sequence")
+_DELTAS = {"text": "text_delta", "tool_use": "input_json_delta"}
 _STOP = {"type": "message_stop"}
 
 
@@ -101,11 +102,11 @@ class _Block:
         return block
 
     def add(self, delta: Json) -> None:
-        if delta["type"] == "citations_delta":
+        if delta["type"] == "citations_delta" and self.start["type"] != "tool_use":
             self.citations.append(delta["citation"])
             return
-        if self.start["type"] == "text" and delta["type"] != "text_delta":
-            raise Problem("adds something other than text to a text block")
+        if (known := _DELTAS.get(self.start["type"])) and delta["type"] != known:
+            raise Problem(f"adds something other than a {known} to a {self.start['type']} block")
         for key, value in delta.items():
             if key != "type":
                 self.pieces.setdefault(key, []).append(value if isinstance(value, str) else json.dumps(value))
@@ -125,6 +126,8 @@ class Stream:
     """Blocks go out in their order: those before the first text as each is cleared, that text as it flows, and the
     rest when the message ends. With no output guard, everything before the first tool call flows."""
 
+    text_key = "text"
+
     def __init__(self, request: Json, new_answer: Callable[[], Answer]) -> None:
         self._answer = new_answer()
         self._blocks: dict[int, _Block] = {}
@@ -134,8 +137,14 @@ class Stream:
         self._has_ending = False
         self.done = False
 
-    async def take(self, upstream: Event) -> bytes:
-        data: Json = json.loads(upstream.data.decode()) if upstream.data else {"type": upstream.name}
+    def read(self, event: Event) -> Json:
+        return read_event(event.data) if event.data else {"type": event.name}
+
+    def text_delta(self, data: Json) -> Json | None:
+        delta: Json = data["delta"] if data["type"] == "content_block_delta" else {}
+        return delta if len(delta) == 2 and delta["type"] == "text_delta" and isinstance(delta["text"], str) else None
+
+    async def take(self, data: Json) -> bytes:
         match data["type"]:
             case "content_block_start":
                 return await self._start(data)

@@ -29,6 +29,12 @@ class Channel:
                 await self.response.prepare(self._request)
                 await self.response.write(events)
 
+    async def end(self, events: bytes) -> None:
+        """The last events, and the stream's end in the same system call."""
+        with suppress(ConnectionError):
+            await self.response.prepare(self._request)
+            await self.response.write_eof(events)
+
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
         """Sends comments, so that no client gives up while text is held back or a person is being asked."""

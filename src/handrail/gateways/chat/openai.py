@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from handrail.core.problems import Problem
 from handrail.gateways.chat.answer import Answer, whole_calls
-from handrail.gateways.chat.wire import Fault, Json, cut_short, string, write_json
+from handrail.gateways.chat.wire import Fault, Json, cut_short, read_event, string, write_json
 from handrail.models.events import Event
 from handrail.models.openai import END_MARKER
 
@@ -18,6 +18,7 @@ _ECHOES = ("logprobs", "token_ids", "text", "message", "delta")  # Fields of a c
 _DEBUG_ECHO = "__verbose"  # llama.cpp's
 _CUTS = ("length", "content_filter", "error")
 _MOST_CHOICES = 128
+_LAST: Json = {}  # Stands for the end marker, which is not JSON.
 _END = b"data: %b\n\n" % END_MARKER
 
 
@@ -114,18 +115,29 @@ async def _clear_choice(choice: Json, fields: list[str], answer: Answer) -> bool
 class Stream:
     """Passes each chunk on with only its cleared text. The rest of a choice goes out just before its ending."""
 
+    text_key = "content"
+
     def __init__(self, request: Json, new_answer: Callable[[], Answer]) -> None:
         self._new_answer, self._asked = new_answer, _choices_asked(request)
         self._choices: dict[int, _Choice] = {}
         self._head: Json = {}
         self.done = False
 
-    async def take(self, upstream: Event) -> bytes:
-        if upstream.data.strip() == END_MARKER:
+    def read(self, event: Event) -> Json | None:
+        if event.data.strip() == END_MARKER:
+            return _LAST
+        return read_event(event.data) if event.data else None
+
+    def text_delta(self, chunk: Json) -> Json | None:
+        match chunk.get("choices"):
+            case [choice] if not (choice.get("finish_reason") or choice.get("logprobs")):
+                delta: Json = choice.get("delta") or {}
+                return delta if len(delta) == 1 and isinstance(delta.get("content"), str) else None
+        return None
+
+    async def take(self, chunk: Json) -> bytes:
+        if chunk is _LAST:
             return await self._close()
-        if not upstream.data:
-            return b""
-        chunk = json.loads(upstream.data.decode())
         if chunk.get("error"):
             self.done = True
             return event({"error": chunk["error"]})
@@ -135,6 +147,8 @@ class Stream:
         chunk["choices"], endings = [], []
         for piece in pieces:
             if (index := piece.get("index") or 0) not in self._choices:
+                if len(self._choices) == _MOST_CHOICES:
+                    raise Problem(f"has more than {_MOST_CHOICES} choices")
                 self._choices[index] = _Choice(index, self._new_answer())
             if not (choice := self._choices[index]).ended:
                 reason = await choice.take(piece)

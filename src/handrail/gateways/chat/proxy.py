@@ -1,30 +1,26 @@
 """One request's way through the proxy."""
 
-import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Protocol
 
-from aiohttp import ClientError, ClientResponse, StreamReader, web
+from aiohttp import ClientResponse, web
 
+from handrail.gateways.bodies import read_body
 from handrail.gateways.chat import anthropic, openai
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.channel import Channel
+from handrail.gateways.chat.relaying import Relay, relay_stream
 from handrail.gateways.chat.requests import RequestGuard
 from handrail.gateways.chat.upstream import Upstream, end_to_end
-from handrail.gateways.chat.wire import Fault, Json, Relay, read_object, reading, write_json
+from handrail.gateways.chat.wire import ANSWER, Fault, Json, read_object, reading, write_json
 from handrail.guard import Blocked
 from handrail.guard.engine import Engine
-from handrail.models.events import ServerSentEvents
 from handrail.models.transport import LARGEST_REPLY
 
 logger = logging.getLogger("handrail.serve")
-
-_LARGEST_STREAM = 8 * LARGEST_REPLY  # Each token comes in an envelope of its own.
-_LINGER_SECONDS = 0.02
-_ANSWER = "The upstream's answer"
 
 
 class Api(Protocol):
@@ -81,13 +77,14 @@ class Proxy:
         raise Fault(404, f"This route cannot be guarded, so it is refused. Use POST {' or POST '.join(_APIS)}.")
 
     async def _read(self, request: web.BaseRequest) -> bytes:
-        too_large = Fault(413, f"The request is larger than {self._largest_body:,} bytes. See --max-body.")
-        if (request.content_length or 0) > self._largest_body:
-            raise too_large
+        most = self._largest_body
         try:
-            return b"".join([chunk async for chunk in _limited(request.content, self._largest_body, too_large)])
+            body = None if (request.content_length or 0) > most else await read_body(request.content, most)
         except web.RequestPayloadError:
             raise Fault(400, "The request's body cannot be unpacked.") from None
+        if body is None:
+            raise Fault(413, f"The request is larger than {most:,} bytes. See --max-body.")
+        return body
 
     async def _chat(
         self, request: web.BaseRequest, raw: bytes, body: Json, api: Api, channel: Channel
@@ -106,13 +103,13 @@ class Proxy:
             if answer.ok and answer.content_type == "text/event-stream":
                 channel.response.headers.update(end_to_end(answer.headers))
                 channel.waiting_for_status = False
-                await _relay(answer, api.Stream(body, new_answer), channel)
+                await relay_stream(answer.content, api.Stream(body, new_answer), channel)
                 return channel.response
             raw = await _whole(answer)
         if channel.is_open:
             raise Fault(502, f"The upstream answered {answer.status}, and not with a stream.")
         if answer.ok:
-            with reading(_ANSWER, 502):
+            with reading(ANSWER, 502):
                 reply = read_object(raw.decode())
                 if reply.get("error"):  # Whatever stands beside it has not been checked.
                     raw = write_json({key: reply[key] for key in ("type", "error") if key in reply})
@@ -121,43 +118,10 @@ class Proxy:
         return _passed_on(answer, raw)
 
 
-async def _relay(answer: ClientResponse, relay: Relay, channel: Channel) -> None:
-    parser = ServerSentEvents()
-    too_large = Fault(502, f"The upstream's stream is larger than {_LARGEST_STREAM:,} bytes.")
-
-    async def pass_on(chunk: bytes | None) -> None:
-        cleared = bytearray()  # Events that arrived together leave together, in one system call.
-        try:
-            with reading(_ANSWER, 502):
-                for event in parser.end() if chunk is None else parser.feed(chunk):
-                    cleared += b"" if relay.done else await relay.take(event)
-                if chunk is None and not relay.done:
-                    cleared += await relay.end()
-        finally:
-            await channel.send(bytes(cleared))
-
-    async for chunk in _limited(answer.content, _LARGEST_STREAM, too_large):
-        await pass_on(chunk)
-        if relay.done:
-            # A connection can be used again only if its answer was read to the end, which is usually next.
-            with suppress(TimeoutError, ClientError):
-                async with asyncio.timeout(_LINGER_SECONDS):
-                    await answer.content.readany()
-            return
-    await pass_on(None)
-
-
 async def _whole(answer: ClientResponse) -> bytes:
-    too_large = Fault(502, f"{_ANSWER} is larger than {LARGEST_REPLY:,} bytes.")
-    return b"".join([chunk async for chunk in _limited(answer.content, LARGEST_REPLY, too_large)])
-
-
-async def _limited(body: StreamReader, room: int, too_large: Fault) -> AsyncIterator[bytes]:
-    while chunk := await body.readany():
-        room -= len(chunk)
-        if room < 0:
-            raise too_large
-        yield chunk
+    if (body := await read_body(answer.content, LARGEST_REPLY)) is None:
+        raise Fault(502, f"{ANSWER} is larger than {LARGEST_REPLY:,} bytes.")
+    return body
 
 
 def _passed_on(answer: ClientResponse, body: bytes) -> web.Response:

@@ -17,11 +17,12 @@ from handrail.guard import Blocked
 from handrail.guard.engine import Engine, Surroundings
 
 _AT_ONCE = 8  # judge calls for one request
+MOST_MESSAGES = 10_000
 _MEMORY = 32 * 2**20
-_ENTRY = 400  # about what a ruling costs beside its text
+_ENTRY = 400  # about what a rewrite costs beside its text
 
 Place = tuple[Json, str]
-Ruling = list[str] | str | None
+Rewrite = list[str] | str | None
 """The rewritten parts of a passage, the message that stands in for it, or None if it goes on as it is."""
 
 
@@ -43,24 +44,24 @@ class Passage:
     def parts(self) -> list[str]:
         return [string(holder[key]) for holder, key in self.places]
 
-    def rewrite(self, ruling: list[str] | str) -> None:
+    def rewrite(self, rewrite: list[str] | str) -> None:
         content = self.holder["content"]
-        if isinstance(ruling, str):
+        if isinstance(rewrite, str):
             results = [block for block in _blocks(content) if block.get("type") == "tool_result"]
-            self.holder["content"] = [*results, {"type": "text", "text": ruling}] if results else ruling
+            self.holder["content"] = [*results, {"type": "text", "text": rewrite}] if results else rewrite
             return
-        for (holder, key), part in zip(self.places, ruling, strict=True):
+        for (holder, key), part in zip(self.places, rewrite, strict=True):
             holder[key] = part
         if isinstance(content, list):  # Anthropic refuses an empty text block.
             self.holder["content"] = [block for block in content if block.get("text") != ""] or ""
 
 
 class RequestGuard:
-    """Clients send the whole history with every turn, so rulings on earlier turns are remembered for a while."""
+    """Clients send the whole history with every turn, so the rewrites of earlier turns are remembered for a while."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._rulings: OrderedDict[bytes, Ruling] = OrderedDict()
+        self._rewrites: OrderedDict[bytes, Rewrite] = OrderedDict()
         self._size = 0
 
     async def clear(self, body: Json) -> tuple[tuple[Message, ...], bool]:
@@ -71,38 +72,38 @@ class RequestGuard:
         history, passages = _read(body)
         passages = [each for each in passages if each.places and self._engine.rules(each.stage, each.tool)]
         _give_keys(passages, history)
-        rulings = await self._rule_on_all(passages, history)
-        for passage, ruling in rulings:
-            passage.rewrite(ruling)
-        return (_read(body)[0] if rulings else history), bool(rulings)
+        rewrites = await self._decide_all(passages, history)
+        for passage, rewrite in rewrites:
+            passage.rewrite(rewrite)
+        return (_read(body)[0] if rewrites else history), bool(rewrites)
 
-    async def _rule_on_all(
+    async def _decide_all(
         self, passages: Sequence[Passage], history: Sequence[Message]
     ) -> list[tuple[Passage, list[str] | str]]:
         newest = max((at for at, each in enumerate(history) if each.role in ("user", "tool")), default=0)
-        rulings: dict[bytes, Ruling] = {}
+        rewrites: dict[bytes, Rewrite] = {}
         if passages and (last := passages[-1]).stage == "input" and last.position == newest:
-            rulings[last.key] = await self._decide(last, history)
+            rewrites[last.key] = await self._decide(last, history)
         # What the model has not answered yet is always decided afresh, so that an approval is not used twice.
         answered = max((at for at, each in enumerate(history[:newest]) if each.role == "assistant"), default=0)
         for passage in passages:
-            if passage.position < answered and passage.key in self._rulings:
-                self._rulings.move_to_end(passage.key)
-                rulings[passage.key] = self._rulings[passage.key]
-        undecided = [passage for passage in passages if passage.key not in rulings]
+            if passage.position < answered and passage.key in self._rewrites:
+                self._rewrites.move_to_end(passage.key)
+                rewrites[passage.key] = self._rewrites[passage.key]
+        undecided = [passage for passage in passages if passage.key not in rewrites]
 
         async def work() -> None:
             while undecided:
                 passage = undecided.pop()
                 try:
-                    rulings[passage.key] = await self._decide(passage, history)
+                    rewrites[passage.key] = await self._decide(passage, history)
                 except Blocked as blocked:
-                    rulings[passage.key] = blocked.message
+                    rewrites[passage.key] = blocked.message
 
         await (together(work() for _ in undecided[:_AT_ONCE]) if self._engine.waits else work())
-        return [(passage, ruling) for passage in passages if (ruling := rulings[passage.key]) is not None]
+        return [(passage, rewrite) for passage in passages if (rewrite := rewrites[passage.key]) is not None]
 
-    async def _decide(self, passage: Passage, history: Sequence[Message]) -> Ruling:
+    async def _decide(self, passage: Passage, history: Sequence[Message]) -> Rewrite:
         parts, around = passage.parts, Surroundings(messages=history[: passage.position], tool=passage.tool)
         try:
             cleared, _ = await clear_parts(self._engine, parts, passage.stage, around)
@@ -111,20 +112,20 @@ class RequestGuard:
             if not broke and blocked.decision.rule not in ("error", "receipts"):  # Outages end.
                 self._remember(passage.key, blocked.message)
             raise
-        self._remember(passage.key, ruling := None if cleared == parts else cleared)
-        return ruling
+        self._remember(passage.key, rewrite := None if cleared == parts else cleared)
+        return rewrite
 
-    def _remember(self, key: bytes, ruling: Ruling) -> None:
-        if key in self._rulings:
-            self._size -= _weight(self._rulings.pop(key))
-        self._rulings[key] = ruling
-        self._size += _weight(ruling)
+    def _remember(self, key: bytes, rewrite: Rewrite) -> None:
+        if key in self._rewrites:
+            self._size -= _weight(self._rewrites.pop(key))
+        self._rewrites[key] = rewrite
+        self._size += _weight(rewrite)
         while self._size > _MEMORY:
-            self._size -= _weight(self._rulings.popitem(last=False)[1])
+            self._size -= _weight(self._rewrites.popitem(last=False)[1])
 
 
-def _weight(ruling: Ruling) -> int:
-    return _ENTRY + (len(ruling) if isinstance(ruling, str) else sum(map(len, ruling or ())))
+def _weight(rewrite: Rewrite) -> int:
+    return _ENTRY + (len(rewrite) if isinstance(rewrite, str) else sum(map(len, rewrite or ())))
 
 
 def _give_keys(passages: Sequence[Passage], history: Sequence[Message]) -> None:
@@ -139,6 +140,8 @@ def _give_keys(passages: Sequence[Passage], history: Sequence[Message]) -> None:
 def _read(body: Json) -> tuple[tuple[Message, ...], list[Passage]]:
     if not isinstance(messages := body.get("messages"), list):
         raise Problem('needs a list of "messages"')
+    if len(messages) > MOST_MESSAGES:
+        raise Problem(f"has more than {MOST_MESSAGES:,} messages")
     history = list(read_messages([{"role": "system", "content": body["system"]}] if body.get("system") else []))
     passages: list[Passage] = []
     tools: dict[str, str] = {}
@@ -172,9 +175,12 @@ def _places(holder: Json) -> Iterator[Place]:
     if isinstance(content := holder.get("content"), str):
         yield holder, "content"
     for block in _blocks(content):
+        places = [(block, key) for key in ("text", "refusal", "title", "context") if block.get(key)]
         if block.get("type") == "tool_result":
+            if places or holder.get("role") != "user":
+                raise Problem("has a tool result whose text is out of place")
             continue
-        yield from ((block, key) for key in ("text", "title", "context") if block.get(key))
+        yield from places
         yield from _places(block)
         if isinstance(source := block.get("source"), dict):
             yield from [(source, "data")] if source.get("type") == "text" else _places(source)

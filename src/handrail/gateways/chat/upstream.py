@@ -1,6 +1,5 @@
 """The server that the proxy stands in front of."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -11,6 +10,7 @@ from yarl import URL
 
 from handrail.core.problems import InputError
 from handrail.gateways.chat.wire import Fault
+from handrail.gateways.listening import reason_of
 from handrail.models import anthropic, openai
 from handrail.models.pool import Pool
 
@@ -23,8 +23,8 @@ _ONE_HOP = (
 
 
 class Upstream:
-    def __init__(self, base_url: str, timeout: float) -> None:
-        """`timeout` is how many seconds the server may stay silent."""
+    def __init__(self, base_url: str, timeout: float, deadline: float = 3600) -> None:
+        """`timeout` is how many seconds the server may stay silent, and `deadline` how many a whole answer may take."""
         url = _checked(base_url)
         base = str(url.with_query(None).with_fragment(None)).rstrip("/")
         completions = openai.path(base if url.path.strip("/") else f"{base}/v1")
@@ -35,8 +35,8 @@ class Upstream:
             "/v1/models": completions.removesuffix("chat/completions") + "models",
         }
         self._anthropic_models = messages.removesuffix("messages") + "models"
-        self._query, self._silence, self._pool = url.raw_query_string, timeout, Pool()
-        self._timeout = aiohttp.ClientTimeout(connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout)
+        self._query, self._pool = url.raw_query_string, Pool()
+        self._timeout = aiohttp.ClientTimeout(deadline, connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout)
 
     @asynccontextmanager
     async def call(self, request: web.BaseRequest, body: bytes | None) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -55,13 +55,14 @@ class Upstream:
                 yield answer
         except aiohttp.ConnectionTimeoutError:
             raise Fault(504, "The upstream did not accept a connection in time.") from None
+        except aiohttp.SocketTimeoutError:
+            raise Fault(504, f"The upstream sent nothing for {self._timeout.sock_read:g} s. See --timeout.") from None
         except TimeoutError:
-            raise Fault(504, f"The upstream sent nothing for {self._silence:g} s.") from None
+            raise Fault(504, f"The upstream did not finish in {self._timeout.total:g} s. See --deadline.") from None
         except aiohttp.ClientSSLError:
             raise Fault(502, "Cannot connect to the upstream: the TLS handshake failed.") from None
         except aiohttp.ClientConnectorError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise Fault(502, f"Cannot connect to the upstream: {reason}.") from None
+            raise Fault(502, f"Cannot connect to the upstream: {reason_of(error)}.") from None
         except aiohttp.ClientError as error:
             raise Fault(502, f"The upstream's answer broke off ({type(error).__name__}).") from None
 

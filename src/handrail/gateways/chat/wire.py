@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from handrail.core.problems import Problem
-from handrail.models.events import Event
+from handrail.gateways.bounded_json import read_json
 
 Json = dict[str, Any]
+
+ANSWER = "The upstream's answer"
 
 
 class Fault(Exception):
@@ -19,24 +21,20 @@ class Fault(Exception):
         self.status = status
 
 
-class Relay(Protocol):
-    """Turns the events of an upstream stream into those that the client may see."""
-
-    done: bool
-    """The client's stream has its ending, and the upstream need not be read any further."""
-
-    async def take(self, event: Event) -> bytes: ...
-
-    async def end(self) -> bytes:
-        """What is left to send when the upstream closes before the relay is done, or raises `Fault`."""
-
-
 def read_object(text: str) -> Json:
     """A JSON object with no key given twice: the next parser might keep the value that no guard saw."""
-    data = _STRICT.decode(text)
+    data = read_json(text, _STRICT)
     if not isinstance(data, dict):
         raise Problem("is not a JSON object")
     return data
+
+
+def read_event(data: bytes) -> Json:
+    """A key given twice does no harm here, since an event is always written again."""
+    event = read_json(data.decode(), _PLAIN)
+    if not isinstance(event, dict):
+        raise Problem("has an event that is not a JSON object")
+    return event
 
 
 def write_json(data: object) -> bytes:
@@ -57,7 +55,7 @@ def reading(subject: str, status: int) -> Iterator[None]:
         yield
     except Problem as problem:
         raise Fault(status, problem.sentence(subject)) from None
-    except (ValueError, RecursionError):
+    except ValueError:
         raise Fault(status, f"{subject} is not valid JSON, so it cannot be checked.") from None
     except (LookupError, TypeError, AttributeError):
         raise Fault(status, f"{subject} is not in this API's format, so it cannot be checked.") from None
@@ -75,4 +73,5 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
 
 
 _STRICT = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_PLAIN = json.JSONDecoder()
 _COMPACT = json.JSONEncoder(separators=(",", ":"))

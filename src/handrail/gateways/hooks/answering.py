@@ -16,6 +16,7 @@ from handrail.guard import Action, Blocked, Decision, Policy, load_policy
 from handrail.guard.arguments import as_prose
 from handrail.guard.decision import denial
 from handrail.guard.engine import Door, Engine, Surroundings
+from handrail.permissions.ruling import NEEDS_NO_GRANT, PROTECTED
 from handrail.store import Approvals, Receipts
 
 
@@ -32,6 +33,7 @@ class Hook:
         self._receipts, self._approvals = Receipts(store), Approvals(store, wait=options.wait)
         door = Door(harness.name, (harness.name, "mcp"), defers=True)
         self._engine = Engine(policy, door, root=options.root, approver=self._approvals, receipts=self._receipts)
+        self._tables, self._protected = door.tables, [*policy.files, store]
 
     def __enter__(self) -> Self:
         return self
@@ -50,8 +52,8 @@ class Hook:
         engine, harness = self._engine, self._harness
         around = Surroundings(cwd=event.fields.get("cwd"))
         decision = finish(engine.decide_tool(event.tool, event.arguments, around), engine.waits)
-        if _grants_an_approval(decision):
-            refused = denial("tool_call", "protected", "Only a person may grant an approval.", event.tool)
+        if why := self._tampers(event, decision):
+            refused = denial("tool_call", PROTECTED, why, event.tool)
             decision = replace(refused, arguments=decision.arguments)
         call = harness.call_id(event, decision.arguments or event.arguments)
         if waits_in_store := decision.action is Action.ASK and not self._prompts:
@@ -67,6 +69,15 @@ class Hook:
             why = decision.reason if by_rule else f'The guard "{decision.rule}" asks for approval: {decision.reason}.'
             return harness.ask(why, rewritten)
         return harness.proceed(event, rewritten, granted=waits_in_store or _allowed_by_a_rule(decision))
+
+    def _tampers(self, event: Event, decision: Decision) -> str | None:
+        """Why the call would get round the hook itself, if it would and the permissions have not said so."""
+        if (ruling := decision.ruling) is None:
+            watching = permissions.Boundary(permissions.Permissions(mode="monitor"), self.workspace, self._protected)
+            ruling = watching.decide(event.tool, event.arguments, cwd=event.fields.get("cwd"), tables=self._tables)
+            if ruling.rule == PROTECTED:
+                return ruling.reason
+        return "Only a person may grant an approval." if _grants_an_approval(ruling) else None
 
     def _after(self, event: Event) -> Output:
         engine, harness = self._engine, self._harness
@@ -94,12 +105,11 @@ class Hook:
             self._receipts.add(Ending(receipt, self._harness.outcome(event), detail))
 
 
-def _grants_an_approval(decision: Decision) -> bool:
+def _grants_an_approval(ruling: permissions.Ruling) -> bool:
     """A denial names the command that grants the call, and an agent with a shell could just run it."""
-    commands = [access.words for access in decision.ruling.accesses] if decision.ruling else []
     return any(
         (Path(program).name, command) == ("handrail", "approvals")
-        for words in commands
+        for words in (access.words for access in ruling.accesses)
         if any(word.startswith("--approve") for word in words)
         for program, command in pairwise(words)
     )
@@ -109,11 +119,11 @@ def _allowed_by_a_rule(decision: Decision) -> bool:
     ruling = decision.ruling
     if ruling is None or decision.monitored:
         return False
-    return ruling.action is permissions.Action.ALLOW and ruling.rule != "needs no grant"
+    return ruling.action is permissions.Action.ALLOW and ruling.rule != NEEDS_NO_GRANT
 
 
 def _require_enforceable(policy: Policy, file: Path) -> None:
-    guards = {name: guard for name, guard in policy.guards.items() if {"tool_call", "tool_result"} & set(guard.stages)}
+    guards = {name: guard for name, guard in policy.guards.items() if guard.is_on_tools}
     for name, guard in guards.items():
         if _needs_history(guard.check):
             raise InputError(

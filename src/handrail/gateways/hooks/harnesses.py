@@ -9,11 +9,12 @@ from hashlib import sha256
 from typing import Any, Literal
 
 from handrail.core.problems import InputError
+from handrail.gateways.bounded_json import OutOfBounds, read_json
 
 Output = dict[str, Any]
 """What a hook prints. An empty one is not printed, and leaves the call to the harness."""
 Arguments = Mapping[str, Any]
-Outcome = Literal["succeeded", "failed", "unknown"]
+CallOutcome = Literal["succeeded", "failed", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +43,10 @@ class Harness(ABC):
 
     def read(self, raw: bytes) -> Event:
         try:
-            fields = json.loads(raw)
-        except (ValueError, RecursionError):
+            fields = read_json(raw.decode("utf-8-sig"), json.JSONDecoder())
+        except OutOfBounds as error:
+            raise InputError(error.sentence("Its input")) from None
+        except ValueError:
             fields = None
         if not isinstance(fields, dict):
             raise InputError("Its input should be one JSON object, as a coding agent sends it.")
@@ -80,7 +83,7 @@ class Harness(ABC):
         """No objection. The call is `granted` where a rule or a person allowed it, so that nobody need be asked."""
 
     @abstractmethod
-    def outcome(self, event: Event) -> Outcome: ...
+    def outcome(self, event: Event) -> CallOutcome: ...
 
     def result(self, event: Event) -> Any:
         return event.fields["tool_response"]
@@ -109,7 +112,7 @@ class ClaudeCode(Harness):
         beyond = event.arguments.get("dangerouslyDisableSandbox") or event.fields.get("permission_mode") == "plan"
         return _before_tool_use(permissionDecision="allow" if granted and not beyond else None, updatedInput=rewritten)
 
-    def outcome(self, event: Event) -> Outcome:
+    def outcome(self, event: Event) -> CallOutcome:
         return "succeeded" if event.name == "PostToolUse" else "failed"
 
     def result(self, event: Event) -> Any:
@@ -141,7 +144,7 @@ class Codex(Harness):
         # Codex takes new arguments only beside "allow", which there does not stand in for its own approval.
         return {} if rewritten is None else _before_tool_use(permissionDecision="allow", updatedInput=rewritten)
 
-    def outcome(self, event: Event) -> Outcome:
+    def outcome(self, event: Event) -> CallOutcome:
         return "unknown"  # It sends a command's output, and not its exit code.
 
 
@@ -178,7 +181,7 @@ class Gemini(Harness):
     def proceed(self, event: Event, rewritten: Arguments | None, *, granted: bool) -> Output:
         return self._with(rewritten)  # It takes "allow" for silence.
 
-    def outcome(self, event: Event) -> Outcome:
+    def outcome(self, event: Event) -> CallOutcome:
         exited = event.tool == "run_shell_command" and re.search(r"^Exit Code: [1-9]", str(self.result(event)), re.M)
         return "failed" if exited or event.fields["tool_response"].get("error") else "succeeded"
 

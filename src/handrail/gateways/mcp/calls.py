@@ -15,6 +15,7 @@ from handrail.guard import Action, Blocked, Conversation
 from handrail.guard.calling import GuardedCall
 from handrail.guard.decision import denial
 from handrail.guard.engine import Engine
+from handrail.permissions.ruling import INVALID_CALL
 
 _READS_A_FILE = "read_file"
 _INPUT_SECONDS, _TASK_SECONDS = 15 * 60, 24 * 3600
@@ -103,7 +104,7 @@ class Calls:
         return anchored(tool, arguments, permissions, boundary.root) if boundary and permissions else arguments
 
     def _invalid(self, tool: str, why: str) -> Blocked:
-        return Blocked(self._engine.enforcer.record(denial("tool_call", "invalid call", why, tool)))
+        return Blocked(self._engine.enforcer.record(denial("tool_call", INVALID_CALL, why, tool)))
 
 
 def _retry_key(request: Message, holder: dict[str, Any]) -> Hashable:

@@ -1,8 +1,6 @@
 """Serving clients by streamable HTTP, on loopback."""
 
 import asyncio
-import logging
-import os
 import re
 import secrets
 from collections import deque
@@ -11,11 +9,11 @@ from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
-from handrail.core.problems import InputError
+from handrail.gateways.bodies import read_body
+from handrail.gateways.listening import on_port, stop_signal
 from handrail.gateways.mcp.headers import SESSION
 from handrail.gateways.mcp.server import ServerError
 from handrail.gateways.mcp.session import Proxy, Session
-from handrail.gateways.mcp.stopping import stop_signal
 from handrail.gateways.mcp.wire import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
@@ -23,6 +21,7 @@ from handrail.gateways.mcp.wire import (
     METHOD_NOT_FOUND,
     BadMessage,
     Message,
+    TooLarge,
     encode,
     error_response,
     is_request,
@@ -83,10 +82,12 @@ class _Listener:
         self._closing: set[asyncio.Task[None]] = set()
         self._opening = asyncio.Lock()
 
-    async def answer(self, request: web.Request) -> web.StreamResponse:
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         origin = request.headers.get("Origin", "http://localhost")
         if not re.fullmatch(_LOOPBACK, request.host) or not re.fullmatch(f"https?://{_LOOPBACK}", origin):
             return _refusal(403, "Host and Origin must be on loopback")
+        if request.path != _PATH:
+            return _refusal(404, f"only {_PATH} is served")
         name = request.headers.get(SESSION)
         if name and name not in self._sessions:
             return _refusal(404, "there is no such session")
@@ -105,11 +106,13 @@ class _Listener:
             self._end(name)
         await asyncio.gather(*self._closing)
 
-    async def _post(self, request: web.Request, name: str | None) -> web.StreamResponse:
+    async def _post(self, request: web.BaseRequest, name: str | None) -> web.StreamResponse:
         if request.content_type != "application/json":  # A page can send other types without asking first.
             return _refusal(415, "the body should be application/json")
         try:
-            message = parse(await request.read())
+            if (body := await read_body(request.content, LARGEST_MESSAGE)) is None:
+                return _json(TooLarge().response, 413)
+            message = parse(body)
         except BadMessage as error:
             return _json(error.response, 400)
         if not name:
@@ -155,7 +158,7 @@ class _Listener:
         closing.add_done_callback(lambda _: streams.end())
 
 
-async def _respond(request: web.Request, stream: Stream, session: str) -> web.StreamResponse:
+async def _respond(request: web.BaseRequest, stream: Stream, session: str) -> web.StreamResponse:
     """In JSON if the response comes soon and alone, and otherwise as events."""
     headers = {SESSION: session} if session else {}
     try:
@@ -171,7 +174,7 @@ async def _respond(request: web.Request, stream: Stream, session: str) -> web.St
 
 
 async def _send_events(
-    request: web.Request, stream: Stream, first: Message | None, headers: dict[str, str]
+    request: web.BaseRequest, stream: Stream, first: Message | None, headers: dict[str, str]
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers=headers | {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
     with suppress(ConnectionError):
@@ -201,18 +204,9 @@ def _refusal(status: int, why: str) -> web.Response:
 async def serve_http(proxy: Proxy, port: int, on_ready: Callable[[str], object]) -> None:
     """Serves until a signal comes."""
     stopped, listener = stop_signal(), _Listener(proxy)
-    app = web.Application(client_max_size=LARGEST_MESSAGE)
-    app.router.add_route("*", _PATH, listener.answer)
-    silent = logging.Logger("aiohttp", logging.CRITICAL)  # It would quote a malformed request.
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, logger=silent, shutdown_timeout=0.1)
-    await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, _HOST, port).start()
-        except OSError as error:
-            raise InputError(f"Cannot listen on {_HOST}:{port}: {os.strerror(error.errno or 0)}. See --port.") from None
-        on_ready(f"http://{_HOST}:{runner.addresses[0][1]}{_PATH}")
-        await stopped
+        async with on_port(listener.answer, _HOST, port, grace=0.1) as url:
+            on_ready(url + _PATH)
+            await stopped
     finally:
-        await runner.cleanup()
         await listener.close()

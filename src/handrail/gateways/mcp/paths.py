@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from handrail.permissions import Permissions
 from handrail.permissions.survey import expand_path
-from handrail.permissions.tables import TABLES
+from handrail.permissions.tables import TABLES, short_name
 
 _BUILT_IN_PATHS = {"path", "paths", "source", "destination", "repo_path"}
 _PATH_USES = ("read", "write", "list")
@@ -21,10 +21,9 @@ _OTHER_SCHEME = re.compile(r"(?!file:)[a-z][a-z0-9+._-]*:", re.IGNORECASE)
 
 def anchored(tool: str, arguments: Mapping[str, Any], permissions: Permissions, root: Path) -> dict[str, Any]:
     """The arguments, with each path absolute."""
-    short_name = re.sub(r"^mcp__.+__(?=.)", "", tool)  # The permissions know a tool by either name.
-    own = permissions.arguments.get(tool, permissions.arguments.get(short_name))
+    own = permissions.arguments.get(tool, permissions.arguments.get(short_name(tool)))
     if own is None:
-        names = _BUILT_IN_PATHS if short_name in TABLES["mcp"] else set()
+        names = _BUILT_IN_PATHS if short_name(tool) in TABLES["mcp"] else set()
     else:
         names = {name for name, use in own.items() if (use if isinstance(use, str) else use[0]) in _PATH_USES}
     urls = own is not None  # A tool of the user's own that is given a file: URL may well want one.

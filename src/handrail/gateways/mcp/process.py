@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
-from handrail.gateways.mcp.server import SUBSCRIPTION, Exchange, Server, ServerError, logger
-from handrail.gateways.mcp.wire import BadMessage, Message, Tell, TooLarge, encode, lines, object_at, params_of, parse
+from handrail.gateways.mcp.server import SUBSCRIPTION, Exchange, Server, ServerError, from_server
+from handrail.gateways.mcp.wire import Message, Tell, TooLarge, encode, lines, object_at, params_of
 
 _STDIN, _STDOUT = 0, 1
 _CHUNK = 2**18
@@ -112,12 +112,7 @@ class ServerProcess(Server):
                     exchange.response.set_exception(ServerError(why))
 
     async def _take(self, line: bytes) -> None:
-        try:
-            message = parse(line)
-        except TooLarge:
-            raise
-        except BadMessage as error:
-            logger.warning("a line from the server was dropped: %s", error)
+        if (message := from_server(line)) is None:
             return
         if "method" in message:
             related = next((each for each in self._exchanges.values() if _is_about(message, each.request)), None)

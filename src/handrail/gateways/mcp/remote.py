@@ -11,17 +11,16 @@ from yarl import URL
 
 from handrail.core.problems import InputError, Problem
 from handrail.files import expand_environment
+from handrail.gateways.bodies import read_body
 from handrail.gateways.mcp.headers import SESSION, VERSION, is_header, routing_headers
-from handrail.gateways.mcp.server import Exchange, Server, ServerError, logger, tools_in
+from handrail.gateways.mcp.server import Exchange, Server, ServerError, from_server, tools_in
 from handrail.gateways.mcp.wire import (
     LARGEST_MESSAGE,
-    BadMessage,
     Message,
     Tell,
     TooLarge,
     encode,
     object_at,
-    parse,
     stated_version,
 )
 from handrail.models.events import Event, ServerSentEvents
@@ -178,15 +177,11 @@ class RemoteServer(Server):
 
 
 async def _whole_response(answer: aiohttp.ClientResponse) -> Message:
-    body = bytearray()
-    async for chunk in answer.content.iter_any():
-        body += chunk
-        if len(body) > LARGEST_MESSAGE:
-            raise TooLarge
-    with suppress(BadMessage):
-        message = parse(bytes(body))
-        if "jsonrpc" in message and "method" not in message:
-            return message
+    if (body := await read_body(answer.content, LARGEST_MESSAGE)) is None:
+        raise TooLarge
+    message = from_server(body)
+    if message and "jsonrpc" in message and "method" not in message:
+        return message
     raise ServerError(f"The server answered HTTP {answer.status}, with no JSON-RPC response.")
 
 
@@ -200,10 +195,7 @@ async def _relay(answer: aiohttp.ClientResponse, bookmark: _Bookmark, tell: Tell
             if unfinished > LARGEST_MESSAGE:
                 raise TooLarge
             for data in (event.data for event in events if event.data):
-                try:
-                    message = parse(data)
-                except BadMessage as error:
-                    logger.warning("an event from the server was dropped: %s", error)
+                if (message := from_server(data)) is None:
                     continue
                 if "method" not in message:
                     return message

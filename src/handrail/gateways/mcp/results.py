@@ -15,6 +15,7 @@ from handrail.guard.deciding import spans_to
 
 _BETWEEN = "\n\N{PARAGRAPH SEPARATOR}\n"
 _LABELS = ("type", "mimeType", "resultType", "cacheScope", "audience", "lastModified")
+_MEDIA = ("image", "audio", "blob")
 _WRAPPERS = (["content"], ["result"])  # How the official SDKs repeat a text as structured content.
 _LONG_ENOUGH = 8  # A shorter value may stand inside a harmless word.
 
@@ -62,20 +63,26 @@ def _walk(value: Any, change: Change, key: str = "") -> Any:
     if key.startswith(RESERVED) or key in _LABELS:
         return value
     if isinstance(value, dict):
-        return {name: _walk(item, change, name) for name, item in value.items()}
+        is_media = "uri" in value or value.get("type") in _MEDIA
+        return {
+            name: _encoded(item, change, is_media) if _may_be_base64(name, item) else _walk(item, change, name)
+            for name, item in value.items()
+        }
     if isinstance(value, list):
         return [_walk(item, change) for item in value]
-    if not isinstance(value, str):
-        return value
-    return _encoded(value, change) if key in ("blob", "data") else change(value)
+    return change(value) if isinstance(value, str) else value
 
 
-def _encoded(value: str, change: Change) -> str:
+def _may_be_base64(key: str, value: object) -> bool:
+    return key in ("blob", "data") and isinstance(value, str)
+
+
+def _encoded(value: str, change: Change, is_media: bool) -> str:
     """The filesystem server gives any file in base64, if it is asked for it as media."""
     try:
         text = b64decode(value, validate=True).decode()
-    except UnicodeDecodeError:
-        return value
+    except UnicodeDecodeError:  # A card's number is valid base64 too.
+        return value if is_media else change(value)
     except ValueError:
         return change(value)
     return b64encode(change(text).encode()).decode()

@@ -10,13 +10,16 @@ from typing import Any
 from handrail.gateways.mcp.wire import (
     CANCELLED,
     RESERVED,
+    BadMessage,
     Message,
     Tell,
+    TooLarge,
     new_id,
     new_request,
     notification,
     object_at,
     params_of,
+    parse,
 )
 
 logger = logging.getLogger("handrail.mcp")
@@ -107,6 +110,17 @@ class Server(ABC):
     def _lose(self, why: str) -> None:
         if not self.gone.done():
             self.gone.set_result(why)
+
+
+def from_server(data: bytes) -> Message | None:
+    """None for noise. What is too large may be a response that somebody waits for, so it raises `TooLarge`."""
+    try:
+        return parse(data)
+    except TooLarge:
+        raise
+    except BadMessage as error:
+        logger.warning("output of the server was dropped: %s", error)
+        return None
 
 
 def tools_in(page: dict[str, Any]) -> list[dict[str, Any]]:

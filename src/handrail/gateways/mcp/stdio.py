@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from handrail.core.waiting import in_thread
+from handrail.gateways.listening import stop_signal
 from handrail.gateways.mcp.server import ServerError
 from handrail.gateways.mcp.session import Proxy, Session
-from handrail.gateways.mcp.stopping import stop_signal
 from handrail.gateways.mcp.wire import BadMessage, Message, encode, is_request, lines, parse
 
 _STDIN, _STDOUT = 0, 1

@@ -6,6 +6,8 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+from handrail.gateways.bounded_json import OutOfBounds, read_json
+
 Message = dict[str, Any]
 Tell = Callable[[Message], Awaitable[None]]
 
@@ -28,8 +30,8 @@ class BadMessage(ValueError):
 
 
 class TooLarge(BadMessage):
-    def __init__(self) -> None:
-        super().__init__(f"a message is larger than {LARGEST_MESSAGE // 2**20} MiB")
+    def __init__(self, what: str = f"is larger than {LARGEST_MESSAGE // 2**20} MiB") -> None:
+        super().__init__(f"a message {what}")
 
 
 def parse(data: bytes) -> Message:
@@ -37,8 +39,10 @@ def parse(data: bytes) -> Message:
     if len(data) > LARGEST_MESSAGE:
         raise TooLarge
     try:
-        message = json.loads(data, parse_float=_finite, parse_constant=_finite)
-    except (ValueError, RecursionError):
+        message = read_json(data.decode("utf-8-sig"), _DECODER)
+    except OutOfBounds as error:
+        raise TooLarge(error.what) from None
+    except ValueError:
         raise BadMessage("a message is not JSON", PARSE_ERROR) from None
     if not isinstance(message, dict):
         raise BadMessage("a message should be one object, since MCP has no batches")
@@ -52,6 +56,9 @@ def _finite(number: str) -> float:
     if not math.isfinite(value := float(number)):
         raise ValueError(number)
     return value
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def _fault(message: Message, has_id: bool) -> str | None:
@@ -73,16 +80,19 @@ def encode(message: Message) -> bytes:
 
 
 async def lines(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[bytes]:
-    """The lines that are not blank. Of one that is too large, only enough is kept for `parse` to say so."""
-    line = bytearray()
+    """The lines that are not blank. One that is too large is given at once, for `parse` to say so, and skipped."""
+    line, skipping = bytearray(), False
     while chunk := await read():
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            if (whole := bytes(line) + end).strip():
-                yield whole
-            line.clear()
-        if len(line) <= LARGEST_MESSAGE:
-            line += rest
+        for number, piece in enumerate(chunk.split(b"\n")):
+            if number:
+                if line.strip():
+                    yield bytes(line)
+                line, skipping = bytearray(), False
+            if not skipping:
+                line += piece
+            if len(line) > LARGEST_MESSAGE:
+                yield bytes(line)
+                line, skipping = bytearray(), True
     if line.strip():
         yield bytes(line)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from handrail.gateways.sandbox.path_rules import PathRule, Section
 from handrail.gateways.sandbox.refusals import SandboxRefused, SandboxTooLoose
 from handrail.permissions import Permissions
-from handrail.permissions.decision import PROTECTED
+from handrail.permissions.ruling import PROTECTED
 
 MOST_MOUNTS = 1_500
 """bubblewrap takes 9,000 arguments, and a mount needs up to six."""

@@ -11,8 +11,8 @@ from typing import Self
 import bracex
 
 from handrail.permissions import Access, Action, Permissions
-from handrail.permissions.decision import PROTECTED
 from handrail.permissions.paths import PathPattern, compile_globs, fold
+from handrail.permissions.ruling import PROTECTED
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from handrail.gateways.sandbox.mounts import plan_mounts
 from handrail.gateways.sandbox.refusals import SandboxRefused
 from handrail.guard.engine import Engine
 from handrail.permissions import Boundary, Permissions, Ruling
+from handrail.permissions.ruling import INVALID_CALL
 
 TOOL = "run_command"
 
@@ -101,7 +102,7 @@ def _input(given: bytes | None) -> BinaryIO | None:
 def _rule_on_command(boundary: Boundary, permissions: Permissions, tool: str, arguments: Mapping[str, Any]) -> Ruling:
     """Paths and hosts are left to the kernel and the proxy, which see what really happens."""
     ruling = boundary.decide_command(arguments["command"])
-    if ruling.rule == "invalid call":
+    if ruling.rule == INVALID_CALL:
         return ruling
     accesses = [each for each in ruling.accesses if each.kind in ("command", "unknown")]
     if not permissions.commands.allow:

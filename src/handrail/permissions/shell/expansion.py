@@ -12,6 +12,7 @@ from handrail.permissions.survey import Survey
 PIPE = "/dev/fd/63"
 
 _MAX_BRACES = 1000
+_LONGEST_PATTERN = 4096  # as for a path
 _ACTIVE = re.compile(r"[*?\[{~]")
 _ESCAPED = re.compile(r"\\.", re.DOTALL)
 _WILDCARD = re.compile(r"[*?]|\[[^\[]*\]")
@@ -25,6 +26,8 @@ def expand(word: Word, cwd: str, survey: Survey) -> list[str] | None:
         return None
     if not _ACTIVE.search(pattern):
         return [unescape(pattern)] if pattern else []
+    if len(pattern) > _LONGEST_PATTERN and re.search(r"[*?\[{]", _unquoted(pattern)):
+        return None
     if (alternatives := _braces(pattern)) is None:
         return None
     arguments = []

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from handrail.core.problems import quote
@@ -22,7 +23,10 @@ from handrail.permissions.shell.syntax import parse
 from handrail.permissions.survey import Survey
 
 # Folders multiply with each `cd` that may fail, and nested loops and substitutions multiply again.
-_MAX_COMMANDS = 2000
+MOST_COMMANDS = 2000
+MOST_CHARACTERS = 200_000  # Linux gives `bash -c` no more than 131,072 bytes.
+MOST_WORDS = 20_000
+DEEPEST = 32
 
 _UNKNOWN_VALUE = "has a value that is not known until it runs"
 _UNREADABLE = "is shell syntax that cannot be checked"
@@ -50,7 +54,10 @@ def _staying(folders: Folders) -> _Exit:
 
 
 def survey_command(survey: Survey, text: str, cwd: str) -> None:
-    _Flow(survey).text(text, frozenset([cwd]))
+    try:
+        _Flow(survey).text(text, frozenset([cwd]))
+    except RecursionError:  # The grammar also nests each link of a chain in the next.
+        raise InvalidCall("the script is nested or chained too deeply to check") from None
 
 
 def _split(script: Script, *operators: str) -> Iterator[tuple[Script, str]]:
@@ -66,10 +73,14 @@ def _split(script: Script, *operators: str) -> Iterator[tuple[Script, str]]:
 class _Flow:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._commands = 0
+        self._commands = self._characters = self._words = 0
+        self._depth = -1
         self._disk_as_seen = True
 
     def text(self, text: str, folders: Folders) -> _Exit:
+        self._characters += len(text)  # What `eval` or `sh -c` is given counts again.
+        if self._characters > MOST_CHARACTERS:
+            raise InvalidCall(f"the script is longer than the {MOST_CHARACTERS:,} characters that can be checked")
         script, unread = parse(text)
         for piece in unread:
             self._survey.unknown(piece, _UNREADABLE)
@@ -77,11 +88,20 @@ class _Flow:
 
     def _script(self, script: Script, folders: Folders) -> _Exit:
         result = _staying(folders)
-        for chain, separator in _split(script, ";", "&"):
-            if chain:
-                after = self._chain(chain, result.either)
-                result = _staying(result.either) if separator == "&" else after
+        with self._nested():
+            for chain, separator in _split(script, ";", "&"):
+                if chain:
+                    after = self._chain(chain, result.either)
+                    result = _staying(result.either) if separator == "&" else after
         return result
+
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
+        self._depth += 1
+        if self._depth > DEEPEST:
+            raise InvalidCall(f"the script is nested more than {DEEPEST} levels deep")
+        yield
+        self._depth -= 1
 
     def _chain(self, chain: Script, folders: Folders) -> _Exit:
         result, joiner = _Exit(folders, _NOWHERE), "&&"
@@ -108,8 +128,8 @@ class _Flow:
         succeeded = failed = _NOWHERE
         for cwd in sorted(folders):
             self._commands += 1
-            if self._commands > _MAX_COMMANDS:
-                raise InvalidCall("the script has too many commands to check")
+            if self._commands > MOST_COMMANDS:
+                raise InvalidCall(f"the script has more than the {MOST_COMMANDS:,} commands that can be checked")
             self._substitutions(statement.words, cwd)
             for redirect in statement.redirects:
                 self._substitutions([redirect.target], cwd)
@@ -120,6 +140,16 @@ class _Flow:
             )
             succeeded, failed = succeeded | after.succeeded, failed | after.failed
         return _Exit(succeeded, failed)
+
+    def _expand(self, word: Word, cwd: str) -> list[str] | None:
+        words = expand(word, cwd, self._survey)
+        self._count_words(len(words or ()))
+        return words
+
+    def _count_words(self, more: int) -> None:
+        self._words += more
+        if self._words > MOST_WORDS:
+            raise InvalidCall(f"the script expands to more than the {MOST_WORDS:,} words that can be checked")
 
     def _substitutions(self, words: list[Word], cwd: str) -> None:
         for word in words:
@@ -134,7 +164,7 @@ class _Flow:
             return after if block.kind == "braces" else _staying(here)
         if block.variable:
             self._assign(f"{block.variable}=", exported=False)
-        names = [name for word in block.words for name in expand(word, cwd, self._survey) or ()]
+        names = [name for word in block.words for name in self._expand(word, cwd) or ()]
         Invocation(self._survey, names, cwd).mention_arguments()
         for script in block.scripts:
             folders |= self._script(script, folders).either
@@ -146,7 +176,7 @@ class _Flow:
         operator, source = redirect.operator.lstrip("0123456789"), redirect.target.source
         if operator in ("<<", "<<<") or (operator == ">&" and source in ("1", "2", "-")):
             return
-        names = expand(redirect.target, cwd, self._survey)
+        names = self._expand(redirect.target, cwd)
         if names is None:
             self._survey.unknown(source, _UNKNOWN_VALUE)
         # A file that is open for reading as an output can be written through /dev/stdout. And bash expands the
@@ -170,7 +200,7 @@ class _Flow:
             self._survey.unknown(words[0].source, _UNREADABLE)
         arguments: list[str] = []
         for word in words:
-            expanded = expand(word, cwd, self._survey)
+            expanded = self._expand(word, cwd)
             if expanded is None and not _only_prints(arguments):
                 self._survey.unknown(word.source, _UNKNOWN_VALUE)
             arguments += [word.source] if expanded is None else expanded
@@ -227,7 +257,9 @@ class _Flow:
             self._assign(words.pop(0), exported=True)
         if program == "xargs" and words and words[0] != "echo":
             self._survey.unknown(shlex.join(words), "gets arguments from xargs that are not known until it runs")
-        return self._run(words or [], run.cwd, run.stdin).either
+        self._count_words(len(words or ()))
+        with self._nested():
+            return self._run(words or [], run.cwd, run.stdin).either
 
     def _change_folder(self, run: Invocation) -> _Exit:
         here, options = frozenset([run.cwd]), Options.parse(run.arguments, in_front=True)

@@ -12,6 +12,7 @@ from typing import Literal
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from handrail.permissions.ruling import InvalidCall
 from handrail.permissions.shell.script import Block, Command, Redirect, Script, Word
 from handrail.permissions.shell.words import ENDS_A_WORD, Lexer, escape
 
@@ -38,6 +39,11 @@ _HERE_DOCUMENT = re.compile(
     rb"""[0-9]*<<(?P<tabs>-?)[ \t]*(?:(?P<quote>['"])|(?P<slash>\\))?(?P<name>[\w.-]+)(?(quote)(?P=quote))(?=[ \t\n])"""
 )
 
+# After a syntax error, the grammar takes quadratic memory for a pipeline, and may scan the rest again at each step.
+MOST_BARS = 4000
+_READ, _MOST_READS = 256, 100_000
+_MOST_UNREAD = 16  # One is enough to put the call in doubt.
+
 
 @cache
 def _bash() -> Language:
@@ -45,16 +51,35 @@ def _bash() -> Language:
 
 
 def parse(text: str) -> tuple[Script, list[str]]:
-    """The script as far as it can be read, and the pieces that cannot."""
-    unread: list[str] = []
-    return _Reader(text, unread).script(), unread
+    """The script as far as it can be read, and some of the pieces that cannot. Raises `InvalidCall`."""
+    if text.count("|") > MOST_BARS:
+        raise InvalidCall(f'the script has more than the {MOST_BARS:,} "|" that can be checked')
+    parsing = _Parsing()
+    return _Reader(text, parsing).script(), parsing.unread
+
+
+class _Parsing:
+    """What a script shares with those inside its backticks."""
+
+    def __init__(self) -> None:
+        self.unread: list[str] = []
+        self._reads = 0
+
+    def tree(self, source: bytes) -> Node:
+        def read(start: int, _: object) -> bytes:
+            self._reads += 1
+            return source[start : start + _READ] if self._reads <= _MOST_READS else b""
+
+        root = Parser(_bash()).parse(read).root_node
+        if self._reads > _MOST_READS:
+            raise InvalidCall("the script takes too long to parse")
+        return root
 
 
 class _Reader:
-    def __init__(self, text: str, unread: list[str]) -> None:
-        self.source = text.encode()
-        self._unread = unread
-        self._root = Parser(_bash()).parse(self.source).root_node
+    def __init__(self, text: str, parsing: _Parsing) -> None:
+        self.source, self._parsing = text.encode(), parsing
+        self._root = parsing.tree(self.source)
 
     def script(self) -> Script:
         if self._root.has_error:
@@ -62,7 +87,7 @@ class _Reader:
         return self._sequence(self._root.children, 0, len(self.source))
 
     def parse(self, text: str) -> Script:
-        return _Reader(text, self._unread).script()
+        return _Reader(text, self._parsing).script()
 
     def substitution(self, opening_end: int) -> tuple[Script, int] | None:
         opening = self._root.descendant_for_byte_range(opening_end - 1, opening_end)
@@ -72,7 +97,8 @@ class _Reader:
         return self._enclosed(node), node.end_byte
 
     def unreadable(self, start: int, end: int) -> None:
-        self._unread.append(self.source[start:end].decode(errors="replace"))
+        if len(self._parsing.unread) < _MOST_UNREAD:
+            self._parsing.unread.append(self.source[start:end].decode(errors="replace"))
 
     def _enclosed(self, node: Node) -> Script:
         children = node.children
