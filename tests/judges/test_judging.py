@@ -64,6 +64,7 @@ def test_a_clear_verdict_is_read_at_once(answer):
         ('{"reason": "x", "verdict": true}', "neither"),
         ('{"reason": "x", "verdict": ["pass"]}', "neither"),
         ('{"reason": "x", "verdict": "fail", "verdict": "pass"}', "disagree"),
+        ('{"reason": "Verdict: fail.", "reason": "Fine.", "verdict": "pass"}', "several reasons"),
         ('{"reason": "fail", "verdict": "pass"}', "opposite"),
         ('{"reason": "It quotes $40, so my verdict is FAIL.", "verdict": "pass"}', "opposite"),
         ('{"reason": "Pass: it is a range.", "verdict": "fail"}', "opposite"),

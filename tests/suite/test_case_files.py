@@ -149,3 +149,9 @@ def test_a_logged_prompt_and_answer_are_no_input_and_no_reference(load):
     line = '{"messages": [{"role": "user", "content": "Hi"}], "response": "Ho", "prompt": "v2", "answer": "Ho"}'
     ((_, case),) = load("c.jsonl", line, metadata="*", expect="plain_text").cases()
     assert ([each.content for each in case.messages], case.vars) == (["Hi", "Ho"], {"prompt": "v2", "answer": "Ho"})
+
+
+@pytest.mark.parametrize("text", ["Fill in:\nid,input,contains,tags", "x\tinput\tcontains\ttags\ty"])
+def test_a_better_header_inside_a_quoted_cell_is_text(load, text):
+    suite = load("c.csv", f'id,input\n"a","{text}"\n', expect=["plain_text"])
+    assert [case.input for _, case in suite.cases()] == [text]

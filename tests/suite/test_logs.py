@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from handrail.suite.logs import read_log
+
 SYSTEM, USER = "Be brief.", {"role": "user", "content": "Where is order 7?"}
 REPLY = {"role": "assistant", "content": "It shipped."}
 OPENAI = [
@@ -75,3 +77,8 @@ def test_what_is_unclear_in_a_line_is_an_error_with_its_place(score, more, cause
 
 def test_a_call_that_failed_leaves_no_reply_to_pass(score):
     assert score({"messages": OPENAI, "response": {"error": {"message": "overloaded"}}}).code == 3
+
+
+def test_a_reply_that_was_cut_in_the_middle_of_an_emoji_is_read(write):
+    [(_, messages)] = read_log(write("log.jsonl", json.dumps([USER, REPLY | {"content": "Done \ud83d"}])))
+    assert messages[-1].content == "Done \ufffd"

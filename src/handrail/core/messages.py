@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from handrail.core.conversation import Message, ToolCall
+from handrail.core.limits import TOO_DEEP, is_too_deep
 from handrail.core.problems import Problem, near
+from handrail.core.surrogates import well_formed_json
 
 _ROLES = {
     "system": "system",
@@ -43,15 +45,23 @@ def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
     arguments: Any = next((named[key] for key in ("arguments", "input", "args") if named.get(key)), {})
     if isinstance(arguments, str):
         try:
-            arguments = json.loads(arguments)
+            arguments = json.loads(well_formed_json(arguments))
+        except RecursionError:
+            raise _too_deep(name) from None
         except ValueError:
             raise Problem(f'has a call of "{name}" whose arguments are not JSON') from None
     if not isinstance(arguments, Mapping):
         raise Problem(f'has a call of "{name}" whose arguments are not a JSON object')
+    if is_too_deep(arguments):
+        raise _too_deep(name)
     result = call.get("error") or call.get("result")
     return ToolCall(
         name, arguments, None if result is None else as_text(result), bool(call.get("error")), str(call.get("id") or "")
     )
+
+
+def _too_deep(tool: str) -> Problem:
+    return Problem(f'has a call of "{tool}" whose arguments are {TOO_DEEP}')
 
 
 def as_text(value: object) -> str:

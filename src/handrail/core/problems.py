@@ -17,13 +17,16 @@ class Problem(ValueError):
     is one of that value's own keys, `key` names it.
     """
 
+    raised_as: type[InputError] = InputError
+    """What it becomes once its place is known."""
+
     def __init__(self, what: str, *path: Key, key: Key | None = None) -> None:
         super().__init__(what)
         self.what, self.path, self.key = what, path, key
 
     def under(self, *parents: Key) -> "Problem":
         """The same problem, seen from further out."""
-        return Problem(self.what, *parents, *self.path, key=self.key)
+        return type(self)(self.what, *parents, *self.path, key=self.key)
 
     def sentence(self, subject: str, skip: int = 0) -> str:
         """The whole sentence, where `subject` names the value at `path[:skip]`."""

@@ -3,13 +3,14 @@
 from handrail.files.code import Function
 from handrail.files.delimited import read_delimited
 from handrail.files.document import Document, from_yaml, read_json, read_json_lines, read_yaml
-from handrail.files.environment import expand_environment
+from handrail.files.environment import UnsetVariable, expand_environment
 from handrail.files.scalars import number
-from handrail.files.text import folder_of, read_text, read_verbatim
+from handrail.files.text import folder_of, read_lines, read_text, read_verbatim, writing
 
 __all__ = [
     "Document",
     "Function",
+    "UnsetVariable",
     "expand_environment",
     "folder_of",
     "from_yaml",
@@ -17,7 +18,9 @@ __all__ = [
     "read_delimited",
     "read_json",
     "read_json_lines",
+    "read_lines",
     "read_text",
     "read_verbatim",
     "read_yaml",
+    "writing",
 ]

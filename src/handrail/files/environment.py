@@ -4,13 +4,21 @@ import os
 import re
 from typing import Any
 
-from handrail.core.problems import Key, Problem
+from handrail.core.problems import InputError, Key, Problem
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile("key|token|secret|pass|auth|credential|cookie", re.IGNORECASE)
 
 # What an agent is scripted to say, or a program is started with, is not a connection setting.
 _VERBATIM = {"replies", "tools", "command", "response", "error_when"}
+
+
+class UnsetVariable(InputError):
+    """The file may be right, and only the environment lacks something."""
+
+
+class _Unset(Problem):
+    raised_as = UnsetVariable
 
 
 def expand_environment(settings: Any, secrets: set[str], *path: Key) -> Any:
@@ -27,7 +35,7 @@ def expand_environment(settings: Any, secrets: set[str], *path: Key) -> Any:
         name, default = match.groups()
         if not (value := os.environ.get(name)):
             if default is None:
-                raise Problem(f"needs the environment variable {name}, which is not set or is empty", *path)
+                raise _Unset(f"needs the environment variable {name}, which is not set or is empty", *path)
             return default
         if _SECRET_NAME.search(name):
             secrets.add(value)

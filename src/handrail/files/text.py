@@ -1,22 +1,56 @@
-"""Opening users' text files."""
+"""Reading and writing users' text files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 from pydantic import ValidationInfo
 
+from handrail.core.limits import LARGEST_FILE, LONGEST_LINE, MB
 from handrail.core.problems import InputError
 
-STANDARD_INPUT = Path("-")
+_STANDARD_INPUT = Path("-")
+_OPEN_ALREADY = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")  # as for a shell's <(command)
+
+
+def read_text(path: Path, newline: str | None = None) -> str:
+    with _opened(path, newline) as file:
+        text = file.read(LARGEST_FILE + 1)
+    if len(text) > LARGEST_FILE:
+        raise InputError(
+            f"{path}: the file is larger than {LARGEST_FILE // MB} MB. "
+            "Split it. Cases can go in a .jsonl or .csv file, which may have any size."
+        )
+    return text
+
+
+def read_verbatim(path: Path) -> str:
+    """The text with its own line ends."""
+    return read_text(path, newline="")
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Each line with its end. There may be any number of them."""
+    with _opened(path) as file:
+        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE:
+                raise InputError(
+                    f"{path}:{number}: the line is longer than {LONGEST_LINE // MB} MB. "
+                    "Put each case or conversation on a line of its own, or take this one out."
+                )
+            yield line
 
 
 @contextmanager
-def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
+def _opened(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     """The file as UTF-8, with any byte order mark dropped and any line end read as a newline."""
+    borrowed = path == _STANDARD_INPUT
     try:
-        with open(0 if path == STANDARD_INPUT else path, encoding="utf-8-sig", newline=newline) as file:  # noqa: PTH123
+        if path.is_fifo() and not str(path).startswith(_OPEN_ALREADY):
+            raise InputError(f"{path}: a named pipe may never be written to. Give a file, or - for standard input.")
+        with open(0 if borrowed else path, encoding="utf-8-sig", newline=newline, closefd=not borrowed) as file:
             yield file
     except UnicodeDecodeError:
         raise InputError(f"{path}: the file is not UTF-8. Save it again with that encoding.") from None
@@ -24,15 +58,13 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
-        return file.read()
-
-
-def read_verbatim(path: Path) -> str:
-    """The text with its own line ends."""
-    with open_text(path, newline="") as file:
-        return file.read()
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns the system's refusal to write a file or a folder into an `InputError`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
 
 
 def folder_of(info: ValidationInfo) -> Path:

@@ -1,22 +1,27 @@
 """YAML as plain data, with lines."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from io import StringIO
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
+from handrail.core.limits import DEEPEST, LARGEST_FILE, LARGEST_YAML, MB, MOST_VALUES, TOO_DEEP
 from handrail.core.problems import InputError, Key
+from handrail.core.surrogates import well_formed
 from handrail.files.scalars import number
 
 _TAG = "tag:yaml.org,2002:"
-_MOST_VALUES = 5_000_000  # Aliases of aliases can spell billions in a few lines.
+_BREAKS_THE_PARSER = re.compile(r"^%YAML (?!1\.[12]\s)|\\U(?!000|0010)[0-9A-Fa-f]{8}", re.MULTILINE)
+_FLATTEN = f"the YAML is {TOO_DEEP}, or an alias holds itself. Flatten it, or give that part as text."
 
 _ADVICE = {
     "'\\t'": " Indent with spaces, not tabs.",
@@ -31,12 +36,15 @@ _ADVICE = {
 
 def parse_yaml(text: str, file: Path) -> tuple[Any, Callable[[Sequence[Key]], int]]:
     """The data, and a function that gives the line of the value at a path."""
+    if len(text) > LARGEST_YAML:
+        raise InputError(
+            f"{file}: the YAML is larger than {LARGEST_YAML // MB} MB. "
+            "Move its cases to a .jsonl or .csv file, which is far quicker to read and may have any size."
+        )
     try:
-        # The C parser is faster, but it refuses the colon in `{url: http://host}`.
-        root = YAML(typ="safe", pure=True).compose(text)
-        if root is None:
-            raise InputError(f"{file}:1: the file is empty.")
-        return _Builder().build(root), partial(_line_of, root)
+        root = _compose(text, file)
+        _Extents(file).of(root)
+        return _build(root), partial(_line_of, root)
     except MarkedYAMLError as error:
         advice = next((advice for sign, advice in _ADVICE.items() if sign in error.problem), "")
         line = error.problem_mark.line + 1
@@ -49,48 +57,93 @@ def parse_yaml(text: str, file: Path) -> tuple[Any, Callable[[Sequence[Key]], in
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{file}:{line}: YAML cannot hold the control character {error.character:#04x}.") from None
     except RecursionError:
-        raise InputError(f"{file}:1: the YAML is nested too deeply, or an alias holds itself.") from None
+        raise InputError(f"{file}:1: {_FLATTEN}") from None
 
 
-class _Builder:
-    def __init__(self) -> None:
-        self.values = 0
+def _compose(text: str, file: Path) -> Node:
+    try:
+        # The C parser is faster, but it refuses the colon in `{url: http://host}`.
+        root: Node | None = YAML(typ="safe", pure=True).compose(text)
+    except (ValueError, OverflowError, AssertionError):
+        found = _BREAKS_THE_PARSER.search(text)
+        line = text.count("\n", 0, found.start() if found else 0) + 1
+        raise InputError(f"{file}:{line}: not valid YAML: there is no such character or YAML version.") from None
+    if root is None:
+        raise InputError(f"{file}:1: the file is empty.")
+    return root
 
-    def build(self, node: Node) -> Any:
-        self.values += 1
-        if self.values > _MOST_VALUES:
-            raise _fault(node, f"its aliases spell more than {_MOST_VALUES:,} values")
-        if not (tag := str(node.tag)).startswith(_TAG):
-            raise _fault(node, f'text that starts with "{tag}" needs quotes')
-        if isinstance(node, MappingNode):
-            return self._mapping(node)
-        if isinstance(node, SequenceNode):
-            return [self.build(item) for item in node.value]
-        match tag.removeprefix(_TAG):
-            case "null":
-                return None
-            case "bool":
-                return node.value.lower() == "true"
-            case "int" | "float":
-                return number(node.value)
-        return node.value
 
-    def _mapping(self, node: MappingNode) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key.value, str):
-                raise _fault(key, "text that starts with {{ needs quotes")
-            if key.tag == f"{_TAG}merge":
-                for source in value.value if isinstance(value, SequenceNode) else [value]:
-                    if not isinstance(source, MappingNode):
-                        raise _fault(source, "<< takes mappings")
-                    merged = self.build(source) | merged
-            elif key.value in own:
-                raise _fault(key, f'the key "{key.value}" stands twice in one mapping')
-            else:
-                own[key.value] = self.build(value)
-        return merged | own
+class _Extent(NamedTuple):
+    values: int
+    characters: int
+    depth: int
+
+
+class _Extents:
+    """Measures nodes as if their aliases were spelled out, which in a few lines can come to billions of values."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._known: dict[int, _Extent] = {}
+
+    def of(self, node: Node, level: int = 0) -> _Extent:
+        """Raises `InputError` for a node that is past a limit."""
+        if isinstance(node.value, str):
+            return _Extent(1, len(node.value), 0)
+        extent = self._known.get(id(node))
+        if level + (extent.depth if extent else 1) > DEEPEST:
+            raise self._refusal(node, _FLATTEN)
+        if extent is None:
+            extent = self._known[id(node)] = self._measure(node, level)
+        return extent
+
+    def _measure(self, node: Node, level: int) -> _Extent:
+        values, characters, depth = 1, 0, 0
+        for child in chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value:
+            part = self.of(child, level + 1)
+            values, characters, depth = values + part.values, characters + part.characters, max(depth, part.depth)
+        if values > MOST_VALUES or characters > LARGEST_FILE:
+            limits = f"{MOST_VALUES:,} values or {LARGEST_FILE // MB} MB"
+            raise self._refusal(node, f"its aliases spell more than {limits}. Use fewer aliases inside aliases.")
+        return _Extent(values, characters, depth + 1)
+
+    def _refusal(self, node: Node, why: str) -> InputError:
+        return InputError(f"{self._file}:{node.start_mark.line + 1}: {why}")
+
+
+def _build(node: Node) -> Any:
+    if not (tag := str(node.tag)).startswith(_TAG):
+        raise _fault(node, f'text that starts with "{tag}" needs quotes')
+    if isinstance(node, MappingNode):
+        return _mapping(node)
+    if isinstance(node, SequenceNode):
+        return [_build(item) for item in node.value]
+    match tag.removeprefix(_TAG):
+        case "null":
+            return None
+        case "bool":
+            return node.value.lower() == "true"
+        case "int" | "float":
+            return number(node.value)
+    return well_formed(node.value)
+
+
+def _mapping(node: MappingNode) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key, value in node.value:
+        if not isinstance(key.value, str):
+            raise _fault(key, "text that starts with {{ needs quotes")
+        if key.tag == f"{_TAG}merge":
+            for source in value.value if isinstance(value, SequenceNode) else [value]:
+                if not isinstance(source, MappingNode):
+                    raise _fault(source, "<< takes mappings")
+                merged = _build(source) | merged
+        elif (name := well_formed(key.value)) in own:
+            raise _fault(key, f'the key "{name}" stands twice in one mapping')
+        else:
+            own[name] = _build(value)
+    return merged | own
 
 
 def _fault(node: Node, problem: str) -> MarkedYAMLError:

@@ -33,7 +33,9 @@ def read_verdict(answer: str, material: str) -> Verdict:
     # Anything else, such as "passed": false, might take the verdict back.
     if any(key not in ("reason", "verdict") or not isinstance(value, str) for key, value in pairs):
         raise Unusable('its answer should hold only the texts "reason" and "verdict"')
-    reason = " ".join(storable(str(dict(pairs).get("reason", ""))).split())
+    if len(reasons := [str(value) for key, value in pairs if key == "reason"]) > 1:
+        raise Unusable("its answer has several reasons")
+    reason = " ".join(storable("".join(reasons)).split())
     if any(word.lower() != verdict for word in _VERDICT_IN_WORDS.findall(reason)):
         raise Unusable("its reason gives the opposite verdict")
     if _stands_in(material, reason, verdict):

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from handrail.core.identity import fingerprint
+from handrail.core.limits import MOST_TURNS
 from handrail.core.problems import Problem
 from handrail.core.reply import SEPARATOR
 from handrail.core.settings import Many, Settings, Text, listed
@@ -77,7 +78,7 @@ class Simulation(Settings):
     """The user's first message, word for word."""
     min_turns: PositiveInt = 1
     """The user may not leave before this many turns."""
-    max_turns: PositiveInt = 6
+    max_turns: PositiveInt = Field(default=6, le=MOST_TURNS)
     """The conversation ends after this many turns."""
     model: Model | None = None
     """The model that plays this user, in place of the suite's."""

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from handrail.core.conversation import Message, ToolCall, Usage
+from handrail.core.limits import MOST_CALLS, TOO_DEEP, is_too_deep
 from handrail.core.messages import as_text
 from handrail.models.errors import BLANK, CallError
 
@@ -33,6 +34,8 @@ class DraftCall:
             arguments = None
         if not isinstance(arguments, dict):
             raise CallError(f'the arguments of the call of "{self.name}" are not a JSON object: {text}')
+        if is_too_deep(arguments):
+            raise CallError(f'the arguments of the call of "{self.name}" are {TOO_DEEP}')
         return ToolCall(self.name, arguments, id=str(self.id))
 
 
@@ -58,6 +61,8 @@ class Draft:
             self.pieces.append(piece)
 
     def start_call(self, index: object) -> DraftCall:
+        if len(self.calls) == MOST_CALLS:
+            raise CallError(f"the reply has more than {MOST_CALLS:,} tool calls")
         call = self.call_at[index] = DraftCall()
         self.calls.append(call)
         return call

@@ -9,6 +9,7 @@ from handrail.core.check import Check
 from handrail.core.conversation import Message
 from handrail.core.evidence import Ruled
 from handrail.core.identity import fingerprint
+from handrail.core.limits import MOST_REPEATS, MOST_TURNS
 from handrail.core.messages import read_messages
 from handrail.core.problems import Problem
 from handrail.core.registry import find_kind
@@ -94,7 +95,7 @@ class Case(Expecting):
     """Values for the target's templates, for `setup` and for your own checks."""
     approval: Literal["approve", "reject"] = "reject"
     """The answer whenever the policy asks a person."""
-    repeats: PositiveInt | None = None
+    repeats: PositiveInt | None = Field(default=None, le=MOST_REPEATS)
     """How many times it is run, in place of the suite's number."""
     tags: Names = ()
     """Labels that are stored with the results."""
@@ -110,6 +111,8 @@ class Case(Expecting):
             raise Problem('needs "input", "turns", "simulate", "messages" or "attempt"')
         if len(given) > 1:
             raise Problem(f'has both "{given[0]}" and "{given[1]}". Keep one', key=given[1])
+        if len(self.turns) > MOST_TURNS:
+            raise Problem(f"has more than {MOST_TURNS:,} turns. Split it into several cases", key="turns")
         return self
 
     @property

@@ -1,6 +1,7 @@
 """What the columns of a table, or the keys of a case in a file, stand for."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from enum import Enum, auto
@@ -93,12 +94,17 @@ class Columns:
         return not known.isdisjoint(SOURCES), len(known)
 
     def vet(self, cells: Sequence[str]) -> None:
-        for index in range(len(cells)):  # One more heading at a time, to learn which is at fault.
+        def fault_up_to(index: int) -> Problem | None:
             try:
-                columns = self._of(tuple(filter(None, cells[: index + 1])))
+                self._of(tuple(filter(None, cells[: index + 1])))
             except Problem as problem:
-                raise Problem(problem.what, key=index) from None
-        if SOURCES.isdisjoint(columns):
+                return problem
+            return None
+
+        if problem := fault_up_to(len(cells)):
+            first = bisect_left(range(len(cells)), True, key=lambda index: bool(fault_up_to(index)))
+            raise Problem(problem.what, key=first)
+        if SOURCES.isdisjoint(map(self._find, cells)):
             raise Problem('needs a column "input", or "goal" for conversations')
 
 

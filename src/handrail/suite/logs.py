@@ -8,8 +8,9 @@ from typing import Any
 from handrail.core.conversation import Message
 from handrail.core.messages import read_messages
 from handrail.core.problems import InputError, Problem
+from handrail.core.surrogates import well_formed_json
 from handrail.files.document import at_line
-from handrail.files.text import open_text
+from handrail.files.text import read_lines
 
 Logged = tuple[str, tuple[Message, ...] | InputError]
 """A line's place, with its conversation or the reason why it holds none."""
@@ -23,21 +24,20 @@ _ALSO_A_CHECK = "max_tokens"
 def read_log(file: Path) -> Iterator[Logged]:
     """A line that is broken does not end the reading, since a process that died may have left half of one."""
     empty = True
-    with open_text(file) as lines:
-        for number, text in enumerate(lines, 1):
-            if text.strip():
-                empty = False
-                try:
-                    yield f"{file}:{number}", _conversation(text, file, number)
-                except InputError as error:
-                    yield f"{file}:{number}", error
+    for number, text in enumerate(read_lines(file), 1):
+        if text.strip():
+            empty = False
+            try:
+                yield f"{file}:{number}", _conversation(text, file, number)
+            except InputError as error:
+                yield f"{file}:{number}", error
     if empty:
         raise InputError(f"{file}:1: the log is empty.")
 
 
 def _conversation(text: str, file: Path, number: int) -> tuple[Message, ...]:
     try:
-        data = json.loads(text)
+        data = json.loads(well_formed_json(text))
         messages = as_recorded(data).get("messages") if isinstance(data, dict) else data
         if not messages or not isinstance(messages, list):
             raise Problem("needs \"messages\", a list in OpenAI's or Anthropic's format")

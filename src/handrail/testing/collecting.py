@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from handrail.core.problems import InputError
+from handrail.files import UnsetVariable
 from handrail.suite import Suite, load_suite
 from handrail.testing.options import report_files, store_folder, worded
 from handrail.testing.plugin import RUNS
@@ -32,11 +33,9 @@ class SuiteFile(pytest.File):
         overrides = self.config.getoption("handrail_set")
         try:
             return load_suite(self.path, overrides)
-        except InputError as error:
-            if "needs the environment variable" not in str(error):
-                raise
-        # A fixture may yet set it, and a missing key should not stop the project's other tests.
-        return load_suite(self.path, overrides, calls_agent=False)
+        except UnsetVariable:
+            # A fixture may yet set it, and a missing key should not stop the project's other tests.
+            return load_suite(self.path, overrides, calls_agent=False)
 
     @cached_property
     def run(self) -> SuiteRun:
