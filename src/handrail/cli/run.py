@@ -39,6 +39,7 @@ def run(
     build: Annotated[
         str | None, typer.Option(metavar="ID", help="The shard's CI build. Shards of two builds are never joined.")
     ] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")] = None,
     reviews: Annotated[Path | None, typer.Option(metavar="FILE", help="Read exported reviews from this file.")] = None,
     scenarios: Scenarios = None,
     providers: Providers = None,
@@ -49,11 +50,13 @@ def run(
 ) -> None:
     """Run a suite, and say whether to ship."""
     import gc
+    from contextlib import nullcontext
 
     from handrail.cli.screen import conclude, progress
     from handrail.report import ReportFiles
     from handrail.results import Results
     from handrail.runner import RunRequest, open_run, run_trials, until_stopped
+    from handrail.runner.cluster.joining import on_cluster
     from handrail.runner.sharding import read_shard
     from handrail.suite.arena.choices import Choices
 
@@ -63,9 +66,10 @@ def run(
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
     part = read_shard(shard, build)
     request = RunRequest(path, [*(overrides or ()), *choices], only or (), repeats, resume, reviews, tags or (), part)
-    with open_run(store_folder, request) as (store, suite, planned):
+    place = nullcontext(run_trials) if ray is None else on_cluster(ray, request.overrides)
+    with place as run_there, open_run(store_folder, request) as (store, suite, planned):
         if resume and store.is_complete(planned):
             print(f"Run {planned.id} is already finished, so the agent is not called again.", file=sys.stderr)
         with progress(*store.progress(planned), ci) as on_trial:
-            until_stopped(run_trials(store, planned, suite, concurrency or suite.settings.concurrency, on_trial))
+            until_stopped(run_there(store, planned, suite, concurrency or suite.settings.concurrency, on_trial))
         conclude(Results(store, planned), files, ci)

@@ -32,7 +32,7 @@ def until_stopped(trials: Coroutine[None, None, None]) -> None:
 
 async def run_trials(store: Store, run: Run, suite: Suite, concurrency: int, on_trial: Callable[[Trial], None]) -> None:
     """Stores each trial as it ends, so that stopping at any moment loses only those under way."""
-    waiting, keep = _waiting(store, run, suite), Keeper(store, run, on_trial)
+    waiting, keep = waiting_trials(store, run, suite), Keeper(store, run, on_trial)
 
     async def work() -> None:
         for position, planned, case, repeat in waiting:
@@ -78,7 +78,8 @@ async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) 
     return Trial(case.id, repeat, verdicts, happened.transcript), happened.secrets
 
 
-def _waiting(store: Store, run: Run, suite: Suite) -> Iterator[tuple[int, PlannedCase, Case, int]]:
+def waiting_trials(store: Store, run: Run, suite: Suite) -> Iterator[tuple[int, PlannedCase, Case, int]]:
+    """The position, case and repeat of each trial that the run lacks."""
     cases = suite.cases()
     for position, name, repeats in store.lacking(run):
         if (found := next((each for each in cases if each[0].name == name), None)) is None:
