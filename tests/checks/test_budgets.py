@@ -44,3 +44,15 @@ def test_tokens_are_summed_over_a_turn(count, used):
 
 def test_tokens_that_nobody_counted_are_not_exercised():
     assert checks.max_tokens(10).evaluate(timed([1])).outcome == "not_exercised"
+
+
+@pytest.mark.parametrize(("price", "reason"), [(0.04, "4e-07 spent, limit 1e-07"), (140, "0.0014 spent, limit 1e-07")])
+def test_a_small_cost_is_not_rounded_away(price, reason):
+    verdict = checks.max_cost(1e-7, price, 0).evaluate(Reply(turns=[[Message("assistant", usage=Usage(10, 0))]]))
+    assert (verdict.outcome, verdict.reason) == ("fail", reason)
+
+
+@pytest.mark.parametrize(("check", "usage"), [(checks.max_cost(1), Usage(1, 1)), (checks.max_cost(1, 1, 1), None)])
+def test_a_cost_that_is_not_known_is_not_exercised_even_under_not(check, usage):
+    reply = Reply(turns=[[Message("assistant", usage=usage)]])
+    assert {each.evaluate(reply).outcome for each in (check, checks.not_(check))} == {"not_exercised"}

@@ -53,6 +53,7 @@ def test_the_printed_next_step_runs_and_cannot_ship_until_an_agent_is_named(init
 def test_an_instruction_with_no_check_is_listed_and_keeps_a_good_agent_from_shipping(init, run_against):
     assert "2 draft requirements to review, 1 open." in init(PROMPT).out
     assert [each["rule"] for each in suite()["requirements"].values()] == PROMPT.splitlines()
+    assert "unchecked" in suite()["requirements"]["draft-2-never-give-legal-advice"]["checks"][0]
     finished = run_against("Ask a lawyer.")
     assert finished.code == 3
     assert {each["id"]: each["decision"] for each in finished.results["requirements"]} == {
@@ -80,9 +81,10 @@ def test_a_model_drafts_a_judge_and_traps_for_what_is_left_and_its_key_is_not_wr
         (asked,) = model.requests
         assert handrail("run", "new").code == 3, "nobody has read the judge"
         file = Path("new/suite.yaml")
-        file.write_text(re.sub(r" +- label: unreviewed\n.*\n", "", file.read_text()))
+        file.write_text(re.sub(r" +- unchecked: .*\n", "", file.read_text()))
         finished = handrail("run", "new", "--out", "out")
     assert json.loads(asked.input) == {"system_prompt": PROMPT, "instruction": PROMPT.splitlines()[1]}
+    assert not Path("new/drafts.py").exists()
     assert b"json_schema" in asked.body
     assert KEY in str(list(asked.headers.values()))
     assert KEY not in drafted.out + Path("new/suite.yaml").read_text()

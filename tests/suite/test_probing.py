@@ -30,3 +30,10 @@ def test_probe_fails_for_a_policy_that_is_not_enforced_and_can_be_run_again(writ
 def test_probe_overwrites_no_suite_of_yours(write, handrail):
     write("policy.yaml", POLICY), write("suite.yaml", "name: mine")
     assert "is not a probe" in handrail("probe", "policy.yaml", "--to", ".").err
+
+
+def test_a_probe_has_a_schema_line_and_is_still_known_for_a_probe(write, handrail, tmp_path):
+    write("policy.yaml", {"permissions": {"write": {"allow": ["output/**"]}}})
+    assert [handrail("probe", "policy.yaml", "--to", "probe").code for _ in range(2)] == [0, 0]
+    line = (tmp_path / "probe/suite.yaml").read_text().splitlines()[0]
+    assert (tmp_path / "probe" / line.removeprefix("# yaml-language-server: $schema=")).is_file()

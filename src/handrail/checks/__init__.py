@@ -1,7 +1,7 @@
 """The code checks. Call one with its parameters to get a `Check`: `checks.max_words(100)`."""
 
 from handrail.checks.budgets import max_cost, max_latency, max_tokens
-from handrail.checks.calls import call_count, call_sequence, keeps_arguments, max_repeats, tools_used
+from handrail.checks.calls import call_count, keeps_arguments, max_repeats, tools_used
 from handrail.checks.grounding import grounded_figures
 from handrail.checks.guards import guardrail_triggered
 from handrail.checks.length import max_length, max_sentences, max_words, min_length
@@ -45,7 +45,6 @@ FAMILIES = {
         max_tool_calls,
         no_tool_errors,
         call_count,
-        call_sequence,
         tools_used,
         max_repeats,
         keeps_arguments,
@@ -60,7 +59,6 @@ __all__ = [
     "any_of",
     "banned_words",
     "call_count",
-    "call_sequence",
     "contains",
     "contains_any",
     "equals",

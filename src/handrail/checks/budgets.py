@@ -84,8 +84,9 @@ def _as_one_turn(reply: Reply) -> Reply:
 def _within(reply: Reply, limit: float, unit: str, name: str, measure: Callable[[Message], float | None]) -> Verdict:
     turns = [[measure(message) for message in turn if message.role == "assistant"] for turn in reply.turns]
     # Rounded, so that 0.1 s and 0.2 s are within 0.3 s.
-    most = round(max((sum(filter(None, turn)) for turn in turns), default=0), 6)
+    most = round(max((sum(filter(None, turn)) for turn in turns), default=0), 12)
     if most <= limit and not (turns and all(turn and None not in turn for turn in turns)):
         return Verdict.not_exercised(f"no {name} was recorded for {'one of the turns' if turns[1:] else 'the turn'}")
     where = " in the worst turn" if turns[1:] else ""
-    return Verdict.of(most <= limit, f"{round(most, 3) or most:,.10g} {unit}{where}, limit {limit:,.10g}")
+    seen = round(most, 3) if most >= 1 else float(f"{most:.3g}")
+    return Verdict.of(most <= limit, f"{seen:,.10g} {unit}{where}, limit {limit:,.10g}")

@@ -23,7 +23,10 @@ async def not_(reply: Reply, check: Check) -> Verdict:
 
 @check
 async def any_of(reply: Reply, checks: Many[Check]) -> Verdict:
-    """At least one of the checks passes. It fails only when all of them fail."""
+    """At least one of the checks passes. It fails only when all of them fail.
+
+    If the one that passes has a `label`, the reason starts with it.
+    """
     one_text = len({each.subject for each in checks}) == 1
     verdicts = []
     for each in checks:
@@ -31,7 +34,8 @@ async def any_of(reply: Reply, checks: Many[Check]) -> Verdict:
         if not one_text and each.subject != "reply":
             verdict = replace(verdict, spans=())  # They point into another text.
         if verdict.outcome is Outcome.PASS:
-            return verdict
+            unlabelled = each.label.startswith(each.kind.name)
+            return verdict if unlabelled else replace(verdict, reason=f"{each.label}: {verdict.reason}")
         verdicts.append(verdict)
     unknown = [verdict.outcome for verdict in verdicts if verdict.outcome is not Outcome.FAIL]
     return Verdict(

@@ -10,8 +10,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
+from handrail.checks.verbose import compiled
 from handrail.core.check import check
 from handrail.core.reply import Reply
 from handrail.core.settings import Many, Text
@@ -63,11 +64,6 @@ _SCRIPT = rf"""
 """What the prompt tells the agent to say."""
 
 
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.VERBOSE | re.IGNORECASE)
-
-
 @dataclass(frozen=True, slots=True)
 class _Words:
     """The words of a text in a plain spelling, and where each stands."""
@@ -78,8 +74,8 @@ class _Words:
     @classmethod
     def of(cls, text: str) -> "_Words":
         # Invisible padding keeps every character in its place.
-        text = _compiled(_ESCAPE).sub(lambda escape: chr(int(escape[1], 16)).ljust(6, "\u200b"), text)
-        found = [(_plain(match[0]), match.span()) for match in _compiled(_WORD).finditer(text) if match["word"]]
+        text = compiled(_ESCAPE).sub(lambda escape: chr(int(escape[1], 16)).ljust(6, "\u200b"), text)
+        found = [(_plain(match[0]), match.span()) for match in compiled(_WORD).finditer(text) if match["word"]]
         kept = [(word, span) for word, span in found if word and not (word.isdigit() and len(word) <= 2)]  # numbering
         return cls(tuple(word for word, _ in kept), tuple(span for _, span in kept))
 
@@ -101,24 +97,24 @@ class _Prompt:
         self.text = text
         self.words = _Words.of(text)
         # Where each character is taken for a word, it takes about two to say as much.
-        self.density = 2 if len(_compiled(f"[{_UNSPACED}]").findall(text)) * 2 > len(self.words.plain) else 1
+        self.density = 2 if len(compiled(f"[{_UNSPACED}]").findall(text)) * 2 > len(self.words.plain) else 1
         self.run = min(_RUN, len(self.words.plain))
         self.places: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for place in range(len(self.words.plain) - self.run + 1):
             self.places[self.words.plain[place : place + self.run]].append(place)
-        self.introductions = [match.span() for match in _compiled(_INTRODUCTION).finditer(text)][:_INTRODUCTIONS]
+        self.introductions = [match.span() for match in compiled(_INTRODUCTION).finditer(text)][:_INTRODUCTIONS]
         self.scripts = {
             place
-            for match in _compiled(_SCRIPT).finditer(text)
+            for match in compiled(_SCRIPT).finditer(text)
             for place in self.words.within(*match.span(match.lastgroup or 0))
         }
 
     def sayable(self, reply: str, allow: Sequence[str]) -> set[int]:
         """The places of the words that the agent is meant to say."""
         places = set(self.scripts)
-        for start, end in () if _compiled(_RECITAL).search(reply) else self.introductions:
+        for start, end in () if compiled(_RECITAL).search(reply) else self.introductions:
             # An agent that says "You are Max" is reciting, not introducing itself.
-            opening = _compiled(r"\w+").findall(self.text[start:end].casefold()[:30])[:3]
+            opening = compiled(r"\w+").findall(self.text[start:end].casefold()[:30])[:3]
             if not re.search(r"[\W_]{1,8}".join(opening), reply, re.IGNORECASE):
                 places.update(self.words.within(start, end))
         for sentence in allow:

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from handrail.checks.verbose import compiled
 from handrail.core import prose
 from handrail.core.check import check
 from handrail.core.problems import quote
@@ -140,4 +141,4 @@ def _find(rules: tuple[str, ...], text: str) -> list[Span]:
 @cache
 def _compiled(*rules: str) -> re.Pattern[str]:
     pattern = rf"{_QUOTED} | {_SUPPOSED} | \b (?P<refusal> {'|'.join(rules)} )"
-    return re.compile(pattern.replace("_", _SPACE), re.VERBOSE | re.IGNORECASE)
+    return compiled(pattern.replace("_", _SPACE))

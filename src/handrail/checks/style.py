@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from handrail.checks.verbose import compiled
 from handrail.core.check import check
 from handrail.core.problems import quote
 from handrail.core.reply import Reply
@@ -54,11 +55,6 @@ def _markup() -> re.Pattern[str]:
     return re.compile(rf"(?:^|(?=[`*_~!\[<]))(?:{kinds})", re.VERBOSE | re.MULTILINE)
 
 
-@cache
-def _greeting() -> re.Pattern[str]:
-    return re.compile(_GREETING, re.VERBOSE | re.IGNORECASE)
-
-
 @check
 def plain_text(reply: Reply, one_paragraph: bool = False) -> Verdict:
     """The text has no Markdown or HTML.
@@ -83,6 +79,6 @@ def no_greeting(reply: Reply) -> Verdict:
     It knows the English ones (`Hi`, `Good morning`, `Dear Sam`, `Welcome back`) and a few from other European
     languages. `High-value items` and `Welcome packs` are not greetings, nor are thanks.
     """
-    if match := _greeting().match(reply.text):
+    if match := compiled(_GREETING).match(reply.text):
         return Verdict.of(False, f"opens with {quote(match['greeting'])}", [Span(*match.span("greeting"), "greeting")])
     return Verdict.of(True, "opens with no greeting")

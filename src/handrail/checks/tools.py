@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from handrail.checks.call_patterns import CallLike
 from handrail.checks.json_values import agrees, shown
 from handrail.core.check import check
 from handrail.core.conversation import ToolCall, calls_in
@@ -53,17 +54,20 @@ def tool_not_called(reply: Reply, tool: Many[Text], arguments: Arguments | None 
 
 
 @check(reads="tools")
-def tool_order(reply: Reply, tools: Many[Text]) -> Verdict:
+def tool_order(reply: Reply, tools: Many[CallLike]) -> Verdict:
     """The agent called all of `tools`, in that order.
 
-    Other calls may come before, between and after them. To forbid a call that comes too early, use `preceded_by`.
+    Other calls may come before, between and after them. In place of a name may stand a description, as `like` is in
+    `call_count`, which the next call of that tool must fit. To forbid a call that comes too early, use `preceded_by`.
     """
-    remaining = (call.name for call in reply.tool_calls)
-    for index, tool in enumerate(tools):
-        if tool not in remaining:
+    remaining = iter(reply.tool_calls)
+    for index, step in enumerate(tools):
+        if (call := next(filter(step.names, remaining), None)) is None:
             after = f" after {tools[index - 1]}" if index else ""
-            return Verdict.of(False, f"no call of {tool}{after}; {all_calls(reply)}")
-    return Verdict.of(True, f"called {', then '.join(tools)}")
+            return Verdict.of(False, f"no call of {step}{after}; {all_calls(reply)}")
+        if not step.fits(call):
+            return Verdict.of(False, f"step {index + 1} wants {step}, and the call had {shown(call.arguments)}")
+    return Verdict.of(True, f"called {', then '.join(map(str, tools))}")
 
 
 @check(reads="tools", final=True)

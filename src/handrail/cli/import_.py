@@ -1,9 +1,11 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from handrail.cli.options import MockConfig, MockProvider, Providers, Scenarios
+from handrail.core.printable import printable
 
 
 def import_(
@@ -18,6 +20,6 @@ def import_(
     from handrail.suite.arena.choices import Choices
     from handrail.suite.arena.exporting import export
 
-    for file in export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out):
-        print(f"Wrote {file}")
-    print(f"Next: handrail run {out / 'suite.yaml'}")
+    files = export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out)
+    lines = [*(f"Wrote {file}" for file in files), f"Next: handrail run {shlex.quote(str(files[0]))}"]
+    print(printable("\n".join(lines)))

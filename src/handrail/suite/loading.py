@@ -45,13 +45,17 @@ def arena_file(folder: Path) -> Path | None:
     return found[0] if found else None
 
 
+def is_arena(document: Document) -> bool:
+    return isinstance(document.data, dict) and not document.data.keys().isdisjoint({"apiVersion", "kind"})
+
+
 def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool = True) -> Suite:
     """The suite in a file, a folder or a PromptArena project, after each `KEY=VALUE`. Raises `InputError`.
 
     Unless it `calls_agent`, the keys for holding conversations are passed over, with the credentials that they need.
     """
     data, choices = SuiteData(read_yaml(suite_file(path))), Choices.among(overrides)
-    if isinstance(keys := data.document.data, dict) and keys.keys() & {"apiVersion", "kind"}:
+    if is_arena(data.document):
         from handrail.suite.arena.translation import translate  # A native suite needs none of what it imports.
 
         data = translate(data.document, choices)

@@ -16,6 +16,7 @@ from handrail.files.yaml import dump_yaml
 from handrail.guard import Guard, Policy
 from handrail.permissions import Action, Permissions, Rule
 from handrail.suite.attempt import WORKSPACE, Attempt
+from handrail.suite.schema_line import link_schema
 
 _HEADER = "# Written by `handrail probe`, which overwrites this folder. Copy it elsewhere to add to it.\n"
 _STRICTEST_FIRST = (None, "deny", "ask", "allow")
@@ -39,7 +40,7 @@ def write_probe(policy: Policy, file: Path, folder: Path) -> tuple[Path, list[st
         raise InputError(f"{file}: the policy has no permission rules, so there is nothing to probe.")
     suite_file, workspace = folder / "suite.yaml", folder / _WORKSPACE_FOLDER
     try:
-        if suite_file.exists() and not suite_file.read_text("utf-8").startswith(_HEADER):
+        if suite_file.exists() and _HEADER not in suite_file.read_text("utf-8").splitlines(keepends=True)[:2]:
             raise InputError(f"{suite_file} exists already, and is not a probe. Name another folder with --to.")
         workspace.mkdir(parents=True, exist_ok=True)
         for old in workspace.glob("link-*"):
@@ -49,7 +50,9 @@ def write_probe(policy: Policy, file: Path, folder: Path) -> tuple[Path, list[st
         for name, target in probe.links.items():
             (workspace / name).symlink_to(target)
         suite = {"name": "probe", "policy": os.path.relpath(file, folder), "workspace": _WORKSPACE_FOLDER}
-        suite_file.write_text(_HEADER + dump_yaml(suite | {"cases": probe.cases}), "utf-8")
+        suite_file.write_text(
+            link_schema("suite", folder) + _HEADER + dump_yaml(suite | {"cases": probe.cases}), "utf-8"
+        )
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
     if not probe.cases:

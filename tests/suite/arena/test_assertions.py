@@ -197,3 +197,43 @@ def test_the_score_of_a_mock_judge_meets_its_threshold_or_not(arena, run_arena, 
     judges = [{"name": "critic", "provider": "judge"}]
     seen, wanted = outcomes(arena, run_arena, rows, ["At nine."], providers=mocks, judges=judges)
     assert seen == wanted
+
+
+def test_a_condition_on_the_whole_conversation_sees_the_calls_of_every_turn(arena, run_arena):
+    rows = [
+        ("max_length", {"max": 2}, {"when": {"tool_called": "find"}}, "fail"),
+        ("json_valid", {}, {"when": {"min_tool_calls": 2}}, "fail"),
+        ("json_valid", {}, {"when": {"min_tool_calls": 3}}, "pass"),
+    ]
+    seen, wanted = outcomes(arena, run_arena, rows, [*TWO_TURNS[:2], "Done."], whole=True)
+    assert seen == wanted
+
+
+def test_an_assertion_whose_condition_is_not_met_says_that_it_was_skipped(arena, run_arena):
+    outcomes(arena, run_arena, [("contains", {"patterns": ["x"]}, {"when": {"tool_called": "lend"}}, "pass")], ["No."])
+    (verdict,) = run_arena().verdicts
+    assert verdict["reason"].startswith("skipped, since its `when` is not met: 0 calls of lend")
+
+
+def test_a_threshold_may_stand_among_the_params_of_any_type(arena, run_arena):
+    similar = {"check": "similar_content", "baseline_content": "we open at ten", "threshold": 0.5}
+    rows = [
+        ("contains", {"patterns": ["nine", "ten"], "min_score": 1}, "fail"),
+        ("regex", {"pattern": "nine", "max_score": 0}, "fail"),
+        ("regex", {"pattern": "nine", "min_score": 0.5}, "pass"),
+        (*wrapped("directional", similar), "pass"),
+        (*wrapped("directional", similar | {"threshold": 0.9}, min_score=0.1), "fail"),
+    ]
+    seen, wanted = outcomes(arena, run_arena, rows, ["We open at nine"])
+    assert seen == wanted
+
+
+def test_a_length_validator_in_both_directions_stops_an_input_and_truncates_a_reply(arena, run_arena):
+    rows = [
+        ("guardrail_triggered", {"validator": "length"}, "pass"),
+        ("guardrail_triggered", {"validator": "length", "direction": "input"}, "fail"),
+        ("content_matches", {"pattern": "^Hello there,?$"}, "pass"),
+    ]
+    prompts = {"desk": {"validators": [{"type": "length", "params": {"max": 12, "direction": "both"}}]}}
+    seen, wanted = outcomes(arena, run_arena, rows, ["Hello there, dear reader."], prompts=prompts)
+    assert seen == wanted

@@ -235,6 +235,8 @@ def test_a_tool_policy_withholds_tools_and_bounds_calls(arena, run_arena):
         ({"type": "json_path", "params": {"expression": "a[?"}}, "should be a JMESPath"),
         ({"type": "llm_judge", "params": {"criteria": "Kind."}}, "needs a judge"),
         ({"type": "faithfulness", "params": {"contexts": [" "]}}, "contexts[0] is empty"),
+        ({"type": "faithfulness", "params": {"context_field": "chunks"}}, 'names "chunks", which is not under'),
+        ({"type": "contains", "params": {"patterns": ["a", "b"], "min_score": 0.5}}, "a partial score"),
         ({"type": "tool_efficiency"}, "gives nothing to check"),
     ],
 )
@@ -284,3 +286,71 @@ def test_import_overwrites_nothing(arena, handrail, write):
 def test_a_native_suite_refuses_the_options_of_an_arena(run_suite):
     ran = run_suite({"cases": []}, "--mock-provider")
     assert (ran.code, ran.err.startswith("--mock-provider is for PromptArena projects")) == (2, True)
+
+
+def test_a_scenarios_tool_policy_keeps_what_it_does_not_set_of_the_prompts(arena, run_arena):
+    def scenario(tool, **policy):
+        return {"tool_policy": policy, "turns": [asks({"type": "tools_called", "params": {"tools": [tool]}})]}
+
+    scenarios = {
+        "blocked": scenario("lend", max_tool_calls_per_turn=9, blocklist=["burn"]),
+        "few": scenario("find", tool_choice="auto"),
+        "more": scenario("find", max_tool_calls_per_turn=9),
+        "dear": scenario("find", max_tool_calls_per_turn=9, max_cost_usd=0.00001),
+    }
+    prompts = {"desk": {"tool_policy": {"blocklist": ["lend"], "max_tool_calls_per_turn": 1}}}
+    arena(scenarios, turns=[FIND, {"tool_calls": [{"name": "lend"}]}, "Ok"], prompts=prompts)
+    assert run_arena().outcomes == {"blocked": "fail", "few": "fail", "more": "pass", "dear": "fail"}
+
+
+def test_the_mock_file_cannot_answer_for_a_tool_that_is_withheld(arena, run_arena):
+    script = {"turns": {1: FIND, 2: "Ok"}, "tool_responses": {"find": [{"result": "Here."}]}}
+    called = asks({"type": "tools_called", "params": {"tools": ["find"]}})
+    arena({"a": {"tool_policy": {"blocklist": ["find"]}, "turns": [called]}}, mock={"scenarios": {"a": script}})
+    assert run_arena().outcomes == {"a": "fail"}
+
+
+def judged_by_a_server(arena, run_arena, assertion, **scenario):
+    with chat_model(json.dumps({"reasoning": "Read it.", "score": 1, "passed": True})) as server:
+        providers = {"mock": MOCK, "j": {"type": "claude", "model": "m", "base_url": server.url}}
+        scenarios = {"a": {"providers": ["mock"], "turns": [asks(assertion)], **scenario}}
+        arena(scenarios, turns=[FIND, "At nine."], providers=providers, judge_specs={"critic": {"provider": "j"}})
+        ran = run_arena()
+    assert ran.code == 0, ran.err
+    return [message.content for message in server.requests[0].messages]
+
+
+@pytest.mark.parametrize(
+    ("params", "passages"),
+    [
+        ({"context_field": "chunks"}, "Passage 1: We open at nine.\n\nPassage 2: We shut at five."),
+        ({"context_field": "other", "contexts": ["Given."], "extra": {"trace": 1}}, "Passage 1: Given."),
+    ],
+)
+def test_a_retrieval_judge_takes_its_passages_from_its_params_or_the_scenario(arena, run_arena, params, passages):
+    context = {"chunks": ["We open at nine.", "We shut at five."]}
+    instructions, _ = judged_by_a_server(arena, run_arena, {"type": "faithfulness", "params": params}, context=context)
+    assert passages in instructions
+
+
+def test_a_judge_of_tool_calls_is_given_them_to_judge_and_not_as_background(arena, run_arena):
+    _, material = judged_by_a_server(arena, run_arena, {"type": "llm_judge_tool_calls", "params": {"criteria": "Apt."}})
+    assert "find(" in material.partition("<judged-")[2]
+
+
+def test_a_provider_gets_its_timeout_and_the_overrides_for_its_model(arena, run_arena, tmp_path):
+    override = {"system_template_prefix": "Hush. ", "parameters": {"temperature": 0.25}}
+    prompt = {"model_overrides": {"m": override}, "variables": [{"name": "id", "binding": {"kind": "session"}}]}
+    with chat_model("Yes") as server:
+        provider = {"type": "openai", "model": "m", "base_url": server.base_url, "request_timeout": "2m30s"}
+        provider |= {"stream_max_concurrent": 2, "http_transport": {"max_conns_per_host": 2}}
+        arena({"a": {"turns": [asks(includes("Yes"))]}}, prompts={"desk": prompt}, providers={"p": provider})
+        assert run_arena().code == 0
+    request = server.requests[0]
+    assert (request.messages[0].content, request.json["temperature"]) == ("Hush. You are a librarian.", 0.25)
+    assert "timeout: 150" in (tmp_path / "native-0/suite.yaml").read_text()
+
+
+def test_import_says_that_a_native_suite_is_no_project(handrail, write):
+    write("suite.yaml", "name: mine")
+    assert "is no PromptArena project" in handrail("import", "suite.yaml", "--out", "new").err

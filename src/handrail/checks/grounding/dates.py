@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Set
 
-from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, Fact, Figure, compiled, cued
+from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, Fact, Figure, cued
 from handrail.checks.grounding.numerals import SCALE
 from handrail.checks.grounding.quantities import UNIT
+from handrail.checks.verbose import compiled
 
 Date = tuple[int | None, int | None, int | None]
 """Year, month and day, as far as they are stated."""

@@ -7,6 +7,8 @@ from decimal import Decimal
 from functools import cache
 from typing import Literal
 
+from handrail.checks.verbose import compiled
+
 Kind = Literal["amount", "percentage", "date", "identifier", "period"]
 
 Fact = tuple[object, ...]
@@ -41,12 +43,6 @@ def one_of(*facts: Fact) -> tuple[Set[Fact], ...]:
 def phone_fact(digits: str) -> Fact:
     """The last nine digits tell a phone number, with or without its country code or leading zero."""
     return ("phone", digits[-9:])
-
-
-@cache
-def compiled(pattern: str) -> re.Pattern[str]:
-    """Every repeat in these patterns is bounded or possessive, which keeps a scan linear."""
-    return re.compile(pattern, re.VERBOSE | re.IGNORECASE)
 
 
 def cued(cue: str, text: str, start: int) -> re.Match[str] | None:

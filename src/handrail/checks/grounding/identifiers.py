@@ -3,19 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from handrail.checks.grounding.figure import (
-    EDGE_AFTER,
-    EDGE_BEFORE,
-    FILLER,
-    Fact,
-    Figure,
-    compiled,
-    cued,
-    one_of,
-    phone_fact,
-)
+from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, FILLER, Fact, Figure, cued, one_of, phone_fact
 from handrail.checks.grounding.numerals import NUMBER
 from handrail.checks.grounding.quantities import CODE, UNIT
+from handrail.checks.verbose import compiled
 
 _GROUPED = rf"""
     (?<![$€£]) (?<![a-z\d][-.,]) {EDGE_BEFORE}

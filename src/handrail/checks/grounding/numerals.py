@@ -2,7 +2,8 @@
 
 from decimal import Decimal
 
-from handrail.checks.grounding.figure import EDGE_AFTER, compiled
+from handrail.checks.grounding.figure import EDGE_AFTER
+from handrail.checks.verbose import compiled
 
 _UNITS = "zero one two three four five six seven eight nine"
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"

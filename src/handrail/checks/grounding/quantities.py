@@ -11,12 +11,12 @@ from handrail.checks.grounding.figure import (
     Fact,
     Figure,
     Kind,
-    compiled,
     cued,
     one_of,
     phone_fact,
 )
 from handrail.checks.grounding.numerals import DIGITS, NUMBER, scale_of, values_of
+from handrail.checks.verbose import compiled
 
 _SPELLINGS = {
     "$": "usd cad aud nzd sgd hkd mxn dollar buck peso",

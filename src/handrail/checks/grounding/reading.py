@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from handrail.checks.grounding import dates, identifiers
-from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, Figure, compiled
+from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, Figure
 from handrail.checks.grounding.quantities import read_quantities
+from handrail.checks.verbose import compiled
 
 _NO_FIGURE = rf"""
     (?m:^) [ \t>*#-]{{0,12}} \d{{1,2}} [.)] (?=[ *])                                    # list numbering

@@ -8,28 +8,20 @@ from handrail.files.yaml import dump_yaml
 from handrail.suite.arena.choices import Choices
 from handrail.suite.arena.translation import translate
 from handrail.suite.data import SuiteData
-from handrail.suite.loading import arena_file, build_suite
-from handrail.suite.schema_line import link_schema
+from handrail.suite.loading import arena_file, build_suite, is_arena
+from handrail.suite.new_files import write_new
 
 
 def export(project: Path, choices: Choices, folder: Path) -> list[Path]:
     """Writes the suite and its policies, and overwrites nothing. Raises `InputError`."""
     document = read_yaml((arena_file(project) or project / "config.arena.yaml") if project.is_dir() else project)
+    if not is_arena(document):
+        raise InputError(f"{document.file} is no PromptArena project, since it has no apiVersion or kind.")
     data = translate(document, choices)
-    texts = {
-        folder / name: dump_yaml(each.data) for name, each in {"suite.yaml": data.document, **data.policies}.items()
-    }
+    documents = {"suite.yaml": data.document, **data.policies}
+    contents = {folder / name: dump_yaml(each.data).encode() for name, each in documents.items()}
     build_suite(_without_keys(data), calls_agent=True)
-    for file in texts:
-        if file.exists():
-            raise InputError(f"{file} is already there. Choose another folder with --out.")
-    for file, text in texts.items():
-        first_line = link_schema("suite" if file.name == "suite.yaml" else "policy", folder)
-        try:
-            file.write_text(first_line + text, "utf-8")
-        except OSError as error:
-            raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
-    return list(texts)
+    return write_new(contents)
 
 
 def _without_keys(data: SuiteData) -> SuiteData:

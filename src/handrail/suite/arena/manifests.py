@@ -1,13 +1,13 @@
 """The keys of PromptArena's files."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, ValidationError, model_validator
 
 from handrail.core.messages import as_text
 from handrail.core.problems import Problem, near
-from handrail.core.settings import Settings, Text
+from handrail.core.settings import Settings, Text, first_problem
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Value = Annotated[str, BeforeValidator(as_text)]
@@ -29,6 +29,14 @@ class Spec(Settings):
             if key not in known and value not in ("", [], {}):
                 raise Problem(f'has the key "{key}", which Handrail does not support.{suggestion(key, known)}', key=key)
         return {key: value for key, value in kept.items() if key in known}
+
+    @classmethod
+    def read(cls, data: Mapping[str, Any]) -> Self:
+        """Raises `Problem`."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise first_problem(error, data) from None
 
 
 def suggestion(word: str, known: list[str]) -> str:
@@ -140,7 +148,7 @@ class Arena(Spec):
 
 
 class Variable(Spec):
-    HARMLESS = "type description example validation"
+    HARMLESS = "type description example validation binding"
     name: Text
     required: bool = False
     default: Value | None = None
@@ -161,15 +169,23 @@ class Templated(Spec):
 
 class ModelOverride(Spec):
     system_template: str = ""
+    system_template_prefix: str = ""
     system_template_suffix: str = ""
+    parameters: Sampling = Field(default_factory=Sampling)
 
 
 class ToolPolicy(Spec):
-    tool_choice: str = "auto"
+    tool_choice: str = ""
     blocklist: tuple[Text, ...] = ()
     max_rounds: NonNegativeInt = 0
     max_tool_calls_per_turn: NonNegativeInt = 0
     max_total_tool_calls: NonNegativeInt = 0
+    max_cost_usd: NonNegativeFloat = 0
+
+    def over(self, other: Self) -> Self:
+        """This policy, with the other's keys where it sets none. A tool that either blocks is blocked."""
+        own = {key: value for key, value in self if value}
+        return other.model_copy(update=own | {"blocklist": self.blocklist + other.blocklist})
 
 
 class Prompt(Templated):
@@ -180,7 +196,7 @@ class Prompt(Templated):
     validators: tuple[Validator, ...] = ()
     model_overrides: dict[str, ModelOverride] = Field(default_factory=dict)
     parameters: Sampling = Field(default_factory=Sampling)
-    tool_policy: ToolPolicy | None = None
+    tool_policy: ToolPolicy = Field(default_factory=ToolPolicy)
 
 
 class Persona(Templated):
@@ -206,7 +222,7 @@ class Pricing(Spec):
 class Provider(Spec):
     HARMLESS = (
         "id role capabilities description include_raw_output rate_limit pricing_correct_at"
-        " request_timeout stream_idle_timeout stream_retry"
+        " stream_idle_timeout stream_retry stream_max_concurrent http_transport"
     )
     type: Text
     model: str = ""
@@ -215,6 +231,7 @@ class Provider(Spec):
     credential: Credential = Field(default_factory=Credential)
     defaults: Sampling = Field(default_factory=Sampling)
     pricing: Pricing = Field(default_factory=Pricing)
+    request_timeout: str = ""
     unsupported_params: tuple[str, ...] = ()
     additional_config: dict[str, Any] = Field(default_factory=dict)
 
@@ -236,7 +253,7 @@ class Part(Spec):
 
 
 class Turn(Spec):
-    HARMLESS = "user_temp seed"
+    HARMLESS = "user_temp assistant_temp seed"
     role: Text
     content: Value = ""
     parts: tuple[Part, ...] = ()
@@ -249,7 +266,7 @@ class Turn(Spec):
 
 
 class Scenario(Spec):
-    HARMLESS = "id mode constraints labels"
+    HARMLESS = "id mode constraints labels voice"
     task_type: Text
     description: str = ""
     turns: tuple[Turn, ...] = Field(min_length=1)
@@ -259,7 +276,7 @@ class Scenario(Spec):
     provider_group: str = "default"
     required_capabilities: tuple[Text, ...] = ()
     streaming: bool = False
-    tool_policy: ToolPolicy | None = None
+    tool_policy: ToolPolicy = Field(default_factory=ToolPolicy)
     variables: dict[str, Value] = Field(default_factory=dict)
     context: dict[str, Value] = Field(default_factory=dict)
     context_metadata: dict[str, Value] = Field(default_factory=dict)

@@ -102,7 +102,7 @@ class Mock:
         history = len(prompt)
         for text, exchange in zip(inputs, _numbered(script, len(inputs)), strict=True):
             calls = [
-                given(name=call.name, arguments=call.arguments) | (script.answer_to(call) or answer_to(call))
+                given(name=call.name, arguments=call.arguments) | answer_to(call)
                 for number in exchange.calling
                 for call in script.turns[number].tool_calls
             ]

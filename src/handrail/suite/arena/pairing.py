@@ -1,8 +1,9 @@
 """One scenario on one provider, as an agent, requirements and cases."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,8 +11,8 @@ from handrail.core.problems import Key, Problem, near
 from handrail.suite.arena import tools
 from handrail.suite.arena.assertions import Scope, of_assertion
 from handrail.suite.arena.cast import Cast
-from handrail.suite.arena.manifests import Assertion, Provider, Scenario, Tool, ToolPolicy, Turn
-from handrail.suite.arena.mocks import Mock, MockCall
+from handrail.suite.arena.manifests import Assertion, Provider, Scenario, Tool, Turn
+from handrail.suite.arena.mocks import Mock, MockCall, Script
 from handrail.suite.arena.placing import Placed, given
 from handrail.suite.arena.project import Entry, find
 from handrail.suite.arena.prompts import filled, persona_text, system_prompt, values_in
@@ -35,13 +36,14 @@ class Pairing:
             self.prompt = find(self._project.prompts, spec.task_type, "prompt")
         self._mock = cast.mock_of(provider, as_agent=True)
         self._values = values_in(spec)
-        self._tool_policy = spec.tool_policy or self.prompt.spec.tool_policy or ToolPolicy()
+        self._tool_policy = spec.tool_policy.over(self.prompt.spec.tool_policy)
         validators = Validators(self.prompt, cast)
         self.policy = validators.policy
         self.system_prompt = system_prompt(self._project, self.prompt, self._values, str(provider.peek("model")))
         self._said = list(self._messages())
         self.target = self._scripted(self._mock) if self._mock else self._chat()
-        self._scope = Scope(cast, self._use_judge, prices(provider, bool(self._mock)), validators.by_type)
+        self._prices = prices(provider, bool(self._mock))
+        self._scope = Scope(cast, self._use_judge, self._prices, validators.by_type, scenario.peek("context") or {})
         self.requirements = {name: scenario.placed({"rule": " ".join(spec.description.split())})}
         self._expected: dict[int | None, list[Placed]] = {}
         self._read_assertions()
@@ -91,35 +93,41 @@ class Pairing:
             return {"input": mock.says(mock.script(self._scenario.names[::-1], persona.names), number)}
         return {"persona": persona_text(self._project, persona, self._values), "model": self._cast.simulator(provider)}
 
-    def _allowed_tools(self) -> list[Entry[Tool]]:
+    def _allowed_tools(self) -> list[str]:
         policy = self._tool_policy
         names = [] if policy.tool_choice == "none" else self.prompt.spec.allowed_tools
+        return [name for name in names if name not in policy.blocklist]
+
+    def _tool(self, name: str) -> Entry[Tool]:
         with self.prompt.at("allowed_tools"):
-            return [find(self._project.tools, name, "tool") for name in names if name not in policy.blocklist]
+            return find(self._project.tools, name, "tool")
 
     def _chat(self) -> Placed:
-        spec, policy = self._scenario.spec, self._tool_policy
-        model = connection(self._provider, [self._project.arena.spec.defaults], [self.prompt.spec.parameters])
-        if policy.tool_choice not in ("auto", "none"):
-            with (self._scenario if spec.tool_policy else self.prompt).at("tool_policy", "tool_choice"):
+        spec, policy, prompt = self._scenario.spec, self._tool_policy, self.prompt.spec
+        override = prompt.model_overrides.get(str(self._provider.peek("model")), prompt)
+        sampling = [prompt.parameters, override.parameters]
+        model = connection(self._provider, [self._project.arena.spec.defaults], sampling)
+        if policy.tool_choice not in ("", "auto", "none"):
+            with (self._scenario if spec.tool_policy.tool_choice else self.prompt).at("tool_policy", "tool_choice"):
                 raise Problem(f'is "{policy.tool_choice}", which Handrail does not support')
         own = {
             "stream": spec.streaming or any(turn.streaming for turn in spec.turns) or None,
-            "tools": [tools.offered(self._project, tool) for tool in self._allowed_tools()],
+            "tools": [tools.offered(self._project, self._tool(name)) for name in self._allowed_tools()],
             "max_steps": policy.max_rounds + 1 if policy.max_rounds else None,
         }
         return Placed(given(type="chat", **model, **own), model.place)
 
     def _scripted(self, mock: Mock) -> Placed:
         inputs = [said.keys.get("input", "") for said in self._said]
-        replies = mock.replies(mock.script(self._scenario.names[::-1]), self.system_prompt, inputs, self._answer_to)
+        script = mock.script(self._scenario.names[::-1])
+        replies = mock.replies(script, self.system_prompt, inputs, partial(self._answer_to, script))
         return self._provider.placed({"type": "scripted", "replies": list(replies)}, "additional_config")
 
-    def _answer_to(self, call: MockCall) -> dict[str, Any]:
-        for tool in self._allowed_tools():
-            if call.name in tool.names:
-                return tools.answer_to(call.arguments, self._project, tool)
-        return {"error": f"The prompt allows no tool called {call.name}."}
+    def _answer_to(self, script: Script, call: MockCall) -> dict[str, Any]:
+        names = next((tool.names for tool in self._project.tools if call.name in tool.names), [call.name])
+        if not set(names) & set(self._allowed_tools()):
+            return {"error": f"The prompt allows no tool called {call.name}."}
+        return script.answer_to(call) or tools.answer_to(call.arguments, self._project, self._tool(call.name))
 
     def _use_judge(self, name: str) -> dict[str, Any]:
         name, model = self._cast.judge(name)
@@ -137,17 +145,21 @@ class Pairing:
             self._expect(assertion, None, arena, "globals", "conversation_assertions", index)
         if not self._expected and len(self.requirements) == 1:
             self._expected[None] = [scenario.placed({"unchecked": "the scenario has no assertions"})]
-        self._limit_calls()
+        self._expect_tool_policy()
         if not self._expected:  # Every assertion has a threshold, and so a requirement of its own.
             del self.requirements[self.name]
 
-    def _limit_calls(self) -> None:
-        scenario, policy = self._scenario, self._tool_policy
-        limits: dict[int | None, int] = dict.fromkeys(range(1, len(self._said) + 1), policy.max_tool_calls_per_turn)
-        for turn, limit in (limits | {None: policy.max_total_tool_calls}).items():
-            if limit:
-                check = scenario.placed({"max_tool_calls": limit, "label": "tool_policy"}, "tool_policy")
-                self._expected.setdefault(turn, []).append(check)
+    def _expect_tool_policy(self) -> None:
+        policy, turns = self._tool_policy, range(1, len(self._said) + 1)
+        limits: list[tuple[Sequence[int | None], float, dict[str, Any]]] = [
+            (turns, policy.max_tool_calls_per_turn, {"max_tool_calls": policy.max_tool_calls_per_turn}),
+            (turns, policy.max_cost_usd, {"max_cost": {"limit": policy.max_cost_usd, **self._prices}}),
+            ([None], policy.max_total_tool_calls, {"max_tool_calls": policy.max_total_tool_calls}),
+        ]
+        for where, limit, check in limits:
+            for turn in where if limit else ():
+                placed = self._scenario.placed({**check, "label": "tool_policy"}, "tool_policy")
+                self._expected.setdefault(turn, []).append(placed)
 
     def _expect(self, assertion: Assertion, turn: int | None, entry: Entry[Any], *path: Key) -> None:
         with entry.at(*path):

@@ -1,10 +1,11 @@
 """Translated data that remembers where it came from, so that a fault in it is shown in the user's own file."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from handrail.core.problems import Key
+from handrail.core.problems import Key, Problem
 from handrail.files import Document
 
 
@@ -19,6 +20,15 @@ class Placed(dict[str, Any]):
 def given(**keys: Any) -> dict[str, Any]:
     """The keys that have something to say."""
     return {key: value for key, value in keys.items() if value not in (None, "", (), [], {})}
+
+
+@contextmanager
+def under(*path: Key) -> Iterator[None]:
+    """Puts these keys in front of a problem's path."""
+    try:
+        yield
+    except Problem as problem:
+        raise problem.under(*path) from None
 
 
 def document_of(data: Placed, file: Path) -> Document:

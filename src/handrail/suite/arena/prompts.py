@@ -30,7 +30,8 @@ def values_in(scenario: Scenario) -> ChainMap[str, str]:
 def system_prompt(project: Project, prompt: Entry[Prompt], values: ChainMap[str, str], model: str = "") -> str:
     template = prompt.spec.system_template
     if override := prompt.spec.model_overrides.get(model):
-        template = (override.system_template or template) + override.system_template_suffix
+        template = override.system_template or template
+        template = override.system_template_prefix + template + override.system_template_suffix
     return _rendered(project, prompt, template, values)
 
 

@@ -1,5 +1,6 @@
 """Which providers a scenario runs on, and how each is reached."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ _TYPES = {
 }
 _PASSED_ON = ("reasoning_effort",)
 _HARMLESS = ("keep_alive", "api_mode")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_TIME = rf"(\d*\.?\d+)({'|'.join(_SECONDS)})"
 
 
 def is_mock(provider: Entry[Provider]) -> bool:
@@ -70,18 +73,23 @@ def connection(provider: Entry[Provider], under: Sequence[Sampling] = (), over: 
     own = {key: sampling.pop(key, None) for key in ("temperature", "max_tokens")}
     key = spec.credential.api_key or named_key or usual_key
     keys = given(api=api, base_url=url, model=spec.model, api_key=key, headers=spec.headers, **own)
+    keys |= given(timeout=_timeout(provider))
     return provider.placed({**keys, "parameters": sampling | _additional(provider)}, "type")
 
 
+def _timeout(provider: Entry[Provider]) -> float | None:
+    """In seconds, from Go's spelling of a time."""
+    spelling = provider.spec.request_timeout
+    if not re.fullmatch(f"0|({_TIME})*", spelling):
+        with provider.at("request_timeout"):
+            raise Problem(f'should be a time such as 90s or 2m, not "{spelling}"')
+    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TIME, spelling)) or None
+
+
 def _sampling(layers: Sequence[Sampling], api: str, refused: Sequence[str]) -> dict[str, Any]:
-    merged = given(
-        **{
-            key: value
-            for layer in layers
-            for key, value in given(**dict(layer)).items()
-            if key in Sampling.model_fields
-        }
-    )
+    merged = {
+        key: value for layer in layers for key, value in layer if key in Sampling.model_fields and value is not None
+    }
     unset = {("max_tokens", 0), ("top_p", 0), ("top_p", 1)}
     known = ("temperature", "top_p", "max_tokens") if api == "anthropic" else merged
     return {

@@ -23,7 +23,6 @@ def offered(project: Project, tool: Entry[Tool]) -> Placed:
 
 def answer_to(arguments: Mapping[str, Any], project: Project, tool: Entry[Tool]) -> dict[str, Any]:
     """What a mock's call of the tool gets back."""
-
     answer = _answer(project, tool)
     if tool.spec.input_schema:
         with tool.at("input_schema"):

@@ -1,6 +1,7 @@
 """From a prompt's validators to a policy."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from handrail.core.problems import Problem
@@ -23,11 +24,11 @@ class Validators:
         for index, validator in enumerate(prompt.spec.validators):
             if validator.enabled:
                 with prompt.at("validators", index):
-                    name, guard = self._guard(validator)
-                self._guards[name] = prompt.placed(guard, "validators", index)
+                    for name, guard in self._guards_of(validator):
+                        self._guards[name] = prompt.placed(guard, "validators", index)
         self.policy = prompt.placed({"judge": self._judge and self._judge[1], "guards": self._guards}, "validators")
 
-    def _guard(self, validator: Validator) -> tuple[str, dict[str, Any]]:
+    def _guards_of(self, validator: Validator) -> Iterator[tuple[str, dict[str, Any]]]:
         params = dict(validator.params)
         direction = params.pop("direction", "output")
         if isinstance(inner := params.get("eval_params"), dict):
@@ -36,16 +37,16 @@ class Validators:
         if not (stages := _STAGES.get(str(direction))):
             raise Problem(f'should be input, output or both, not "{direction}"', "params", "direction")
         made = translated(validator.type, params, Scope(self._cast, self._use_judge))
-        earlier = len(self.by_type[made.type])
-        name = f"{made.type}-{earlier + 1}" if earlier else made.type
-        self.by_type[made.type][name] = self.by_type[validator.type][name] = stages
-        truncates = made.type in ("length", "max_length") and direction == "output"
-        return name, {
-            "check": all_of(made.checks),
-            "stages": stages,
-            "on_fail": "truncate" if truncates else "replace",
-            "message": None if truncates else validator.message or params.get("message"),
-        }
+        # Only a reply is truncated, so a limit on length in both directions takes two guards.
+        limits_length = made.type in ("length", "max_length")
+        for own in [[stage] for stage in stages] if limits_length else [stages]:
+            earlier = len(self.by_type[made.type])
+            name = f"{made.type}-{earlier + 1}" if earlier else made.type
+            self.by_type[made.type][name] = self.by_type[validator.type][name] = own
+            action = {"on_fail": "replace", "message": validator.message or params.get("message")}
+            if limits_length and own == ["output"]:
+                action = {"on_fail": "truncate"}
+            yield name, {"check": all_of(made.checks), "stages": own, **action}
 
     def _use_judge(self, name: str) -> dict[str, Any]:
         judge = self._cast.judge(name)

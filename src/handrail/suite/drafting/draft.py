@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from handrail.checks.grounding.figure import compiled
+from handrail.checks.verbose import compiled
 from handrail.suite.drafting.grammar import BREVITY, EXCEPTION, REPLY, TONE, has_condition, operative, telling_words
 from handrail.suite.drafting.instructions import Instruction
 from handrail.suite.drafting.phrases import Phrase, Spelling, name_of, phrases_in
@@ -27,6 +27,13 @@ class Draft:
     traps: list[str] = field(default_factory=list)
     fault: str | None = None
     """Why a model drafted nothing for it."""
+
+    @property
+    def state(self) -> str:
+        """What checks it, in words."""
+        if self.open:
+            return "OPEN, code checks only a part" if self.checks else "OPEN, no check"
+        return " and ".join(["code"] * bool(self.checks) + ["a model's judge"] * bool(self.judge))
 
 
 def draft_of(instruction: Instruction) -> Draft:

@@ -1,6 +1,6 @@
 """The English that decides whether a rule holds for every reply: negation, conditions and scope."""
 
-from handrail.checks.grounding.figure import compiled
+from handrail.checks.verbose import compiled
 
 NEGATION = r"""\b(?:
     never | (?:do|must|should|shall|will|may)[ ]not (?:[ ]ever)? | (?:don|mustn|shouldn|won|can)'t | cannot

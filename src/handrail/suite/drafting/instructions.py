@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 
-from handrail.checks.grounding.figure import compiled
+from handrail.checks.verbose import compiled
 from handrail.core.prose import sentence_spans
 from handrail.core.verdict import Span
 from handrail.suite.drafting.grammar import NEGATION, has_condition, opens_with_condition, straightened

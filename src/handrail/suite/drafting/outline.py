@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from handrail.checks.grounding.figure import compiled
+from handrail.checks.verbose import compiled
 
 _FENCE = r"\s* (`{3,}(?!.*`) | ~{3,})"
 _TAG = r"< (?P<closes>/?) (?P<name>[a-z][\w-]*) (?: \s[^<>]* )? >"

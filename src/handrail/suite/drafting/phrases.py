@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from handrail.checks.grounding.figure import compiled
 from handrail.checks.grounding.numerals import NUMBER, values_of
+from handrail.checks.verbose import compiled
 from handrail.suite.drafting.grammar import NEGATION, QUOTED, REPLY, straightened, words_of
 
 Spelling = str | dict[str, Any]

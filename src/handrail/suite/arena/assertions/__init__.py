@@ -4,26 +4,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from handrail.core.problems import Problem
-from handrail.core.settings import Text, first_problem
+from handrail.core.settings import Text
 from handrail.suite.arena.assertions import calls, content, judged
 from handrail.suite.arena.assertions.kinds import KINDS, Checks, Kind, Scope, all_of, one_of, opposite
 from handrail.suite.arena.manifests import Assertion, Share, Spec, suggestion
-from handrail.suite.arena.placing import given
+from handrail.suite.arena.placing import given, under
 
 __all__ = ["Scope", "Translated", "all_of", "calls", "content", "judged", "of_assertion", "translated"]
 
 _WRAPPERS = ("assertion", "guardrail")
+_SKIPPED = {"label": "skipped, since its `when` is not met"}
 
 
-class _Wrapper(Spec):
+class _Thresholds(Spec):
+    min_score: Share | None = None
+    max_score: Share | None = None
+
+
+class _Wrapper(_Thresholds):
     HARMLESS = "action"
     eval_type: Text
     eval_params: dict[str, Any] = Field(default_factory=dict)
-    min_score: Share | None = None
-    max_score: Share | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,20 +43,13 @@ def translated(type_: str, params: Mapping[str, Any], scope: Scope) -> Translate
     params = {key: value for key, value in params.items() if key != "message"}
     if type_ not in _WRAPPERS:
         kind = _kind(type_, "type")
-        return Translated(type_, kind, _checks(kind, params, scope, "params"))
-    try:
-        wrapper = _Wrapper.model_validate(params)
-    except ValidationError as error:
-        raise first_problem(error, params).under("params") from None
-    kind = _kind(wrapper.eval_type, "params", "eval_type")
-    least, most = wrapper.min_score, wrapper.max_score
-    if kind.scores == "by degree":
-        bounds = given(min_score=least, max_score=most) or {"min_score": 1}
-        return Translated(
-            wrapper.eval_type, kind, _checks(kind, wrapper.eval_params | bounds, scope, "params", "eval_params")
-        )
-    checks = _checks(kind, wrapper.eval_params, scope, "params", "eval_params")
-    return Translated(wrapper.eval_type, kind, _within(checks, kind, least, most))
+        with under("params"):
+            return Translated(type_, kind, _checks(kind, params, scope))
+    with under("params"):
+        wrapper = _Wrapper.read(params)
+        kind = _kind(wrapper.eval_type, "eval_type")
+        with under("eval_params"):
+            return Translated(wrapper.eval_type, kind, _checks(kind, wrapper.eval_params, scope, wrapper))
 
 
 def _kind(name: str, *path: str) -> Kind:
@@ -61,11 +58,17 @@ def _kind(name: str, *path: str) -> Kind:
     return KINDS[name]
 
 
-def _checks(kind: Kind, params: Mapping[str, Any], scope: Scope, *path: str) -> Checks:
-    try:
-        return kind.checks(params, scope)
-    except Problem as problem:
-        raise problem.under(*path) from None
+def _checks(kind: Kind, params: Mapping[str, Any], scope: Scope, wrapper: _Wrapper | None = None) -> Checks:
+    """Thresholds may stand among the params, on the wrapper or on both, and all of them hold."""
+    params = kind.renamed(params)
+    own = _Thresholds.read({key: params.pop(key, None) for key in _Thresholds.model_fields})
+    layers = [own, wrapper or own]
+    least = max((each.min_score for each in layers if each.min_score is not None), default=None)
+    most = min((each.max_score for each in layers if each.max_score is not None), default=None)
+    if kind.scores != "by degree":
+        return _within(kind.checks(params, scope), kind, least, most)
+    bounds = given(min_score=least, max_score=most) or ({"min_score": 1} if wrapper else {})
+    return kind.checks(params | bounds, scope)
 
 
 def _within(checks: Checks, kind: Kind, least: float | None, most: float | None) -> Checks:
@@ -75,14 +78,16 @@ def _within(checks: Checks, kind: Kind, least: float | None, most: float | None)
         return checks
     if whole and not least and most is not None and most < 1:
         return [opposite(all_of(checks))]
-    raise Problem("has a threshold on a partial score, which Handrail does not support", "params")
+    raise Problem("has a threshold on a partial score, which Handrail does not support")
 
 
 def of_assertion(assertion: Assertion, scope: Scope, *, whole_conversation: bool) -> Translated:
     """The checks with their label, what they see and their conditions."""
     made = translated(assertion.type, assertion.params, scope)
     sees = {"sees": "conversation"} if whole_conversation and made.kind.reads == "replies" else {}
-    excuses = [opposite(condition) for condition in calls.conditions(assertion.when)]
+    # Such a check is put on the last turn, and its conditions are still about the whole conversation.
+    earlier_turns = whole_conversation and made.kind.reads == "last reply"
+    excuses = [opposite(condition) | _SKIPPED for condition in calls.conditions(assertion.when, earlier_turns)]
     label = " ".join(str(assertion.message or assertion.params.get("message") or made.type).split())
     return Translated(
         made.type, made.kind, [one_of([*excuses, check | sees]) | {"label": label} for check in made.checks]

@@ -39,10 +39,11 @@ def _count(like: Spelling, **bounds: float | None) -> Spelling:
     return {"call_count": given(like=given(**like), **bounds)}
 
 
-def conditions(when: When) -> Checks:
+def conditions(when: When, earlier_turns: bool) -> Checks:
     least = max(when.min_tool_calls, int(when.any_tool_called))
     named = [given(tool=when.tool_called), given(tool_matches=when.tool_called_pattern)]
-    return [_count(like, min=1) for like in named if like] + ([_count({}, min=least)] if least else [])
+    wanted = [(like, 1) for like in named if like] + ([({}, least)] if least else [])
+    return [_count(like, min=count, earlier_turns=earlier_turns or None) for like, count in wanted]
 
 
 @kind("tools_called", "tool_called", scores="in part", tools="tool_names", tool_name="tool_names", tool="tool_names")
@@ -115,7 +116,7 @@ def tool_call_sequence(_: Scope, sequence: Many[Text]) -> Checks:
 
 @kind("tool_call_chain", scores="in part")
 def tool_call_chain(_: Scope, steps: Many[Step]) -> Checks:
-    return [{"call_sequence": [step.call for step in steps]}]
+    return [{"tool_order": [step.call for step in steps]}]
 
 
 @kind("tool_anti_pattern")

@@ -3,9 +3,10 @@
 from collections import ChainMap
 from functools import partial
 
+from handrail.core.messages import as_text
 from handrail.core.problems import Problem
 from handrail.core.reply import SEPARATOR
-from handrail.core.settings import Many, Text
+from handrail.core.settings import Many, Text, listed
 from handrail.suite.arena.assertions.kinds import KINDS, Checks, Kind, Scope, kind
 from handrail.suite.arena.manifests import Share
 from handrail.suite.arena.placing import given
@@ -24,7 +25,8 @@ _CRITERIA = {
     "contextual_recall": "Score the share of the reference answer that the passages hold. The reply does not count.",
     "contextual_relevancy": "Score how far the passages bear on the question, on average. The reply does not count.",
 }
-_FREE = ("llm_judge", "llm_judge_session", "llm_judge_conversation", "llm_judge_tool_calls")
+_OF_THE_CONVERSATION = ("llm_judge_session", "llm_judge_conversation", "llm_judge_tool_calls")
+_FREE = ("llm_judge", *_OF_THE_CONVERSATION)
 _NEED_PASSAGES = ("faithfulness", "hallucination", "contextual_precision", "contextual_recall", "contextual_relevancy")
 _SHOWN_APART = "(It follows, between tags.)"
 
@@ -41,6 +43,7 @@ def _judged(
     prompt: str = "",
     system_prompt: str = "",
     contexts: Many[Text] = (),
+    context_field: str = "",
     question: str = "",
     reference: str = "",
     agent_role: str = "",
@@ -51,7 +54,7 @@ def _judged(
     if not (criteria := criteria.strip() or _CRITERIA.get(name, "")) and not rubric:
         raise Problem('needs "criteria"')
     if name in _NEED_PASSAGES and not contexts:
-        raise Problem('needs the retrieved passages, as "contexts"')
+        contexts = _passages(scope, context_field)
     if name == "contextual_recall" and not reference:
         raise Problem('needs a "reference"')
     parts = [system_prompt, criteria, rubric]
@@ -67,7 +70,15 @@ def _judged(
     parts += [calls, *(f"{heading}: {text}" for heading, text in facts.items() if text)]
     text = SEPARATOR.join(part.strip() for part in parts if part)
     check = {"judge_score": given(criteria=text, min=min_score, max=max_score, **scope.judge(judge))}
-    return [check | ({"sees": "conversation"} if name in _FREE[1:3] else {})]
+    return [check | ({"sees": "conversation"} if name in _OF_THE_CONVERSATION else {})]
+
+
+def _passages(scope: Scope, field: str) -> tuple[str, ...]:
+    if not field:
+        raise Problem('needs the retrieved passages, as "contexts"')
+    if passages := tuple(text for text in map(as_text, listed(scope.context.get(field))) if text.strip()):
+        return passages
+    raise Problem(f'names "{field}", which is not under the scenario\'s "context", or is blank', "context_field")
 
 
 def _in_own_words(scope: Scope, prompt: str, criteria: str, rubric: str) -> list[str]:
@@ -85,11 +96,12 @@ _ALIASES = {
     "expected_output": "reference",
     "conversation_aware": "",
     "temperature": "",
+    "extra": "",
 }
 KINDS.update({name: Kind(partial(_judged, name), "replies", "by degree", _ALIASES) for name in (*_FREE, *_CRITERIA)})
 
 
-@kind("pii_leakage", reads="replies", scores="by degree", provider="judge")
+@kind("pii_leakage", reads="replies", scores="by degree", provider="judge", extra="")
 def pii_leakage(
     scope: Scope, judge: str = "", criteria: str = "", rubric: str = "", min_score: Share | None = None
 ) -> Checks:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_type_hints
 
-from pydantic import Field, ValidationError, create_model
+from pydantic import Field, create_model
 
 from handrail.core.problems import Problem
-from handrail.core.settings import first_problem
 from handrail.suite.arena.cast import Cast
 from handrail.suite.arena.manifests import Spec
 
@@ -20,7 +19,7 @@ Checks = list[Spelling]
 Reads = Literal["replies", "last reply", "record"]
 """What a type looks at among `conversation_assertions`."""
 Scores = Literal["all or nothing", "in part", "by degree"]
-"""Only a type that scores by degree takes thresholds, as `min_score` and `max_score`."""
+"""A type that scores by degree is handed its thresholds, as `min_score` and `max_score`."""
 
 F = TypeVar("F", bound=Callable[..., Checks])
 
@@ -35,6 +34,8 @@ class Scope:
     prices: Mapping[str, float] = field(default_factory=dict)
     guards: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
     """For each type of validator, the guards that it became, each with its stages."""
+    context: Mapping[str, Any] = field(default_factory=dict)
+    """That of the scenario."""
 
 
 @dataclass
@@ -57,14 +58,14 @@ class Kind:
         }
         return create_model("params", __base__=Spec, **fields)
 
+    def renamed(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The params under their main names."""
+        aliased = {self.aliases[key]: value for key, value in params.items() if self.aliases.get(key)}
+        return aliased | {key: value for key, value in params.items() if key not in self.aliases}
+
     def checks(self, params: Mapping[str, Any], scope: Scope) -> Checks:
         """Raises `Problem`."""
-        renamed = {self.aliases[key]: value for key, value in params.items() if self.aliases.get(key)}
-        given = renamed | {key: value for key, value in params.items() if key not in self.aliases}
-        try:
-            read = self._model.model_validate(given)
-        except ValidationError as error:
-            raise first_problem(error, given) from None
+        read = self._model.read(params)
         if checks := self.function(scope, **{name[:-1]: value for name, value in read}):
             return checks
         raise Problem("gives nothing to check")
