@@ -197,6 +197,10 @@ def test_too_many_turns_are_refused(run_file, case):
     assert_says((code, said.replace(",", "")), 2, "cases.jsonl:1:", "turns", "1000")
 
 
+def test_too_many_repeats_of_a_case_are_refused(run):
+    assert_says(run(cases=[CASE | {"repeats": 10**30}]), 2, "suite.yaml:", "repeats", "10000")
+
+
 @pytest.mark.parametrize("kind", ["chat", "http"])
 def test_a_compressed_reply_is_measured_as_it_is_unpacked(run, kind):
     bomb = gzip.compress(bytes(40 * MB)) * 50  # Members that follow each other are one body, here of twice the memory.
