@@ -53,7 +53,7 @@ def readings(sent):
                 "partial_json", " ".join(each["function"]["arguments"] for each in said.get("tool_calls", ()))
             )
             for key in said.keys() & {"content", "refusal", "reasoning", "text", "thinking", "partial_json"}:
-                texts[part["index"], key] = texts.get((part["index"], key), "") + str(said[key] or "")
+                texts[part.get("index"), key] = texts.get((part.get("index"), key), "") + str(said[key] or "")
     return texts.values()
 
 

@@ -40,7 +40,8 @@ def one_input(data):
         refusal = json.dumps(harness.refuse(event, "No."))
         assert "No." in refusal if event.name == harness.before else ': "secret' not in refusal, raw
         ruling = BOUNDARY.decide(event.tool, event.arguments, cwd=event.fields.get("cwd"), tables=[harness.name, "mcp"])
-        assert ruling.action == "deny", (raw, ruling)
+        only_assigns = ruling.rule == "needs no grant" and "=" in str(event.arguments)  # As `name=1` does.
+        assert ruling.action == "deny" or only_assigns, (raw, ruling)
 
 
 atheris.Setup(sys.argv, one_input)

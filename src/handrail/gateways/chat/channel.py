@@ -15,6 +15,7 @@ class Channel:
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
         self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+        self._ended = False
         self.waiting_for_status = False
         """The upstream's status may yet have to be passed on, so keeping alive must not open the stream."""
 
@@ -24,13 +25,14 @@ class Channel:
 
     async def send(self, events: bytes) -> None:
         """Sends nothing to a client that has gone. The server cancels its request, which closes the upstream."""
-        if events:
+        if events and not self._ended:
             with suppress(ConnectionError):
                 await self.response.prepare(self._request)
                 await self.response.write(events)
 
     async def end(self, events: bytes) -> None:
         """The last events, and the stream's end in the same system call."""
+        self._ended = True  # While a slow client reads them, no comment may follow.
         with suppress(ConnectionError):
             await self.response.prepare(self._request)
             await self.response.write_eof(events)

@@ -23,12 +23,13 @@ class Relay(Protocol):
     done: bool
     """The client's stream has its ending, and the upstream need not be read any further."""
     text_key: str
+    """Where a delta has its text."""
 
     def read(self, event: Event) -> Json | None:
         """What an event says, if anything."""
 
     def text_delta(self, data: Json) -> Json | None:
-        """Of an event that adds nothing but text: the object that has it under `text_key`."""
+        """Of an event that adds nothing but text: its delta."""
 
     async def take(self, data: Json) -> bytes: ...
 
@@ -59,13 +60,13 @@ async def relay_stream(body: StreamReader, relay: Relay, channel: Channel) -> No
             await channel.send(bytes(cleared))
             raise
         if relay.done and body.at_eof():
-            return await channel.end(bytes(cleared))
+            await channel.end(bytes(cleared))
+            return
         await channel.send(bytes(cleared))
     # A connection can be used again only if its answer was read to the end, which is usually next.
     with suppress(TimeoutError, ClientError):
         async with asyncio.timeout(_LINGER_SECONDS):
             await body.readany()
-    return None
 
 
 def _joined(events: Iterable[Event], relay: Relay) -> Iterator[Json]:

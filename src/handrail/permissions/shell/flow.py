@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from handrail.core.problems import quote
@@ -88,20 +87,18 @@ class _Flow:
 
     def _script(self, script: Script, folders: Folders) -> _Exit:
         result = _staying(folders)
-        with self._nested():
-            for chain, separator in _split(script, ";", "&"):
-                if chain:
-                    after = self._chain(chain, result.either)
-                    result = _staying(result.either) if separator == "&" else after
+        self._descend()
+        for chain, separator in _split(script, ";", "&"):
+            if chain:
+                after = self._chain(chain, result.either)
+                result = _staying(result.either) if separator == "&" else after
+        self._depth -= 1
         return result
 
-    @contextmanager
-    def _nested(self) -> Iterator[None]:
+    def _descend(self) -> None:
         self._depth += 1
         if self._depth > DEEPEST:
             raise InvalidCall(f"the script is nested more than {DEEPEST} levels deep")
-        yield
-        self._depth -= 1
 
     def _chain(self, chain: Script, folders: Folders) -> _Exit:
         result, joiner = _Exit(folders, _NOWHERE), "&&"
@@ -258,8 +255,10 @@ class _Flow:
         if program == "xargs" and words and words[0] != "echo":
             self._survey.unknown(shlex.join(words), "gets arguments from xargs that are not known until it runs")
         self._count_words(len(words or ()))
-        with self._nested():
-            return self._run(words or [], run.cwd, run.stdin).either
+        self._descend()
+        after = self._run(words or [], run.cwd, run.stdin)
+        self._depth -= 1
+        return after.either
 
     def _change_folder(self, run: Invocation) -> _Exit:
         here, options = frozenset([run.cwd]), Options.parse(run.arguments, in_front=True)

@@ -70,7 +70,7 @@ class _Parsing:
             self._reads += 1
             return source[start : start + _READ] if self._reads <= _MOST_READS else b""
 
-        root = Parser(_bash()).parse(read).root_node
+        root = Parser(_bash()).parse(source if len(source) <= _READ else read).root_node
         if self._reads > _MOST_READS:
             raise InvalidCall("the script takes too long to parse")
         return root
