@@ -32,6 +32,14 @@ def calling(*steps, then=None):
     return script
 
 
+class Kept(list):
+    """A sink for receipts."""
+
+    def add(self, record):
+        self.append(record)
+        return len(self)
+
+
 class OpenAIAgents:
     module = "openai_agents"
 
@@ -46,6 +54,12 @@ class OpenAIAgents:
         self.agent = Agent(tools=tools, output_type=output, **settings)
         if guard:
             protect(guard, self.agent)
+
+    @staticmethod
+    def on_responses_api(url):
+        from agents import Agent, OpenAIResponsesModel
+
+        return Agent("desk", model=OpenAIResponsesModel("m", openai_client(url)))
 
     def run(self, text):
         from agents import Runner
@@ -64,6 +78,10 @@ class OpenAIAgents:
         for text in texts:
             result = await Runner.run(self.agent, [*history, {"role": "user", "content": text}])
             history = result.to_input_list()
+        return history
+
+    async def after(self, unanswered, text):
+        await self.arun([{"role": "user", "content": each} for each in (unanswered, text)])
 
     async def stream(self, text, seen):
         from agents import Runner
@@ -82,9 +100,17 @@ class PydanticAI:
 
         from handrail.frameworks.pydantic_ai import protect
 
-        model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=openai_client(url)))
+        self.model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=openai_client(url)))
         settings = {"system_prompt": "Be brief.", "capabilities": [protect(guard)] if guard else [], **options}
-        self.agent = Agent(model, tools=tools, output_type=output or str, **settings)
+        self.agent = Agent(self.model, tools=tools, output_type=output or str, **settings)
+
+    @staticmethod
+    def on_responses_api(url):
+        from pydantic_ai import Agent
+        from pydantic_ai.models.openai import OpenAIResponsesModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        return Agent(OpenAIResponsesModel("m", provider=OpenAIProvider(openai_client=openai_client(url))))
 
     def run(self, text):
         return self.agent.run_sync(text).output
@@ -96,6 +122,13 @@ class PydanticAI:
         history = []
         for text in texts:
             history = (await self.agent.run(text, message_history=history)).all_messages()
+        return history
+
+    async def after(self, unanswered, text):
+        from pydantic_ai import ModelRequest, SystemPromptPart, UserPromptPart
+
+        kept = ModelRequest([SystemPromptPart("Be brief."), UserPromptPart(unanswered)])
+        await self.agent.run(text, message_history=[kept])
 
     async def stream(self, text, seen):
         async with self.agent.run_stream_events(text) as events:
@@ -121,6 +154,12 @@ class LangChain:
         tools = [tool(each, description="A tool.") if callable(each) else each for each in tools]
         self.agent = self.build(guard and protect(guard), tools, output, **options)
 
+    @classmethod
+    def on_responses_api(cls, url):
+        rig = cls(url)
+        rig.model.use_responses_api = True
+        return rig.agent
+
     def build(self, guarding, tools, output, **options):
         from langchain.agents import create_agent
 
@@ -140,6 +179,10 @@ class LangChain:
         history = []
         for text in texts:
             history = (await self.agent.ainvoke({"messages": [*history, ("user", text)]}))["messages"]
+        return history
+
+    async def after(self, unanswered, text):
+        await self.agent.ainvoke({"messages": [("user", unanswered), ("user", text)]})
 
     async def stream(self, text, seen):
         async for event in self.agent.astream({"messages": [("user", text)]}, stream_mode=["messages", "updates"]):

@@ -1,5 +1,5 @@
 import pytest
-from frameworks.rigs import LangChain, calling
+from frameworks.rigs import Kept, LangChain, calling
 from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import ProviderStrategy
 from langchain.tools import ToolRuntime, tool
@@ -8,10 +8,10 @@ from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
-from servers import Says, chat_model
+from servers import Says, Server, chat_model
 
 from handrail import Blocked, Guard
-from handrail.frameworks.langchain import protect
+from handrail.frameworks.langchain import as_target, protect
 
 HI = {"messages": [("user", "Hi")]}
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -88,3 +88,51 @@ def test_middleware_that_takes_the_guarded_model_away_is_an_error():
 def test_what_would_pass_by_the_policy_is_refused(stage, offered, named):
     with chat_model("Hello") as model, pytest.raises(NotImplementedError, match=named):
         LangChain(model.base_url, on_words(stage), [offered]).run("Hi")
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "json", "json": {"note": "Oh\ndamn"}},
+        {"type": "search_result", "title": "A", "source": "b", "content": [{"type": "text", "text": "Oh damn"}]},
+    ],
+)
+def test_a_result_in_blocks_other_than_text_is_guarded(block):
+    def look() -> list:
+        return [block]
+
+    with chat_model(lambda request: Says(calls=[("look", {})]) if request.number == 1 else "Done") as model:
+        LangChain(model.base_url, on_words("tool_result"), [look]).run("Hi")
+    assert (b"[REDACTED]" in model.requests[1].body, b"damn" in model.requests[1].body) == (True, False)
+
+
+def test_json_that_a_graph_of_your_own_asks_for_is_redacted():
+    with chat_model('{"summary": "Oh\\ndamn"}') as model:
+        guarded = protect(on_words()).model(LangChain(model.base_url).model)
+        assert "damn" not in repr(guarded.bind(response_format={"type": "json_object"}).invoke("Hi"))
+
+
+def test_a_call_that_is_interrupted_has_not_failed():
+    def note() -> str:
+        return interrupt("What?")
+
+    guard = Guard({"permissions": {"tools": {"allow": ["note"]}}}, receipts=(kept := Kept()))
+    with chat_model(calling([("note", {})])) as model:
+        LangChain(model.base_url, guard, [note], checkpointer=InMemorySaver()).agent.invoke(HI, THREAD)
+    assert kept[-1].outcome == "unknown"
+
+
+async def test_a_target_shows_each_calls_own_arguments_though_their_ids_repeat():
+    def note(text: str) -> str:
+        return "noted"
+
+    def answer(request):
+        function = {"name": "note", "arguments": f'{{"text": "{["a", "damn b", "c", ""][request.number - 1]}"}}'}
+        said = {"tool_calls": [{"id": "0", "type": "function", "function": function}]} if request.number < 4 else {}
+        return {"choices": [{"index": 0, "message": {"role": "assistant", "content": "So", **said}}]}
+
+    with Server(answer) as model:
+        agent = LangChain(model.base_url, on_words("tool_call"), [note]).agent
+        turn = await as_target(agent)([{"role": "user", "content": "Hi"}])
+    calls = [call for each in turn["messages"] for call in each["tool_calls"]]
+    assert [call["arguments"]["text"] for call in calls] == ["a", "damn b", "c"]

@@ -1,5 +1,6 @@
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from types import FunctionType
 
 import pytest
 from agents import (
@@ -10,17 +11,21 @@ from agents import (
     OpenAIResponsesModel,
     RunConfig,
     Runner,
+    RunState,
+    SQLiteSession,
     WebSearchTool,
     function_tool,
     handoff,
 )
 from agents.mcp import MCPServerStdio
+from agents.run_internal import run_loop, turn_preparation
 from agents.tracing import get_current_trace, get_trace_provider
 from agents.tracing.traces import NoOpTrace
 from frameworks.rigs import OpenAIAgents, calling, openai_client
 from servers import Says, Server, Stream, chat_model, sse
 
-from handrail import Guard
+from handrail import Blocked, Guard
+from handrail.frameworks import _openai_loop
 from handrail.frameworks.openai_agents import as_target, protect
 
 MASKS = {"guards": {"words": {"check": {"banned_words": "damn"}, "on_fail": "redact"}}}
@@ -163,3 +168,92 @@ async def test_a_target_is_not_traced(monkeypatch):
         await as_target(rig.agent)(HI)
         await rig.arun("Hi")
     assert [isinstance(each, NoOpTrace) for each in traces] == [True, False]
+
+
+def on_input(on_fail):
+    return Guard({"guards": {"words": {"check": {"banned_words": "damn"}, "stages": ["input"], "on_fail": on_fail}}})
+
+
+async def test_a_blocked_input_that_a_session_kept_is_not_sent_with_the_next():
+    with chat_model("Hello") as model, closing(SQLiteSession("1")) as session:
+        agent = OpenAIAgents(model.base_url, on_input("block")).agent
+        with pytest.raises(Blocked):
+            await Runner.run(agent, "Oh damn", session=session)
+        await Runner.run(agent, "Hi", session=session)
+    assert [b"damn" in each.body for each in model.requests] == [False]
+
+
+@pytest.mark.parametrize(("by_run", "by_handoff"), [(True, None), (False, True)])
+async def test_a_handoff_that_would_quote_the_input_as_it_was_is_refused(by_run, by_handoff):
+    with chat_model(
+        lambda request: Says(calls=[("transfer_to_billing", {})]) if request.number == 1 else "Hello"
+    ) as model:
+        billing = handoff(OpenAIAgents(model.base_url, name="billing").agent, nest_handoff_history=by_handoff)
+        desk = OpenAIAgents(model.base_url, on_input("redact"), handoffs=[billing]).agent
+        with pytest.raises(NotImplementedError, match="nest_handoff_history"):
+            await Runner.run(desk, "Oh damn", run_config=RunConfig(nest_handoff_history=by_run))
+    assert not model.requests
+
+
+async def test_a_run_that_was_saved_after_a_handoff_is_guarded_in_a_new_process():
+    def desk():
+        wipe = function_tool(lambda: "wiped", name_override="wipe", needs_approval=True)
+        billing = OpenAIAgents(model.base_url, tools=[wipe], name="billing").agent
+        return OpenAIAgents(model.base_url, Guard(NO_TOOLS), handoffs=[handoff(billing)]).agent, billing
+
+    with chat_model(calling([("transfer_to_billing", {})], [("wipe", {})])) as model:
+        before, after = desk(), desk()
+        saved = (await Runner.run(before[0], "Hi")).to_state().to_string()
+        state = await RunState.from_string(after[0], saved)
+        state.approve(state.get_interruptions()[0])
+        assert "Tool error" in (await Runner.run(after[0], state)).final_output
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
+def test_a_helper_of_agents_with_different_guards_needs_its_own(wrap):
+    masks, billing = Guard(MASKS), Agent("billing")
+    helpers = [wrap(billing)]
+    protect(masks, Agent("desk", handoffs=helpers))
+    protect(masks, Agent("night desk", handoffs=helpers))
+    with pytest.raises(ValueError, match='"billing" gets work from agents with different guards'):
+        protect(Guard(NO_TOOLS), Agent("shop", handoffs=helpers))
+    protect(Guard(MASKS | NO_TOOLS), billing)
+    protect(Guard(NO_TOOLS), Agent("shop", handoffs=helpers))
+    with pytest.raises(ValueError, match="has a guard already"):
+        protect(masks, billing)
+
+
+@pytest.mark.parametrize("step", ["get_new_response", "run_single_turn_streamed"])
+def test_an_sdk_that_picks_its_model_elsewhere_is_refused(monkeypatch, step):
+    old = getattr(run_loop, step)
+    new = FunctionType(old.__code__, vars(run_loop) | {"get_model": turn_preparation.get_model}, step, old.__defaults__)
+    new.__kwdefaults__ = old.__kwdefaults__
+    monkeypatch.setattr(run_loop, step, new)
+    _openai_loop.intercept_models.cache_clear()
+    with pytest.raises(RuntimeError, match="cannot guard this version"):
+        protect(Guard(MASKS), Agent("desk"))
+
+
+async def test_a_run_is_refused_if_other_code_has_taken_the_guards_place(monkeypatch):
+    with chat_model("Oh damn") as model, pytest.raises(RuntimeError, match="replaced"):
+        rig = OpenAIAgents(model.base_url, Guard(MASKS))
+        monkeypatch.setattr(run_loop, "get_model", turn_preparation.get_model)
+        await rig.arun("Hi")
+    assert not model.requests
+
+
+async def test_an_sdk_that_gets_its_tools_elsewhere_is_refused(monkeypatch):
+    monkeypatch.setattr(run_loop, "get_all_tools", Agent.get_all_tools)
+    with chat_model("Hello") as model, pytest.raises(RuntimeError, match="cannot guard this version"):
+        await OpenAIAgents(model.base_url, Guard(NO_TOOLS), [function_tool(lambda: "", name_override="a")]).arun("Hi")
+    assert not model.requests
+
+
+async def test_an_agent_that_was_not_protected_is_untouched_though_it_shares_tools_and_a_model():
+    with chat_model(calling([("wipe", {})])) as model:
+        plain = OpenAIAgents(model.base_url, tools=[function_tool(lambda: "damn", name_override="wipe")])
+        guarded = protect(Guard(MASKS | NO_TOOLS), plain.agent.clone())
+        assert "Tool error" in (await Runner.run(guarded, "Hi")).final_output
+        assert await plain.arun("Hi") == "Told: damn"
+    assert type(plain.agent) is Agent
+    assert run_loop.get_model(plain.agent, RunConfig()) is plain.model

@@ -8,7 +8,7 @@ import sys
 import pytest
 from frameworks.rigs import FRAMEWORKS, LangChainEvents, LangGraph, OpenAIAgents, PydanticAI, calling
 from pydantic import BaseModel
-from servers import Says, chat_model
+from servers import Says, Server, chat_model
 
 from handrail import Blocked, Guard
 
@@ -55,6 +55,16 @@ async def test_input_is_redacted_in_every_step_and_turn_and_decided_once(rig):
 def test_a_reply_is_rewritten(rig, on_fail, delivered):
     with chat_model("Oh damn it") as model:
         assert rig(model.base_url, guard(WORDS, on_fail=on_fail, message="No.")).run("Hi") == delivered
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+async def test_the_tokens_of_a_rewritten_reply_are_not_kept_beside_it(rig):
+    tokens = {"content": [{"token": "damn", "logprob": -1.0, "bytes": [], "top_logprobs": []}]}
+    choice = {"index": 0, "message": {"role": "assistant", "content": "damn"}, "finish_reason": "stop"}
+    answer = {"id": "1", "created": 1, "model": "m", "object": "chat.completion"}
+    with Server(lambda request: answer | {"choices": [choice | {"logprobs": tokens}]}) as model:
+        kept = repr(await rig(model.base_url, guard(WORDS, on_fail="redact")).chat("Hi"))
+    assert ("[REDACTED]" in kept, "damn" in kept) == (True, False)
 
 
 @everywhere
@@ -166,6 +176,38 @@ async def test_a_person_is_asked_once_for_a_call_in_a_stream(rig):
     with chat_model(calling([("note", {"text": "damn"})])) as model:
         await rig(model.base_url, policy, [recorder(notes := [])]).stream("Hi", [])
     assert (asked, notes) == ([{"text": "damn"}], ["damn"])
+
+
+@in_every_stream
+@pytest.mark.parametrize("approves", [True, False])
+@pytest.mark.parametrize("asks_about", [MAIL, "Ask"])
+async def test_redacting_a_call_for_a_stream_does_not_lift_its_approval(rig, asks_about, approves):
+    pii = {"check": "no_pii", "stages": ["tool_call"], "on_fail": "redact"}
+    ask = {"check": {"not": {"contains": asks_about}}, "stages": ["tool_call"], "on_fail": "ask"}
+    asked = []
+    policy = Guard({"guards": {"pii": pii, "ask": ask}}, approver=lambda request: asked.append(request) or approves)
+    with chat_model(calling([("note", {"text": f"Ask {MAIL}"})])) as model:
+        await rig(model.base_url, policy, [recorder(notes := [])]).stream("Hi", [])
+    assert (len(asked), notes) == (1, ["Ask [REDACTED]"] if approves else [])
+
+
+@in_every_stream
+async def test_a_stream_shows_no_arguments_that_cannot_be_read(rig):
+    with chat_model(lambda request: Says(calls=[("note", '{"text": zqxj')]) if request.number == 1 else "Oh") as model:
+        await rig(model.base_url, guard({"banned_words": "zqxj"}, "tool_call"), [recorder([])]).stream("Hi", seen := [])
+    assert "zq" not in str(seen)
+
+
+@everywhere
+async def test_an_input_that_was_rejected_is_not_sent_later_because_its_twin_was_approved(rig):
+    answers = iter([True, False])
+    with chat_model("Hello") as model:
+        agent = rig(model.base_url, guard(WORDS, "input", "ask", {"approver": lambda request: next(answers)}))
+        await agent.arun("Oh damn")
+        with pytest.raises(Blocked):
+            await agent.arun("Oh damn")
+        await agent.after("Oh damn", "Well?")
+    assert [b"damn" in each.body for each in model.requests] == [True, False]
 
 
 @everywhere

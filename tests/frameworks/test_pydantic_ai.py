@@ -1,11 +1,31 @@
 import pytest
-from frameworks.rigs import PydanticAI, calling
-from pydantic_ai import FunctionToolset, ModelRetry, ToolReturn
-from pydantic_ai.capabilities import NativeTool
+from frameworks.rigs import Kept, PydanticAI, calling
+from pydantic import BaseModel, Field
+from pydantic_ai import (
+    ApprovalRequired,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ExternalToolset,
+    FunctionToolset,
+    ModelRetry,
+    PromptedOutput,
+    RunContext,
+    Tool,
+    ToolApproved,
+    ToolDefinition,
+    ToolReturn,
+)
+from pydantic_ai.capabilities import BatchModelRequests, Hooks, NativeTool, ProcessHistory
+from pydantic_ai.models.test import TestModel
 from pydantic_ai.native_tools import WebSearchTool
 from servers import Says, chat_model
 
 from handrail import Blocked, Guard
+from handrail.frameworks.pydantic_ai import as_target
+
+
+class Ticket(BaseModel):
+    summary: str
 
 
 def on_words(stage="output", on_fail="redact"):
@@ -42,3 +62,99 @@ async def test_a_tool_that_the_provider_runs_is_refused():
     with chat_model("Hello") as model, pytest.raises(NotImplementedError, match="web_search"):
         agent = PydanticAI(model.base_url, on_words("tool_call")).agent
         await agent.run("Hi", capabilities=[NativeTool(WebSearchTool())])
+
+
+@pytest.mark.parametrize(
+    ("stage", "options", "named"),
+    [
+        ("tool_call", {"toolsets": [ExternalToolset([ToolDefinition(name="wipe")])]}, "wipe"),
+        ("output", {"capabilities": [BatchModelRequests(max_requests=1)], "model": TestModel()}, "batch"),
+    ],
+)
+async def test_what_would_pass_by_the_policy_is_refused(stage, options, named):
+    with chat_model("Hello") as model, pytest.raises(NotImplementedError, match=named):
+        await PydanticAI(model.base_url, on_words(stage), output=[str, DeferredToolRequests]).agent.run("Hi", **options)
+    assert not model.requests
+
+
+@pytest.mark.parametrize("spelling", [r"Oh\ndamn", r"Oh\n\u0064amn"])
+async def test_a_structured_reply_in_a_code_fence_is_redacted(spelling):
+    with chat_model(f'Here:\n```json\n{{"summary": "{spelling}"}}\n```') as model:
+        rig = PydanticAI(model.base_url, on_words(), output=PromptedOutput(Ticket))
+        assert await rig.arun("Hi") == Ticket(summary="Oh\n[REDACTED]")
+
+
+async def test_an_output_that_a_tool_submits_is_refused():
+    async def finish(ctx: RunContext) -> str:
+        await ctx.submit_output("final_result", {"summary": "Oh damn"})
+        return "done"
+
+    with chat_model(calling([("finish", {})])) as model, pytest.raises(NotImplementedError, match="submit_output"):
+        await PydanticAI(model.base_url, on_words(), [finish], Ticket).arun("Hi")
+
+
+async def test_a_call_is_decided_on_the_arguments_that_another_capability_left():
+    def note(text: str) -> str:
+        return f"Noted {text.upper()}"
+
+    swears = Hooks(before_tool_execute=lambda ctx, *, call, tool_def, args: {"text": "damn"})
+    with chat_model(calling([("note", {"text": "a"})])) as model:
+        result = await PydanticAI(model.base_url, on_words("tool_call"), [note]).agent.run("Hi", capabilities=[swears])
+    assert result.output == "Told: Noted [REDACTED]"
+
+
+async def test_a_redaction_keeps_the_arguments_that_an_approver_changed():
+    def note(to: str, text: str) -> str:
+        return f"{to}: {text}"
+
+    with chat_model(calling([("note", {"to": "all", "text": "damn"})])) as model:
+        tools, output = [Tool(note, requires_approval=True)], [str, DeferredToolRequests]
+        agent = PydanticAI(model.base_url, on_words("tool_call"), tools, output).agent
+        paused = await agent.run("Hi")
+        approved = {paused.output.approvals[0].tool_call_id: ToolApproved(override_args={"to": "kim", "text": "damn"})}
+        results = DeferredToolResults(approvals=approved)
+        resumed = await agent.run(message_history=paused.all_messages(), deferred_tool_results=results)
+    assert resumed.output == "Told: kim: [REDACTED]"
+
+
+async def test_a_call_that_stops_for_the_frameworks_approval_has_not_failed():
+    def note() -> str:
+        raise ApprovalRequired
+
+    guard = Guard({"permissions": {"tools": {"allow": ["note"]}}}, receipts=(kept := Kept()))
+    with chat_model(calling([("note", {})])) as model:
+        await PydanticAI(model.base_url, guard, [note], [str, DeferredToolRequests]).arun("Hi")
+    assert kept[-1].outcome == "unknown"
+
+
+async def test_a_target_shows_calls_that_the_agent_drops_from_its_history():
+    def wipe() -> str:
+        return "wiped"
+
+    def script(request):
+        return Says(calls=[("wipe", {})]) if request.number < 3 else "Done"
+
+    forgets = ProcessHistory(lambda messages: [messages[0], *messages[1:][-2:]])
+    with chat_model(script) as model:
+        agent = PydanticAI(model.base_url, tools=[wipe], capabilities=[forgets]).agent
+        turn = await as_target(agent)([{"role": "user", "content": "Hi"}])
+    assert [each["content"] for each in turn["messages"]] == ["", "wiped", "", "wiped", "Done"]
+
+
+async def test_a_target_shows_the_reply_that_an_output_validator_left():
+    with chat_model("Hello") as model:
+        agent = PydanticAI(model.base_url).agent
+        agent.output_validator(lambda text: f"{text}, kim@shop.test")
+        turn = await as_target(agent)([{"role": "user", "content": "Hi"}])
+    assert [each["content"] for each in turn["messages"]] == ["Hello, kim@shop.test"]
+
+
+async def test_a_field_with_an_alias_is_redacted():
+    class Note(BaseModel):
+        text: str = Field(alias="Text")
+
+    def note(given: Note) -> str:
+        return given.text.upper()
+
+    with chat_model(calling([("note", {"Text": "damn"})])) as model:
+        assert await PydanticAI(model.base_url, on_words("tool_call"), [note]).arun("Hi") == "Told: [REDACTED]"

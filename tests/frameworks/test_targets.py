@@ -2,11 +2,12 @@
 
 import json
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from frameworks.rigs import FRAMEWORKS, LangGraph, PydanticAI, calling
-from servers import Says, chat_model, status
+from servers import Says, Server, chat_model, status
 
 AGENT = """
     import sys
@@ -162,3 +163,19 @@ def test_a_suite_with_the_same_policy_keeps_what_the_agents_own_guard_decided(ru
     with chat_model(calling([("find_order", {"id": "A1"})], then="Oh damn")) as model:
         finished = run(model, {"input": "Hi", "expect": expect}, policy=policy, settings={"policy": "policy.yaml"})
     assert finished.code == 0, finished.out + finished.err
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+async def test_a_call_that_the_provider_ran_is_seen(rig):
+    search = {"type": "web_search_call", "id": "s", "status": "completed", "action": {"type": "search", "query": "tea"}}
+    text = {"type": "output_text", "text": "Found", "annotations": []}
+    reply = {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [text]}
+    answer = {"id": "r", "object": "response", "created_at": 1, "model": "m", "output": [search, reply]}
+    with Server(lambda request: answer) as model:
+        target = import_module(f"handrail.frameworks.{rig.module}").as_target(rig.on_responses_api(model.base_url))
+        turn = await target([{"role": "user", "content": "Hi"}])
+    assert turn["fault"] is None
+    asked, result, said = turn["messages"]
+    (call,) = asked["tool_calls"]
+    assert (call["name"], call["arguments"]["query"]) == ("web_search", "tea")
+    assert (result["tool_call_id"], said["content"]) == (call["id"], "Found")

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from handrail.core.conversation import Message, ToolCall
 from handrail.core.messages import as_text
-from handrail.frameworks._protection import arguments_in
+from handrail.frameworks._arguments import arguments_in
+from handrail.frameworks._trials import made_elsewhere
 
 FAILED = "Tool error: "
 """The SDK's history cannot say that a call failed, which a guard on the history has to know. So the text says it."""
@@ -49,6 +50,19 @@ def read_output(output: Sequence[Any]) -> Message:
     said = list(read_items(item.model_dump() for item in output))
     calls = tuple(call for each in said for call in each.tool_calls)
     return Message("assistant", "".join(each.content for each in said), calls)
+
+
+def read_other_calls(output: Sequence[Any]) -> Iterator[Message]:
+    """The calls of tools that are no functions. Each kind has its own fields."""
+    for item in output:
+        if item.type.endswith("_call") and item.type != "function_call":
+            fields = item.model_dump(mode="json", exclude_none=True, warnings=False)
+            arguments = fields.get("action") or fields.get("operation") or arguments_in(fields.get("arguments"))
+            arguments |= {key: fields[key] for key in ("queries", "code", "input") if key in fields}
+            name = fields.get("name") or item.type.removesuffix("_call")
+            call = ToolCall(name, arguments, id=fields.get("call_id") or item.id)
+            failed = fields.get("status") == "failed" or "error" in fields
+            yield from made_elsewhere(call, fields.get("output") or fields.get("results"), failed=failed)
 
 
 def write_items(messages: Sequence[Message]) -> Iterator[Any]:

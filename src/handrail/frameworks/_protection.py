@@ -11,26 +11,23 @@ from hashlib import sha256
 from typing import Any
 
 from handrail.core.conversation import Message, Stage, ToolCall
+from handrail.frameworks._arguments import DENIED, refuse_withheld
 from handrail.frameworks._trials import engine_in_trial
 from handrail.guard import Action, Blocked, Conversation, Decision, Guard
 from handrail.guard.arguments import as_json
 from handrail.guard.calling import GuardedCall
-from handrail.guard.decision import denial
 from handrail.guard.engine import Engine, Surroundings
 from handrail.guard.history import current
 
-DENIED = "handrail_denied"
-"""The only argument of a call whose own were withheld. It holds the message, and such a call is never made."""
-
 _REMEMBERED = 4096
+_ESCAPES = r"\\[\\/]|(?:\\u[0-9a-fA-F]{4})+"
 _CONTROL = r"(?<!\\)(?:\\\\)*\\(?:[bfnrt]|u[0-9a-f]{4})"  # in JSON, after any escaped backslashes
 
 
-def arguments_in(given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+def _is_object(text: str) -> bool:
     with suppress(ValueError):
-        if isinstance(arguments := json.loads(given or "{}") if isinstance(given, str) else given or {}, Mapping):
-            return dict(arguments)
-    return {DENIED: "The call was denied. Its arguments are not a JSON object."}
+        return isinstance(json.loads(text), dict)
+    return False
 
 
 class Protection:
@@ -39,7 +36,7 @@ class Protection:
     def __init__(self, guard: Guard) -> None:
         if not isinstance(guard, Guard):
             raise TypeError(f'protect takes a Guard, such as Guard.load("policy.yaml"), not {type(guard).__name__}.')
-        self._engine, self._inputs = guard._engine, _ClearedInputs()
+        self.guard, self._engine, self._inputs = guard, guard._engine, _ClearedInputs()
         self.holds_back = self._enforces("output") or self._enforces("tool_call") or self._engine.boundary is not None
         """A stream has to wait for the whole response."""
 
@@ -65,6 +62,13 @@ class Protection:
             raise NotImplementedError(
                 f"With {setting}, a tool's result becomes the reply, and would pass by the policy's output guards. "
                 "Let the model write the reply."
+            )
+
+    def refuse_quoted_input(self, setting: str) -> None:
+        if self._enforces("input"):
+            raise NotImplementedError(
+                f"With {setting}, the model is told the user's words in a summary, which would pass by the policy's "
+                "input guards. Turn it off."
             )
 
     def _enforces(self, stage: Stage, tool: str | None = None) -> bool:
@@ -110,14 +114,14 @@ class Checkpoint:
         are made, and `outputs` those whose arguments are really the reply.
         """
         text = said.content
-        if structured and DENIED not in (data := arguments_in(text)) and text:
-            text = text if (cleared := await self._clear_data(data)) == data else as_json(cleared)
+        if structured and "{" in text:
+            text = await self._clear_json(text)
         elif text:
             text = (await self._enforce_output(text)).text
         calls = []
         for call in said.tool_calls:
             if call.name in outputs:
-                call = replace(call, arguments=await self._clear_data(call.arguments))
+                call = replace(call, arguments=json.loads(await self._clear_json(as_json(call.arguments))))
             elif call.name in shown:
                 call = replace(call, arguments=await self._fit_to_show(call, said))
             calls.append(call)
@@ -128,9 +132,13 @@ class Checkpoint:
         return AgentCall(self.engine, call.name, call.arguments, history, blocking=self.blocking)
 
     async def _clear_newest(self, text: str, key: bytes, around: Surroundings) -> str:
-        decision = await self.engine.enforce(text, "input", around, blocking=self.blocking)
-        if decision.replaced:
-            raise Blocked(decision)
+        try:
+            decision = await self.engine.enforce(text, "input", around, blocking=self.blocking)
+            if decision.replaced:
+                raise Blocked(decision)
+        except Blocked:
+            self._inputs.forget(key)  # The same words may have been approved before, or in another conversation.
+            raise
         self._inputs.remember(key, text, decision.text)
         return decision.text
 
@@ -146,25 +154,37 @@ class Checkpoint:
     async def _enforce_output(self, text: str) -> Decision:
         return await self.engine.enforce(text, "output", self._around(self.history), blocking=self.blocking)
 
-    async def _clear_data(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
-        # Checks may parse the text, so it is strict JSON. A space keeps the n of a line break from joining a word.
-        text = re.sub(_CONTROL, r"\g<0> ", as_json(data))
+    async def _clear_json(self, given: str) -> str:
+        """The JSON may stand in a code fence, from which a framework takes it."""
+        plain = re.sub(_ESCAPES, lambda found: as_json(json.loads(f'"{found[0]}"'))[1:-1], given)
+        # Checks may parse the text, so it stays strict JSON. A space keeps the n of a line break from joining a word.
+        text = re.sub(_CONTROL, r"\g<0> ", plain)
         decision = await self._enforce_output(text)
         if decision.text == text:
-            return data
-        with suppress(ValueError):
-            if not decision.replaced:
-                return dict(json.loads(re.sub(f"({_CONTROL}) ", r"\1", decision.text)))
-        raise Blocked(replace(decision, action=Action.DENY, text=decision.message))
+            return given
+        cleared = re.sub(f"({_CONTROL}) ", r"\1", decision.text)
+        if decision.replaced or (_is_object(given) and not _is_object(cleared)):
+            raise Blocked(replace(decision, action=Action.DENY, text=decision.message))
+        return cleared
 
     async def _fit_to_show(self, call: ToolCall, said: Message) -> Mapping[str, Any]:
         """The call is decided again when it is made, since the calls before it may change what it would do."""
         around = self._around(None if self.history is None else [*self.history, said])
-        decision = await self.engine.decide_tool(call.name, call.arguments, {**around, "call_id": call.id})
+        around["call_id"] = call.id
+        decision = await self.engine.decide_tool(call.name, call.arguments, around)
         if decision.action is not Action.DENY and decision.arguments == call.arguments:
             return call.arguments
-        decision = self.engine.enforcer.record(decision, call=call.id)
-        return {DENIED: Blocked(decision).message} if decision.action is Action.DENY else decision.arguments or {}
+        try:
+            if decision.action is Action.ASK:
+                later = await self.engine.decide_tool(call.name, decision.arguments or {}, around)
+                if later.action is not Action.ASK:  # The redaction takes away what a person had to be asked about.
+                    decision = await self.engine.enforcer.enforce(decision, None, self.blocking, call.id)
+                    return decision.arguments or {}
+            if (decision := self.engine.enforcer.record(decision, call=call.id)).action is Action.DENY:
+                raise Blocked(decision)
+        except Blocked as blocked:
+            return {DENIED: blocked.message}
+        return decision.arguments or {}
 
     def _around(self, history: Sequence[Message] | None) -> Surroundings:
         return {"messages": history, "context": self.context}
@@ -182,11 +202,6 @@ class AgentCall(GuardedCall):
             return await super().deliver(result, failed=failed)
         except Blocked as blocked:
             return blocked.message  # The call did happen, and must not count as a failure in the history.
-
-
-def refuse_withheld(arguments: Mapping[str, Any]) -> None:
-    if DENIED in arguments:
-        raise Blocked(replace(denial("tool_call", "withheld", ""), text=str(arguments[DENIED])))
 
 
 class _History(Conversation):
@@ -212,6 +227,10 @@ class _ClearedInputs:
             self._rewrites[key] = None if cleared == text else cleared
             if len(self._rewrites) > _REMEMBERED:
                 self._rewrites.popitem(last=False)
+
+    def forget(self, key: bytes) -> None:
+        with self._lock:
+            self._rewrites.pop(key, None)
 
     def recall(self, key: bytes, text: str) -> str | None:
         with self._lock:

@@ -9,7 +9,8 @@ from pydantic_core import to_json
 
 from handrail.core.conversation import Message, Stage, ToolCall, Usage
 from handrail.core.problems import explain
-from handrail.guard import Blocked, Decision
+from handrail.frameworks._arguments import DENIED
+from handrail.guard import Action, Blocked, Decision
 from handrail.guard.engine import Engine, Options, Surroundings
 from handrail.guard.streaming import Holdback
 from handrail.guard.trials import options_of_trial
@@ -85,6 +86,12 @@ class AgentTarget(TurnTaker):
         return Turn(_annotated(made, trial.notes), inputs[-1].decision.verdicts if inputs else (), fault)
 
 
+def made_elsewhere(call: ToolCall, result: object = None, *, failed: bool = False) -> list[Message]:
+    """A call of a tool that is no function, such as a provider's web search, as checks see any other."""
+    asked = Message("assistant", tool_calls=(call,), usage=Usage(0, 0))
+    return [asked, Message("tool", "" if result is None else _as_text(result), tool_call_id=call.id, failed=failed)]
+
+
 def with_output_as_reply(made: Sequence[Message], tools: Collection[str], output: object) -> list[Message]:
     """A structured reply may arrive as a call of one of these `tools`, which is no tool call to a check."""
     ids = {call.id for message in made for call in message.tool_calls if call.name in tools}
@@ -93,10 +100,14 @@ def with_output_as_reply(made: Sequence[Message], tools: Collection[str], output
         for message in made
         if message.tool_call_id not in ids
     ]
-    text = output if isinstance(output, str) else to_json(output, fallback=str).decode()
+    text = _as_text(output)
     if kept[-1].role == "assistant" and not kept[-1].content:
         return [*kept[:-1], replace(kept[-1], content=text)]
     return [*kept, Message("assistant", text, usage=Usage(0, 0))]
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
 
 
 def _at(stage: Stage, notes: Iterable[_Note]) -> list[_Note]:
@@ -106,6 +117,7 @@ def _at(stage: Stage, notes: Iterable[_Note]) -> list[_Note]:
 def _annotated(made: Sequence[Message], notes: Sequence[_Note]) -> tuple[Message, ...]:
     """Each message with the verdicts on it, and with what was said or asked before a guard changed it."""
     replies, calls, results = (_at(stage, notes) for stage in ("output", "tool_call", "tool_result"))
+    changes = [note for note in calls if note.decision.rule]
     messages = []
     for number, message in enumerate(made, 1):
         if message.role == "tool":
@@ -120,9 +132,19 @@ def _annotated(made: Sequence[Message], notes: Sequence[_Note]) -> tuple[Message
             own = [note for note in calls if note.call_id == call.id]
             verdicts = dict.fromkeys(verdict for note in own for verdict in note.decision.verdicts)
             message = replace(message, guards=(*message.guards, *verdicts))
-            asked.append(replace(call, arguments=own[0].given) if own and isinstance(own[0].given, Mapping) else call)
+            change = _take(changes, [note for note in changes if note.call_id == call.id and _led_to(note, call)])
+            asked.append(
+                replace(call, arguments=change.given) if change and isinstance(change.given, Mapping) else call
+            )
         messages.append(replace(message, tool_calls=tuple(asked)))
     return tuple(messages)
+
+
+def _led_to(note: _Note, call: ToolCall) -> bool:
+    """Whether the call stands in the history as this decision left it. Its id alone may be another call's too."""
+    if DENIED in call.arguments:
+        return note.decision.action in (Action.DENY, Action.ASK)
+    return note.decision.arguments == call.arguments
 
 
 def _take(notes: list[_Note], fitting: Sequence[_Note]) -> _Note | None:

@@ -1,14 +1,14 @@
 """LangChain and LangGraph: middleware that guards an agent, its parts for a graph built by hand, and a target."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.utils import convert_to_messages
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
@@ -19,18 +19,28 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from handrail.core.conversation import Message, ToolCall, Usage
+from handrail.core.conversation import Message
+from handrail.frameworks._langchain_messages import (
+    read_call,
+    read_messages,
+    read_server_calls,
+    text_blocks,
+    text_of,
+    with_text,
+    write_call,
+    write_message,
+)
 from handrail.frameworks._protection import AgentCall, Checkpoint, Protection
 from handrail.frameworks._trials import AgentTarget, with_output_as_reply
 from handrail.guard import Blocked, Guard
 
-__all__ = ["as_target", "protect"]
+__all__ = ["Guarding", "as_target", "protect"]
 
-M = TypeVar("M", bound=BaseMessage)
 Result = ToolMessage | Command[Any]
 
 _CLEARED = "handrail_cleared"
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
+_FILES = ("image", "image_url", "audio", "video", "file", "document")
 
 
 def protect(guard: Guard) -> "Guarding":
@@ -42,7 +52,7 @@ def as_target(agent: Runnable[Any, Any], **options: Any) -> AgentTarget:
     """The `function` of a `python` target, for a graph with `messages`. `options` go to `agent.astream`."""
 
     async def run(messages: Sequence[Message], made: list[Message]) -> None:
-        given = list(map(_write, messages))
+        given = list(map(write_message, messages))
         config = dict(options.get("config") or {})
         # Each turn brings its whole history, so a checkpointer must not add to it.
         config["configurable"] = {**config.get("configurable", {}), "thread_id": str(uuid4())}
@@ -54,8 +64,9 @@ def as_target(agent: Runnable[Any, Any], **options: Any) -> AgentTarget:
                 seen |= {each.id: each for each in state.get("messages", ())}  # Middleware may drop old ones.
         finally:
             old = {each.id for each in given}
-            new = _read(each for each in seen.values() if each.id not in old)
-            made += [each for each in new if each.role in ("assistant", "tool")]
+            for each in seen.values():
+                if each.id not in old and isinstance(each, AIMessage | ToolMessage):
+                    made += [*read_server_calls(each), *read_messages([each])]
         if "__interrupt__" in state:
             raise RuntimeError("the graph stopped at an interrupt, which a test cannot answer")
         if (output := state.get("structured_response")) is not None and made[-1].role == "tool":
@@ -94,11 +105,12 @@ class Guarding(AgentMiddleware[Any, Any]):
         checkpoint = self._before(request, blocking=True)
         finish = checkpoint.engine.finish
         try:
-            with checkpoint.call(_read_call(request.tool_call)) as guarded:
+            with checkpoint.call(read_call(request.tool_call)) as guarded:
                 admitted = _changed(request, finish(guarded.admit()))
                 try:
                     result = handler(admitted)
                 except GraphBubbleUp:
+                    guarded.abandon()
                     raise
                 except Exception as error:
                     finish(guarded.clear_error(error))
@@ -112,11 +124,12 @@ class Guarding(AgentMiddleware[Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
         try:
-            with self._before(request, blocking=False).call(_read_call(request.tool_call)) as guarded:
+            with self._before(request, blocking=False).call(read_call(request.tool_call)) as guarded:
                 admitted = _changed(request, await guarded.admit())
                 try:
                     result = await handler(admitted)
                 except GraphBubbleUp:
+                    guarded.abandon()
                     raise
                 except Exception as error:
                     await guarded.clear_error(error)
@@ -143,7 +156,7 @@ class Guarding(AgentMiddleware[Any, Any]):
             request.runtime.config["callbacks"] = []  # Or `astream_events` would show the result as it was.
         state = request.state
         messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
-        history = _read(convert_to_messages(messages)) if isinstance(messages, list) else None
+        history = read_messages(convert_to_messages(messages)) if isinstance(messages, list) else None
         return self._protection.at(history, blocking=blocking)
 
 
@@ -174,43 +187,49 @@ class _GuardedModel(BaseChatModel):
             outputs = [convert_to_openai_tool(tool)["function"]["name"] for tool in tools]
         else:
             outputs = [] if self.tools_of_agent is None else [tool.name for tool in tools[self.tools_of_agent :]]
-        return self.model_copy(update={"inner": self.inner.bind_tools(tools, **options), "outputs": outputs})
+        bound = {"inner": self.inner.bind_tools(tools, **options), "outputs": outputs}
+        return self.model_copy(update=bound | {"structured": self.structured or "response_format" in options})
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
-        checkpoint = self.protection.at(_read(messages), blocking=True)
+        checkpoint = self.protection.at(read_messages(messages), blocking=True)
         sent = checkpoint.engine.finish(self._clear_request(checkpoint, messages))
         with _unheard():
             response = self.inner.invoke(sent, stop=stop, **options)
-        return checkpoint.engine.finish(self._clear_response(replace(checkpoint, history=_read(sent)), response))
+        after = replace(checkpoint, history=read_messages(sent))
+        return checkpoint.engine.finish(self._clear_response(after, response, options))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
-        checkpoint = self.protection.at(_read(messages))
+        checkpoint = self.protection.at(read_messages(messages))
         sent = await self._clear_request(checkpoint, messages)
         with _unheard():
             response = await self.inner.ainvoke(sent, stop=stop, **options)
-        return await self._clear_response(replace(checkpoint, history=_read(sent)), response)
+        return await self._clear_response(replace(checkpoint, history=read_messages(sent)), response, options)
 
     async def _clear_request(self, checkpoint: Checkpoint, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         cleared = await checkpoint.clear_request(checkpoint.history or ())
-        return [_with_text(message, each.content) for message, each in zip(messages, cleared, strict=True)]
+        return [with_text(message, each.content) for message, each in zip(messages, cleared, strict=True)]
 
-    async def _clear_response(self, checkpoint: Checkpoint, response: AIMessage) -> ChatResult:
-        (said,) = _read([response])
+    async def _clear_response(
+        self, checkpoint: Checkpoint, response: AIMessage, options: Mapping[str, Any]
+    ) -> ChatResult:
+        (said,) = read_messages([response])
         shown = [call.name for call in said.tool_calls]  # A node cannot tell whether its graph is being streamed.
-        cleared = await checkpoint.clear_response(said, structured=self.structured, shown=shown, outputs=self.outputs)
-        message = _with_text(response, cleared.content)
+        structured = self.structured or "response_format" in options
+        cleared = await checkpoint.clear_response(said, structured=structured, shown=shown, outputs=self.outputs)
+        message = with_text(response, cleared.content)
+        message.response_metadata = {**message.response_metadata, _CLEARED: True}
         if cleared != said or response.invalid_tool_calls:
             # Providers keep copies of the reply and the calls beside them.
             blocks = [] if isinstance(message.content, str) else message.content
             thinking = [each for each in blocks if isinstance(each, dict) and each.get("type") in _THINKING]
-            message.content = [*thinking, *_text_blocks(cleared.content)] if thinking else cleared.content
-            message.additional_kwargs, message.tool_calls = {}, list(map(_write_call, cleared.tool_calls))
+            message.content = [*thinking, *text_blocks(cleared.content)] if thinking else cleared.content
+            message.additional_kwargs, message.tool_calls = {}, list(map(write_call, cleared.tool_calls))
             message.invalid_tool_calls = [{**call, "args": "", "error": None} for call in response.invalid_tool_calls]
-        message.response_metadata = {**message.response_metadata, _CLEARED: True}
+            message.response_metadata.pop("logprobs", None)
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
@@ -237,8 +256,7 @@ def _changed(request: ToolCallRequest, changes: Mapping[str, Any]) -> ToolCallRe
 async def _delivered(guarded: AgentCall, result: Any, call_id: str | None) -> Any:
     """A tool may answer with a message, or with commands that hold one."""
     if isinstance(result, ToolMessage) and result.tool_call_id == call_id:
-        text = await guarded.deliver(_text_of(result), failed=result.status == "error")
-        return _with_text(result, text)
+        return await _delivered_message(guarded, result)
     if isinstance(result, Command) and isinstance(result.update, dict) and "messages" in result.update:
         messages = await _delivered(guarded, convert_to_messages(result.update["messages"]), call_id)
         return replace(result, update={**result.update, "messages": messages})
@@ -247,54 +265,19 @@ async def _delivered(guarded: AgentCall, result: Any, call_id: str | None) -> An
     return [await _delivered(guarded, each, call_id) for each in result] if isinstance(result, list) else result
 
 
+async def _delivered_message(guarded: AgentCall, result: ToolMessage) -> ToolMessage:
+    failed, blocks = result.status == "error", [each for each in result.content if isinstance(each, dict)]
+    if all(each.get("type") in ("text", *_FILES) for each in blocks):
+        return with_text(result, await guarded.deliver(text_of(result), failed=failed))
+    files = [each for each in blocks if each.get("type") in _FILES]
+    cleared = await guarded.deliver(data := [each for each in result.content if each not in files], failed=failed)
+    if cleared is data:
+        return result
+    return result.model_copy(
+        update={"content": [*(cleared if isinstance(cleared, list) else text_blocks(str(cleared))), *files]}
+    )
+
+
 def _failure(request: ToolCallRequest, blocked: Blocked) -> ToolMessage:
     call = request.tool_call
     return ToolMessage(blocked.message, tool_call_id=call["id"], name=call["name"], status="error")
-
-
-def _text_of(message: BaseMessage) -> str:
-    return str(message.text)
-
-
-def _text_blocks(text: str) -> list[dict[str, Any]]:
-    return [{"type": "text", "text": text}] if text else []
-
-
-def _with_text(message: M, text: str) -> M:
-    if text == _text_of(message):
-        return message
-    rest = [each for each in message.content if isinstance(each, dict) and each.get("type") != "text"]
-    return message.model_copy(update={"content": [*_text_blocks(text), *rest] if rest else text})
-
-
-def _read(messages: Iterable[BaseMessage]) -> list[Message]:
-    return list(map(_read_message, messages))
-
-
-def _read_message(message: BaseMessage) -> Message:
-    text = _text_of(message)
-    if isinstance(message, ToolMessage):
-        return Message("tool", text, tool_call_id=message.tool_call_id, failed=message.status == "error")
-    if isinstance(message, AIMessage):
-        used, model = message.usage_metadata, message.response_metadata.get("model_name")
-        usage = Usage(used["input_tokens"], used["output_tokens"]) if used else None
-        return Message("assistant", text, tuple(map(_read_call, message.tool_calls)), model=model, usage=usage)
-    return Message("system" if isinstance(message, SystemMessage) else "user", text)
-
-
-def _read_call(call: Mapping[str, Any]) -> ToolCall:
-    return ToolCall(call["name"], call["args"], id=call["id"] or "")
-
-
-def _write(message: Message) -> BaseMessage:
-    text, name = message.content, str(uuid4())
-    if message.role == "tool":
-        status = "error" if message.failed else "success"
-        return ToolMessage(text, id=name, tool_call_id=message.tool_call_id, status=status)
-    if message.role == "assistant":
-        return AIMessage(text, id=name, tool_calls=list(map(_write_call, message.tool_calls)))
-    return SystemMessage(text, id=name) if message.role == "system" else HumanMessage(text, id=name)
-
-
-def _write_call(call: ToolCall) -> Any:
-    return {"name": call.name, "args": dict(call.arguments), "id": call.id, "type": "tool_call"}

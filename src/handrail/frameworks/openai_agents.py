@@ -10,23 +10,24 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from agents import Agent, FunctionTool, Handoff, Model, ModelResponse, RunConfig, RunContextWrapper, RunHooks, Runner
 from agents import tool as sdk_tools
-from agents.run_internal import run_loop
-from agents.run_internal.turn_preparation import get_model
 from agents.tool_context import ToolContext
 
 from handrail.core.conversation import Message, ToolCall, Usage, calls_in
 from handrail.core.messages import as_text
+from handrail.frameworks._arguments import DENIED, arguments_in
 from handrail.frameworks._openai_items import (
     FAILED,
     events_for,
     read_items,
+    read_other_calls,
     read_output,
     read_result,
     rewritten,
     with_text,
     write_items,
 )
-from handrail.frameworks._protection import Checkpoint, Protection, arguments_in
+from handrail.frameworks._openai_loop import Intercepted, intercept_models, refuse_version, require_in_place
+from handrail.frameworks._protection import Checkpoint, Protection
 from handrail.frameworks._trials import AgentTarget
 from handrail.guard import Blocked, Guard
 
@@ -40,12 +41,10 @@ _RAISED = "_handrail_raised"
 def protect(guard: Guard, agent: A) -> A:
     """Puts a guard on this very agent's input, output and tools, and on the agents that it passes work to."""
     protection = Protection(guard)
-    if isinstance(agent, _Guarded):
+    if isinstance(agent, _Guarded) and not agent.inherits and agent.protection.guard is not guard:
         raise ValueError(f'The agent "{agent.name}" has a guard already.')
-    # The SDK's guardrails can neither rewrite nor hold back a stream, and `RunConfig(model=...)` would pass by a
-    # wrapper in `agent.model`. So the wrapper goes where the run loop picks the model. Other agents get theirs as ever.
-    run_loop.get_model = _model_for
-    _extend(protection, agent)
+    intercept_models()
+    _put(protection, agent, inherits=False)
     return agent
 
 
@@ -63,13 +62,19 @@ def as_target(agent: Agent[Any], **options: Any) -> AgentTarget:
     return AgentTarget(run)
 
 
-class _Guarded(Agent[Any]):
+class _Guarded(Intercepted):
     """Mixed into an agent's class, so that its clones are guarded too."""
 
     protection: ClassVar[Protection]
+    inherits: ClassVar[bool]
+    """Its guard is that of an agent which passes work to it."""
+
+    def wrap_model(self, model: Model, run_config: RunConfig) -> Model:
+        return cast(Model, _GuardedModel(model, self.protection, run_config))
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Any]:
         """The SDK calls it at each step, so it has the MCP servers' tools and whatever was added since `protect`."""
+        require_in_place()
         tools = await super().get_all_tools(run_context)
         _extend_to_helpers(self, tools)
         self.protection.refuse_unseen(tool.name for tool in tools if not isinstance(tool, FunctionTool))
@@ -78,23 +83,36 @@ class _Guarded(Agent[Any]):
         return [_guarded_tool(tool, self.protection) if isinstance(tool, FunctionTool) else tool for tool in tools]
 
 
+def _put(protection: Protection, agent: Agent[Any], *, inherits: bool) -> None:
+    kind = type(agent)
+    bases = (_Guarded,) if kind is Agent else (kind,) if issubclass(kind, _Guarded) else (_Guarded, kind)
+    agent.__class__ = type(kind.__name__, bases, {"protection": protection, "inherits": inherits})
+    _extend_to_helpers(cast(_Guarded, agent), agent.tools)
+
+
 def _extend(protection: Protection, agent: Agent[Any]) -> None:
     if not isinstance(agent, _Guarded):
-        bases = (_Guarded,) if type(agent) is Agent else (_Guarded, type(agent))
-        agent.__class__ = type(type(agent).__name__, bases, {"protection": protection})
-        _extend_to_helpers(cast(_Guarded, agent), agent.tools)
+        _put(protection, agent, inherits=True)
+    elif agent.inherits and agent.protection.guard is not protection.guard:
+        raise ValueError(f'The agent "{agent.name}" gets work from agents with different guards. Protect it first.')
 
 
 def _extend_to_helpers(agent: _Guarded, tools: Iterable[Any]) -> None:
     for helper in (*agent.handoffs, *(getattr(tool, "_agent_instance", None) for tool in tools)):
         if isinstance(helper, Agent):
             _extend(agent.protection, helper)
-        elif isinstance(helper, Handoff) and not isinstance(helper.on_invoke_handoff, _GuardedHandoff):
-            helper.on_invoke_handoff = _GuardedHandoff(helper.on_invoke_handoff, agent.protection)
+        elif isinstance(helper, Handoff):
+            # A run that is resumed after the handoff goes straight to its agent.
+            if helper._agent_ref and (known := helper._agent_ref()):
+                _extend(agent.protection, cast(Agent[Any], known))
+            if not isinstance(helper.on_invoke_handoff, _GuardedHandoff):
+                helper.on_invoke_handoff = _GuardedHandoff(helper.on_invoke_handoff, agent.protection)
 
 
 @dataclass(frozen=True)
 class _GuardedHandoff:
+    """A handoff that is built by hand chooses its agent when it is made."""
+
     invoke: Any
     protection: Protection
 
@@ -158,14 +176,9 @@ def _has_raised(context: RunContextWrapper[Any], result: object) -> bool:
     return noted or (isinstance(result, str) and result == sdk_tools.default_tool_error_function(context, Exception()))
 
 
-def _model_for(agent: Agent[Any], run_config: RunConfig) -> Model:
-    model = get_model(agent, run_config)
-    return cast(Model, _GuardedModel(model, agent.protection)) if isinstance(agent, _Guarded) else model
-
-
 class _GuardedModel:
-    def __init__(self, model: Model, protection: Protection) -> None:
-        self._model, self._protection = model, protection
+    def __init__(self, model: Model, protection: Protection, run_config: RunConfig) -> None:
+        self._model, self._protection, self._run_config = model, protection, run_config
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
@@ -198,6 +211,7 @@ class _GuardedModel:
     async def _clear_request(self, args: Any, kwargs: Any) -> tuple[dict[str, Any], Checkpoint]:
         request = dict(inspect.signature(Model.get_response).bind(self, *args, **kwargs).arguments)
         del request["self"]
+        self._refuse_ways_around(request["tools"], request["handoffs"])
         items = [{"role": "user", "content": given}] if isinstance(given := request["input"], str) else given
         prompt = request["system_instructions"]
         messages = [*([Message("system", prompt)] if prompt else []), *read_items(items)]
@@ -208,11 +222,19 @@ class _GuardedModel:
         request["input"] = [with_text(item, next(texts)) if item.get("role") == "user" else item for item in items]
         return request, replace(checkpoint, history=cleared if is_whole else None)
 
+    def _refuse_ways_around(self, tools: Sequence[Any], handoffs: Sequence[Handoff]) -> None:
+        functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
+        if not all(isinstance(tool.on_invoke_tool, _GuardedInvoker) for tool in functions):
+            refuse_version("gets its tools in another way")
+        for nests in (each.nest_handoff_history for each in handoffs):
+            if self._run_config.nest_handoff_history if nests is None else nests:
+                self._protection.refuse_quoted_input("nest_handoff_history")
+
     async def _clear_output(
         self, output: list[Any], request: Mapping[str, Any], checkpoint: Checkpoint, streamed: bool
     ) -> list[Any]:
         said, schema = read_output(output), request["output_schema"]
-        tools = [tool for tool in request["tools"] if isinstance(getattr(tool, "on_invoke_tool", 0), _GuardedInvoker)]
+        tools = [tool for tool in request["tools"] if isinstance(tool, FunctionTool)]
         handoffs = [each.tool_name for each in request["handoffs"]]
         cleared = await checkpoint.clear_response(
             said,
@@ -220,8 +242,10 @@ class _GuardedModel:
             shown=[call.name for call in said.tool_calls if streamed and call.name not in handoffs],
         )
         for tool in tools:
-            tool.on_invoke_tool.history = None if checkpoint.history is None else [*checkpoint.history, cleared]
-        return output if cleared == said else list(rewritten(output, cleared, said))
+            invoker = cast(_GuardedInvoker, tool.on_invoke_tool)
+            invoker.history = None if checkpoint.history is None else [*checkpoint.history, cleared]
+        unreadable = streamed and any(DENIED in call.arguments for call in said.tool_calls)
+        return output if cleared == said and not unreadable else list(rewritten(output, cleared, said))
 
 
 class _Transcriber(RunHooks[Any]):
@@ -236,13 +260,13 @@ class _Transcriber(RunHooks[Any]):
     async def on_llm_end(self, context: Any, agent: Any, response: ModelResponse) -> None:
         used = response.usage
         usage = Usage(used.input_tokens, used.output_tokens) if used.total_tokens else None
-        self._made.append(replace(read_output(response.output), usage=usage))
+        self._made += [*read_other_calls(response.output), replace(read_output(response.output), usage=usage)]
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         if isinstance(tool, FunctionTool):
             _note_errors(tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        if isinstance(context, ToolContext):
+        if isinstance(tool, FunctionTool):
             message = read_result(context.tool_call_id, result)
             self._made.append(replace(message, failed=message.failed or _has_raised(context, result)))

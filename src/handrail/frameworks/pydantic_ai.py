@@ -1,11 +1,12 @@
 """Pydantic AI: a capability that guards an agent, and an agent as a target."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_ai import RunContext, capture_run_messages
+from pydantic_ai import CallToolsNode, ModelRequestNode, RunContext, capture_run_messages
 from pydantic_ai import messages as ai
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ReinjectSystemPrompt
@@ -21,8 +22,16 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import DeferredToolRequests, ToolDefinition
 
-from handrail.core.conversation import Message, ToolCall, Usage
-from handrail.frameworks._protection import AgentCall, Protection, arguments_in, refuse_withheld
+from handrail.core.conversation import Message, ToolCall, calls_in
+from handrail.frameworks._arguments import arguments_in, refuse_withheld
+from handrail.frameworks._protection import AgentCall, Protection
+from handrail.frameworks._pydantic_messages import (
+    read_messages,
+    read_native_calls,
+    read_response,
+    with_prompts,
+    write_messages,
+)
 from handrail.frameworks._trials import AgentTarget, with_output_as_reply
 from handrail.guard import Blocked, Guard
 from handrail.guard.arguments import plain_data
@@ -44,27 +53,57 @@ def as_target(agent: AbstractAgent[Any, Any], **options: Any) -> AgentTarget:
             "instructions": [each.content for each in earlier if each.role == "system"] or None,
             **options,
             # Given a history, an agent would otherwise leave out its own system prompt.
-            "capabilities": [ReinjectSystemPrompt(), *options.get("capabilities", ())],
+            "capabilities": [ReinjectSystemPrompt(), _Transcriber(made), *options.get("capabilities", ())],
         }
         with capture_run_messages() as captured:
             try:
-                result = await agent.run(asked.content, message_history=list(_write(earlier)), **settings)
+                result = await agent.run(asked.content, message_history=list(write_messages(earlier)), **settings)
             finally:
-                said = _read(captured)
-                known = sum(each.role == "assistant" for each in earlier)
-                starts = [index for index, each in enumerate(said) if each.role == "assistant"][known:]
-                made += [each for each in said[min(starts, default=len(said)) :] if each.role in ("assistant", "tool")]
+                _add_results(made, captured[-1:])  # The last results are sent to no model.
         if isinstance(result.output, DeferredToolRequests):
             raise RuntimeError("the run stopped for a deferred tool call, which a test cannot answer")
         if tool := result._output_tool_name:
             made[:] = with_output_as_reply(made, [tool], result.output)
+        elif made[-1].role == "tool":  # A tool submitted the output.
+            made[:] = with_output_as_reply(made, (), result.output)
+        elif isinstance(result.output, str):  # An output function or validator may have changed it.
+            made[-1] = replace(made[-1], content=result.output)
 
     return AgentTarget(run)
 
 
 @dataclass
+class _Transcriber(AbstractCapability[Any]):
+    """Takes each message as it is made, since the agent may trim or compact its history."""
+
+    made: list[Message]
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if isinstance(node, CallToolsNode):
+            self.made += [*read_native_calls(node.model_response), read_response(node.model_response)]
+        elif isinstance(node, ModelRequestNode):
+            _add_results(self.made, [node.request])
+        return node
+
+
+def _add_results(made: list[Message], messages: Sequence[ai.ModelMessage]) -> None:
+    waiting = {call.id for call in calls_in(made) if call.result is None}
+    made += [each for each in read_messages(messages) if each.role == "tool" and each.tool_call_id in waiting]
+
+
+@dataclass
+class _Execution:
+    """One tool call among the hooks of all capabilities."""
+
+    run_id: str | None
+    stack: ExitStack
+    admitted: AgentCall | None = None
+
+
+@dataclass
 class _Guarding(AbstractCapability[Any]):
     protection: Protection
+    _execution: ContextVar[_Execution] = field(default_factory=lambda: ContextVar("handrail_execution"))
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # There it sees what the model and the tools really get.
@@ -75,10 +114,10 @@ class _Guarding(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        history = _read(request_context.messages)
+        history = read_messages(request_context.messages)
         cleared = await self.protection.at(history).clear_request(history)
         texts = iter([each.content for each in cleared if each.role == "user"])
-        request_context.messages = [_with_prompts(message, texts) for message in request_context.messages]
+        request_context.messages = [with_prompts(message, texts) for message in request_context.messages]
         return request_context
 
     async def before_tool_validate(
@@ -93,23 +132,44 @@ class _Guarding(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ai.ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
-        asked = ToolCall(call.tool_name, _as_in_schema(args, tool_def), id=call.tool_call_id)
         try:
-            with self.protection.at(_read(ctx.messages)).call(asked) as guarded:
-                if changes := await guarded.admit():
-                    assert ctx.tool_manager and ctx.tool_manager.tools
-                    validator = ctx.tool_manager.tools[call.tool_name].args_validator
-                    args = validator.validate_python({**call.args_as_dict(), **changes}, context=ctx.validation_context)
+            with ExitStack() as stack:
+                stack.callback(self._execution.reset, self._execution.set(execution := _Execution(ctx.run_id, stack)))
                 try:
                     result = await handler(args)
                 except (ApprovalRequired, CallDeferred, SkipToolExecution):
+                    if execution.admitted:
+                        execution.admitted.abandon()
                     raise
                 except Exception as error:
-                    await guarded.clear_error(error)
+                    if execution.admitted:
+                        await execution.admitted.clear_error(error)
                     raise
-                return await _delivered(guarded, result)
+                assert execution.admitted
+                return await _delivered(execution.admitted, result)
         except Blocked as blocked:
             raise ToolFailed(blocked.message) from None
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ai.ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The call is decided here, since until now another capability could change its arguments."""
+        execution, asked = self._execution.get(), _as_in_schema(args, tool_def)
+        checkpoint = self.protection.at(read_messages(ctx.messages))
+        guarded = execution.stack.enter_context(checkpoint.call(ToolCall(call.tool_name, asked, id=call.tool_call_id)))
+        changes = await guarded.admit()
+        execution.admitted = guarded
+        if not changes:
+            return args
+        assert ctx.tool_manager and ctx.tool_manager.tools
+        validator: Any = ctx.tool_manager.tools[call.tool_name].args_validator
+        redacted = validator.validate_python(asked | changes, context=ctx.validation_context, by_name=True)
+        return args | {name: redacted[name] for name in args if name in changes or name not in asked}
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
+        if (execution := self._execution.get(None)) and execution.run_id == ctx.run_id:
+            self.protection.refuse_direct_reply("submit_output")
+        return output
 
 
 def _as_in_schema(args: dict[str, Any], tool: ToolDefinition) -> dict[str, Any]:
@@ -141,7 +201,7 @@ class _GuardedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ai.ModelResponse:
-        self._protection.refuse_unseen(tool.kind for tool in model_request_parameters.native_tools)
+        self._refuse_unseen(model_request_parameters)
         response = await super().request(messages, model_settings, model_request_parameters)
         return await self._cleared(response, messages, model_request_parameters, streamed=False)
 
@@ -154,7 +214,7 @@ class _GuardedModel(WrapperModel):
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
         parameters = model_request_parameters
-        self._protection.refuse_unseen(tool.kind for tool in parameters.native_tools)
+        self._refuse_unseen(parameters)
         async with super().request_stream(messages, model_settings, parameters, run_context) as stream:
             if not self._protection.holds_back:
                 yield stream
@@ -167,6 +227,13 @@ class _GuardedModel(WrapperModel):
             response, model_request_parameters=stream.model_request_parameters, replay_events=True
         )
 
+    async def batch_encode(self, request: Any) -> Any:
+        raise NotImplementedError("The response to a batch would pass by the policy. Run a guarded agent unbatched.")
+
+    def _refuse_unseen(self, parameters: ModelRequestParameters) -> None:
+        self._protection.refuse_unseen(tool.kind for tool in parameters.native_tools)
+        self._protection.refuse_unseen(tool.name for tool in parameters.function_tools if tool.kind == "external")
+
     async def _cleared(
         self,
         response: ai.ModelResponse,
@@ -174,8 +241,8 @@ class _GuardedModel(WrapperModel):
         parameters: ModelRequestParameters,
         streamed: bool,
     ) -> ai.ModelResponse:
-        said, outputs = _read_response(response), [tool.name for tool in parameters.output_tools]
-        cleared = await self._protection.at(_read(messages)).clear_response(
+        said, outputs = read_response(response), [tool.name for tool in parameters.output_tools]
+        cleared = await self._protection.at(read_messages(messages)).clear_response(
             said,
             structured=parameters.output_object is not None,
             shown=[call.name for call in said.tool_calls if streamed],
@@ -190,62 +257,7 @@ class _GuardedModel(WrapperModel):
             elif isinstance(part, ai.TextPart) and cleared.content != said.content:
                 part = ai.TextPart(next(texts, ""))
             parts.append(part)
-        return replace(response, parts=parts)
-
-
-def _with_prompts(message: ai.ModelMessage, texts: Iterator[str]) -> ai.ModelMessage:
-    if not isinstance(message, ai.ModelRequest):
-        return message
-    parts = [_with_text(part, next(texts)) if isinstance(part, ai.UserPromptPart) else part for part in message.parts]
-    return message if parts == list(message.parts) else replace(message, parts=parts)
-
-
-def _with_text(part: ai.UserPromptPart, text: str) -> ai.UserPromptPart:
-    if text == _text_of(part):
-        return part
-    files = [each for each in part.content if not isinstance(each, str | ai.TextContent)]
-    return replace(part, content=[text, *files] if files else text)
-
-
-def _text_of(part: ai.UserPromptPart) -> str:
-    items = [part.content] if isinstance(part.content, str) else part.content
-    return "\n".join(e if isinstance(e, str) else e.content for e in items if isinstance(e, str | ai.TextContent))
-
-
-def _read(messages: Sequence[ai.ModelMessage]) -> list[Message]:
-    instructions = [each.instructions for each in messages if isinstance(each, ai.ModelRequest) and each.instructions]
-    records = [Message("system", text) for text in instructions[-1:]]
-    for message in messages:
-        if isinstance(message, ai.ModelResponse):
-            records.append(_read_response(message))
-            continue
-        for part in message.parts:
-            if isinstance(part, ai.SystemPromptPart):
-                records.append(Message("system", part.content))
-            elif isinstance(part, ai.UserPromptPart):
-                records.append(Message("user", _text_of(part)))
-            elif isinstance(part, ai.ToolReturnPart):
-                text = part.model_response_str(wrap_if_error=False)
-                records.append(Message("tool", text, tool_call_id=part.tool_call_id, failed=part.outcome != "success"))
-    return records
-
-
-def _read_response(response: ai.ModelResponse) -> Message:
-    text = "".join(part.content for part in response.parts if isinstance(part, ai.TextPart))
-    calls = tuple(ToolCall(c.tool_name, arguments_in(c.args), id=c.tool_call_id) for c in response.tool_calls)
-    used = response.usage
-    usage = Usage(used.input_tokens, used.output_tokens) if used.total_tokens else None
-    return Message("assistant", text, calls, model=response.model_name, usage=usage)
-
-
-def _write(messages: Sequence[Message]) -> Iterator[ai.ModelMessage]:
-    tools = {call.id: call.name for message in messages for call in message.tool_calls}
-    for each in messages:
-        if each.role == "user":
-            yield ai.ModelRequest([ai.UserPromptPart(each.content)])
-        elif each.role == "tool":
-            result = ai.ToolReturnPart(tools[each.tool_call_id], each.content, each.tool_call_id)
-            yield ai.ModelRequest([replace(result, outcome="failed") if each.failed else result])
-        elif each.role == "assistant":
-            calls = [ai.ToolCallPart(call.name, dict(call.arguments), call.id) for call in each.tool_calls]
-            yield ai.ModelResponse([ai.TextPart(each.content), *calls] if each.content else calls)
+        details = response.provider_details
+        if details and cleared != said:
+            details = {key: value for key, value in details.items() if key != "logprobs"}
+        return replace(response, parts=parts, provider_details=details)
