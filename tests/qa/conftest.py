@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from handrail.qa import harness, observing
+
 EXAMPLE = Path(__file__).parents[2] / "examples/qa-login"
 APP = runpy.run_path(str(EXAMPLE / "app.py"))
 ((EMAIL, PASSWORD),) = APP["ACCOUNTS"].items()
@@ -82,3 +84,27 @@ def qa(handrail, write, shop, program, tmp_path, monkeypatch):
         return handrail("qa", "story.md", "--url", shop.url, *files, "--ci", *(f"--approve={each}" for each in approve))
 
     return qa
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """For a test that is meant to fail, which would wait out the whole time for an element."""
+    monkeypatch.setattr(harness, "_ACTION_MILLISECONDS", 2_000)
+
+
+@pytest.fixture(scope="session")
+def login_page():
+    return []
+
+
+@pytest.fixture
+def observed_once(login_page, monkeypatch):
+    """For a test of the later stages: Chromium looks at the example's page once, and what it saw is used again."""
+    look = observing._look
+
+    async def remembered(url, browser):
+        if not login_page:
+            login_page.extend((await look(url, browser))[1:])
+        return url, *login_page
+
+    monkeypatch.setattr(observing, "_look", remembered)

@@ -67,7 +67,7 @@ def test_a_name_is_never_a_path(name):
 )
 def test_a_script_that_cannot_fail_or_cannot_run_is_refused(steps, complaint):
     with pytest.raises(ValueError, match=complaint):
-        Script(name="a", steps=steps).check_against([BUTTON])
+        Script(name="a", steps=steps).require_fit([BUTTON])
 
 
 @pytest.mark.parametrize("link", ["tests", "tests/generated", PATH])

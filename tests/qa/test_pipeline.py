@@ -59,6 +59,7 @@ def test_the_example_passes_and_its_files_run_without_handrail(qa, shop, write, 
     subprocess.run([sys.executable, "-m", "pytest", "-q", SIGN_IN, "--base-url", shop.url], check=True)
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_renamed_button_is_repaired_once(qa, shop):
     shop.fault = "renamed-button"
     finished = qa()
@@ -68,6 +69,7 @@ def test_a_renamed_button_is_repaired_once(qa, shop):
     assert "name='Log in'" in SIGN_IN.read_text()
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_real_defect_stays_a_failure_and_its_evidence_holds_no_credential(qa, shop, account, write):
     shop.accepts = lambda email, password: False
     change_form(shop, lambda form: f"{form}<p>Try {' with '.join(account)}</p>")
@@ -108,6 +110,7 @@ def script(scenario, elements):
     assert (finished.code, statuses(finished)) == (0, ["passed"]), finished.out
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_second_repair_is_over_the_limit(qa, shop):
     change_form(shop, lambda form: form.replace("<button>Sign in", f"<button>Try {shop.visits}"))
     finished = qa()
@@ -128,6 +131,7 @@ def test_a_redirect_to_another_server_is_not_observed(qa, shop, elsewhere):
 
 
 @pytest.mark.parametrize("language", ["python", "typescript"])
+@pytest.mark.usefixtures("impatient")
 def test_a_test_reaches_no_other_server_whatever_lies_around(qa, shop, elsewhere, write, account, language):
     if language == "typescript":
         if not (modules := os.environ.get("HANDRAIL_TEST_NODE_MODULES")):
@@ -170,6 +174,7 @@ def test_a_model_that_obeys_the_page_writes_nothing(qa, shop, tmp_path):
     assert not Path("tests").exists() and not list(tmp_path.parent.rglob("*stolen*"))
 
 
+@pytest.mark.usefixtures("observed_once")
 def test_each_approval_waits_in_the_store_and_a_refusal_stops_the_work(qa, handrail, shop):
     def waiting(finished):
         assert finished.code == 3
@@ -177,6 +182,7 @@ def test_each_approval_waits_in_the_store_and_a_refusal_stops_the_work(qa, handr
 
     writing = waiting(qa(approve=[]))
     assert not SIGN_IN.exists()
+    visits = shop.visits
     assert "+def test_sign_in" in handrail("approvals").out
     handrail("approvals", "--approve", writing)
     running = waiting(qa(approve=[]))
@@ -185,9 +191,10 @@ def test_each_approval_waits_in_the_store_and_a_refusal_stops_the_work(qa, handr
     finished = qa(approve=NO_RUN)
     assert (finished.code, statuses(finished), finished.results["runs"]) == (3, ["not run"], [])
     assert "Not today." in finished.out
-    assert shop.visits == 3  # Once for each observation.
+    assert shop.visits == visits  # No test has opened the page.
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_repair_that_is_not_approved_leaves_the_failure(qa, shop):
     shop.fault = "renamed-button"
     finished = qa(approve=["write_code", "run_code"])
@@ -195,6 +202,7 @@ def test_a_repair_that_is_not_approved_leaves_the_failure(qa, shop):
     assert "name='Sign in'" in SIGN_IN.read_text()
 
 
+@pytest.mark.usefixtures("observed_once")
 def test_an_edited_file_is_left_alone(qa):
     qa(approve=NO_RUN)
     SIGN_IN.write_text(edited := SIGN_IN.read_text() + "# Mine.\n")
@@ -228,6 +236,7 @@ def test_a_slow_model_is_stopped(qa):
     assert "limits.model_seconds is 0.1" in finished.out
 
 
+@pytest.mark.usefixtures("observed_once")
 def test_a_slow_test_is_stopped(qa, shop):
     class Hanging(shop.RequestHandlerClass):
         def do_POST(self):
@@ -255,6 +264,7 @@ def test_a_browser_that_breaks_is_no_failure_and_saw_no_other_variable(qa, write
     assert "UNRELATED" not in Path("environment").read_text()
 
 
+@pytest.mark.usefixtures("observed_once")
 def test_a_missing_credential_is_no_failure_of_the_application(qa, monkeypatch):
     monkeypatch.delenv("TEST_USER_PASSWORD")
     finished = qa()

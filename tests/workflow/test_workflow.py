@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -196,3 +197,13 @@ async def test_the_network_reaches_only_the_projects_hosts_on_every_hop(workflow
     with Server(lambda request: "ok") as other, Server(lambda request: status(302, location=other.url)) as allowed:
         await workflow(project={"base_url": allowed.url}).run(doing(follow), NOTE)
     assert (len(allowed.requests), len(other.requests)) == (1, 0)
+
+
+def test_the_manuals_example_runs(repository, write):
+    (example,) = re.findall(r"```python\n(.*?)```", (repository / "docs/workflows.md").read_text(), re.DOTALL)
+    exec(example, names := {"__name__": "example"})
+    with chat_model('{"title": "Late parcel", "urgent": true}') as model:
+        write("policy.yaml", {})
+        write("project.yaml", {"base_url": model.url, "model": {"base_url": model.base_url, "model": "m"}})
+        assert asyncio.run(names["summarize"]("My parcel is late.")).title == "Late parcel"
+    assert json.loads(Path("out/journal.jsonl").read_text())["output"]["urgent"] is True

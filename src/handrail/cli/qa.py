@@ -32,7 +32,10 @@ def qa(
 
     from handrail.files import read_text
     from handrail.guard.terminal import ask_at_terminal
-    from handrail.qa import Report, account_spellings, require_ready, run_story
+    from handrail.qa.credentials import account_spellings
+    from handrail.qa.pipeline import require_ready, run_story
+    from handrail.qa.report import Report
+    from handrail.qa.reporting import as_text
     from handrail.store import Approvals, Receipts
 
     if not (text := read_text(story)).strip():
@@ -60,6 +63,6 @@ def qa(
             secrets=account_spellings(),
         )
         asyncio.run(run_story(text, workflow, report, Path.cwd(), folder))
-    print(printable(report.as_text()))
+    print(printable(as_text(report)))
     print(f"Report: {folder / 'report.md'}")
     raise typer.Exit(report.exit_code)

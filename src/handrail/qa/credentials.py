@@ -11,26 +11,24 @@ from handrail import redact
 
 VARIABLES = {"email": "TEST_USER_EMAIL", "password": "TEST_USER_PASSWORD"}
 
-_MASK = "[REDACTED]"
+_MASK = b"[REDACTED]"
 
 
-def conceal(text: str) -> str:
+def redacted(text: str) -> str:
     """The text without the test account, and without any other secret."""
-    for spelling in account_spellings():
-        text = text.replace(spelling, _MASK)
-    return redact(text)
+    return redact(text, account_spellings())
 
 
-def conceal_in_files(folder: Path) -> None:
+def redact_files(folder: Path) -> None:
     """Playwright's reports and traces record what was typed and what was sent."""
     for file in folder.rglob("*"):
         if file.suffix == ".zip":
-            _conceal_in_trace(file)
+            _redact_trace(file)
         elif file.is_file() and file.suffix != ".png":
             file.write_bytes(_masked(file.read_bytes()))
 
 
-def _conceal_in_trace(file: Path) -> None:
+def _redact_trace(file: Path) -> None:
     try:
         with zipfile.ZipFile(file) as trace:
             entries = {name: trace.read(name) for name in trace.namelist()}
@@ -44,7 +42,7 @@ def _conceal_in_trace(file: Path) -> None:
 
 def _masked(content: bytes) -> bytes:
     for spelling in account_spellings():
-        content = content.replace(spelling.encode(), _MASK.encode())
+        content = content.replace(spelling.encode(), _MASK)
     return content
 
 

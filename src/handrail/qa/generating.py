@@ -43,12 +43,12 @@ class Generator(Agent[Assignment, GeneratedTest]):
         self.root = root
 
     async def run(self, given: Assignment, step: Step) -> GeneratedTest:
-        def check(script: Script) -> None:
-            script.check_against(given.page.elements)
+        def validate(script: Script) -> None:
+            script.require_fit(given.page.elements)
             if script.name in given.names_taken:
                 raise ValueError(f"the name {script.name} is taken")
 
-        script = await step.ask(Script, _INSTRUCTIONS, given, check=check)
+        script = await step.ask(Script, _INSTRUCTIONS, given, validate=validate)
         test = build(step.project, given.scenario, script, given.page.elements)
         await save(test, self.root, step, "write_code")
         return test

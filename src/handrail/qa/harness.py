@@ -13,6 +13,9 @@ _NAVIGATION_MILLISECONDS = 30_000
 
 _CONFTEST = """\
 import pytest
+from playwright.sync_api import expect
+
+expect.set_options(timeout={action})
 
 
 @pytest.fixture(scope="session")
@@ -57,6 +60,7 @@ def prepare_playwright_test(folder: Path, results: Path, url: str, browser: Brow
     config = {
         "workers": 1,
         "timeout": 0,  # The policy's limit for a command applies.
+        "expect": {"timeout": _ACTION_MILLISECONDS},
         "outputDir": str(results / "artifacts"),
         "reporter": [["junit", {"outputFile": str(results / JUNIT)}]],
         "use": {

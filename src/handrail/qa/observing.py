@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from handrail.qa.browser import Browser
-from handrail.qa.credentials import conceal
+from handrail.qa.credentials import redacted
 from handrail.workflow import Agent, Contract, Step, WorkflowError
 
 _MOST_ELEMENTS = 150
@@ -54,9 +54,9 @@ class Observer(Agent[Objective, Page]):
             except Error as error:
                 refused = f" The browser was refused {', '.join(network.refused)}." if network.refused else ""
                 reason = error.message.partition("\n")[0]
-                raise WorkflowError(conceal(f"{given.url} could not be observed: {reason}.{refused}")) from None
+                raise WorkflowError(redacted(f"{given.url} could not be observed: {reason}.{refused}")) from None
         page = read_page(url, title, given.objective, tree)
-        return page.model_copy(update={"refused": [conceal(each) for each in network.refused]})
+        return page.model_copy(update={"refused": [redacted(each) for each in network.refused]})
 
 
 async def _look(url: str, browser: Browser) -> tuple[str, str, list[Any]]:
@@ -88,14 +88,14 @@ def read_page(url: str, title: str, objective: str, tree: list[Any]) -> Page:
     for number, (role, name) in enumerate(named[:_MOST_ELEMENTS], 1):
         position = seen[role, name] if total[role, name] > 1 else None
         seen[role, name] += 1
-        elements.append(Element(id=f"e{number}", role=role, name=conceal(name), position=position))
+        elements.append(Element(id=f"e{number}", role=role, name=redacted(name), position=position))
     text = [node["text"] for node in nodes if node.get("text") and node["role"] not in FIELDS]
     return Page(
-        url=conceal(url),
-        title=conceal(title)[:_MOST_CHARACTERS],
+        url=redacted(url),
+        title=redacted(title)[:_MOST_CHARACTERS],
         objective=objective,
         elements=elements,
-        text=[conceal(each)[:_MOST_CHARACTERS] for each in text[:_MOST_ELEMENTS]],
+        text=[redacted(each)[:_MOST_CHARACTERS] for each in text[:_MOST_ELEMENTS]],
     )
 
 

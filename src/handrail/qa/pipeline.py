@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from handrail import Blocked, InputError
-from handrail.qa.credentials import conceal
+from handrail.qa.credentials import redacted
 from handrail.qa.folder import NotWritten
 from handrail.qa.generating import Assignment, Generator
 from handrail.qa.observing import Objective, Observer, Page
@@ -13,6 +13,7 @@ from handrail.qa.planning import Parser, Planner, Story
 from handrail.qa.rendering import LANGUAGES
 from handrail.qa.repairing import Breakage, Repairer, acted_on, candidates_for
 from handrail.qa.report import Progress, Report
+from handrail.qa.reporting import write_report
 from handrail.qa.running import Batch, Runner
 from handrail.workflow import ContractError, Project, Workflow, WorkflowError
 
@@ -46,7 +47,7 @@ async def run_story(story: str, workflow: Workflow, report: Report, root: Path, 
         report.stopped = f"It was interrupted by {type(error).__name__}."
         raise
     finally:
-        report.write(out)
+        write_report(report, out)
 
 
 class _Stages:
@@ -54,7 +55,7 @@ class _Stages:
         self.workflow, self.report, self.root, self.out = workflow, report, root.resolve(), out.resolve()
 
     async def run(self, story: str) -> None:
-        requirements = await self.workflow.run(Parser(), Story(text=conceal(story)))
+        requirements = await self.workflow.run(Parser(), Story(text=redacted(story)))
         self.report.requirements = requirements.requirements
         plan = await self.workflow.run(Planner(), requirements)
         self.report.scenarios = [Progress(each) for each in plan.scenarios]
@@ -90,14 +91,14 @@ class _Stages:
         run = await self.workflow.run(Runner(self.root, self.out), Batch(tests=tests))
         self.report.runs.append(run)
         self.report.refused.update(run.refused)
-        for progress, verdict in zip(batch, run.tests, strict=True):
-            progress.verdict = verdict
+        for progress, result in zip(batch, run.tests, strict=True):
+            progress.result = result
 
     async def _repair(self, batch: list[Progress]) -> list[Progress]:
         """Those that were repaired. Each keeps its failure until it has run again."""
         page, repaired = None, []
         for each in batch:
-            if not (each.test and each.verdict and (missing := acted_on(each.test, each.verdict.step))):
+            if not (each.test and each.result and (missing := acted_on(each.test, each.result.step))):
                 continue
             page = page or await self._observe("Find what became of the elements that the tests could not use.")
             if not (candidates := candidates_for(missing, each.test, page)):

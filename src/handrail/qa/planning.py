@@ -73,7 +73,7 @@ class Planner(Agent[Requirements, Plan]):
     async def run(self, given: Requirements, step: Step) -> Plan:
         known = {each.id for each in given.requirements}
 
-        def check(plan: Plan) -> None:
+        def validate(plan: Plan) -> None:
             if unknown := {name for scenario in plan.scenarios for name in scenario.requirements} - known:
                 raise ValueError(f"there is no requirement {min(unknown)}. There are: {', '.join(sorted(known))}")
 
@@ -82,7 +82,7 @@ class Planner(Agent[Requirements, Plan]):
             "names the requirements that it proves. A scenario is automatable if a browser alone can carry it out. "
             "In test_data, name the data that it needs, such as 'the test account', and never give a password."
         )
-        return await step.ask(Plan, instructions, given, check=check)
+        return await step.ask(Plan, instructions, given, validate=validate)
 
 
 def _refuse_repeats(ids: Iterable[str]) -> None:

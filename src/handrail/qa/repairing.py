@@ -60,12 +60,12 @@ class Repairer(Agent[Breakage, Repair]):
         test, candidates = given.test, {each.id: each for each in given.candidates}
         step.repair(test.path)
 
-        def check(proposal: Proposal) -> None:
+        def validate(proposal: Proposal) -> None:
             if proposal.element is not None and proposal.element not in candidates:
                 raise ValueError(f"{proposal.element!r} is not a candidate. They are: {', '.join(candidates)}")
 
         question = Question(scenario=test.scenario.title, missing=given.missing, candidates=given.candidates)
-        proposal = await step.ask(Proposal, _INSTRUCTIONS, question, check=check)
+        proposal = await step.ask(Proposal, _INSTRUCTIONS, question, validate=validate)
         if proposal.element is None:
             return Repair(test=None, description=f"Nothing takes the place of the {given.missing}: {proposal.reason}")
         # The old element keeps its id, since an expectation that names it must go on doing so.

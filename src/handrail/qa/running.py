@@ -12,7 +12,7 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from handrail.qa.browser import Browser
-from handrail.qa.credentials import VARIABLES, conceal, conceal_in_files
+from handrail.qa.credentials import VARIABLES, redact_files, redacted
 from handrail.qa.folder import digest
 from handrail.qa.generating import GeneratedTest
 from handrail.qa.harness import JUNIT, prepare_playwright_test, prepare_pytest
@@ -28,7 +28,7 @@ class Batch(Contract):
     tests: list[GeneratedTest]
 
 
-class Verdict(Contract):
+class TestResult(Contract):
     path: str
     title: str
     status: Literal["passed", "failed", "skipped", "broken"]
@@ -49,7 +49,7 @@ class Run(Contract):
     skipped: int
     broken: int
     report: str
-    tests: list[Verdict]
+    tests: list[TestResult]
     refused: list[str]
 
 
@@ -79,14 +79,14 @@ class Runner(Agent[Batch, Run]):
                     environment = browser.environment | account | {"TMPDIR": scratch}
                     ran = await step.command(command, cwd=folder, env=environment)
                 finally:
-                    conceal_in_files(results)
+                    redact_files(results)
         try:
             cases = list(ElementTree.parse(results / JUNIT).iter("testcase"))
         except (OSError, ElementTree.ParseError):
-            said = conceal((ran.stderr or ran.stdout).decode(errors="replace")).strip()[-_MOST_CHARACTERS:]
+            said = redacted((ran.stderr or ran.stdout).decode(errors="replace")).strip()[-_MOST_CHARACTERS:]
             raise WorkflowError(f"The test runner ended with code {ran.code} and no report: {said}") from None
-        verdicts = [_verdict(test, cases, results) for test in given.tests]
-        counts = Counter(each.status for each in verdicts)
+        tested = [_result_of(test, cases, results) for test in given.tests]
+        counts = Counter(each.status for each in tested)
         if ran.code and not (counts["failed"] or counts["broken"]):
             raise WorkflowError(f"No test failed, but the runner ended with code {ran.code}. See {results / JUNIT}.")
         return Run(
@@ -99,8 +99,8 @@ class Runner(Agent[Batch, Run]):
             skipped=counts["skipped"],
             broken=counts["broken"],
             report=str(results / JUNIT),
-            tests=verdicts,
-            refused=[conceal(each) for each in network.refused],
+            tests=tested,
+            refused=[redacted(each) for each in network.refused],
         )
 
     def _prepare(self, folder: Path, results: Path, batch: Batch, step: Step, browser: Browser) -> list[str]:
@@ -121,26 +121,26 @@ def _account_for(tests: list[GeneratedTest]) -> dict[str, str]:
     return {name: os.environ[name] for name in names}
 
 
-def _verdict(test: GeneratedTest, cases: list[ElementTree.Element], results: Path) -> Verdict:
+def _result_of(test: GeneratedTest, cases: list[ElementTree.Element], results: Path) -> TestResult:
     file = Path(test.path)
     about = {"path": test.path, "title": test.scenario.title}
     own = [case for case in cases if case.get("classname") in (file.name, file.stem)]
     if not own:
-        return Verdict.model_validate(about | {"status": "broken", "error": "The runner did not report this test."})
+        return TestResult.model_validate(about | {"status": "broken", "error": "The runner did not report this test."})
     problems = [part for case in own for part in case if part.tag in ("failure", "error")]
     if not problems:
         skipped = any(case.find("skipped") is not None for case in own)
-        return Verdict.model_validate(about | {"status": "skipped" if skipped else "passed"})
+        return TestResult.model_validate(about | {"status": "skipped" if skipped else "passed"})
     # pytest writes `test_a.py:9: in test_a`, and Playwright `at /folder/a.spec.ts:9:5`.
     place = re.search(rf"^(?:\s+at .*/)?{re.escape(file.name)}:(\d+):(?: in |\d+$)", problems[0].text or "", re.M)
     index = step_at(int(place[1]), test.code, test.script) if place else None
     attached = [each for case in own for each in _attachments(case, results)]
-    return Verdict(
+    return TestResult(
         path=test.path,
         title=test.scenario.title,
         status="broken" if index is None else "failed",
         step=index,
-        error=conceal((problems[0].text or "").strip())[:_MOST_CHARACTERS],
+        error=redacted((problems[0].text or "").strip())[:_MOST_CHARACTERS],
         traces=[each for each in attached if each.endswith(".zip")],
         screenshots=[each for each in attached if each.endswith(".png")],
     )

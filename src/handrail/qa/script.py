@@ -68,7 +68,7 @@ class Script(Contract):
                 raise ValueError("expect_no_text must follow an expectation of something that is there")
         return self
 
-    def check_against(self, elements: list[Element]) -> None:
+    def require_fit(self, elements: list[Element]) -> None:
         """Raises ValueError unless each step suits an element that was observed."""
         by_id = {each.id: each for each in elements}
         for step in self.steps:

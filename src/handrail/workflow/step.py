@@ -20,7 +20,7 @@ from handrail.guard.engine import Engine
 from handrail.judges.model import Unusable
 from handrail.models import CallError
 from handrail.targets.process import Finished, run
-from handrail.workflow.asking import Check, ask_for, prompt_version, system_prompt
+from handrail.workflow.asking import Validator, ask_for, prompt_version, system_prompt
 from handrail.workflow.budget import Budget
 from handrail.workflow.contracts import Out
 from handrail.workflow.errors import ModelError, WorkflowError
@@ -55,8 +55,10 @@ class Step:
         self.prompts: list[str] = []
         self.evidence: list[tuple[str, Any]] = []
 
-    async def ask(self, contract: type[Out], instructions: str, data: object, check: Check[Out] | None = None) -> Out:
-        """The model's answer about `data`. `check` raises `ValueError` for what the contract alone cannot say.
+    async def ask(
+        self, contract: type[Out], instructions: str, data: object, validate: Validator[Out] | None = None
+    ) -> Out:
+        """The model's answer about `data`. `validate` raises `ValueError` for what the contract alone cannot say.
 
         A second question in one run is another step.
         """
@@ -85,7 +87,7 @@ class Step:
             self.note("the model's answer", said.content)
             return said
 
-        return await ask_for(contract, system_prompt(contract, instructions, self.project), shown, answer, check)
+        return await ask_for(contract, system_prompt(contract, instructions, self.project), shown, answer, validate)
 
     async def command(
         self, words: Sequence[str], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
