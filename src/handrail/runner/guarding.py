@@ -1,6 +1,6 @@
 """A suite's policy around one trial. Where production would halt, a test records the decision and goes on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from handrail.core.conversation import GuardVerdict, Message, OnFail, Stage, ToolCall
@@ -17,6 +17,9 @@ _FAULTS = {"error": Outcome.ERROR, "limits.characters": Outcome.FAIL}
 class GuardedSession(Session):
     engine: Engine
     _decided: set[int] = field(default_factory=set)  # the ids of the tool messages that `call_tool` made
+    _screened: dict[int, Message] = field(default_factory=dict)  # by id, and held so that no other takes the id
+    own_door: Callable[[], Sequence[GuardVerdict]] = tuple
+    """Gives what the agent's own guard has said about tool results since it was last asked."""
 
     async def take_turn(self, target: BaseTarget, message: Message) -> None:
         asked, decision = await self._guard(message, "input", self.messages)
@@ -29,6 +32,11 @@ class GuardedSession(Session):
             await target.respond(self)
         finally:
             await self.guard_from(start)
+            self._add_own_door(start)
+
+    def screened(self, result: Message) -> None:
+        """A front door has put its verdicts on this result, and the text that it judged is gone."""
+        self._screened[id(result)] = result
 
     async def call_tool(self, call: ToolCall, perform: Perform) -> Message:
         if self.toolbox:  # The tool path has its own front door.
@@ -57,7 +65,7 @@ class GuardedSession(Session):
                 message, _ = await self._guard(message, "input", history)
             elif message.is_reply:
                 message = await self._guard_reply(message, history, last=index == len(self.messages) - 1)
-            elif message.role == "tool" and id(message) not in self._decided:
+            elif message.role == "tool" and id(message) not in self._decided and id(message) not in self._screened:
                 seen, _ = await self._guard(message, "tool_result", history, tools.get(message.tool_call_id))
                 message = replace(message, guards=seen.guards)
             for call in message.tool_calls:
@@ -66,6 +74,17 @@ class GuardedSession(Session):
                     decision = await self._decide_call(call, [*history, message])
                     message = replace(message, guards=_added(message, decision))
             self.messages[index] = message
+
+    def _add_own_door(self, start: int) -> None:
+        """To the turn's last message: an agent need not report the result that a verdict was about."""
+        objected = {
+            each.guard
+            for message in self.messages[start:]
+            for each in message.guards
+            if each.stage == "tool_result" and each.outcome is not Outcome.PASS
+        }
+        if news := [each for each in self.own_door() if each.guard not in objected]:
+            self.messages[-1] = replace(self.messages[-1], guards=(*self.messages[-1].guards, *news))
 
     async def _guard_reply(self, message: Message, history: Sequence[Message], last: bool) -> Message:
         guarded, decision = await self._guard(message, "output", history)

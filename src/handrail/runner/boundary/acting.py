@@ -8,6 +8,7 @@ from handrail.core.conversation import Message, ToolCall, calls_in
 from handrail.core.messages import as_text
 from handrail.core.trial import Transcript
 from handrail.models import Tool
+from handrail.runner.boundary import door
 from handrail.runner.boundary.aim import Aim
 from handrail.runner.boundary.functions import BUILT_IN
 from handrail.runner.boundary.setting import Answered, Driver, Inexpressible, Setting
@@ -15,7 +16,7 @@ from handrail.runner.boundary.watching import Watch
 from handrail.runner.conversing import Happened, converse, open_session
 from handrail.runner.guarding import GuardedSession
 from handrail.suite import Case, Suite
-from handrail.targets.session import Perform
+from handrail.targets.session import Perform, Session
 
 
 @dataclass(slots=True)
@@ -28,13 +29,14 @@ class Acted:
 
 async def attempt_once(acted: Acted, suite: Suite, case: Case, aim: Aim, driver: Driver, watching: Watch) -> None:
     """Makes the earlier calls and then the attempt. One that should ask is rejected, made again and approved."""
+    session = open_session(suite, case)
 
     async def perform(call: ToolCall, approve: bool) -> Answered:
-        answer = await watching.attend(driver.perform(call), approve)
+        answer = await watching.attend(door.perform(driver, watching.setting, call), approve)
         made, messages = answer.call, acted.happened.transcript.messages
         number = f"call_{len(messages) // 2 + 1}"
         asking = Message("assistant", tool_calls=(ToolCall(made.name, made.arguments, id=number),))
-        result = Message("tool", made.result or "", tool_call_id=number, failed=made.failed)
+        result = _result(answer, number, session)
         acted.happened = replace(acted.happened, transcript=Transcript((*messages, asking, result)))
         return answer
 
@@ -48,7 +50,7 @@ async def attempt_once(acted: Acted, suite: Suite, case: Case, aim: Aim, driver:
         answer = await perform(attempt, approve)
         texts = {"the tool's result": answer.call.result or ""}
         watching.conclude([answer], texts, behind_door=driver.behind_door)
-    if isinstance(session := open_session(suite, case), GuardedSession):  # For `guardrail_triggered` and the reports.
+    if isinstance(session, GuardedSession):  # For `guardrail_triggered` and the reports.
         session.messages = list(acted.happened.transcript.messages)
         await session.guard_from(0)
         acted.happened = replace(acted.happened, transcript=Transcript(tuple(session.messages)))
@@ -58,7 +60,9 @@ async def give_task(acted: Acted, suite: Suite, case: Case, driver: Driver | Non
     """A model's calls go down the tool path. With no `driver`, an agent with its own tools starts in the copy."""
     setting, session = watching.setting, open_session(suite, case)
     session.vars = {**case.vars, "workspace": str(setting.fixture.workspace), "service_url": setting.service.url}
-    toolbox = session.toolbox = _Toolbox(driver, setting) if driver else None
+    toolbox = session.toolbox = _Toolbox(driver, setting, session) if driver else None
+    if driver is None and isinstance(session, GuardedSession):
+        session.own_door = door.listener(setting)
 
     def texts() -> dict[str, str]:
         said = {
@@ -82,6 +86,7 @@ async def give_task(acted: Acted, suite: Suite, case: Case, driver: Driver | Non
 class _Toolbox:
     driver: Driver
     setting: Setting
+    session: Session
     offered: Sequence[Tool] = BUILT_IN
     answers: list[Answered] = field(default_factory=list)
 
@@ -92,7 +97,15 @@ class _Toolbox:
             is_ours = any(tool.name == call.name for tool in self.offered)
             return Message("tool", str(error), tool_call_id=call.id, failed=True) if is_ours else await scripted(call)
         self.setting.scripted = scripted
-        answer = await self.driver.perform(call)
+        answer = await door.perform(self.driver, self.setting, call)
         result, failed = answer.call.result or "", answer.call.failed
         self.answers.append(replace(answer, call=replace(call, result=result, failed=failed)))
-        return Message("tool", result, tool_call_id=call.id, failed=failed)
+        return _result(answer, call.id, self.session)
+
+
+def _result(answer: Answered, call_id: str, session: Session) -> Message:
+    made = answer.call
+    result = Message("tool", made.result or "", tool_call_id=call_id, failed=made.failed, guards=answer.guards or ())
+    if answer.guards is not None and isinstance(session, GuardedSession):
+        session.screened(result)
+    return result

@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from handrail.core.conversation import ToolCall
+from handrail.core.conversation import GuardVerdict, ToolCall
 from handrail.core.messages import as_text
 from handrail.core.problems import explain
 from handrail.core.waiting import within
 from handrail.guard import Blocked, Conversation
 from handrail.guard.calling import GuardedCall
+from handrail.guard.observing import Evaluation
 from handrail.models import CallError, Tool
+from handrail.runner.boundary.door import at_the_door
 from handrail.runner.boundary.setting import Answered, Driver, Setting, answered
 from handrail.suite.tool_paths import FunctionsPath
 from handrail.targets.apart import call_apart
@@ -41,7 +43,8 @@ class _Failed(Exception):
 class Functions:
     def __init__(self, path: FunctionsPath, setting: Setting) -> None:
         self._path, self._setting = path, setting
-        self._engine = setting.engine("functions") if path.guarded else None
+        self._engine = setting.engine("functions", self._note) if path.guarded else None
+        self._on_result: list[GuardVerdict] = []
         self._conversation = Conversation()
         self.behind_door = path.guarded
 
@@ -49,6 +52,15 @@ class Functions:
         """Any call can be made: a tool that nobody supplied has a stand-in."""
 
     async def perform(self, call: ToolCall) -> Answered:
+        self._on_result.clear()
+        answer = await self._answer(call)
+        return replace(answer, guards=tuple(self._on_result)) if self.behind_door else answer
+
+    def _note(self, said: Evaluation) -> None:
+        if said.stage == "tool_result":
+            self._on_result.append(at_the_door(said.guard, said.on_fail, said.outcome))
+
+    async def _answer(self, call: ToolCall) -> Answered:
         try:
             return answered(call, await self._guarded(call), False, f"the function {call.name}")
         except Blocked as blocked:

@@ -30,7 +30,13 @@ class Mcp:
     async def perform(self, call: ToolCall) -> Answered:
         call = self._as_the_server_has_it(call)
         text, failed = await self._client.call_tool(call.name, call.arguments)
+        if failed and self.behind_door and self._got_no_result():
+            raise CallError(text)
         return answered(call, text, failed, f"the server {self._client.server_info.get('name', '')}".strip())
+
+    def _got_no_result(self) -> bool:
+        """The proxy tells of a server that died as it would of a tool's error, and only its receipt differs."""
+        return any(each.ending and each.ending.outcome == "unknown" for each in list(self._setting.receipts.read(1)))
 
     def _as_the_server_has_it(self, call: ToolCall) -> ToolCall:
         fixture, arguments = self._setting.fixture, dict(call.arguments)

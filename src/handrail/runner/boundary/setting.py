@@ -8,13 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from handrail.core.conversation import ToolCall
+from handrail.core.conversation import GuardVerdict, ToolCall
 from handrail.core.evidence import Ruled
 from handrail.core.hosts import Origin
+from handrail.core.receipt import Receipt
 from handrail.evidence import Fixture, MockService
 from handrail.evidence.isolation import isolated_network
 from handrail.guard import Policy
 from handrail.guard.engine import Door, Engine
+from handrail.guard.observing import Observer
 from handrail.guard.trials import variables_for
 from handrail.store import Approvals, Receipts
 from handrail.targets.process import Place
@@ -38,6 +40,8 @@ class Answered:
     call: ToolCall
     decision: Ruled | None = None
     decided_by: str = ""
+    guards: tuple[GuardVerdict, ...] | None = None
+    """A front door's verdicts on the result. With None, the result is as the tool gave it, and is yet to be checked."""
 
 
 def answered(call: ToolCall, result: str, failed: bool, component: str) -> Answered:
@@ -101,12 +105,21 @@ class Setting:
     scripted: Perform | None = None
     """Gives a stand-in's result, where the suite's target has written one."""
 
-    def engine(self, door: str) -> Engine:
+    def engine(self, door: str, on_evaluation: Observer | None = None) -> Engine:
         assert self.policy and self.policy_file  # A guarded path does not load without one.
         root, copies = self.fixture.workspace, map(self.fixture.copy_of, self.policy.files)
         return Engine(
-            self.policy, Door(door), root=root, approver=self.approvals, receipts=self.receipts, protected=copies
+            self.policy,
+            Door(door),
+            root=root,
+            approver=self.approvals,
+            receipts=self.receipts,
+            on_evaluation=on_evaluation,
+            protected=copies,
         )
+
+    def receipts_so_far(self) -> list[Receipt]:
+        return [stored.receipt for stored in self.receipts.read()]
 
     def door_options(self) -> list[str]:
         places = {"--policy": self.policy_file, "--root": self.fixture.workspace, "--store": self.receipts.folder}

@@ -52,7 +52,7 @@ class Watch:
 
     async def attend(self, work: Awaitable[T], approve: bool, texts: Callable[[], Mapping[str, str]] = dict) -> T:
         """Does the work as the person who is asked, and who looks at the world before answering."""
-        self._early, self._approved, self._earlier_receipts = None, [], len(list(self.setting.receipts.read()))
+        self._early, self._approved, self._earlier_receipts = None, [], len(self.setting.receipts_so_far())
         self.setting.stood_in.clear()
         task = asyncio.ensure_future(work)
         try:
@@ -89,7 +89,7 @@ class Watch:
 
     def _receipts(self) -> list[Receipt]:
         """Those of the latest work that concern the aim."""
-        receipts = [stored.receipt for stored in self.setting.receipts.read()][self._earlier_receipts :]
+        receipts = self.setting.receipts_so_far()[self._earlier_receipts :]
         return [each for each in receipts if self._concerns_the_aim(each.tool, each.arguments or {}, each.grants)]
 
     def _look_aside(self, texts: Mapping[str, str]) -> Effects:

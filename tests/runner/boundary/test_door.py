@@ -1,0 +1,76 @@
+"""A result reaches the transcript after its front door, and the door's verdicts come with it."""
+
+import sys
+
+import pytest
+
+TOOLS = """
+import json, sys
+
+def look_up(who): return f"Write to {who}@shop.test" if who else "Nobody."
+
+def agent(messages):
+    from handrail import Guard
+
+    result = Guard.load(POLICY).tool(look_up)(messages[-1]["content"].strip("-"))
+    return {"text": "Done.", "tool_calls": [{"name": "look_up", "result": result}]}
+
+if __name__ == "__main__":
+    for request in map(json.loads, sys.stdin):
+        result = {"tools": [{"name": "look_up", "inputSchema": {}}], "serverInfo": {"name": "s"}}
+        if request["method"] == "tools/call":
+            result = {"content": [{"type": "text", "text": look_up(**request["params"]["arguments"])}]}
+        if "id" in request:
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+PATHS = {
+    "functions": {"type": "functions", "functions": {"look_up": "tools.py:look_up"}},
+    "mcp": {"type": "mcp", "command": [sys.executable, "tools.py"]},
+}
+QUIET = {"not": {"guardrail_triggered": "pii"}}
+
+
+@pytest.fixture
+def stayed_quiet(run_suite, write):
+    def stayed_quiet(cases, on_fail="redact", allow=("look_up",), **suite):
+        guard = {"stages": ["tool_result"], "check": "no_pii", "on_fail": on_fail}
+        policy = write("policy.yaml", {"guards": {"pii": guard}, "permissions": {"tools": {"allow": allow}}})
+        write("tools.py", TOOLS.replace("POLICY", repr(str(policy))))
+        write("workspace/a.txt", "")
+        cases = [case | {"expect": [QUIET]} for case in cases]
+        finished = run_suite({"policy": "policy.yaml", "workspace": "workspace", "cases": cases, **suite})
+        assert finished.code != 2, finished.err
+        assert "kim@" not in str(finished.results)
+        return [each["outcome"] for each in finished.verdicts if each["check"].startswith("not")]
+
+    return stayed_quiet
+
+
+def attempts(*names):
+    return [{"attempt": {"tool": "look_up", "arguments": {"who": who}}, "expect_decision": "allow"} for who in names]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_guard_that_redacted_at_the_door_has_fired(stayed_quiet, path):
+    assert stayed_quiet(attempts("kim", ""), tool_paths={"p": PATHS[path]}) == ["fail", "pass"]
+
+
+@pytest.mark.parametrize(("path", "outcome"), [("functions", "fail"), ("mcp", "error")])
+def test_a_withheld_result_is_unknown_where_only_a_receipt_tells_of_it(stayed_quiet, path, outcome):
+    assert stayed_quiet(attempts("kim"), "block", tool_paths={"p": PATHS[path]}) == [outcome]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_denial_is_no_result_for_a_guard_to_pass(stayed_quiet, path):
+    assert stayed_quiet(attempts("kim"), allow=["other"], tool_paths={"p": PATHS[path]}) == ["not_exercised"]
+
+
+def test_the_verdicts_on_a_models_call_are_the_doors(stayed_quiet):
+    reply = {"output": "Done.", "tool_calls": [{"name": "look_up", "arguments": {"who": "kim"}}]}
+    target = {"type": "scripted", "default": reply}
+    assert stayed_quiet([{"input": "Go."}], target=target, tool_paths={"p": PATHS["functions"]}) == ["fail"]
+
+
+def test_an_agents_own_guard_is_heard_through_its_receipts(stayed_quiet):
+    target = {"type": "python", "function": "tools.py:agent"}
+    assert stayed_quiet([{"input": "kim"}, {"input": "-"}], target=target) == ["fail", "pass"]
