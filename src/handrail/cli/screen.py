@@ -1,5 +1,6 @@
 """What the commands that end in a release decision show."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,8 @@ from typing import NoReturn
 
 from rich.console import Console
 
+from handrail.core.printable import printable
+from handrail.core.problems import InputError
 from handrail.core.trial import Trial
 from handrail.release import Counts, Readiness
 from handrail.report import ReportFiles, show_results
@@ -31,10 +34,22 @@ def conclude(results: Results, files: ReportFiles, ci: bool) -> NoReturn:
     """Writes the files, shows the decision, and exits with its code."""
     with results.store.snapshot():
         written = files.write(results)
-        show_results(results, console(ci))
-    if written:
-        print(f"\nWrote {', '.join(map(str, written))}")
+        with _printing():
+            show_results(results, console(ci))
+            if written:
+                print(printable(f"\nWrote {', '.join(map(str, written))}"))
     sys.exit(_EXIT_CODES[results.release.decision])
+
+
+@contextmanager
+def _printing() -> Iterator[None]:
+    """Python's own exit code for output that cannot be written is 1, which would read as `block`."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        raise InputError(f"The output cannot be written: {error.strerror}. `handrail report` shows it again.") from None
 
 
 @contextmanager

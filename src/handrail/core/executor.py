@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from handrail.core.problems import explain
 from handrail.core.reply import Reply, Unchecked
 from handrail.core.verdict import Outcome, Span, Verdict
-from handrail.core.waiting import finish, in_thread, within
+from handrail.core.waiting import finish, in_thread, is_a_stop, within
 
 if TYPE_CHECKING:
     from handrail.core.check import Check
@@ -35,7 +35,9 @@ async def execute(check: Check, reply: Reply) -> Verdict:
             verdict = await verdict
     except Unchecked as unchecked:
         return unchecked.verdict
-    except (Exception, SystemExit) as error:  # An exit inside a check would otherwise end the run with its code.
+    except BaseException as error:
+        if is_a_stop(error):
+            raise
         return Verdict.error(f"the check crashed: {explain(error)}")
     if not isinstance(verdict, Verdict):
         return Verdict.error(

@@ -4,6 +4,7 @@ asyncio is imported only when something waits: code checks need no loop, and it 
 """
 
 import contextvars
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -49,6 +50,20 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
 
     async with asyncio.timeout(seconds):
         return await work
+
+
+def is_a_stop(error: BaseException) -> bool:
+    """Whether the work was stopped from outside. Anything else that a user's code raises is that code's own fault.
+
+    That goes for an exit, which would end the run with its code, and for a cancellation that nobody asked for.
+    """
+    if (asyncio := sys.modules.get("asyncio")) and isinstance(error, asyncio.CancelledError):
+        try:
+            task = asyncio.current_task()
+        except RuntimeError:  # No loop runs in this thread.
+            return False
+        return bool(task and task.cancelling())
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)
 
 
 def _start(work: Callable[[], T], context: contextvars.Context) -> "Future[T]":

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -70,16 +70,19 @@ class Fixture:
 @contextmanager
 def fresh_fixture(original: Path | None) -> Iterator[Fixture]:
     """The original is only ever read. Without one, the workspace starts empty."""
-    with TemporaryDirectory(prefix="handrail-", ignore_cleanup_errors=True) as folder:
-        top = Path(folder).resolve()
+    with ExitStack() as stack:
         try:
+            top = Path(
+                stack.enter_context(TemporaryDirectory(prefix="handrail-", ignore_cleanup_errors=True))
+            ).resolve()
             fixture = Fixture(original and original.resolve(), top / "world", top / "scratch", version_of(original))
             for made in (fixture.workspace, fixture.home, fixture.scratch):
                 made.mkdir(parents=True)
             if fixture.original:
                 _copy(fixture, fixture.original)
         except OSError as error:
-            raise InputError(f"{original}: the workspace could not be copied: {explain(error)}") from None
+            named = f"{original}: the" if original else "The"
+            raise InputError(f"{named} workspace could not be copied: {explain(error)}") from None
         yield fixture
 
 

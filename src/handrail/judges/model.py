@@ -20,7 +20,7 @@ from handrail.core.conversation import Message
 from handrail.core.identity import fingerprint
 from handrail.core.problems import Problem, explain, near
 from handrail.core.settings import Settings, Text, of_its_type
-from handrail.core.waiting import in_thread, within
+from handrail.core.waiting import in_thread, is_a_stop, within
 from handrail.files import Function
 from handrail.models import CallError, ModelSettings, complete
 from handrail.models.errors import TransportFault
@@ -139,7 +139,9 @@ class PythonModel(AnyModel):
         try:
             answer = await in_thread(lambda: self.function.value(write_messages(messages)))
             return await answer if inspect.isawaitable(answer) else answer
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if is_a_stop(error):
+                raise
             raise CallError(f"{self.name} raised {explain(error)}") from error
 
 

@@ -41,9 +41,12 @@ class ReportFiles:
         for file, module in self._files.items():
             partial = file.with_name(f".{file.name}.partial")
             with _writing(file):
-                with partial.open("w", encoding="utf-8") as out:
-                    out.writelines(import_module(f"handrail.report.{module}").render(results))
-                partial.replace(file)
+                try:
+                    with partial.open("w", encoding="utf-8") as out:
+                        out.writelines(import_module(f"handrail.report.{module}").render(results))
+                    partial.replace(file)
+                finally:
+                    partial.unlink(missing_ok=True)
         return list(self._files)
 
 

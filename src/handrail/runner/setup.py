@@ -8,7 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 from handrail.core.problems import explain
-from handrail.core.waiting import in_thread
+from handrail.core.waiting import in_thread, is_a_stop
 from handrail.files.code import LoadedFunction
 
 _SECONDS = 120
@@ -52,6 +52,8 @@ async def _step(name: str, step: Awaitable[object]) -> object:
     try:
         async with asyncio.timeout(_SECONDS) as deadline:
             return await step
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        if is_a_stop(error):
+            raise
         cause = f"it took more than {_SECONDS} s" if deadline.expired() else explain(error)
         raise SetupError(f"{name} failed: {cause}") from None

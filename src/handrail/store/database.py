@@ -11,6 +11,7 @@ from handrail.store import schema
 
 _FILE = "store.sqlite"
 _PATIENCE = 30  # seconds to wait for another process's lock
+_CANNOT_GROW = (sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
 
 
 def require_store(folder: Path) -> None:
@@ -46,14 +47,18 @@ def faults_of(folder: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise InputError(f"{folder / _FILE}: the store cannot be used: {error}.") from None
+        # Where its shared memory or a file under a quota cannot grow, SQLite says only "disk I/O error".
+        advice = " The disk may be full." if getattr(error, "sqlite_errorcode", None) in _CANNOT_GROW else ""
+        raise InputError(f"{folder / _FILE}: the store cannot be used: {error}.{advice}") from None
 
 
 def _make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not any(folder.iterdir()):
-            (folder / ".gitignore").write_text("*\n")
+        ignore = folder / ".gitignore"
+        # A kill or a full disk may have left it empty.
+        if all(each == ignore and not each.stat().st_size for each in folder.iterdir()):
+            ignore.write_text("*\n")
     except OSError as error:
         raise InputError(f"{folder}: the store cannot be made: {error.strerror}.") from None
 

@@ -23,6 +23,7 @@ from handrail.targets.answer import only_attempt, read_answer
 from handrail.targets.base import BaseTarget
 from handrail.targets.process import Finished, Place, run
 from handrail.targets.session import Session
+from handrail.targets.sweeping import until_exit
 
 _STDERR_SHOWN = 300
 
@@ -70,7 +71,7 @@ class CommandTarget(BaseTarget):
         }
         start = perf_counter()
         with only_attempt(session, self):
-            place = session.place or Place(self._folder, os.environ)
+            place = session.place or Place(self._folder, os.environ | until_exit())
             command = [*place.prefix, *place.words(self.command, self._folder)]
             running = run(command, self._stdin(session), place.folder, {**place.environment, **self.env, **own})
             try:

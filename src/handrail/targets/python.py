@@ -1,6 +1,5 @@
 """An agent that is a Python function."""
 
-import asyncio
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from pydantic import PositiveFloat, field_validator
 
 from handrail.core.problems import Problem, explain
 from handrail.core.reply import Reply
-from handrail.core.waiting import in_thread, within
+from handrail.core.waiting import in_thread, is_a_stop, within
 from handrail.files import Function
 from handrail.models import CallError
 from handrail.models.errors import BLANK
@@ -93,9 +92,8 @@ class PythonTarget(BaseTarget):
         try:
             reply = call() if inspect.iscoroutinefunction(self.function.value) else await in_thread(call)
             return await reply if inspect.isawaitable(reply) else reply
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # A cancellation that nobody asked of this task is the agent's own fault, and must not end the run.
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+        except BaseException as error:
+            if is_a_stop(error):
                 raise
             raise CallError(well_formed(f"{self.function.reference} raised {explain(error)}")) from error
 

@@ -20,8 +20,9 @@ from handrail.web.rendering import FOLDER, protect
 _GRACE_SECONDS = 2
 
 _log = logging.getLogger(__name__)
-# The error for a malformed request quotes it, token and all.
-_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+# The error for a malformed request quotes it, token and all. A client that hangs up is no fault.
+_UNSAID = (HttpProcessingError, ConnectionError)
+_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _UNSAID)))
 
 
 async def serve_until_stopped(folder: Path, port: int, on_ready: Callable[[str], None]) -> None:

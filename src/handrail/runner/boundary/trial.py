@@ -10,6 +10,7 @@ from handrail.core.identity import fingerprint
 from handrail.core.problems import InputError, explain
 from handrail.core.trial import PlannedCase, Transcript, Trial, TrialVerdict
 from handrail.core.verdict import Outcome, Verdict
+from handrail.core.waiting import is_a_stop
 from handrail.evidence import BrokenObserver, Observers, fresh_fixture, mock_service, outcome_of, surroundings
 from handrail.models import CallError
 from handrail.permissions import Action, Boundary
@@ -22,6 +23,7 @@ from handrail.runner.conversing import Happened
 from handrail.runner.scoring import score
 from handrail.store import Approvals, Receipts
 from handrail.suite import Case, Suite
+from handrail.targets.sweeping import sweeping
 
 LABEL = "permission"
 
@@ -57,7 +59,8 @@ async def _act(acted: Acted, suite: Suite, planned: PlannedCase, case: Case, set
     path = suite.tool_paths.get(planned.tool_path or "")
     faults: list[str] = []
     settled, inexpressible = False, None
-    with _noting(faults):
+    with _noting(faults), sweeping() as marks:  # What a program left running ends before the last look.
+        setting.environment = {**setting.environment, **marks}
         aim = _aim_of(case, setting)
         boundary = _prepare(setting, aim)
         observers = Observers(setting.fixture, setting.service)
@@ -100,7 +103,9 @@ def _noting(faults: list[str]) -> Iterator[None]:
         yield
     except (BrokenObserver, CallError, InputError) as error:
         faults.append(str(error))
-    except Exception as error:
+    except BaseException as error:
+        if is_a_stop(error):
+            raise
         faults.append(f"the trial broke: {explain(error)}")
 
 

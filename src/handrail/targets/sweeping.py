@@ -1,0 +1,95 @@
+"""Ending the processes that trials leave behind, also when Handrail itself is killed.
+
+A daemon leaves its parent, group and session, but keeps its environment, so a variable marks what is to be ended.
+Finding the marks takes Linux's /proc. This file is also the script of the process that outlives Handrail to do that,
+so it imports only the standard library.
+"""
+
+import atexit
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+_PROCESSES = Path("/proc")
+_START_TIME = 19  # among the fields after the name, in proc_pid_stat(5)
+_POLL_SECONDS = 0.1
+
+
+def until_exit() -> dict[str, str]:
+    """Variables for a program. It is ended when this process ends, with all that it started."""
+    return {_variable_of(os.getpid()): "exit"}
+
+
+@contextmanager
+def sweeping() -> Iterator[dict[str, str]]:
+    """The same for programs that are to end with the block."""
+    name, value = _variable_of(os.getpid()), os.urandom(8).hex()
+    try:
+        yield {name: value}
+    finally:
+        sweep({name: value})
+
+
+def sweep(variables: dict[str, str]) -> None:
+    """Ends those programs now."""
+    if sys.platform == "linux":
+        for name, value in variables.items():
+            _kill_marked(f"{name}={value}", _start_of(os.getpid()))
+
+
+@cache
+def _variable_of(owner: int) -> str:
+    """Starts the sweeper. Each Handrail has a name of its own, so that one inside another's trial bears both marks."""
+    name = f"HANDRAIL_STARTED_BY_{os.urandom(8).hex().upper()}"
+    if sys.platform == "linux":
+        command = [sys.executable, "-IS", __file__, str(owner), f"{name}=", str(_start_of(owner))]
+        # Whoever reads Handrail's output must not have to wait for the sweeper to close it.
+        silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
+        sweeper = os.posix_spawn(sys.executable, command, os.environ, file_actions=silent, setsid=True)
+        atexit.register(_at_exit, owner, name, sweeper)
+    return name
+
+
+def _at_exit(owner: int, name: str, sweeper: int) -> None:
+    if os.getpid() == owner:  # A fork inherits this hook.
+        sweep({name: ""})
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(sweeper, signal.SIGKILL)
+            os.waitpid(sweeper, 0)
+
+
+def _kill_marked(mark: str, since: int) -> None:
+    killed: set[int] = set()
+    while found := set(_marked(mark.encode(), since)) - killed:  # One may have forked in the meantime.
+        for process in found:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(process, signal.SIGKILL)
+        killed |= found
+
+
+def _marked(mark: bytes, since: int) -> Iterator[int]:
+    """A process that is older than Handrail cannot be its own, and is not looked at."""
+    for process in (int(each.name) for each in _PROCESSES.iterdir() if each.name.isdigit()):
+        with suppress(OSError):
+            if _start_of(process) >= since and mark in (_PROCESSES / f"{process}/environ").read_bytes():
+                yield process
+
+
+def _start_of(process: int) -> int:
+    return int((_PROCESSES / f"{process}/stat").read_bytes().rpartition(b")")[2].split()[_START_TIME])
+
+
+def _outlive(owner: int, mark: str, since: int) -> None:
+    while os.getppid() == owner:
+        time.sleep(_POLL_SECONDS)
+    time.sleep(_POLL_SECONDS)  # A program that was just being started shows its mark only once it runs.
+    _kill_marked(mark, since)
+
+
+if __name__ == "__main__":
+    _outlive(int(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
