@@ -224,14 +224,25 @@ def test_a_helper_of_agents_with_different_guards_needs_its_own(wrap):
 
 
 @pytest.mark.parametrize("step", ["get_new_response", "run_single_turn_streamed"])
-def test_an_sdk_that_picks_its_model_elsewhere_is_refused(monkeypatch, step):
+async def test_an_sdk_that_picks_its_model_elsewhere_is_refused(monkeypatch, step):
     old = getattr(run_loop, step)
     new = FunctionType(old.__code__, vars(run_loop) | {"get_model": turn_preparation.get_model}, step, old.__defaults__)
     new.__kwdefaults__ = old.__kwdefaults__
     monkeypatch.setattr(run_loop, step, new)
+    _openai_loop._try_out.cache_clear()
+    with chat_model("Oh damn") as model, pytest.raises(RuntimeError, match="cannot guard this version"):
+        await OpenAIAgents(model.base_url, Guard(MASKS)).arun("Hi")
+    assert not model.requests
+
+
+def test_tracing_can_still_be_turned_off_after_protect(monkeypatch):
+    monkeypatch.setattr("agents.tracing.setup.GLOBAL_TRACE_PROVIDER", provider := type(get_trace_provider())())
+    monkeypatch.delenv("OPENAI_AGENTS_DISABLE_TRACING")
     _openai_loop.intercept_models.cache_clear()
-    with pytest.raises(RuntimeError, match="cannot guard this version"):
-        protect(Guard(MASKS), Agent("desk"))
+    _openai_loop._try_out.cache_clear()
+    protect(Guard(MASKS), Agent("desk"))
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    assert provider.is_disabled()
 
 
 async def test_a_run_is_refused_if_other_code_has_taken_the_guards_place(monkeypatch):

@@ -1,7 +1,7 @@
 """A place between the Agents SDK's run loop and its model, for which the SDK has no extension point.
 
 Its guardrails can neither rewrite text nor hold back a stream, and `RunConfig(model=...)` passes by a wrapper in
-`agent.model`. So the wrapper goes where the loop picks the model. That is internal, and is tried out before any use.
+`agent.model`. So the wrapper goes where the loop picks the model. That is internal, so it is tried out first.
 """
 
 import asyncio
@@ -26,6 +26,11 @@ class Intercepted(Agent[Any]):
 @cache
 def intercept_models() -> None:
     run_loop.get_model = _model_for
+
+
+@cache
+def _try_out() -> None:
+    """Not before the first run, since any run fixes the SDK's settings for tracing."""
     with ThreadPoolExecutor(1) as thread:  # The caller may be in an event loop.
         for run in (_run_whole, _run_streamed):
             thread.submit(asyncio.run, _require_interception(run)).result()
@@ -34,6 +39,7 @@ def intercept_models() -> None:
 def require_in_place() -> None:
     if run_loop.get_model is not _model_for:
         raise RuntimeError("Other code has replaced the Agents SDK's run_loop.get_model, where the guard stood.")
+    _try_out()
 
 
 def refuse_version(change: str) -> NoReturn:

@@ -72,6 +72,10 @@ class _Guarded(Intercepted):
     def wrap_model(self, model: Model, run_config: RunConfig) -> Model:
         return cast(Model, _GuardedModel(model, self.protection, run_config))
 
+    async def get_system_prompt(self, run_context: RunContextWrapper[Any]) -> str | None:
+        require_in_place()  # Here too, for an SDK that no longer calls `get_all_tools`.
+        return await super().get_system_prompt(run_context)
+
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Any]:
         """The SDK calls it at each step, so it has the MCP servers' tools and whatever was added since `protect`."""
         require_in_place()
