@@ -19,9 +19,11 @@ MEMORY, SECONDS = 1024 * MB, 10
 
 # It loads the library once, and forks for each command, which spares each drill the start-up.
 FORKER = f"""
-import json, os, resource, signal, sys
-import aiohttp, handrail.report, handrail.runner, handrail.files.yaml
+import gc, json, os, pathlib, resource, signal, sys
+import aiohttp, handrail.report, handrail.runner, handrail.cli.screen, handrail.files.workbook
 from handrail.cli.main import main
+handrail.suite.load_suite(pathlib.Path(sys.argv[1]))
+gc.freeze()
 for line in sys.stdin:
     folder, arguments = json.loads(line)
     if (child := os.fork()) == 0:
@@ -41,9 +43,11 @@ CASE = {"input": "Hi", "expect": ["plain_text"]}
 
 
 @pytest.fixture(scope="module")
-def forker():
+def forker(tmp_path_factory):
+    warm_up = tmp_path_factory.mktemp("warm-up") / "suite.yaml"
+    warm_up.write_text(json.dumps({"target": SCRIPTED, "cases": [CASE]}))
     piped = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", FORKER], **piped) as process:
+    with subprocess.Popen([sys.executable, "-c", FORKER, warm_up], **piped) as process:
         yield process
 
 

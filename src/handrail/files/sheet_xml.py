@@ -110,7 +110,7 @@ class WorkbookXml:
     def _each(self, tag: str, part: str) -> Iterator[Element]:
         with self._open(part) as xml:
             for _, element in iterparse(xml):
-                if element.tag.endswith(f"}}{tag}"):
+                if element.tag.rpartition("}")[2] == tag:
                     yield element
                     element.clear()
 
