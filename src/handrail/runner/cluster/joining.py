@@ -13,7 +13,7 @@ from handrail.core.problems import InputError, explain, quote
 from handrail.core.waiting import in_thread, within
 
 _SECONDS_TO_CONNECT = 5
-_SECONDS_TO_JOIN = 30
+_SECONDS_TO_JOIN = 20
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the working folder.
