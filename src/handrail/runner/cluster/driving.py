@@ -62,10 +62,10 @@ class Crew:
         self._placed: set[_Actor] = set()
         self._tasks = asyncio.TaskGroup()
         self._hiring: list[asyncio.Task[None]] = []
+        self._word = asyncio.get_running_loop().call_later(_SECONDS_BEFORE_A_WORD, _explain_the_wait)
 
     async def during(self, size: int, work: Coroutine[None, None, None]) -> None:
         """Keeps up `size` workers until the work is done. One that cannot load the suite stops it."""
-        word = asyncio.get_running_loop().call_later(_SECONDS_BEFORE_A_WORD, self._explain_the_wait)
         try:
             async with self._tasks:
                 self._hire(size)
@@ -75,7 +75,7 @@ class Crew:
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
-            word.cancel()
+            self._word.cancel()
             await self._dismiss()
 
     async def try_case(self, planned: PlannedCase, case: Case, repeat: int) -> tuple[Trial, frozenset[str]]:
@@ -116,6 +116,7 @@ class Crew:
             worker = _WORKER.remote(self._metronome)
             try:
                 await worker.answer.remote()
+                self._word.cancel()
                 self._placed.add(worker)
                 identity = await _result(worker.load.remote(self._parcel, self._variables))
             except RayError as error:
@@ -136,13 +137,13 @@ class Crew:
         if stopping := [asyncio.wrap_future(worker.stop.remote().future()) for worker in self._placed]:
             await asyncio.wait([asyncio.gather(*stopping, return_exceptions=True)], timeout=_SECONDS_TO_CLEAN_UP)
 
-    def _explain_the_wait(self) -> None:
-        if not self._placed:
-            print("Waiting for a free CPU on the cluster.", file=sys.stderr)
-
 
 _WORKER: Any = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Worker)
 _METRONOME: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Metronome)
+
+
+def _explain_the_wait() -> None:
+    print("Waiting for a free CPU on the cluster.", file=sys.stderr)
 
 
 async def _result(call: Any) -> Any:
