@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 from itertools import pairwise
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from servers import chat_model, status
 
 from handrail.core.trial import Shard
+from handrail.core.waiting import off_the_clock, within
 from handrail.models import pacing
 from handrail.runner.sharding import share_of
 
@@ -84,6 +86,45 @@ def test_waiting_is_no_latency_and_no_part_of_a_timeout(run_suite, clock, felt):
     assert [[each["seconds"] < 30 for each in trial["attempts"]] for trial in finished.results["trials"]] == [
         [True]
     ] * 3
+
+
+def test_waiting_is_no_part_of_the_deadline_of_a_guard_that_is_a_judge(run_suite, write, clock, felt):
+    write("policy.yaml", {"guards": {"polite": {"check": JUDGED, "timeout": 30}}})
+    with chat_model(agent_and_judge) as model:
+        finished = run_suite(suite_for(model, 1, policy="policy.yaml", requests_per_minute=1))
+    assert (finished.code, clock.now) == (0, 60)
+
+
+async def test_a_deadline_runs_on_once_the_last_wait_inside_it_is_over(clock, felt):
+    reached = []
+
+    async def work():
+        metronome = pacing.Metronome(1)
+        await asyncio.gather(*(off_the_clock(metronome.wait()) for _ in range(3)))
+        reached.append(clock.now)
+        await clock.sleep(31)
+
+    with pytest.raises(TimeoutError):
+        await within(30, work())
+    assert reached == [120]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        {"type": "python", "function": "own.py:reply"},
+        {"type": "command", "command": [sys.executable, "-c", "print(1)"]},
+    ],
+)
+def test_functions_and_programs_keep_to_the_limit_and_so_does_rescoring(run_suite, handrail, write, clock, target):
+    write("own.py", f"def reply(messages): return 'yes'\ndef judge(messages): return {PASSES!r}")
+    cases = [{"id": name, "input": "Hi", "expect": [JUDGED]} for name in "ab"]
+    judge = {"type": "python", "function": "own.py:judge"}
+    run_suite({"target": target, "judge": judge, "cases": cases, "requests_per_minute": 60})
+    assert clock.now == 3
+    changed = [f"--set=cases.{index}.expect.0.judge.fails_when=It is curt." for index in (0, 1)]
+    handrail("rescore", "latest", *changed)
+    assert clock.now == 4
 
 
 def test_without_a_limit_nothing_waits_and_the_configuration_is_the_same(run_suite, clock):

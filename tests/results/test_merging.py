@@ -90,6 +90,12 @@ def test_a_shard_blocks_only_where_the_whole_run_would(suite, shard):
     assert shard("1/2").code == 1
 
 
+def test_a_shard_is_not_rescored_against_a_share_of_its_own_cases(suite, shard, handrail):
+    suite(["no", "yes", "yes", "yes"], "25%")
+    shard("1/2")
+    assert "is a shard. Join the shards" in refusal(handrail("rescore", "latest", "--store", "s/1"))
+
+
 def test_an_empty_shard_has_reports_and_is_still_needed(suite, shard, handrail):
     suite(["yes"])
     shard("1/2")

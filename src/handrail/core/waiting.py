@@ -7,9 +7,11 @@ import contextvars
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    from asyncio import Timeout
     from concurrent.futures import Future
 
 T = TypeVar("T")
@@ -48,8 +50,51 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
     """Awaits the work, or raises `TimeoutError`."""
     import asyncio
 
-    async with asyncio.timeout(seconds):
-        return await work
+    async with asyncio.timeout(seconds) as timeout:
+        token = _deadlines.set((*_deadlines.get(), _Deadline(timeout)))
+        try:
+            return await work
+        finally:
+            _deadlines.reset(token)
+
+
+async def off_the_clock(wait: Awaitable[None]) -> None:
+    """Awaits something that does not count against any `within` around it."""
+    import asyncio
+
+    clock, deadlines = asyncio.get_running_loop().time, _deadlines.get()
+    for deadline in deadlines:
+        deadline.pause(clock())
+    try:
+        await wait
+    finally:
+        for deadline in deadlines:
+            deadline.resume(clock())
+
+
+class _Deadline:
+    """It stands still for as long as anything inside it waits off the clock."""
+
+    def __init__(self, timeout: "Timeout") -> None:
+        self._timeout, self._waits, self._left = timeout, 0, 0.0
+
+    def pause(self, now: float) -> None:
+        self._waits += 1
+        if (when := self._timeout.when()) is not None:
+            self._left = when - now
+            self._move_to(None)
+
+    def resume(self, now: float) -> None:
+        self._waits -= 1
+        if not self._waits:
+            self._move_to(now + self._left)
+
+    def _move_to(self, when: float | None) -> None:
+        with suppress(RuntimeError):  # It has expired, or its work has ended.
+            self._timeout.reschedule(when)
+
+
+_deadlines = contextvars.ContextVar[tuple[_Deadline, ...]]("deadlines", default=())
 
 
 def is_a_stop(error: BaseException) -> bool:

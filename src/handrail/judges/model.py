@@ -25,6 +25,7 @@ from handrail.files import Function
 from handrail.models import CallError, ModelSettings, complete
 from handrail.models.errors import TransportFault
 from handrail.models.openai import write_messages
+from handrail.models.pool import wait_for_turn
 
 _BAD_REQUEST = (400, 422)
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]")
@@ -124,6 +125,7 @@ class PythonModel(AnyModel):
         return self.function.reference
 
     async def ask(self, messages: Sequence[Message], schema: Mapping[str, Any] | None = None) -> Message:
+        await wait_for_turn()
         try:
             text = await within(self.timeout, self._call(messages))
         except TimeoutError:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from handrail.core.waiting import off_the_clock
 from handrail.models.pacing import Pace
 
 if TYPE_CHECKING:
@@ -34,6 +35,12 @@ class Pool:
 
 
 shared_pool: ContextVar[Pool | None] = ContextVar("shared_pool", default=None)
+
+
+async def wait_for_turn() -> None:
+    """Under a rate limit, waits until a request may go. Call it before starting to measure latency."""
+    if (pool := shared_pool.get()) and pool.pace:
+        await off_the_clock(pool.pace())
 
 
 @asynccontextmanager

@@ -11,7 +11,7 @@ from handrail.core.conversation import Attempt
 from handrail.core.problems import explain
 from handrail.models.errors import CallError, TransportFault
 from handrail.models.events import Event, EventParser
-from handrail.models.pool import Pool, connections, shared_pool
+from handrail.models.pool import Pool, connections, shared_pool, wait_for_turn
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -93,7 +93,7 @@ async def send(request: Request, read: Callable[[Response], Awaitable[T]], attem
 async def _attempt(pool: Pool, request: Request, read: Callable[[Response], Awaitable[T]], record: list[Attempt]) -> T:
     client = pool.client
     if pool.pace:  # Before the clock starts: this wait is no latency, and no part of the timeout.
-        await pool.pace()
+        await wait_for_turn()
     status = None
     start = perf_counter()
     try:

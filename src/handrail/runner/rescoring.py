@@ -8,7 +8,7 @@ from handrail.core.problems import InputError
 from handrail.core.trial import Run, Trial
 from handrail.models import connections
 from handrail.runner.planning import carried_over, new_run
-from handrail.runner.running import Keeper, together
+from handrail.runner.running import Keeper, pace_of, together
 from handrail.runner.scoring import score
 from handrail.store import Store
 from handrail.store.runs import Ended
@@ -20,6 +20,8 @@ _OF_THE_CONVERSATIONS = ("target", "system_prompt", "policy", "setup", "simulato
 
 def start_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[str]) -> tuple[Suite, Run]:
     """The new run. A case that is new or changed has no conversation to score, and leaves it incomplete."""
+    if old.shard:
+        raise InputError(f"Run {old.id} is a shard. Join the shards with `handrail merge`, and rescore that run.")
     if old.configuration.get("tool_paths"):
         raise InputError(f"Run {old.id} has permission cases, whose evidence cannot be made again. Run the suite.")
     overrides = carried_over(old, overrides, unused=("target", "simulator"))
@@ -54,7 +56,7 @@ async def rescore_trials(store: Store, old: Run, run: Run, suite: Suite, on_tria
             verdicts = await score(suite.expectations(case), trial.transcript, case.vars, earlier=trial.verdicts)
             await keep(Ended(position, replace(trial, verdicts=verdicts)))
 
-    async with connections():
+    async with connections(pace_of(suite, run)):
         await together(work, suite.settings.concurrency)
 
 

@@ -19,6 +19,7 @@ from handrail.models import CallError
 from handrail.models.credentials import credentials_in, masked, names_a_secret, without_credentials
 from handrail.models.errors import error_showing
 from handrail.models.openai import write_messages
+from handrail.models.pool import wait_for_turn
 from handrail.targets.answer import only_attempt, read_answer
 from handrail.targets.base import BaseTarget
 from handrail.targets.process import Finished, Place, run
@@ -69,6 +70,7 @@ class CommandTarget(BaseTarget):
             "HANDRAIL_SYSTEM_PROMPT": session.system_prompt,
             "HANDRAIL_CONVERSATION_ID": f"{session.conversation_id}",
         }
+        await wait_for_turn()
         start = perf_counter()
         with only_attempt(session, self):
             place = session.place or Place(self._folder, os.environ | until_exit())

@@ -16,6 +16,7 @@ from handrail.files import Function
 from handrail.models import CallError
 from handrail.models.errors import BLANK
 from handrail.models.openai import write_messages
+from handrail.models.pool import wait_for_turn
 from handrail.targets.answer import only_attempt, read_answer, well_formed
 from handrail.targets.apart import Turn, TurnTaker, as_mapping, call_apart, read_turn
 from handrail.targets.base import BaseTarget
@@ -41,6 +42,7 @@ class PythonTarget(BaseTarget):
         return function
 
     async def respond(self, session: Session) -> None:
+        await wait_for_turn()
         start = perf_counter()
         with only_attempt(session, self):
             try:
