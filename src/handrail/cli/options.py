@@ -10,7 +10,7 @@ DEFAULT_STORE = Path(".handrail")
 StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="The store's folder.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report files to this folder.")]
 Formats = Annotated[
-    str | None, typer.Option(metavar="LIST", help="From json,junit,html,markdown,csv. By default, all but csv.")
+    list[str] | None, typer.Option(metavar="LIST", help="From json,junit,html,markdown,csv. By default, all but csv.")
 ]
 Ci = Annotated[bool, typer.Option("--ci", help="Plain output, and no prompts.")]
 SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="A suite or a PromptArena config, or its folder.")]

@@ -1,6 +1,6 @@
 """The report files, and writing them safely."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -22,8 +22,8 @@ _BY_DEFAULT = ["json", "junit", "html", "markdown"]
 class ReportFiles:
     """The files that `--out` and `--formats` ask for."""
 
-    def __init__(self, folder: Path | None, formats: str | None) -> None:
-        names = [name.strip().lower() for name in formats.split(",")] if formats else _BY_DEFAULT
+    def __init__(self, folder: Path | None, formats: Sequence[str] | None) -> None:
+        names = [name.strip().lower() for name in ",".join(formats).split(",")] if formats else _BY_DEFAULT
         for name in names:
             if name not in FORMATS:
                 raise InputError(f'--formats: there is no format "{name}".{near(name, FORMATS)}')

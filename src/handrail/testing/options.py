@@ -21,7 +21,7 @@ def report_files(config: pytest.Config, suite: Path) -> ReportFiles:
         return ReportFiles(None, None)
     place = suite.relative_to(config.rootpath if suite.is_relative_to(config.rootpath) else suite.anchor)
     name = place.name.removesuffix(".yaml").removesuffix(".suite")
-    return ReportFiles(config.invocation_params.dir / (out or "out") / place.with_name(name), formats)
+    return ReportFiles(config.invocation_params.dir / (out or "out") / place.with_name(name), formats and [formats])
 
 
 def worded(error: InputError) -> str:
