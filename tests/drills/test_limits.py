@@ -205,6 +205,22 @@ def test_too_many_repeats_of_a_case_are_refused(run):
     assert_says(run(cases=[CASE | {"repeats": 10**30}]), 2, "suite.yaml:", "repeats", "10000")
 
 
+@pytest.mark.parametrize("key", ["repeats", "concurrency"])
+def test_a_run_too_large_to_start_is_refused(run, key):
+    assert_says(run(**{key: 10**9}), 2, "suite.yaml:", key, "10000")
+    assert_says(run(f"--{key}", str(10**9)), 2, key, "10000")
+
+
+def test_too_many_steps_are_refused(run):
+    target = {"type": "chat", "base_url": "http://127.0.0.1/v1", "model": "never-called", "max_steps": 1001}
+    assert_says(run(target=target), 2, "suite.yaml:", "max_steps", "1000")
+
+
+def test_a_function_that_returns_too_much_is_an_error(run, write):
+    write("agent.py", "def reply(messages): return 'x' * (32 * 2**20 + 1)")
+    assert_says(run(target={"type": "python", "function": "agent.py:reply"}), 3, "larger than 32 MB")
+
+
 @pytest.mark.parametrize("kind", ["chat", "http"])
 def test_a_compressed_reply_is_measured_as_it_is_unpacked(run, kind):
     bomb = gzip.compress(bytes(40 * MB)) * 50  # Members that follow each other are one body, here of twice the memory.

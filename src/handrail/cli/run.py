@@ -17,14 +17,19 @@ from handrail.cli.options import (
     StoreFolder,
     SuitePath,
 )
+from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
 
 
 def run(
     path: SuitePath,
     out: Out = None,
     formats: Formats = None,
-    repeats: Annotated[int | None, typer.Option(min=1, metavar="N", help="Run each case N times.")] = None,
-    concurrency: Annotated[int | None, typer.Option(min=1, metavar="N", help="Run N trials at once.")] = None,
+    repeats: Annotated[
+        int | None, typer.Option(min=1, max=MOST_REPEATS, metavar="N", help="Run each case N times.")
+    ] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, max=MOST_AT_ONCE, metavar="N", help="Run N trials at once.")
+    ] = None,
     overrides: Overrides = None,
     only: Annotated[
         list[str] | None, typer.Option("--case", metavar="ID", help="Run only this case. Such a run cannot ship.")

@@ -14,8 +14,10 @@ MOST_COLUMNS = 16_384  # as in a spreadsheet
 DEEPEST = 64  # Validating, hashing and storing all recurse, and some of them give up at 200 levels.
 
 MOST_TURNS = 1_000
+MOST_STEPS = 1_000
 MOST_CALLS = 1_000
 MOST_REPEATS = 10_000
+MOST_AT_ONCE = 10_000
 
 TOO_DEEP = f"nested more than {DEEPEST} levels deep"
 

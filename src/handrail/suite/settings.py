@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from handrail.core.hosts import BadUrl, Origin, parse_origin
+from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
 from handrail.core.problems import InputError, Problem
 from handrail.core.settings import Settings, Text
 from handrail.files import Function, folder_of, read_text
@@ -104,9 +105,9 @@ class SuiteSettings(Settings):
     """The URLs that a trial's programs may reach, beside the mock service."""
     setup: Function | None = None
     """A generator that runs around each trial: it prepares, yields more vars, and cleans up."""
-    repeats: PositiveInt = 1
+    repeats: PositiveInt = Field(default=1, le=MOST_REPEATS)
     """How many times each case is run."""
-    concurrency: PositiveInt = 4
+    concurrency: PositiveInt = Field(default=4, le=MOST_AT_ONCE)
     """How many trials run at once."""
     requests_per_minute: PositiveInt | None = None
     """The most that a whole run sends to its agents, judges and simulators together, retries included."""

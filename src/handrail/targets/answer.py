@@ -10,8 +10,10 @@ from typing import Any
 from handrail.core.conversation import Attempt, Message, ToolCall, is_blank
 from handrail.core.messages import as_text, read_tool_call
 from handrail.core.problems import Problem, explain
+from handrail.core.surrogates import well_formed
 from handrail.models import CallError
 from handrail.models.errors import BLANK
+from handrail.models.transport import LARGEST_REPLY, TOO_LARGE
 from handrail.targets.base import BaseTarget
 from handrail.targets.session import Session
 
@@ -57,14 +59,12 @@ def read_answer(reply: object) -> Answer:
         answer = _read_mapping(reply)
     else:
         raise CallError(f"the reply should be text or a mapping, not {type(reply).__name__}")
+    results = (call.result or "" for call in answer.tool_calls or ())
+    if sum(map(len, (answer.text, *answer.context, *results))) > LARGEST_REPLY:
+        raise CallError(TOO_LARGE)
     if is_blank(answer.text) and not answer.tool_calls:
         raise CallError(BLANK)
     return answer
-
-
-def well_formed(text: str) -> str:
-    """The text with U+FFFD for each lone surrogate, which could be neither stored nor sent."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 @contextmanager

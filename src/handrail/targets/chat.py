@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from handrail.core.conversation import Message, ToolCall
 from handrail.core.identity import fingerprint
+from handrail.core.limits import MOST_STEPS
 from handrail.core.messages import as_text
 from handrail.core.problems import Problem
 from handrail.models import CallError, ModelSettings, Tool, complete
@@ -61,7 +62,7 @@ class ChatTarget(ModelSettings, BaseTarget):
 
     type: Literal["chat"]
     tools: tuple[ScriptedTool, ...] = ()
-    max_steps: PositiveInt = 20
+    max_steps: PositiveInt = Field(default=20, le=MOST_STEPS)
     """The most calls of the model in one turn."""
 
     @field_validator("tools")

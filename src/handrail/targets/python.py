@@ -11,13 +11,14 @@ from pydantic import PositiveFloat, field_validator
 
 from handrail.core.problems import Problem, explain
 from handrail.core.reply import Reply
+from handrail.core.surrogates import well_formed
 from handrail.core.waiting import in_thread, is_a_stop, within
 from handrail.files import Function
 from handrail.models import CallError
 from handrail.models.errors import BLANK
 from handrail.models.openai import write_messages
 from handrail.models.pool import wait_for_turn
-from handrail.targets.answer import only_attempt, read_answer, well_formed
+from handrail.targets.answer import only_attempt, read_answer
 from handrail.targets.apart import Turn, TurnTaker, as_mapping, call_apart, read_turn
 from handrail.targets.base import BaseTarget
 from handrail.targets.session import Session
