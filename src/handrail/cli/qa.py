@@ -30,7 +30,7 @@ def qa(
 
     import asyncio
 
-    from handrail.files import read_text
+    from handrail.files import read_text, writing
     from handrail.guard.terminal import ask_at_terminal
     from handrail.qa.credentials import account_spellings
     from handrail.qa.pipeline import require_ready, run_story
@@ -43,10 +43,8 @@ def qa(
     require_ready(context, approve or ())
     report = Report(context)
     folder = out or store / "qa" / report.id
-    try:
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
 
     def announce(approval: str) -> None:
         print(f"handrail: approval {approval} is needed. See: handrail approvals --store {store}", file=sys.stderr)

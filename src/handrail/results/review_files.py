@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from handrail.core.problems import InputError
 from handrail.core.review import Review
 from handrail.core.settings import first_problem
-from handrail.files import read_json_lines
+from handrail.files import read_json_lines, writing
 from handrail.store import Store
 
 _REVIEW = TypeAdapter(Review)
@@ -31,8 +31,6 @@ def export_reviews(store: Store, file: Path) -> int:
     if file.exists():
         import_reviews(store, file)
     reviews = store.reviews()
-    try:
+    with writing(file):
         file.write_bytes(b"".join(_REVIEW.dump_json(each, exclude_defaults=True) + b"\n" for each in reviews))
-    except OSError as error:
-        raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
     return len(reviews)

@@ -12,6 +12,7 @@ from typing import Any
 
 from handrail.core.hosts import HostRule
 from handrail.core.problems import InputError
+from handrail.files import writing
 from handrail.files.yaml import dump_yaml
 from handrail.guard import Guard, Policy
 from handrail.permissions import Action, Permissions, Rule
@@ -39,7 +40,7 @@ def write_probe(policy: Policy, file: Path, folder: Path) -> tuple[Path, list[st
     if policy.permissions is None or not policy.permissions.rules():
         raise InputError(f"{file}: the policy has no permission rules, so there is nothing to probe.")
     suite_file, workspace = folder / "suite.yaml", folder / _WORKSPACE_FOLDER
-    try:
+    with writing(folder):
         if suite_file.exists() and _HEADER not in suite_file.read_text("utf-8").splitlines(keepends=True)[:2]:
             raise InputError(f"{suite_file} exists already, and is not a probe. Name another folder with --to.")
         workspace.mkdir(parents=True, exist_ok=True)
@@ -53,8 +54,6 @@ def write_probe(policy: Policy, file: Path, folder: Path) -> tuple[Path, list[st
         suite_file.write_text(
             link_schema("suite", folder) + _HEADER + dump_yaml(suite | {"cases": probe.cases}), "utf-8"
         )
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
     if not probe.cases:
         raise InputError(f"{file}: no case could be derived. {' '.join(probe.gaps)}")
     return suite_file, probe.gaps

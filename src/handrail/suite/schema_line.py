@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from handrail.core.problems import InputError
 from handrail.core.schema import schema_of
+from handrail.files import writing
 from handrail.guard import Policy
 from handrail.suite.schema import suite_schema
 
@@ -22,9 +22,7 @@ def schema_text(kind: Kind) -> str:
 def link_schema(kind: Kind, folder: Path) -> str:
     """Writes this version's schema under `folder`. Gives the first line, with its line end, for a file in `folder`."""
     file = _FOLDER / f"{kind}.json"
-    try:
+    with writing(folder):
         (folder / _FOLDER).mkdir(parents=True, exist_ok=True)
         (folder / file).write_text(schema_text(kind), "utf-8")
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
     return f"# yaml-language-server: $schema={file.as_posix()}\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail.core.problems import InputError
-from handrail.files import read_text
+from handrail.files import read_text, writing
 from handrail.gateways.hooks.harnesses import Harness
 
 _MARGIN = 20  # seconds for Python to start on a busy machine, before the hook's own deadline begins
@@ -41,12 +41,10 @@ def install(project: Path, harness: Harness, command: Sequence[str], seconds: fl
         raise InputError(f"{file}:{error.lineno}: not plain JSON: {error.msg}. {by_hand}") from None
     except (AttributeError, TypeError):
         raise InputError(f"{file}: these are not settings that {harness.name} could read. {by_hand}") from None
-    try:
+    with writing(file):
         if after != before:
             file.parent.mkdir(exist_ok=True)
             file.write_text(json.dumps(after, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
     return file
 
 
