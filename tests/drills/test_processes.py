@@ -4,11 +4,11 @@ import fcntl
 import os
 import signal
 import sys
+import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
-from drilling import eventually
+from drilling import eventually, forked
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -84,23 +84,24 @@ def suite_of(write, tmp_path):
 
 
 @pytest.fixture
-def environment(tmp_path_factory):
-    """A killed run cannot remove its temporary folders."""
-    return os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("t"))}
+def copies(tmp_path_factory, monkeypatch):
+    """The temporary folder, which a killed run cannot clear."""
+    folder = tmp_path_factory.mktemp("t")
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
-def test_a_program_and_its_daemon_end_with_handrail(suite_of, start, environment, ending):
+def test_a_program_and_its_daemon_end_with_handrail(suite_of, copies, ending):
     suites = [suite_of(kind, stall=int(bool(ending))) for kind in ("command", "python", "function", "mcp")]
-    runs = [(start("run", suite, env=environment), lock) for suite, lock in suites]
+    runs = [(forked("run", suite), lock) for suite, lock in suites]
     for process, lock in runs:
-        assert eventually(lock.read_text), process.communicate()
+        assert eventually(lock.read_text), process.wait().output
         if ending:
             assert not is_free(lock)
-            process.send_signal(ending)
+            os.kill(process.pid, ending)
     for process, lock in runs:
-        out, err = process.communicate(timeout=30)
-        assert process.returncode == {None: 0, signal.SIGTERM: 3, signal.SIGKILL: -9}[ending], out + err
+        assert process.wait().code == {None: 0, signal.SIGTERM: 3, signal.SIGKILL: -9}[ending], process.output
         assert eventually(lambda lock=lock: is_free(lock), 10), lock.name
 
 
@@ -112,7 +113,7 @@ def test_a_daemon_in_a_workspace_ends_with_its_trial(suite_of, handrail):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_a_sandbox_ends_with_handrail(write, start, program, environment, ending):
+def test_a_sandbox_ends_with_handrail(write, program, copies, ending):
     program("bwrap")
     write("workspace/output/lock", "")
     write("workspace/program.py", PROGRAM)
@@ -122,11 +123,11 @@ def test_a_sandbox_ends_with_handrail(write, start, program, environment, ending
     case = {"attempt": {"tool": "run_command", "arguments": {"command": command}}, "expect_decision": "allow"}
     paths = {"p": {"type": "sandbox"}}
     write("suite.yaml", {"policy": "policy.yaml", "workspace": "workspace", "tool_paths": paths, "cases": [case]})
-    process, copies = start("run", "suite.yaml", env=environment), Path(environment["TMPDIR"])
+    process = forked("run", "suite.yaml")
     found = eventually(lambda: [each for each in copies.glob("*/world/workspace/output/lock") if each.read_text()], 15)
-    assert found, process.communicate()
+    assert found, process.wait().output
     os.link(found[0], lock := copies / "lock")
     assert not is_free(lock)
-    process.send_signal(ending)
-    assert process.wait(30) != 0
+    os.kill(process.pid, ending)
+    assert process.wait().code != 0
     assert eventually(lambda: is_free(lock), 10)
