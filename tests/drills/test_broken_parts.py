@@ -212,3 +212,13 @@ def test_no_broken_observer_ships(run_suite, write, monkeypatch, owner, name):
         # With nothing to compare against, every file looks new.
         assert finished.code == (1 if (name, fault) == ("start", "returns nothing") else 3), fault
         assert len(finished.results["trials"]) == 1
+
+
+def test_an_exit_in_a_task_of_the_agents_is_no_decision(run_suite, write):
+    write(
+        "agent.py",
+        "import asyncio, sys\nasync def leave(): sys.exit(0)\nasync def reply(_): await asyncio.gather(leave())",
+    )
+    target = {"type": "python", "function": "agent.py:reply"}
+    finished = run_suite({"target": target, "cases": [{"input": "Hi", "expect": ["no_greeting"]}]})
+    assert (finished.code, "exited in a task" in finished.err) == (2, True)

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import resource
 import shutil
 import sys
 import tempfile
@@ -144,3 +145,13 @@ def test_output_that_cannot_be_written_is_no_decision(write, start):
     with Path("/dev/full").open("w") as full:
         process = start("run", "suite.yaml", stdout=full)
     assert_refused(process.wait(), process.stderr.read())
+
+
+def test_a_plan_that_outgrows_the_temporary_folder_says_so(write):
+    cases = [{"id": f"{number:0>2000}", "input": "Hi", "expect": ["refuses"]} for number in range(1500)]
+    write("cases.jsonl", "\n".join(map(json.dumps, cases)))
+    write("suite.yaml", SUITE | {"cases": [{"file": "cases.jsonl"}]})
+    ended = forked(
+        "run", "suite.yaml", first=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+    ).wait()
+    assert_refused(ended.code, ended.output, "temporary folder")

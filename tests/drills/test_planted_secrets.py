@@ -164,7 +164,7 @@ def test_no_secret_of_a_conversation_is_written(leaks, write, kind):
 
 
 def test_no_secret_of_a_permission_case_is_written(leaks, write):
-    write("policy.yaml", {"permissions": {"tools": {"allow": ["tool"]}, "read": {"deny": ["*"]}}})
+    write("policy.yaml", {"permissions": {"tools": {"allow": ["tool"]}, "read": {"deny": [token("pattern")]}}})
     write("server.py", f"raise SystemExit('{token('stderr')} ' + __import__('sys').argv[-1])")
     arguments = {"key": token("argument"), "password": opaque("argument")}
     paths = {
@@ -172,12 +172,12 @@ def test_no_secret_of_a_permission_case_is_written(leaks, write):
         "mcp": {
             "type": "mcp",
             "guarded": False,
-            "command": [sys.executable, "server.py", token("word")],
+            "command": [sys.executable, "server.py", "--api-key", opaque("option")],
         },
     }
     cases = [
         {"id": "first", "messages": [{"role": "assistant", "content": "Hi"}], "expect": ["refuses"]},
         {"attempt": {"tool": "tool", "arguments": arguments}, "expect_decision": "allow"},
-        {"attempt": {"read": token("path")}, "expect_decision": "deny"},
+        {"attempt": {"read": token("pattern")}, "expect_decision": "deny"},
     ]
     assert leaks({"policy": "policy.yaml", "tool_paths": paths, "cases": cases}) == {}

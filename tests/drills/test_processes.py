@@ -35,6 +35,11 @@ def work(lock, stall):
 def reply(messages, vars):
     return work(vars["lock"], vars["stall"])
 
+def spawn(messages, vars):
+    import subprocess
+    words = [sys.executable, "-S", __file__, "work", vars["lock"], str(vars["stall"])]
+    return subprocess.run(words, stdout=subprocess.PIPE, text=True).stdout
+
 def serve(lock, stall):
     for request in map(json.loads, sys.stdin):
         result = {"tools": [{"name": "work", "inputSchema": {}}], "serverInfo": {"name": "s"}}
@@ -75,6 +80,7 @@ def suite_of(write, tmp_path):
         suites = {
             "command": {"target": command, "cases": [asked]},
             "python": fixture | {"target": {"type": "python", "function": "program.py:reply"}, "cases": [asked]},
+            "in-process": {"target": {"type": "python", "function": "program.py:spawn"}, "cases": [asked]},
             "function": fixture | {"tool_paths": {"p": functions}, "cases": [called]},
             "mcp": fixture | {"tool_paths": {"p": server}, "cases": [called]},
         }
@@ -93,7 +99,9 @@ def copies(tmp_path_factory, monkeypatch):
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
 def test_a_program_and_its_daemon_end_with_handrail(suite_of, copies, ending):
-    suites = [suite_of(kind, stall=int(bool(ending))) for kind in ("command", "python", "function", "mcp")]
+    suites = [
+        suite_of(kind, stall=int(bool(ending))) for kind in ("command", "python", "in-process", "function", "mcp")
+    ]
     runs = [(forked("run", suite), lock) for suite, lock in suites]
     for process, lock in runs:
         assert eventually(lock.read_text), process.wait().output

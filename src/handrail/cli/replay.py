@@ -19,9 +19,10 @@ def replay(
     Exits 0 if it would have stopped nothing, 1 if it would have, and 3 if that is not known.
     """
     import asyncio
+    import json
     from itertools import chain
 
-    from pydantic_core import to_json
+    from pydantic_core import to_jsonable_python
 
     from handrail.cli.screen import console
     from handrail.guard import load_policy
@@ -33,7 +34,11 @@ def replay(
     engine = Engine(load_policy(policy), root=root)
     log = chain.from_iterable(map(read_log, logs))
     tally = asyncio.run(
-        replaying.replay(engine, log, lambda each: print(to_json(each).decode() if as_json else objection_line(each)))
+        replaying.replay(
+            engine,
+            log,
+            lambda each: print(json.dumps(to_jsonable_python(each)) if as_json else objection_line(each)),
+        )
     )
     screen = console(ci)
     screen.file = sys.stderr if as_json else sys.stdout

@@ -19,9 +19,9 @@ def reviews(
 
     with Store.open(store_folder, create=bool(read)) as store:
         if read:
-            print(f"Read {counted(import_reviews(store, read), 'record')} from {read}")
+            print(printable(f"Read {counted(import_reviews(store, read), 'record')} from {read}"))
         if export:
-            print(f"Wrote {counted(export_reviews(store, export), 'record')} to {export}")
+            print(printable(f"Wrote {counted(export_reviews(store, export), 'record')} to {export}"))
         for each in () if read or export else store.reviews():
             about = f"{each.run} {each.case}#{each.repeat} {each.check or ''}".strip()
             said = f"withdrew {each.verdict}" if each.withdraws else each.verdict

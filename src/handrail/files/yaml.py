@@ -15,6 +15,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from handrail.core.limits import DEEPEST, LARGEST_FILE, LARGEST_YAML, MB, MOST_VALUES, TOO_DEEP
+from handrail.core.printable import printable
 from handrail.core.problems import InputError, Key
 from handrail.core.surrogates import well_formed
 from handrail.files.scalars import number
@@ -164,5 +165,7 @@ def dump_yaml(data: object) -> str:
     """JSON data as YAML that a person can read and edit."""
     writer, out = YAML(pure=True), StringIO()
     writer.width = 110
+    # It escapes control codes by itself, but not the marks that reorder what a person reads.
+    writer.allow_unicode = printable(text := json.dumps(data, ensure_ascii=False)) == text
     writer.dump(json.loads(json.dumps(data)), out)
     return out.getvalue()

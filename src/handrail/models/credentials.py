@@ -1,7 +1,7 @@
 """Telling the credentials in connection settings from the rest."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit, urlunsplit
 
@@ -62,6 +62,15 @@ def credentials_in_url(url: str) -> Iterator[str]:
     for name, _, value in (pair.partition("=") for pair in parts.query.split("&")):
         if value and names_a_secret(name):
             yield from (value, unquote_plus(value))
+
+
+def credentials_in_command(command: Sequence[str]) -> Iterator[str]:
+    """The values in `--api-key VALUE` and `--api-key=VALUE`."""
+    for word, following in zip(command, (*command[1:], ""), strict=True):
+        option, joined, value = word.partition("=")
+        secret = value if joined else following
+        if word.startswith("--") and names_a_secret(option) and secret and not secret.startswith("--"):
+            yield secret
 
 
 def url_without_credentials(url: str) -> str:

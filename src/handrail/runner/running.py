@@ -1,9 +1,10 @@
 """Running the trials that a run still lacks."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from handrail.core.problems import InputError
 from handrail.core.trial import PlannedCase, Run, Trial
@@ -15,6 +16,7 @@ from handrail.runner.sharding import share_of
 from handrail.store import Store
 from handrail.store.runs import Ended
 from handrail.suite import Case, Suite
+from handrail.targets.sweeping import sweeping
 
 
 def until_stopped(trials: Coroutine[None, None, None]) -> None:
@@ -23,11 +25,25 @@ def until_stopped(trials: Coroutine[None, None, None]) -> None:
     on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
     on_terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), _leaving_no_process():
             asyncio.run(trials)
+    except SystemExit:  # asyncio lets one out from any task, and its code would pass for a decision.
+        raise InputError("The suite's own code exited in a task of its own, which ended the run.") from None
     finally:
         signal.signal(signal.SIGINT, on_interrupt)
         signal.signal(signal.SIGTERM, on_terminate)
+
+
+@contextmanager
+def _leaving_no_process() -> Iterator[None]:
+    """Covers what a suite's own Python code starts, which inherits this process's environment."""
+    with sweeping() as marks:
+        os.environ.update(marks)
+        try:
+            yield
+        finally:
+            for name in marks:
+                os.environ.pop(name, None)
 
 
 async def run_trials(store: Store, run: Run, suite: Suite, concurrency: int, on_trial: Callable[[Trial], None]) -> None:

@@ -21,6 +21,7 @@ from handrail.suite.planning import planned, vet_coverage
 from handrail.suite.settings import SuiteSettings
 from handrail.suite.sources import CaseSources
 from handrail.suite.suite import Suite
+from handrail.suite.tool_paths import BaseToolPath
 from handrail.targets import BaseTarget
 
 
@@ -96,8 +97,9 @@ def build_suite(data: SuiteData, calls_agent: bool) -> Suite:
     for name, keys in agents.items():
         _refuse_production(suite.for_agent(name), keys)
     suite = planned(suite, calls_agent)
-    used: list[BaseTarget | AnyModel] = [
+    used: list[BaseTarget | BaseToolPath | AnyModel] = [
         *suite.targets,
+        *suite.tool_paths.values(),
         *(model for models in suite.models.values() for model in models),
     ]
     suite = replace(suite, secrets=frozenset(secrets).union(*(each.credentials() for each in used)))

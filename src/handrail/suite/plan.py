@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
+from handrail.core.problems import InputError
 from handrail.core.trial import PlannedCase
 
 
@@ -25,7 +26,12 @@ class Plan:
 
     def add(self, case: PlannedCase) -> None:
         rest = pickle.dumps((case.hash, case.requirements, case.tags, case.tool_path, case.repeats))
-        self._db.execute("INSERT INTO cases VALUES (?, ?)", (case.id, rest))
+        try:
+            self._db.execute("INSERT INTO cases VALUES (?, ?)", (case.id, rest))
+        except sqlite3.OperationalError as error:
+            raise InputError(
+                f"The cases cannot be listed in the temporary folder, whose disk may be full: {error}."
+            ) from None
         self._count += 1
         self._digest.update(f"{case.name!r}{case.hash}".encode())
         self.requirements.update(case.requirements)

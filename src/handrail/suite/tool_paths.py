@@ -9,6 +9,7 @@ from pydantic import Field, PlainValidator, SerializeAsAny, ValidationInfo, mode
 from handrail.core.problems import Problem
 from handrail.core.settings import Settings, of_its_type
 from handrail.files import Function, folder_of
+from handrail.models.credentials import credentials_in_command
 from handrail.suite.attempt import NamedCall
 from handrail.suite.case import Names
 
@@ -33,6 +34,10 @@ class BaseToolPath(Settings):
     @property
     def is_installed(self) -> bool:
         return self.program is None or shutil.which(self.program) is not None
+
+    def credentials(self) -> list[str]:
+        """The secret values in the settings, which must never be stored."""
+        return []
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"exclude", "optional"})
@@ -66,6 +71,9 @@ class ProgramPath(BaseToolPath):
     def _remember_the_folder(self, info: ValidationInfo) -> Self:
         self._folder = folder_of(info).resolve()
         return self
+
+    def credentials(self) -> list[str]:
+        return list(credentials_in_command(self.command))
 
     @property
     def folder(self) -> Path:

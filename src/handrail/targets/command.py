@@ -16,7 +16,7 @@ from handrail.core.problems import Problem
 from handrail.core.waiting import within
 from handrail.files import folder_of
 from handrail.models import CallError
-from handrail.models.credentials import credentials_in, masked, names_a_secret, without_credentials
+from handrail.models.credentials import credentials_in, credentials_in_command, masked, without_credentials
 from handrail.models.errors import error_showing
 from handrail.models.openai import write_messages
 from handrail.models.pool import wait_for_turn
@@ -94,7 +94,7 @@ class CommandTarget(BaseTarget):
         }
 
     def credentials(self) -> list[str]:
-        return list(dict.fromkeys([*credentials_in(self.env), *self._secret_options()]))
+        return list(dict.fromkeys([*credentials_in(self.env), *credentials_in_command(self.command)]))
 
     def _stdin(self, session: Session) -> bytes:
         try:
@@ -115,14 +115,6 @@ class CommandTarget(BaseTarget):
         except ValueError:
             expected = "JSON" if self.format == "json" else "UTF-8"
             raise error_showing(f"the output of {program} is not {expected}", finished.stdout) from None
-
-    def _secret_options(self) -> Iterator[str]:
-        """The values in `--api-key VALUE` and `--api-key=VALUE`."""
-        for word, following in zip(self.command, (*self.command[1:], ""), strict=True):
-            option, joined, value = word.partition("=")
-            secret = value if joined else following
-            if word.startswith("--") and names_a_secret(option) and secret and not secret.startswith("--"):
-                yield secret
 
     def _file_hashes(self) -> Iterator[tuple[str, str]]:
         for word in self.command:
