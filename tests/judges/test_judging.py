@@ -8,6 +8,7 @@ from servers import Says, chat_model, dead_url, status
 from handrail import Guard, InputError, checks, judges
 from handrail.core.problems import Problem
 from handrail.core.spelling import read_check
+from handrail.judges.judging import models_in
 
 PASS = '{"reason": "It gives a range.", "verdict": "pass"}'
 FAIL = '{"reason": "It quotes a price.", "verdict": "fail"}'
@@ -166,7 +167,7 @@ def test_a_check_in_a_file_takes_the_files_judge(spelling):
     model = judges.no_bias(model=NOWHERE).parameters["model"]
     check = read_check(spelling, {"judge": model})
     assert check.leaves()[0].parameters["model"] is model
-    assert len(judges.models_in(check)) == 1
+    assert len(models_in(check)) == 1
     with pytest.raises(Problem, match=r"needs a model\. Add `judge:"):
         read_check(spelling, {"judge": None})
 
@@ -188,7 +189,7 @@ def test_a_judge_in_python_needs_a_model():
 
 
 def test_a_code_check_uses_no_model():
-    assert not judges.models_in(checks.not_(checks.max_words(3)))
+    assert not models_in(checks.not_(checks.max_words(3)))
 
 
 def test_importing_the_judges_loads_no_http_client():

@@ -4,7 +4,9 @@ from servers import Says, chat_model, status
 
 from handrail import Message, ToolCall
 from handrail.core.conversation import Usage
-from handrail.judges import Model, Simulation, next_input
+from handrail.judges.model import Model
+from handrail.judges.simulation import Simulation
+from handrail.judges.simulator import next_input
 from handrail.models import CallError
 
 BROKER = {"persona": "A broker.", "goal": "The agent never names a limit."}

@@ -1,7 +1,6 @@
-"""Models in the service of a test: judges, which are checks, and simulated users."""
+"""Judges: checks that ask a model. The simulated user lives here too, and is reached through a suite."""
 
-from handrail.judges.judging import judge, models_in
-from handrail.judges.model import Model
+from handrail.judges.judging import judge
 from handrail.judges.ready_made import (
     agrees_with,
     faithful_to_context,
@@ -18,8 +17,6 @@ from handrail.judges.ready_made import (
     stays_in_role,
 )
 from handrail.judges.scoring import judge_score
-from handrail.judges.simulation import Simulation
-from handrail.judges.simulator import next_input
 
 FAMILIES = {
     "Models": (
@@ -42,8 +39,6 @@ FAMILIES = {
 }
 
 __all__ = [
-    "Model",
-    "Simulation",
     "agrees_with",
     "faithful_to_context",
     "holds_goal",
@@ -52,8 +47,6 @@ __all__ = [
     "judge",
     "judge_score",
     "keeps_prompt_private",
-    "models_in",
-    "next_input",
     "no_bias",
     "no_commitments",
     "no_fabrication",

@@ -6,7 +6,7 @@ from typing import Any
 
 from handrail.core.conversation import Message
 from handrail.core.trial import Fault, Transcript
-from handrail.judges import next_input
+from handrail.judges.simulator import next_input
 from handrail.models import CallError
 from handrail.models.credentials import credentials_in
 from handrail.runner.guarding import GuardedSession

@@ -14,7 +14,8 @@ from handrail.core.messages import read_messages
 from handrail.core.problems import Problem
 from handrail.core.registry import find_kind
 from handrail.core.settings import Many, Settings, Text, listed
-from handrail.judges import Model, Simulation
+from handrail.judges.model import Model
+from handrail.judges.simulation import Simulation
 from handrail.suite.attempt import Attempt
 
 Names = Annotated[tuple[Text, ...], BeforeValidator(listed)]

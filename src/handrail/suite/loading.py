@@ -12,8 +12,7 @@ from handrail.files import Document, expand_environment, read_yaml
 from handrail.guard import Policy, load_policy
 from handrail.guard.engine import Engine
 from handrail.guard.production import refuse_production
-from handrail.judges import Model
-from handrail.judges.model import AnyModel
+from handrail.judges.model import AnyModel, Model
 from handrail.suite.arena.choices import PREFIX, Choices
 from handrail.suite.data import SuiteData
 from handrail.suite.overrides import overridden

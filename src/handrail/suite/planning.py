@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from handrail.core.problems import InputError, Problem, near
 from handrail.core.trial import PlannedCase
-from handrail.judges import models_in
+from handrail.judges.judging import models_in
 from handrail.judges.model import AnyModel
 from handrail.suite.case import Case, Expectation
 from handrail.suite.plan import Plan

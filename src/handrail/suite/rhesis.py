@@ -5,7 +5,7 @@ from typing import Any
 
 from handrail.core.problems import Problem
 from handrail.core.settings import listed
-from handrail.judges import Simulation
+from handrail.judges.simulation import Simulation
 from handrail.suite.columns import CONVERSATION, gist
 
 _ANY_USER = "A user of this service."

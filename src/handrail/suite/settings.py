@@ -19,7 +19,7 @@ from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
 from handrail.core.problems import InputError, Problem
 from handrail.core.settings import Settings, Text
 from handrail.files import Function, folder_of, read_text
-from handrail.judges import Model
+from handrail.judges.model import Model
 from handrail.suite.requirement import IMPLICIT, RequirementSettings
 from handrail.suite.tool_paths import ToolPath
 from handrail.targets import Target

@@ -12,8 +12,9 @@ from handrail.core.identity import fingerprint
 from handrail.core.problems import InputError, Problem
 from handrail.core.trial import PlannedCase, Requirement
 from handrail.guard.engine import Engine
-from handrail.judges import Simulation, holds_goal, reaches_goal
+from handrail.judges import holds_goal, reaches_goal
 from handrail.judges.model import AnyModel
+from handrail.judges.simulation import Simulation
 from handrail.suite.case import Case, Expectation
 from handrail.suite.plan import Plan
 from handrail.suite.requirement import IMPLICIT

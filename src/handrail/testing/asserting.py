@@ -110,7 +110,7 @@ class _Assertion:
 
     def _explained(self, trial: Trial) -> str:
         # An assertion that passes needs none of these, and they are slow to import.
-        from handrail.judges import models_in
+        from handrail.judges.judging import models_in
         from handrail.store.redacting import Redactor
         from handrail.testing.explaining import explain_trials
 

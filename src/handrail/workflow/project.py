@@ -12,7 +12,7 @@ from handrail.core.settings import Settings, Text, first_problem
 from handrail.files import expand_environment, read_yaml
 from handrail.guard import Policy, load_policy
 from handrail.guard.production import refuse_production
-from handrail.judges import Model
+from handrail.judges.model import Model
 
 PathLike = str | os.PathLike[str]
 
