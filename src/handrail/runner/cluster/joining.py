@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import socket
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,8 +10,8 @@ from importlib.util import find_spec
 
 from handrail.core.problems import InputError, explain, quote
 from handrail.core.waiting import in_thread, within
+from handrail.runner.cluster.watching import knock, watching_head
 
-_SECONDS_TO_CONNECT = 5
 _SECONDS_TO_JOIN = 20
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -29,8 +28,9 @@ def on_cluster(address: str, overrides: Sequence[str]) -> Iterator[Callable[...,
         raise InputError(f"--ray takes HOST:PORT, such as 10.0.0.5:6379, not {quote(address)}. {_NOT_RAY}")
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray, which is not installed. Install Handrail with its extra: handrail[ray]")
+    head = host.strip("[]"), int(port)
     try:
-        socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
+        knock(*head)
     except (OSError, UnicodeError) as error:
         raise InputError(f"--ray: nothing answers at {address} ({explain(error)}). {_NOT_RAY}") from None
     os.environ.update(_SETTINGS)
@@ -44,7 +44,8 @@ def on_cluster(address: str, overrides: Sequence[str]) -> Iterator[Callable[...,
     except Exception as error:
         cause = f"no answer from Ray in {_SECONDS_TO_JOIN} s" if isinstance(error, TimeoutError) else explain(error)
         raise InputError(f"--ray: cannot join {address} ({cause}). {_NOT_RAY}") from None
-    try:
-        yield partial(run_on_cluster, given=overrides)
-    finally:
-        ray.shutdown()
+    with watching_head(*head):
+        try:
+            yield partial(run_on_cluster, given=overrides)
+        finally:
+            ray.shutdown()
