@@ -13,13 +13,15 @@ from handrail.core.wording import listing
 class Cell:
     outcome: Outcome
     """The worst of its repeats."""
-    evidence: Evidence
+    evidence: Evidence | None
+    """There is none where the process that ran the trial died."""
 
     @property
     def surprise(self) -> str:
         """The decision that was made, where it is not the expected one."""
-        seen = self.evidence.observed_decision
-        return seen if seen and seen != self.evidence.expected_decision else ""
+        if self.evidence is None or self.evidence.observed_decision == self.evidence.expected_decision:
+            return ""
+        return self.evidence.observed_decision or ""
 
 
 @dataclass(slots=True)
@@ -29,6 +31,7 @@ class Matrix:
     """By case and path: its result, or why it is not covered there."""
     limitations: dict[str, list[str]] = field(default_factory=dict)
     """The paths that each applies to."""
+    expectations: dict[str, str] = field(default_factory=dict)
 
     @property
     def gaps(self) -> list[str]:
@@ -44,8 +47,7 @@ class Matrix:
         ]
 
     def expected(self, case: str) -> str:
-        cells = (cell for cell in self.rows[case].values() if isinstance(cell, Cell))
-        return next((cell.evidence.expected_decision or "" for cell in cells), "")
+        return self.expectations.get(case, "")
 
 
 def matrix_of(run: Run, cases: Iterable[CaseTrials]) -> Matrix:
@@ -57,12 +59,21 @@ def matrix_of(run: Run, cases: Iterable[CaseTrials]) -> Matrix:
 
     for each in cases:
         if path := each.case.tool_path:
-            outcome = worst(trial.outcome for trial in each.trials)
-            trial = next((trial for trial in each.trials if trial.outcome is outcome), None)
-            put(each.case.id, path, Cell(outcome, trial.evidence) if trial and trial.evidence else "not run")
-            if trial and trial.evidence and trial.evidence.limitation:
-                paths = matrix.limitations.setdefault(trial.evidence.limitation, [])
+            put(each.case.id, path, cell := _cell_of(each))
+            if evidence := next((trial.evidence for trial in each.trials if trial.evidence), None):
+                matrix.expectations[each.case.id] = evidence.expected_decision or ""
+            if isinstance(cell, Cell) and cell.evidence and cell.evidence.limitation:
+                paths = matrix.limitations.setdefault(cell.evidence.limitation, [])
                 paths += [path] * (path not in paths)
     for case, path, why in run.not_covered:
         put(case, path, why)
     return matrix
+
+
+def _cell_of(each: CaseTrials) -> Cell | str:
+    if not each.trials:
+        return "not run"
+    outcome = worst(trial.outcome for trial in each.trials)
+    if outcome is Outcome.PASS and len(each.trials) < each.case.repeats:
+        return "not all repeats were run"
+    return Cell(outcome, next(trial.evidence for trial in each.trials if trial.outcome is outcome))
