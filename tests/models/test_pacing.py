@@ -147,3 +147,11 @@ def test_a_shard_keeps_to_its_share(run_suite, clock):
 def test_the_shares_of_any_shards_add_up_to_the_limit(count, spare):
     shares = [share_of(count + spare, Shard(number, count)) for number in range(1, count + 1)]
     assert (sum(shares), max(shares) - min(shares) <= 1) == (count + spare, True)
+
+
+def test_coverage_keeps_to_the_limit_too(handrail, write, clock):
+    write("policy.yaml", {"guards": {"polite": {"check": {"banned_words": ["damn"]}}}})
+    with chat_model("yes") as model:
+        write("suite.yaml", suite_for(model, 3, policy="policy.yaml", requests_per_minute=6))
+        handrail("coverage", ".")
+    assert (len(model.requests), clock.now) == (3, 20)

@@ -9,6 +9,7 @@ from handrail.evidence import preflight
 from handrail.guard import Policy
 from handrail.guard.engine import Engine
 from handrail.models import connections
+from handrail.models.pacing import Metronome
 from handrail.release.coverage import Coverage, GuardCoverage
 from handrail.runner.running import together, try_case
 from handrail.suite import Suite
@@ -21,7 +22,8 @@ async def coverage_of(suite: Suite, policy: Policy) -> list[Coverage]:
     if suite.uses_fixtures:
         preflight(suite.workspace, suite.environment)
     suite = _through_functions(suite)
-    async with connections():
+    per_minute = suite.settings.requests_per_minute
+    async with connections(Metronome(per_minute).wait if per_minute else None):
         trials = await _try_each(suite, None)
         passed = {trial.case for trial in trials if trial.outcome is Outcome.PASS}
         found = []
