@@ -1,4 +1,6 @@
 import os
+import re
+import shlex
 import shutil
 import signal
 import sqlite3
@@ -14,6 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from servers import chat_model
 
+from handrail.core.trial import Shard
+from handrail.runner import RunRequest, open_run
 from handrail.store import Store
 
 AGENT = "def reply(messages):\n    assert messages[-1]['content'] != 'crash'\n    return messages[-1]['content']\n"
@@ -242,6 +246,33 @@ def test_reviews_and_redaction_marks_arrive_as_they_were_given(suite, shard, han
     assert FAKE_KEY.encode() not in Path(".handrail/store.sqlite").read_bytes()
     assert handrail("review", "latest", "c1", "--repeat", 1, *review).code == 0
     assert handrail("report").code == 0
+
+
+def test_withdrawing_for_one_repeat_leaves_a_shards_review_of_another(suite, shard, handrail):
+    suite(["yes"], repeats=2)
+    shard("1/1")
+    handrail("review", "latest", "c0", "--repeat", 2, "--verdict", "fail", "--reason", "Rude.", "--store", "s/1")
+    assert handrail("merge", "s").code == 1
+    withdrawing = ["review", "latest", "c0", "--withdraw", "--reason", "Misread.", "--repeat"]
+    assert (handrail(*withdrawing, 1).code, handrail("report").code) == (2, 1)
+    assert (handrail(*withdrawing, 2).code, handrail("report").code) == (0, 0)
+
+
+def test_shards_that_repeat_other_cases_are_refused_though_their_totals_agree(suite, shard, handrail):
+    often = {"input": "yes", "repeats": 3}
+    suite(["yes", often])
+    shard("1/2")
+    suite([often, "yes"])
+    shard("2/2")
+    assert "differ in: the number of trials" in refusal(handrail("merge", "s"))
+
+
+def test_the_advice_to_an_unfinished_shard_finishes_that_very_run(handrail, suite):
+    suite(["yes"])
+    with open_run(Path(".handrail"), RunRequest(Path(), shard=Shard(1, 1, "nightly 7"))) as (_, _, stopped):
+        pass
+    advice = re.search(r"Finish it with `handrail run (.*?)`", handrail("report").text)[1]
+    assert handrail("run", ".", *shlex.split(advice), "--out", "out").results["run"] == stopped.id
 
 
 def test_merging_again_adds_nothing_and_no_trial_is_pooled_twice(suite, shard, handrail):

@@ -5,13 +5,18 @@ from dataclasses import replace
 
 from handrail.core.identity import fingerprint
 from handrail.core.review import Review
-from handrail.core.trial import PlannedCase, Trial, TrialVerdict
+from handrail.core.trial import PlannedCase, Run, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 
 
 def in_force(reviews: Sequence[Review]) -> list[Review]:
     withdrawn = {review.withdraws for review in reviews}
     return [review for review in reviews if not review.withdraws and review.id not in withdrawn]
+
+
+def as_seen_from(run: Run, review: Review) -> Review:
+    """A review in one of a run's shards was given on that run's very trial, and is not merely inherited."""
+    return replace(review, run=run.id) if review.run in run.merged_from else review
 
 
 def conversation_hash(case: PlannedCase, trial: Trial) -> str:

@@ -1,8 +1,10 @@
 """The decision in a few plain sentences."""
 
+import shlex
 from collections.abc import Iterator
 from decimal import Decimal
 
+from handrail.core.trial import Run
 from handrail.core.verdict import Outcome
 from handrail.core.wording import counted, listing
 from handrail.release.decision import Readiness, Release, RequirementResult
@@ -51,13 +53,19 @@ def _lacking(release: Release) -> Iterator[str]:
             " Join them with `handrail merge`."
         )
     if release.missing:
-        options = f"--shard {run.shard} --resume" if run.shard else "--resume"
         yield (
             f"The run is incomplete, so it cannot clear a release: {release.missing:,} of"
-            f" {counted(release.planned, 'trial')} did not run. Finish it with `handrail run {options}`."
+            f" {counted(release.planned, 'trial')} did not run. Finish it with `handrail run {_to_resume(run)}`."
         )
     if run.unselected:
         yield f"The run is partial, so it cannot clear a release: it left out {counted(run.unselected, 'case')}."
+
+
+def _to_resume(run: Run) -> str:
+    if run.shard is None:
+        return "--resume"
+    build = f" --build {shlex.quote(run.shard.build)}" if run.shard.build else ""
+    return f"--shard {run.shard}{build} --resume"
 
 
 def _blocking(release: Release) -> Iterator[str]:

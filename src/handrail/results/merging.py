@@ -1,5 +1,6 @@
 """Joining the shards of a run into one ordinary run."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -44,6 +45,7 @@ def merge_shards(paths: Sequence[Path], into: Path, suite: str | None = None) ->
     """The joined run, and a line for each shard in it. Unless they make one whole run, nothing is stored."""
     with ExitStack() as opened:
         parts = _one_of_each(_of_suite([part for path in paths for part in _parts_in(path, opened)], suite))
+        _vet_count(parts)
         with Store.open(into, create=True) as store:
             # Before the run, so that it is never there without them.
             store.add_reviews(review for part in parts for review in part.store.reviews(up_to=part.run))
@@ -117,6 +119,16 @@ def _fault_of(part: Part, *rivals: Part) -> str | None:
             " Finish it with --resume, and copy the store's whole folder"
         )
     return None
+
+
+def _vet_count(parts: Sequence[Part]) -> None:
+    """Shards can agree on the totals, and still differ in which cases are repeated how often."""
+    trials = Counter[str]()
+    for part in parts:
+        for each in part.store.cases(part.run, transcripts_of=()):
+            trials.update(dict.fromkeys(each.case.requirements, each.case.repeats))
+    if trials != parts[0].shard.trials:
+        raise _refusal(["the shards differ in: the number of trials of some cases"])
 
 
 def _refusal(faults: Sequence[str]) -> InputError:

@@ -14,7 +14,7 @@ from handrail.release.agreement import Agreement
 from handrail.release.comparison import Comparison, compare_runs
 from handrail.release.guards import GuardActivity, guard_activity
 from handrail.release.matrix import Matrix, matrix_of
-from handrail.release.reviews import in_force, reviewed
+from handrail.release.reviews import as_seen_from, in_force, reviewed
 from handrail.store import Store
 
 _LARGEST_KEPT = 10_000_000  # bytes in the store
@@ -74,9 +74,7 @@ class Results:
     def _reviewed(self, run: Run, transcripts: bool, only: Sequence[str] | None) -> Iterator[CaseTrials]:
         reviews: dict[tuple[str, str | None], list[Review]] = {}
         for review in in_force(self.store.reviews(up_to=run)):
-            if review.run in run.merged_from:  # It was given on this very trial, and is not merely inherited.
-                review = replace(review, run=run.id)
-            reviews.setdefault((review.case, review.tool_path), []).append(review)
+            reviews.setdefault((review.case, review.tool_path), []).append(as_seen_from(run, review))
         whole = None if transcripts else [case for case, _ in reviews]
         for each in self.store.cases(run, transcripts_of=whole, only=only):
             if of_case := reviews.get((each.case.id, each.case.tool_path)):

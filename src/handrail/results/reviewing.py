@@ -11,7 +11,7 @@ from handrail.core.review import Review
 from handrail.core.trial import CaseTrials, Run, Trial
 from handrail.core.verdict import Outcome, worst
 from handrail.files.account import author_or_account
-from handrail.release.reviews import conversation_hash, counts_for, in_force, subject_of
+from handrail.release.reviews import as_seen_from, conversation_hash, counts_for, in_force, subject_of
 from handrail.results.reading import Results
 from handrail.store import Store
 
@@ -82,7 +82,7 @@ def withdraw_reviews(store: Store, chosen: Chosen, reason: str, author: str | No
         for review in in_force(store.reviews(up_to=chosen.run))
         if (review.case, review.tool_path) == (each.case.id, each.case.tool_path)
         and chosen.check in (None, review.check)
-        and any(counts_for(review, each.case, trial) for trial in each.trials)
+        and any(counts_for(as_seen_from(chosen.run, review), each.case, trial) for trial in each.trials)
     ]
     if not withdrawn:
         raise InputError(f'Case "{chosen.case}" has no such review to withdraw in run {chosen.run.id}.')
