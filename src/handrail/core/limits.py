@@ -22,9 +22,9 @@ MOST_AT_ONCE = 10_000
 TOO_DEEP = f"nested more than {DEEPEST} levels deep"
 
 
-def is_too_deep(data: object) -> bool:
+def is_too_deep(data: object, deepest: int = DEEPEST) -> bool:
     level: list[Any] = [data]
-    for _ in range(DEEPEST + 1):
+    for _ in range(deepest + 1):
         # By identity, since data from a user's code may hold itself.
         holders = {id(each): each for each in level if isinstance(each, (dict, list))}.values()
         if not holders:

@@ -7,6 +7,7 @@ import json
 import re
 from typing import Any
 
+from handrail.core.limits import is_too_deep
 from handrail.core.problems import Problem
 
 MOST_VALUES = 1_000_000
@@ -25,7 +26,7 @@ def read_json(text: str, decoder: json.JSONDecoder) -> Any:
         raise OutOfBounds(f"has more than {MOST_VALUES:,} values")
     try:
         data = decoder.decode(text)
-        if text.count("[") + text.count("{") <= DEEPEST or not _is_too_deep(data):
+        if text.count("[") + text.count("{") <= DEEPEST or not is_too_deep(data, DEEPEST):
             return data
     except RecursionError:
         pass
@@ -36,15 +37,3 @@ def _count_values(text: str) -> int:
     """Each one follows a comma or an opening bracket that is not in a string. The count is exact up to the limit."""
     bare = _STRING.sub("", text, count=2 * MOST_VALUES)  # A value may be a string, and have another as its key.
     return bare.count(",") + bare.count("[") + bare.count("{")
-
-
-def _is_too_deep(data: object) -> bool:
-    level = [data]
-    for _ in range(DEEPEST):
-        level = [
-            inner
-            for each in level
-            if isinstance(each, dict | list)
-            for inner in (each.values() if isinstance(each, dict) else each)
-        ]
-    return any(isinstance(each, dict | list) for each in level)

@@ -19,7 +19,7 @@ from handrail.guard.policy import TOOL_STAGES, GuardSettings, Limits
 from handrail.guard.truncation import truncated
 
 _STRENGTH = {on_fail: rank for rank, on_fail in enumerate(get_args(OnFail))}
-_OBJECTS = (Outcome.FAIL, Outcome.ERROR)
+OBJECTING = (Outcome.FAIL, Outcome.ERROR)
 _uneventful = lru_cache(maxsize=256)(GuardVerdict)  # These mostly repeat, and a frozen record is slow to make.
 
 
@@ -46,7 +46,7 @@ class Rule:
         if stage in TOOL_STAGES and self._finds_words and has_escapes(shown.text):
             said = await self._with_second_reading(said, shown)
         spans = said.spans if shown.text == reply.text else ()  # Otherwise they would be in the wrong places.
-        record = GuardVerdict if spans or said.outcome in _OBJECTS else _uneventful
+        record = GuardVerdict if spans or said.outcome in OBJECTING else _uneventful
         return record(self.name, stage, self.settings.on_fail, said.outcome, said.reason, spans)
 
     def _execute(self, reply: Reply) -> Awaitable[Verdict]:
@@ -61,7 +61,7 @@ class Rule:
     async def _with_second_reading(self, first: Verdict, reply: Reply) -> Verdict:
         unescaped = Unescaped(reply.text)
         second = await self._execute(replace(reply, text=unescaped.text))
-        if first.outcome is Outcome.ERROR or second.outcome not in _OBJECTS:
+        if first.outcome is Outcome.ERROR or second.outcome not in OBJECTING:
             return first
         spans = {*map(unescaped.whole, first.spans), *map(unescaped.in_original, second.spans)}
         return replace(second, spans=tuple(sorted(spans)))
@@ -98,7 +98,7 @@ async def _acted_on(
 
 def effect(verdict: GuardVerdict) -> OnFail | None:
     """What a verdict does to the traffic. An error blocks, and so does a rewrite that does not know where."""
-    if verdict.outcome not in _OBJECTS or verdict.on_fail == "monitor":
+    if verdict.outcome not in OBJECTING or verdict.on_fail == "monitor":
         return None
     lost = verdict.on_fail in ("redact", "truncate") and not verdict.spans
     no_call_to_make = verdict.on_fail == "replace" and verdict.stage == "tool_call"

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from handrail.core.problems import explain
 from handrail.core.receipt import Answer, ApprovalRequest, Ending, Receipt, ReceiptSink
-from handrail.core.verdict import Outcome
 from handrail.guard.approving import Approver, ask, request_for
+from handrail.guard.deciding import OBJECTING
 from handrail.guard.decision import Action, Blocked, Decision, denial
 from handrail.guard.observing import logger
 from handrail.guard.permitting import grants_for
@@ -107,7 +107,7 @@ class Enforcer:
 
 
 def _fired(decision: Decision) -> list[str]:
-    return [verdict.guard for verdict in decision.verdicts if verdict.outcome in (Outcome.FAIL, Outcome.ERROR)]
+    return [verdict.guard for verdict in decision.verdicts if verdict.outcome in OBJECTING]
 
 
 def _passed(decision: Decision) -> Decision:

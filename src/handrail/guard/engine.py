@@ -12,6 +12,7 @@ from handrail.core.messages import MessageLike, read_messages
 from handrail.core.problems import explain
 from handrail.core.receipt import ReceiptSink
 from handrail.core.reply import NO_HISTORY, Reply
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.core.waiting import finish
 from handrail.guard.approving import Approver
 from handrail.guard.arguments import as_prose, from_prose, plain_data
@@ -29,7 +30,6 @@ from handrail.permissions import Boundary, Permissions, Ruling, Table
 T = TypeVar("T")
 
 _ROLES = {"input": "user", "tool_result": "tool"}
-_DEFAULT_STORE = ".handrail"
 
 RuleOn = Callable[[Boundary, Permissions, str, Mapping[str, Any]], Ruling]
 
@@ -99,8 +99,8 @@ class Engine:
         """What no tool may change: the policy, the code of its checks, and the store."""
         self.boundary = None
         if policy.permissions:
-            stores = [getattr(each, "folder", _DEFAULT_STORE) for each in (approver, receipts)]
-            stores.append((self._root or policy.permissions.root) / _DEFAULT_STORE)
+            stores = [getattr(each, "folder", DEFAULT_STORE) for each in (approver, receipts)]
+            stores.append((self._root or policy.permissions.root) / DEFAULT_STORE)
             self.protected = list(dict.fromkeys(Path(each).absolute() for each in [*policy.files, *protected, *stores]))
             self.boundary = Boundary(policy.permissions, self._root, self.protected)
         self.enforcer = Enforcer(self._hash, self.boundary, door.name, approver, receipts, door.server)

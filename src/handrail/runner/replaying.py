@@ -8,6 +8,7 @@ from handrail.core.problems import InputError
 from handrail.core.redaction import redact
 from handrail.core.verdict import Outcome
 from handrail.guard import Decision
+from handrail.guard.deciding import OBJECTING
 from handrail.guard.engine import Engine, Surroundings
 from handrail.models import connections
 from handrail.release.replay import ERROR, Objection, Replay
@@ -63,7 +64,7 @@ async def _decisions(engine: Engine, messages: Sequence[Message]) -> AsyncIterat
 def _objections(decision: Decision) -> Iterator[tuple[str, str, str]]:
     """Each rule that objects, with its action and reason."""
     for verdict in decision.verdicts:
-        if verdict.outcome in (Outcome.FAIL, Outcome.ERROR):
+        if verdict.outcome in OBJECTING:
             yield verdict.guard, verdict.on_fail if verdict.outcome is Outcome.FAIL else ERROR, verdict.reason
     if (ruling := decision.ruling) and ruling.action in _RULINGS:
         yield ruling.rule or _PERMISSIONS, "monitor" if decision.monitored else _RULINGS[ruling.action], ruling.reason

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 
 from handrail.core.problems import InputError
 from handrail.core.receipt import Answer, ApprovalRequest
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.store.shared import SharedStore
 
 _POLL_SECONDS = 0.1
@@ -32,7 +33,7 @@ class Approvals(SharedStore):
 
     def __init__(
         self,
-        folder: str | os.PathLike[str] = ".handrail",
+        folder: str | os.PathLike[str] = DEFAULT_STORE,
         *,
         wait: float = 300,
         expires: float = 900,

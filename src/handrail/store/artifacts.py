@@ -7,14 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from handrail.core.problems import InputError
+from handrail.core.store_names import DATABASE
 from handrail.store.runs import Store
-
-FILE = "store.sqlite"
 
 
 def stores_in(path: Path) -> list[Path]:
     """The database files at any depth, since CI systems put each download in folders of their own."""
-    if found := [path] if path.is_file() else sorted(path.rglob(FILE)):
+    if found := [path] if path.is_file() else sorted(path.rglob(DATABASE)):
         return found
     if not path.exists():
         raise InputError(f"{path}: there is no such folder.")
@@ -26,9 +25,9 @@ def open_copy(file: Path) -> Iterator[Store]:
     """Even to read a store, SQLite writes beside it, and folds its log into it. So this opens a copy."""
     with TemporaryDirectory(prefix="handrail-") as folder, ExitStack() as opened:
         try:
-            shutil.copyfile(file, Path(folder, FILE))
+            shutil.copyfile(file, Path(folder, DATABASE))
             if (log := file.with_name(f"{file.name}-wal")).exists():
-                shutil.copyfile(log, Path(folder, f"{FILE}-wal"))
+                shutil.copyfile(log, Path(folder, f"{DATABASE}-wal"))
             # In a block of its own, so that a fault of another store is not laid at this one's door.
             with Store.open(Path(folder)) as store:
                 if not store.is_sound():
@@ -37,6 +36,6 @@ def open_copy(file: Path) -> Iterator[Store]:
         except OSError as error:
             raise InputError(f"{file}: the store cannot be read: {error.strerror}.") from None
         except InputError as error:
-            named = str(error).replace(str(Path(folder, FILE)), folder).replace(folder, str(file))
+            named = str(error).replace(str(Path(folder, DATABASE)), folder).replace(folder, str(file))
             raise InputError(named) from None
         yield store

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.store.database import connect, faults_of, require_store
 from handrail.store.redacting import Redactor
 
@@ -15,7 +16,7 @@ from handrail.store.redacting import Redactor
 class SharedStore:
     """It opens the store in `folder` when it is first used, and makes it if it is not there."""
 
-    def __init__(self, folder: str | os.PathLike[str] = ".handrail") -> None:
+    def __init__(self, folder: str | os.PathLike[str] = DEFAULT_STORE) -> None:
         self.folder = Path(folder).absolute()
         self._lock = threading.Lock()
         self._open: tuple[sqlite3.Connection, Redactor] | None = None
