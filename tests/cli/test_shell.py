@@ -53,6 +53,5 @@ def test_help_loads_none_of_the_engine_and_no_heavy_library(command):
     loaded = [line.rpartition("|")[2].strip().split(".") for line in finished.stderr.splitlines()]
     ours = {name[1] for name in loaded if name[0] == "handrail" and name[1:]}
     assert {"cli"} <= ours <= {"cli", "core", "gateways"}  # The hook's options are shared with its quick start.
-    heavy = {"aiohttp", "asyncio", "jinja2", "jsonschema", "re2", "rich", "ruamel", "sqlite3"}
-    also = set() if command else {"pydantic"}  # Typer loads it for a command's own parameters.
-    assert (heavy | also).isdisjoint(name[0] for name in loaded)
+    heavy = {"aiohttp", "asyncio", "jinja2", "jsonschema", "pydantic", "re2", "rich", "ruamel", "sqlite3"}
+    assert heavy.isdisjoint(name[0] for name in loaded)

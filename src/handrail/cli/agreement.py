@@ -2,7 +2,10 @@ from handrail.cli.options import DEFAULT_STORE, Ci, Runs, StoreFolder
 
 
 def agreement(runs: Runs = None, ci: Ci = False, store_folder: StoreFolder = DEFAULT_STORE) -> None:
-    """Show how often each judge is wrong, going by the reviews. By default, over all runs."""
+    """Show how often each judge is wrong, going by the reviews.
+
+    By default, over all runs.
+    """
     from handrail.cli.screen import console
     from handrail.report.agreement import show_agreement
     from handrail.results import agreement_of

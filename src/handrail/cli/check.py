@@ -4,16 +4,19 @@ from typing import Annotated, Literal
 
 import typer
 
+from handrail.cli.options import PolicyPath
 from handrail.core.printable import printable
 from handrail.core.problems import InputError
 
 
 def check(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY")],
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="By default, standard input.")] = Path("-"),
-    stage: Annotated[Literal["input", "output", "tool_result"], typer.Option(help="Whose guards.")] = "output",
+    policy: PolicyPath,
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The text, or - for standard input.")] = Path("-"),
+    stage: Annotated[
+        Literal["input", "output", "tool_result"], typer.Option(help="The stage whose guards apply.")
+    ] = "output",
 ) -> None:
-    """Apply a policy to a text.
+    """Show what a policy's guards do to one text.
 
     Prints what would be delivered, and on standard error each guard that fired. Exits 0 if the text may go out, as it
     is or rewritten, 1 if it is blocked, replaced or needs approval, and 3 if a check broke.

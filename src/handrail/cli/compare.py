@@ -1,7 +1,16 @@
-from handrail.cli.options import DEFAULT_STORE, Ci, RunName, StoreFolder
+from typing import Annotated
+
+import typer
+
+from handrail.cli.options import DEFAULT_STORE, Ci, StoreFolder
 
 
-def compare(before: RunName, after: RunName, ci: Ci = False, store_folder: StoreFolder = DEFAULT_STORE) -> None:
+def compare(
+    before: Annotated[str, typer.Argument(metavar="[BEFORE]", help="The earlier run's id.")] = "previous",
+    after: Annotated[str, typer.Argument(metavar="[AFTER]", help="The later run's id.")] = "latest",
+    ci: Ci = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
     """Show what broke and what was fixed from one run to another."""
     from handrail.cli.screen import console
     from handrail.report.comparison import show_comparison

@@ -1,11 +1,12 @@
 import sys
+from pathlib import Path
 
 from handrail.cli.options import Ci, Overrides, SuitePath
 from handrail.core.problems import InputError
 
 
-def coverage(path: SuitePath, overrides: Overrides = None, ci: Ci = False) -> None:
-    """Find the guards and permission rules that no case would miss.
+def coverage(path: SuitePath = Path(), overrides: Overrides = None, ci: Ci = False) -> None:
+    """Find the guards and permissions that a suite does not test.
 
     Exits 0 if each is covered, 1 if one is not, and 3 if errors leave that unknown.
     """

@@ -19,7 +19,7 @@ def exec(
     ] = None,
     wait: Wait = 300,
 ) -> None:
-    """Run a command in a sandbox that allows only what the policy does.
+    """Run a command in a sandbox that the policy confines.
 
     Exits with the command's own code, with 124 if its time ran out, and with 2 if it was refused.
     """

@@ -37,7 +37,7 @@ def init(
     ] = None,
     api: Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Its API. By default, openai.")] = None,
 ) -> None:
-    """Write a first suite: an example, or a draft from your system prompt."""
+    """Write a first suite, from an example or your system prompt."""
     if prompt and example:
         raise InputError("--prompt and --example each write a suite. Give one of them.")
     if (base_url or model or key_variable or api) and not (prompt and base_url and model):
@@ -59,5 +59,8 @@ def init(
         from handrail.suite.examples import copy_example
 
         files = copy_example(example or "starter", folder)
-        advice = [f"Next: {run}" if folder / "suite.yaml" in files else f"Next: read {folder / 'README.md'}"]
+        readme = folder / "README.md"
+        advice = [f"Next: {run}" if folder / "suite.yaml" in files else f"Next: read {readme}"]
+        if {readme, folder / "suite.yaml"} <= {*files}:
+            advice.insert(0, f"{readme} says what to try.")
     print(printable("\n".join([*(f"Wrote {file}" for file in files), "", *advice])))

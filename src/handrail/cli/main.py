@@ -3,45 +3,29 @@
 import io
 import sys
 from importlib import import_module
+from itertools import chain
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
 
 from handrail import __version__
+from handrail.cli.help_pages import COMMANDS, Command, Overview
 from handrail.core.printable import printable
 from handrail.core.problems import InputError
 
-COMMANDS = (
-    "init",
-    "import_",
-    "run",
-    "merge",
-    "report",
-    "compare",
-    "rescore",
-    "review",
-    "reviews",
-    "agreement",
-    "view",
-    "save",
-    "check",
-    "replay",
-    "coverage",
-    "probe",
-    "hook",
-    "approvals",
-    "receipts",
-    "serve",
-    "mcp",
-    "exec",
-    "qa",
-    "checks",
-    "schema",
+app = typer.Typer(
+    cls=Overview,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    epilog="Start with `handrail init my-suite`. Each command has its own --help.",
+    # Typer's own flags default to None, and it loads pydantic to convert any value that is not a bool.
+    context_settings={"default_map": {"help": False, "install_completion": False, "show_completion": False}},
 )
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name in COMMANDS:
-    app.command(name.removesuffix("_"))(getattr(import_module(f"handrail.cli.{name}"), name))
+for name in chain.from_iterable(COMMANDS.values()):
+    function = f"{name}_" if iskeyword(name) else name
+    app.command(name, cls=Command)(getattr(import_module(f"handrail.cli.{function}"), function))
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,6 +39,8 @@ def handrail(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Write an agent's rules once: enforce them in production, test them before a release, and learn whether to ship.
+
+    A suite holds an agent's requirements and test cases. A policy holds the guards and permissions for live traffic.
 
     Exit codes: 0 ship, 1 block, 2 wrong usage or file, 3 inconclusive.
     """

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def mcp(
     policy: PolicyFile,
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]", help="Starts the server.")] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Starts the server.")] = None,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A streamable HTTP server.")] = None,
     header: Annotated[
         list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Sent to --url. ${NAME} is filled in.")

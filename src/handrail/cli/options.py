@@ -7,13 +7,13 @@ import typer
 
 DEFAULT_STORE = Path(".handrail")
 
-StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="The store's folder.")]
+StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="Where runs, reviews and receipts are kept.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report files to this folder.")]
 Formats = Annotated[
     list[str] | None, typer.Option(metavar="LIST", help="From json,junit,html,markdown,csv. By default, all but csv.")
 ]
 Ci = Annotated[bool, typer.Option("--ci", help="Plain output, and no prompts.")]
-SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="A suite or a PromptArena config, or its folder.")]
+SuitePath = Annotated[Path, typer.Argument(metavar="[SUITE]", help="A suite or a PromptArena config, or its folder.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the suite: target.model=x.")
 ]
@@ -21,6 +21,7 @@ RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, latest 
 Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids, latest or previous.")]
 CaseId = Annotated[str, typer.Argument(metavar="CASE", help="A case's id.")]
 Repeat = Annotated[int | None, typer.Option(min=1, metavar="N", help="Which repeat of the case.")]
+PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="The policy's file.")]
 PolicyFile = Annotated[Path, typer.Option("--policy", metavar="FILE", help="The policy to enforce.")]
 Root = Annotated[Path | None, typer.Option(metavar="DIR", help="The workspace, in place of the policy's root.")]
 Wait = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="How long a call waits for an approval.")]

@@ -3,13 +3,13 @@ from typing import Annotated
 
 import typer
 
-from handrail.cli.options import DEFAULT_STORE, Ci, Formats, Out, StoreFolder
+from handrail.cli.options import DEFAULT_STORE, Ci, Formats, Out, PolicyPath, StoreFolder
 from handrail.cli.run import run
 from handrail.core.printable import printable
 
 
 def probe(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY")],
+    policy: PolicyPath,
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to write the suite. By default, in the store.")
     ] = None,

@@ -23,7 +23,7 @@ def qa(
     ci: Ci = False,
     store: StoreFolder = DEFAULT_STORE,
 ) -> None:
-    """Turn a user story into browser tests, run them, and report on each requirement."""
+    """Turn a user story into browser tests, and run them."""
     from handrail.workflow import Workflow, load_project
 
     context = load_project(project, policy, base_url=url)

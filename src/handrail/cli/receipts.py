@@ -18,7 +18,7 @@ def receipts(
     ] = False,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> None:
-    """Read and verify what the front doors decided."""
+    """List and verify the decisions on live tool calls."""
     from handrail.report import receipts as report
     from handrail.store import Receipts
 

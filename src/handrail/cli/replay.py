@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from handrail.cli.options import Ci, Root
+from handrail.cli.options import Ci, PolicyPath, Root
 
 
 def replay(
-    policy: Annotated[Path, typer.Argument(metavar="POLICY")],
+    policy: PolicyPath,
     logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="JSON lines, or - for standard input.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print each objection as a line of JSON.")] = False,
     root: Root = None,

@@ -8,7 +8,10 @@ def report(
     ci: Ci = False,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> None:
-    """Derive the decision again, with reviews. By default, of the latest run; several runs are pooled."""
+    """Show a stored run's decision, with reviews, or write its reports.
+
+    By default, of the latest run. Several runs are pooled as further repeats.
+    """
     from handrail.cli.screen import conclude
     from handrail.report import ReportFiles
     from handrail.results import Results

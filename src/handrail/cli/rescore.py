@@ -15,7 +15,10 @@ def rescore(
     ci: Ci = False,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> None:
-    """Apply changed checks to a run's stored replies, as a new run. The agent is not called."""
+    """Apply changed checks to a run's stored replies, as a new run.
+
+    The agent is not called.
+    """
     from handrail.cli.screen import conclude, progress
     from handrail.report import ReportFiles
     from handrail.results import Results

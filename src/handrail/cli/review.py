@@ -35,4 +35,4 @@ def review(
             added = add_review(store, chosen, Outcome.PASS if verdict == "pass" else Outcome.FAIL, reason, author)
             done = f"Recorded {verdict} for {counted(len(added), 'trial')}"
         decision = Results(store, chosen.run).release.decision
-    print(printable(f"{done} of {case}. The decision of run {chosen.run.id} is now {decision}."))
+    print(printable(f"{done} of case {case}. The decision of run {chosen.run.id} is now {decision}."))

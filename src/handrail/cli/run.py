@@ -21,7 +21,7 @@ from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
 
 
 def run(
-    path: SuitePath,
+    path: SuitePath = Path(),
     out: Out = None,
     formats: Formats = None,
     repeats: Annotated[
@@ -32,10 +32,10 @@ def run(
     ] = None,
     overrides: Overrides = None,
     only: Annotated[
-        list[str] | None, typer.Option("--case", metavar="ID", help="Run only this case. Such a run cannot ship.")
+        list[str] | None, typer.Option("--case", metavar="ID", help="Only this case. Such a run cannot ship.")
     ] = None,
     tags: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="TAG", help="Run only the cases with this tag.")
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only the cases with this tag.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
     shard: Annotated[

@@ -2,7 +2,10 @@ from handrail.cli.options import DEFAULT_STORE, CaseId, Repeat, RunName, StoreFo
 
 
 def save(run: RunName, case: CaseId, repeat: Repeat = None, store_folder: StoreFolder = DEFAULT_STORE) -> None:
-    """Print a simulated conversation as a scripted case, to append to a YAML file of cases."""
+    """Print a simulated conversation as a scripted case.
+
+    Append it to a YAML file of cases, to try the same turns in each run.
+    """
     from handrail.results import Chosen
     from handrail.store import Store
     from handrail.suite import load_suite

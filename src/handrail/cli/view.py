@@ -9,7 +9,7 @@ def view(
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="With 0, any free port.")] = 0,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> None:
-    """Serve the runs, their trend, comparisons, a review queue and waiting approvals.
+    """Browse runs, review trials and answer approvals on a local page.
 
     Listens on loopback, and prints an address that holds its token. Ctrl-C stops it.
     """
