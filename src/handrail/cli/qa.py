@@ -15,7 +15,9 @@ def qa(
     story: Annotated[Path, typer.Argument(metavar="STORY", help="A text file that holds a user story.")],
     url: Annotated[str, typer.Option("--url", metavar="URL", help="The page at which the tests start.")],
     policy: PolicyFile,
-    project: Annotated[Path | None, typer.Option(metavar="FILE", help="The project: its model, language and hosts.")] = None,
+    project: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The project: its model, language and hosts.")
+    ] = None,
     approve: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Grant write_code, run_code or apply_repair beforehand.")
     ] = None,
