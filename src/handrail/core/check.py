@@ -51,6 +51,7 @@ class CheckKind:
         self.__doc__ = inspect.getdoc(function) or ""
         self.signature = list(inspect.signature(function).parameters.values())[0 if shorthand else 1 :]
         self.built_in = function.__module__.startswith("handrail.")
+        self.waits = inspect.iscoroutinefunction(function)
         self.version = ""  # of a user's own check: the hash of its file
 
     def __repr__(self) -> str:
@@ -94,8 +95,7 @@ class CheckKind:
         parts = tuple(each for each in values if isinstance(each, Check))
         identity = fingerprint([self.name, self.version, settings.model_dump(exclude_defaults=True)])
         if not parts:
-            waits = inspect.iscoroutinefunction(self.function)
-            return Check(self, parameters, self.name, identity, waits=waits, own=not self.built_in)
+            return Check(self, parameters, self.name, identity, waits=self.waits, own=not self.built_in)
         label = f"{self.name} {', '.join(part.label for part in parts)}"
         waits, own = any(part.waits for part in parts), any(part.own for part in parts)
         return Check(self, parameters, label, identity, parts=parts, waits=waits, own=own)

@@ -1,6 +1,6 @@
 """Finding checks by name."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 
 from handrail.core.check import CheckKind
@@ -10,6 +10,7 @@ from handrail.core.check import CheckKind
 _PACKAGES = ("handrail.checks", "handrail.judges")
 
 
+@lru_cache(maxsize=1024)
 def find_kind(name: str) -> CheckKind | None:
     return next((kinds[name] for kinds in map(_kinds_in, _PACKAGES) if name in kinds), None)
 

@@ -48,10 +48,12 @@ class Scenes:
 
     def marks(self, check: Check, scene: Scene, spans: Iterable[Span]) -> tuple[Mark, ...]:
         """Where spans of the text that was shown lie in the messages."""
+        if not spans or (subject := check.subject) == "context":
+            return ()
         marks, offset = [], 0
-        for index in scene.sources if spans and check.subject != "context" else ():
+        for index in scene.sources:
             message = self._messages[index]
-            raw = message.raw if check.subject == "raw" else None
+            raw = message.raw if subject == "raw" else None
             length = len(message.content if raw is None else raw)
             for span in spans:
                 start, end = max(span.start - offset, 0), min(span.end - offset, length)

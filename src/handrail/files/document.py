@@ -48,6 +48,10 @@ class Document:
             sentence = problem.sentence(subject)
         return problem.raised_as(f"{place}: {sentence}")
 
+    def holding(self, data: object) -> "Document":
+        """Other data, whose faults are shown at the same places."""
+        return Document(self.file, data, self.place_of, self.whole)
+
     def part(self, *path: Key) -> "Document":
         """The document for one value inside this one."""
         data = self.data

@@ -8,21 +8,24 @@ from io import StringIO
 from handrail.core.evidence import Evidence
 from handrail.core.messages import as_text
 from handrail.core.printable import printable
+from handrail.core.trial import CaseTrials, Trial
 from handrail.results import Results
 
 _COLUMNS = [each.name for each in fields(Evidence) if each.name != "settled"]
 
 
-def render(results: Results) -> Iterator[str]:
+def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     yield "\ufeff" + _row([*_COLUMNS, "repeat", "outcome", "reason"])  # The mark tells Excel that this is UTF-8.
-    for each in results.cases(transcripts=False):
-        for trial in each.trials:
-            if evidence := trial.evidence:
-                reason = next(verdict.reason for verdict in trial.verdicts if verdict.standing is trial.outcome)
-                yield _row([*(getattr(evidence, name) for name in _COLUMNS), trial.repeat, trial.outcome, reason])
+    for each in cases:
+        yield "".join(_row_of(trial) for trial in each.trials if trial.evidence)
     for case, tool_path, why in results.run.not_covered:
         known = {"case": case, "tool_path": tool_path}
         yield _row([*map(known.get, _COLUMNS), None, "not covered", why])
+
+
+def _row_of(trial: Trial) -> str:
+    reason = next(verdict.reason for verdict in trial.verdicts if verdict.standing is trial.outcome)
+    return _row([*(getattr(trial.evidence, name) for name in _COLUMNS), trial.repeat, trial.outcome, reason])
 
 
 def _row(values: Iterable[object]) -> str:

@@ -1,14 +1,18 @@
 """The report files, and writing them safely."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
+from itertools import tee, zip_longest
 from pathlib import Path
 
 from handrail.core.problems import InputError, near
+from handrail.core.trial import CaseTrials
+from handrail.files import writing
 from handrail.results import Results
 
-# Each format's file, and the module whose `render(results)` yields its text piece by piece.
+# Each format's file, and the module whose `render(results, cases)` yields its text. One that reads the cases yields
+# exactly one piece for each, or the others would have to hold the cases for it.
 FORMATS = {
     "json": ("results.json", "results_json"),
     "junit": ("junit.xml", "junit"),
@@ -38,22 +42,35 @@ class ReportFiles:
                 file.unlink(missing_ok=True)
 
     def write(self, results: Results) -> list[Path]:
-        for file, module in self._files.items():
-            partial = file.with_name(f".{file.name}.partial")
-            with _writing(file):
-                try:
-                    with partial.open("w", encoding="utf-8") as out:
-                        out.writelines(import_module(f"handrail.report.{module}").render(results))
-                    partial.replace(file)
-                finally:
-                    partial.unlink(missing_ok=True)
+        """The files are written in step, so that one reading of the store serves them all."""
+        with ExitStack() as stack:
+            writers = [
+                stack.enter_context(closing(_write(file, module, results, cases)))
+                for (file, module), cases in zip(
+                    self._files.items(), tee(results.cases(), len(self._files)), strict=True
+                )
+            ]
+            for _ in zip_longest(*writers):
+                pass
         return list(self._files)
+
+
+def _write(file: Path, module: str, results: Results, cases: Iterator[CaseTrials]) -> Generator[None, None, None]:
+    """Pauses after each piece."""
+    partial = file.with_name(f".{file.name}.partial")
+    with _writing(file):
+        try:
+            with partial.open("w", encoding="utf-8") as out:
+                for piece in import_module(f"handrail.report.{module}").render(results, cases):
+                    out.write(piece)
+                    yield
+            partial.replace(file)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager
 def _writing(file: Path) -> Iterator[None]:
-    try:
+    with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
         yield
-    except OSError as error:
-        raise InputError(f"{file}: cannot be written: {error.strerror}.") from None

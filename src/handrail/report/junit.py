@@ -1,19 +1,19 @@
 """`junit.xml`: a test for each trial. Nothing unknown is shown as passed or skipped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import tostring
 from xml.sax.saxutils import quoteattr
 
 from junitparser import Error, Failure, TestCase
 
 from handrail.core.printable import printable
-from handrail.core.trial import Trial
+from handrail.core.trial import CaseTrials, Trial
 from handrail.core.verdict import Outcome
 from handrail.report.excerpts import excerpt
 from handrail.results import Results
 
 
-def render(results: Results) -> Iterator[str]:
+def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     run, release = results.run, results.release
     # Without a test of its own, a partial run whose trials all passed would look green.
     partial = release.partial
@@ -31,9 +31,9 @@ def render(results: Results) -> Iterator[str]:
         test = TestCase("the run is complete", printable(run.suite))
         test.result = [Error(printable(results.summary), "partial")]
         yield _xml(test)
-    for each in results.cases():
-        for trial in each.trials:
-            yield _xml(_test(trial, trial.id if each.case.repeats > 1 else each.case.name, run.suite))
+    for each in cases:
+        name = each.case.name if each.case.repeats == 1 else None
+        yield "".join([_xml(_test(trial, name or trial.id, run.suite)) for trial in each.trials])
     yield "</testsuite>\n</testsuites>\n"
 
 

@@ -32,7 +32,7 @@ _PLAIN_WORD = re.compile(
 _WORD = re.compile(r"(\(?)(\S+?)(\)?[.,:;]?)(?!\S)")  # apart from the punctuation around it
 
 
-def render(results: Results) -> Iterator[str]:
+def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
     release = results.release
     worst_first = sorted(release.requirements, key=lambda result: list(Readiness).index(result.decision))
     headline, *sentences = summarize(release)
@@ -46,9 +46,13 @@ def render(results: Results) -> Iterator[str]:
         yield from _fitting(rows, len(release.tags), _TAGS, "tag")
     if failing := list(dict.fromkeys(name for result in worst_first for name in result.failing)):
         first = failing[:_MOST_CASES]
-        cases = (each for name in first for each in results.cases(only=[name]) if each.case.name == name)
+        found = {
+            each.case.name: _details(each, Outcome.FAIL)
+            for each in results.cases(only=first)
+            if each.case.name in first
+        }
         yield "\n### Failures\n\n"
-        yield from _fitting((_details(each, Outcome.FAIL) for each in cases), len(failing), _TRIALS, "failing case")
+        yield from _fitting(map(found.__getitem__, first), len(failing), _TRIALS, "failing case")
     elif release.counts.unknown:
         yield "\n### First unknown results\n\n"
         yield from _first_unknown(results)

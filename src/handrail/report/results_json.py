@@ -1,13 +1,13 @@
 """`results.json`, with one trial on each line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from typing import Any
 
 from pydantic_core import to_json
 
 from handrail.core.conversation import Message
-from handrail.core.trial import PlannedCase, Trial
+from handrail.core.trial import CaseTrials, PlannedCase, Trial
 from handrail.release import RequirementResult
 from handrail.results import Results
 
@@ -15,7 +15,7 @@ FORMAT = 1
 _MESSAGE_DEFAULTS = {each.name: each.default for each in fields(Message)}
 
 
-def render(results: Results) -> Iterator[str]:
+def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     run, release = results.run, results.release
     head = {
         "format": FORMAT,
@@ -40,10 +40,12 @@ def render(results: Results) -> Iterator[str]:
     }
     yield to_json(head, indent=2).decode().removesuffix("\n}") + ',\n  "trials": ['
     separator = "\n    "
-    for each in results.cases():
+    for each in cases:
+        lines = ""
         for trial in each.trials:
-            yield separator + to_json(_trial(each.case, trial), inf_nan_mode="strings").decode()
+            lines += separator + to_json(_trial(each.case, trial), inf_nan_mode="strings").decode()
             separator = ",\n    "
+        yield lines
     yield "\n  ]\n}\n"
 
 

@@ -1,7 +1,6 @@
 """Cases that come from CSV, TSV, xlsx, JSON, JSONL and YAML files."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -65,7 +64,7 @@ class CaseFile(Settings):
                 case, empty = rows.as_case(document.data if is_table else as_recorded(document.data))
             except Problem as problem:
                 raise document.error(problem, "the case") from None
-            yield replace(document, data=self._completed(case, number)), empty
+            yield document.holding(self._completed(case, number)), empty
 
     @property
     def _suffix(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from itertools import islice
 
 from handrail.core.problems import InputError, Problem, near
 from handrail.core.trial import PlannedCase
@@ -27,8 +28,6 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
     users: dict[int, AnyModel] = {}
     for placed in suite.source.placed():
         case = placed.case
-        if plan.has(case.id):
-            raise _duplicate(placed, suite.source)
         try:
             met = _as_met_by(case, suite)
             expectations, paths = suite.expectations(case), dict(_paths_of(case, met))
@@ -41,15 +40,15 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
                 raise Problem("is left out on every tool path, so nothing would test it")
         except Problem as problem:
             raise placed.error(problem) from None
-        for path, why in paths.items():
-            if path and why:
-                not_covered.append((case.id, path, why))
-            else:
-                repeats = case.repeats or suite.settings.repeats
-                plan.add(PlannedCase(case.id, case.hash, counted_by, case.tags, path, repeats))
+        same = (case.id, case.hash, counted_by, case.tags)
+        repeats = case.repeats or suite.settings.repeats
+        plan.add(*[PlannedCase(*same, path, repeats) for path, why in paths.items() if not why])
+        not_covered += [(case.id, path, why) for path, why in paths.items() if path and why]
         spelled = [(each.check.hash, each.check.label, each.requirements, each.turn) for each in expectations]
         checks.update(repr([spelled, case.expect_decision, counted_by]).encode() + (case.agent or "").encode())
         judges |= {id(model): model for each in expectations if each.check.waits for model in models_in(each.check)}
+    if repeated := plan.repeated_id():
+        raise _duplicate(repeated, suite.source)
     models = {"judge": tuple(judges.values()), "user": tuple(users.values())}
     return replace(suite, plan=plan, not_covered=tuple(not_covered), checks_hash=checks.hexdigest()[:16], models=models)
 
@@ -63,10 +62,10 @@ def vet_coverage(suite: Suite) -> None:
     for name, path in suite.settings.tool_paths.items():
         if name == OWN_TOOLS:
             raise Problem("has a name that is kept for agents with their own tools. Rename it", "tool_paths", name)
+        known = dict.fromkeys(case.id for case in suite.plan)
         for index, case in enumerate(path.exclude):
-            if not suite.plan.has(case):
-                advice = near(case, dict.fromkeys(each.id for each in suite.plan))
-                raise Problem(f'is no case: "{case}".{advice}', "tool_paths", name, "exclude", index)
+            if case not in known:
+                raise Problem(f'is no case: "{case}".{near(case, known)}', "tool_paths", name, "exclude", index)
 
 
 def _as_met_by(case: Case, suite: Suite) -> Suite:
@@ -124,6 +123,6 @@ def _counted_by(
     return tuple(dict.fromkeys([*checked, *(suite.watchers(case) if watched else ())]))
 
 
-def _duplicate(second: PlacedCase, sources: CaseSources) -> InputError:
-    first = next(placed for placed in sources.placed() if placed.case.id == second.case.id)
+def _duplicate(name: str, sources: CaseSources) -> InputError:
+    first, second = islice((placed for placed in sources.placed() if placed.case.id == name), 2)
     return second.error(Problem(f"has a duplicate id, first used at {first.document.place_of(['id'])}", key="id"))

@@ -1,9 +1,10 @@
 """Reading a suite's cases, inline and from files, each with its place."""
 
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
+
+from pydantic_core import to_json
 
 from handrail.core.problems import InputError, Problem
 from handrail.files import Document
@@ -64,10 +65,10 @@ class CaseSources:
 
     def _validate(self, document: Document, default_id: str) -> tuple[Case, Document]:
         if isinstance(document.data, dict) and "id" not in document.data:
-            document = replace(document, data={"id": default_id, **document.data})
+            document = document.holding({"id": default_id, **document.data})
         name = document.data["id"] if isinstance(document.data, dict) else default_id
         return document.validate(Case, _called(name), **self._context), document
 
 
 def _called(name: object) -> str:
-    return f"case {json.dumps(str(name), ensure_ascii=False)}"
+    return f"case {to_json(str(name)).decode()}"

@@ -44,6 +44,7 @@ class Suite:
     """The policies of the agents that have their own."""
     left_out: int = 0
     """How many scenarios of a PromptArena project were not chosen, and so are not in the plan."""
+    _of_requirements: dict[tuple[str, ...], list[Expectation]] = field(default_factory=dict, repr=False)
 
     def for_agent(self, name: str | None) -> "Suite":
         """The suite as the cases of one of its agents meet it."""
@@ -153,17 +154,20 @@ class Suite:
     def expectations(self, case: Case) -> list[Expectation]:
         """A requirement counts its own checks on its cases, and the `expect` of the cases that name it."""
         named = tuple(dict.fromkeys(case.requirements)) or (IMPLICIT.id,)
-        return [
-            *(
+        if named not in self._of_requirements:
+            self._of_requirements[named] = [
                 Expectation(check, (name,), requirement.turn)
                 for name, requirement in self.settings.requirements.items()
                 if requirement.everywhere or name in named
                 for check in requirement.checks
-            ),
-            *(Expectation(check, named, number) for number, turn in enumerate(case.turns, 1) for check in turn.expect),
-            *(Expectation(check, named) for check in case.expect),
-            *([Expectation(self._goal_of(case.simulate), named)] if case.simulate else []),
-        ]
+            ]
+        expectations = [*self._of_requirements[named]]
+        for number, turn in enumerate(case.turns, 1):
+            expectations += [Expectation(check, named, number) for check in turn.expect]
+        expectations += [Expectation(check, named) for check in case.expect]
+        if case.simulate:
+            expectations.append(Expectation(self._goal_of(case.simulate), named))
+        return expectations
 
     def _goal_of(self, simulation: Simulation) -> Check:
         if self.settings.judge is None:

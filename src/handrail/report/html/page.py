@@ -1,8 +1,9 @@
 """The page of one run, or of several that are pooled."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
+from handrail.core.trial import CaseTrials
 from handrail.release import summarize
 from handrail.report.html.chart import Axis
 from handrail.report.html.templating import Templates
@@ -13,14 +14,17 @@ STYLES = ("page.css", "requirements.css", "trials.css")
 SCRIPTS = ("filters.js",)
 
 
-def render(results: Results) -> Iterator[str]:
-    return run_page(_templates(), "page.html", results)
+def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
+    return run_page(_templates(), "page.html", results, cases)
 
 
-def run_page(templates: Templates, layout: str, results: Results) -> Iterator[str]:
+def run_page(templates: Templates, layout: str, results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     """The report, inside the template that `layout` names."""
     release = results.release
     with TrialList(templates, results) as trials:
+        for position, each in enumerate(cases):
+            trials.add(position, each)
+            yield ""
         yield from templates.render(
             "report.html",
             layout=layout,

@@ -31,7 +31,7 @@ class _Group:
 
 
 class TrialList(ExitStack):
-    """Once entered, it yields the rows' markup piece by piece."""
+    """Once it is entered and has its cases, it yields the rows' markup piece by piece."""
 
     def __init__(self, templates: Templates, results: Results) -> None:
         super().__init__()
@@ -49,8 +49,6 @@ class TrialList(ExitStack):
     def __enter__(self) -> Self:
         for name in (_BLOCKING, *Outcome):
             self._groups[name] = _Group(self.enter_context(TemporaryFile("w+", encoding="utf-8", newline="")))
-        for position, each in enumerate(self._results.cases()):
-            self._add(position, each)
         return self
 
     def __iter__(self) -> Iterator[Markup]:
@@ -59,7 +57,7 @@ class TrialList(ExitStack):
             while piece := group.file.read(_PIECE):
                 yield Markup(piece)
 
-    def _add(self, position: int, each: CaseTrials) -> None:
+    def add(self, position: int, each: CaseTrials) -> None:
         for trials in identical_repeats(each):
             reading = Reading(each.case, trials, self._results.run.system_prompt)
             failed = reading.outcome is Outcome.FAIL

@@ -14,4 +14,5 @@ routes = web.RouteTableDef()
 @page
 def run(store: Store, fields: Fields) -> web.Response:
     with store.snapshot():
-        return html(run_page(templates(), "layout.html", Results(store, store.run(fields["run"]))))
+        results = Results(store, store.run(fields["run"]))
+        return html(run_page(templates(), "layout.html", results, results.cases()))
