@@ -1,3 +1,4 @@
+import compileall
 import json
 import os
 import shutil
@@ -20,6 +21,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).parents[1]
+
+
+def pytest_sessionstart():
+    # Where Python is told to write no bytecode, each process that a test starts would compile the package again.
+    compileall.compile_dir(REPOSITORY / "src", quiet=1)
 
 
 @dataclass
