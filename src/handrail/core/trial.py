@@ -178,6 +178,8 @@ class Run:
     shard: Shard | None = None
     merged_from: tuple[str, ...] = ()
     """The runs of the shards that this one joins."""
+    forced_repeats: int | None = None
+    """`--repeats`, which took the place of the suite's number and of each case's."""
 
     @property
     def unselected(self) -> int:

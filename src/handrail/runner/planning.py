@@ -81,6 +81,7 @@ def new_run(store: Store, suite: Suite, cases: int, repeats: int | None, overrid
         stand_ins=suite.stand_ins,
         not_covered=suite.not_covered,
         system_prompt=suite.settings.system_prompt,
+        forced_repeats=repeats,
     )
 
 
@@ -131,8 +132,8 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
         store.hide(suite.secrets)
         changed = differences(run.configuration, store.kept(suite.configuration))
         cases, finished = store.case_ids(run), store.is_complete(run)
-    if request.repeats not in (None, run.repeats):
-        changed.append("--repeats")
+        if _repeats_differ(store, run, suite, request.repeats or run.forced_repeats):
+            changed.append("--repeats" if request.repeats else "repeats")
     if request.selects and not _has_selected(run, cases, _selected(suite, request)):
         changed.append("--case" if request.only else "--tag")
     if changed and not finished:
@@ -141,6 +142,12 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
             " Undo that, or start a new run without --resume."
         )
     return not changed
+
+
+def _repeats_differ(store: Store, run: Run, suite: Suite, forced: int | None) -> bool:
+    """They are no part of the configuration, so that runs of different lengths can be pooled."""
+    had = {each.case.name: each.case.repeats for each in store.cases(run, transcripts_of=())}
+    return any(had[case.name] != (forced or case.repeats) for case in suite.plan if case.name in had)
 
 
 def _has_selected(run: Run, cases: Sequence[str], selected: Plan) -> bool:

@@ -29,17 +29,18 @@ def start_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence
     store.hide(suite.secrets)
     had = {each.case.name: each.case.repeats for each in store.cases(old, transcripts_of=())}
     plan = [
-        replace(case, repeats=had.get(case.name, case.repeats))
+        replace(case, repeats=had.get(case.name, old.forced_repeats or case.repeats))
         for case in suite.plan
         if case.name in had or not old.left_out
     ]
     if not any(case.name in had for case in plan):
         raise InputError(f"{suite.file}: the suite has none of the cases of run {old.id}.")
-    run = new_run(store, suite, len(plan), old.repeats, overrides)
+    run = new_run(store, suite, len(plan), old.forced_repeats, overrides)
     return suite, store.add_run(
         replace(
             run,
             configuration={**run.configuration, **{key: old.configuration.get(key) for key in _OF_THE_CONVERSATIONS}},
+            repeats=old.repeats,
             system_prompt=old.system_prompt,
             stand_ins=tuple(sorted({*old.stand_ins} - {"judge"} | {*run.stand_ins})),
             rescored_from=old.rescored_from or old.id,
