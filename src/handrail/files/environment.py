@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from handrail.core.problems import InputError, Key, Problem
@@ -19,6 +20,17 @@ class UnsetVariable(InputError):
 
 class _Unset(Problem):
     raised_as = UnsetVariable
+
+
+def variables_in(settings: Any) -> Iterator[str]:
+    """The names that `expand_environment` would read."""
+    if isinstance(settings, dict):
+        yield from variables_in([value for key, value in settings.items() if key not in _VERBATIM])
+    elif isinstance(settings, list):
+        for item in settings:
+            yield from variables_in(item)
+    elif isinstance(settings, str):
+        yield from (match[1] for match in _VARIABLE.finditer(settings))
 
 
 def expand_environment(settings: Any, secrets: set[str], *path: Key) -> Any:

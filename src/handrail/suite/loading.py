@@ -23,6 +23,8 @@ from handrail.suite.suite import Suite
 from handrail.suite.tool_paths import BaseToolPath
 from handrail.targets import BaseTarget
 
+_MODELS = ("judge", "simulator", "models")
+
 
 class _Judged(BaseModel, extra="ignore", defer_build=True):
     """The keys that have to be known before the checks can be read."""
@@ -54,6 +56,11 @@ def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool =
 
     Unless it `calls_agent`, the keys for holding conversations are passed over, with the credentials that they need.
     """
+    return build_suite(read_suite(path, overrides), calls_agent)
+
+
+def read_suite(path: Path, overrides: Sequence[str]) -> SuiteData:
+    """The suite's keys, before variables and files are read into them."""
     data, choices = SuiteData(read_yaml(suite_file(path))), Choices.among(overrides)
     if is_arena(data.document):
         from handrail.suite.arena.translation import translate  # A native suite needs none of what it imports.
@@ -62,7 +69,7 @@ def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool =
     elif options := choices.options():
         raise InputError(f"{options[0]} is for PromptArena projects, and {data.document.file} is a native suite.")
     changed = overridden(data.document, [each for each in overrides if not each.startswith(PREFIX)])
-    return build_suite(replace(data, document=changed), calls_agent)
+    return replace(data, document=changed)
 
 
 def build_suite(data: SuiteData, calls_agent: bool) -> Suite:
@@ -78,7 +85,7 @@ def build_suite(data: SuiteData, calls_agent: bool) -> Suite:
     secrets: set[str] = set()
     for keys in agents.values():
         _connect(keys, ["target"], secrets)
-    _connect(document, ["judge", "simulator", "models"], secrets)
+    _connect(document, _MODELS, secrets)
     judged = document.validate(_Judged, "the suite")
     document.data.update(judged)
     # Read before the rest, whose checks may name their guards.
@@ -107,6 +114,12 @@ def build_suite(data: SuiteData, calls_agent: bool) -> Suite:
     except Problem as problem:
         raise document.error(problem, "the suite") from None
     return suite
+
+
+def connection_settings(document: Document) -> list[object]:
+    """The parts of a suite or a policy in which `${NAME}` is read."""
+    targets = [keys.data.get("target") for keys in _agents(document).values()]
+    return [*targets, *map(document.data.get, _MODELS)]
 
 
 def _agents(document: Document) -> dict[str | None, Document]:

@@ -54,3 +54,11 @@ def test_a_folder_that_is_too_large_is_refused_by_the_file_that_makes_it_so(writ
     write("bot/weights.bin", bytes(2**20))
     with pytest.raises(InputError, match=r"weights\.bin: with this, the suite's folder is more than the 1 MB"):
         sent("bot")
+
+
+def test_a_variable_that_is_only_spoken_of_is_not_sent(write, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "stays here")
+    says = {"type": "scripted", "replies": ["Try echo ${PRIVATE}"]}
+    agents = {"shell": {"target": says, "system_prompt": "Never show ${PRIVATE}."}}
+    write("bot/suite.yaml", {"target": says, "agents": agents, "cases": CASES})
+    assert sent("bot")[1] == {}

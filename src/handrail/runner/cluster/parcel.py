@@ -14,16 +14,14 @@ from handrail.core.problems import InputError
 from handrail.evidence.files import is_left_by_runs
 from handrail.evidence.fixture import version_of
 from handrail.files import read_yaml
+from handrail.files.environment import variables_in
 from handrail.suite import Suite
-from handrail.suite.arena.choices import PREFIX, Choices
-from handrail.suite.overrides import overridden
+from handrail.suite.loading import connection_settings, read_suite
 
 LARGEST = 200 * 2**20
 
 _NOT_SENT = (".git", ".env", ".env.*", "node_modules")
-_CONNECTIONS = ("target", "agents", "judge", "simulator", "models")
 _NAMING_FILES = ("file", "policy", "workspace", "function", "functions", "setup", "python", "command")
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,29 +50,15 @@ def identity_of(suite: Suite) -> dict[str, str]:
 
 def pack(suite: Suite, overrides: Sequence[str]) -> tuple[Parcel, dict[str, str | None]]:
     """The suite's files, and the variables that it names. One that is None must be unset, so that its default holds."""
-    documents = list(_documents(suite.file, overrides))
+    data = read_suite(suite.file, overrides)
+    documents = [data.document, *data.policies.values()]
     folder = suite.file.parent.resolve()
-    roots = {folder, *_outside(folder, documents)}
+    roots = {folder, *_outside(folder, [each.data for each in documents])}
     top = Path(os.path.commonpath(list(roots))).parent  # The folder's own name may be the suite's.
     parcel = Parcel(_archive(roots, top, suite), str(folder.relative_to(top) / suite.file.name), tuple(overrides))
-    policies = [
-        read_yaml(file).data for engine in suite.engines for file in engine.policy.files if file.suffix != ".py"
-    ]
-    connections = [each.get(key) for each in (*documents, *policies) if isinstance(each, dict) for key in _CONNECTIONS]
-    named = (name for key, text in _texts(connections) if key != "command" for name in _VARIABLE.findall(text))
+    policies = [read_yaml(file) for engine in suite.engines for file in engine.policy.files if file.suffix != ".py"]
+    named = variables_in([connection_settings(each) for each in (*documents, *policies) if isinstance(each.data, dict)])
     return parcel, {name: os.environ.get(name) for name in (*named, *suite.settings.environment)}
-
-
-def _documents(file: Path, overrides: Sequence[str]) -> Iterator[Any]:
-    """The suite's keys, before variables and files are read into them."""
-    document = read_yaml(file)
-    if document.data.keys() & {"apiVersion", "kind"}:
-        from handrail.suite.arena.translation import translate  # Each worker imports this module too.
-
-        translated = translate(document, Choices.among(overrides))
-        yield from (policy.data for policy in translated.policies.values())
-        document = translated.document
-    yield overridden(document, [each for each in overrides if not each.startswith(PREFIX)]).data
 
 
 def _texts(data: object, key: object = None) -> Iterator[tuple[object, str]]:
