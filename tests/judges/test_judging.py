@@ -150,7 +150,7 @@ def test_an_error_shows_no_part_of_the_judges_key():
 
 def test_a_reason_can_always_be_stored():
     with chat_model('{"reason": "half \\ud83d", "verdict": "fail"}') as server:
-        assert no_price(server).evaluate("Hello.").reason.encode() == b"half ?"
+        assert no_price(server).evaluate("Hello.").reason == "half \ufffd"
 
 
 def test_the_hash_covers_the_rule_and_the_model_but_no_credential():

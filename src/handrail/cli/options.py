@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_STORE = Path(".handrail")
+from handrail.core import store_names
+
+DEFAULT_STORE = Path(store_names.DEFAULT_STORE)
 
 StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="Where runs, reviews and receipts are kept.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report files to this folder.")]

@@ -7,6 +7,8 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import NamedTuple
 
+from handrail.core.store_names import DATABASE, DEFAULT_STORE
+
 
 class Entry(NamedTuple):
     kind: str
@@ -20,7 +22,7 @@ Snapshot = Mapping[Path, Entry]
 
 def is_left_by_runs(path: Path) -> bool:
     """Such a folder of an original workspace is neither copied nor watched. A store can have any name."""
-    return path.name in (".handrail", "__pycache__") or os.path.isfile(path / "store.sqlite")  # noqa: PTH113
+    return path.name in (DEFAULT_STORE, "__pycache__") or os.path.isfile(path / DATABASE)  # noqa: PTH113
 
 
 def snapshot(folder: Path, skipped: Callable[[Path], bool] | None = None) -> Snapshot:

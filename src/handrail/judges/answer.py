@@ -3,8 +3,8 @@
 import json
 import re
 
+from handrail.core.surrogates import well_formed
 from handrail.core.verdict import Verdict
-from handrail.judges.asking import storable
 from handrail.judges.model import Unusable
 
 # The reason comes first, so that the verdict can follow from it.
@@ -35,7 +35,7 @@ def read_verdict(answer: str, material: str) -> Verdict:
         raise Unusable('its answer should hold only the texts "reason" and "verdict"')
     if len(reasons := [str(value) for key, value in pairs if key == "reason"]) > 1:
         raise Unusable("its answer has several reasons")
-    reason = " ".join(storable("".join(reasons)).split())
+    reason = " ".join(well_formed("".join(reasons)).split())
     if any(word.lower() != verdict for word in _VERDICT_IN_WORDS.findall(reason)):
         raise Unusable("its reason gives the opposite verdict")
     if _stands_in(material, reason, verdict):

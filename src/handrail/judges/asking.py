@@ -9,6 +9,7 @@ from handrail.core.conversation import Message, Usage
 from handrail.core.problems import quote
 from handrail.core.redaction import redact
 from handrail.core.reply import SEPARATOR
+from handrail.core.surrogates import well_formed
 from handrail.judges.model import AnyModel, Unusable
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Asking:
     async def _try(self, messages: Sequence[Message], read: Callable[[str], T], schema: Mapping[str, Any] | None) -> T:
         answer = await self.model.ask(messages, schema)
         self._answers.append(answer)
-        text = _THOUGHTS.sub("", storable(answer.content)).strip()
+        text = _THOUGHTS.sub("", well_formed(answer.content)).strip()
         if not text:
             raise Unusable("its answer is blank")
         try:
@@ -61,8 +62,3 @@ class Asking:
         except Unusable as fault:
             # Once it is shortened, a secret could no longer be recognised.
             raise Unusable(f"{fault}: {quote(redact(text, self.model.credentials()), 120)}") from None
-
-
-def storable(text: str) -> str:
-    """The text with `?` for each lone surrogate, which could be neither stored nor sent."""
-    return text.encode(errors="replace").decode()

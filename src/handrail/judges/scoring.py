@@ -12,10 +12,11 @@ from handrail.core.identity import fingerprint
 from handrail.core.problems import Problem
 from handrail.core.reply import Reply
 from handrail.core.settings import Text
+from handrail.core.surrogates import well_formed
 from handrail.core.verdict import Verdict
 from handrail.judges import prompt
 from handrail.judges.answer import letters_of, pairs_in
-from handrail.judges.asking import Asking, storable
+from handrail.judges.asking import Asking
 from handrail.judges.judging import OF_THE_FILE, JudgeModel, has_a_model, signed
 from handrail.judges.model import Unusable
 from handrail.models import CallError
@@ -89,7 +90,7 @@ def _read(answer: str, bounds: _Bounds, material: str) -> Verdict:
         raise Unusable('its answer has no "score" from 0 to 1')
     if letters_of(answer) in letters_of(material):
         raise Unusable("it copied its answer from the text that it was to judge")
-    reasoning = " ".join(storable(str(said.get("reasoning") or "the judge gave no reason")).split())
+    reasoning = " ".join(well_formed(str(said.get("reasoning") or "the judge gave no reason")).split())
     if not str(bounds):
         if not isinstance(passed, bool):
             raise Unusable('its "passed" is neither true nor false')

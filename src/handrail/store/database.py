@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from handrail.core.problems import InputError
+from handrail.core.store_names import DATABASE
 from handrail.store import schema
 
-_FILE = "store.sqlite"
 _PATIENCE = 30  # seconds to wait for another process's lock
 _CANNOT_GROW = (sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
 
 
 def require_store(folder: Path) -> None:
-    if not (folder / _FILE).exists():
+    if not (folder / DATABASE).exists():
         raise InputError(
             f"{folder}: there is no store here. Nothing has been stored yet, or --store should name another."
         )
@@ -25,10 +25,10 @@ def connect(folder: Path, *, create: bool) -> sqlite3.Connection:
     """A connection to the current schema, in which each statement commits by itself."""
     if not create:
         require_store(folder)
-    elif not (folder / _FILE).exists():
+    elif not (folder / DATABASE).exists():
         _make_folder(folder)
     with ExitStack() as on_fault:
-        connection = sqlite3.connect(folder / _FILE, _PATIENCE, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(folder / DATABASE, _PATIENCE, isolation_level=None, check_same_thread=False)
         on_fault.enter_context(closing(connection))
         if (version := schema.version_of(connection)) > len(schema.MIGRATIONS):
             raise InputError(f"{folder}: a newer Handrail wrote this store (schema {version}). Upgrade to open it.")
@@ -49,7 +49,7 @@ def faults_of(folder: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         # Where its shared memory or a file under a quota cannot grow, SQLite says only "disk I/O error".
         advice = " The disk may be full." if getattr(error, "sqlite_errorcode", None) in _CANNOT_GROW else ""
-        raise InputError(f"{folder / _FILE}: the store cannot be used: {error}.{advice}") from None
+        raise InputError(f"{folder / DATABASE}: the store cannot be used: {error}.{advice}") from None
 
 
 def _make_folder(folder: Path) -> None:

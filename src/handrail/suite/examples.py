@@ -4,12 +4,13 @@ from pathlib import Path
 
 import handrail
 from handrail.core.problems import InputError, near
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.suite.new_files import write_new
 
 _PACKAGE = Path(handrail.__file__).parent
 _IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "_examples", _PACKAGE.parents[1] / "examples"
 _HOME = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
-_LEFT_BY_RUNS = {"__pycache__", ".handrail", "out"}
+_LEFT_BY_RUNS = {"__pycache__", DEFAULT_STORE, "out"}
 
 
 def example_names() -> list[str]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from handrail.core.conversation import Message
 from handrail.core.identity import fingerprint
-from handrail.judges.asking import storable
+from handrail.core.surrogates import well_formed
 from handrail.judges.model import Unusable
 from handrail.workflow.contracts import Out, breach
 from handrail.workflow.errors import ContractError
@@ -51,7 +51,7 @@ async def ask_for(
     for _ in ("answer", "repair"):
         text = ""
         try:
-            text = storable((await ask(messages)).content).strip()
+            text = well_formed((await ask(messages)).content).strip()
             return _read(contract, text, validate)
         except (Unusable, ValueError) as error:
             fault = str(error)

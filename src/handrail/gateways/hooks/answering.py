@@ -9,6 +9,7 @@ from handrail import permissions
 from handrail.core.check import Check
 from handrail.core.problems import InputError
 from handrail.core.receipt import Ending
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.core.waiting import finish
 from handrail.gateways.hooks.harnesses import Event, Output
 from handrail.gateways.hooks.options import Options
@@ -29,7 +30,7 @@ class Hook:
         self._harness = harness = options.harness
         self._prompts = harness.prompts and options.ask == "prompt"
         self.workspace = options.root or (policy.permissions.root if policy.permissions else options.policy.parent)
-        store = options.store or self.workspace / ".handrail"  # The working folder moves with the agent.
+        store = options.store or self.workspace / DEFAULT_STORE  # The working folder moves with the agent.
         self._receipts, self._approvals = Receipts(store), Approvals(store, wait=options.wait)
         door = Door(harness.name, (harness.name, "mcp"), defers=True)
         self._engine = Engine(policy, door, root=options.root, approver=self._approvals, receipts=self._receipts)
