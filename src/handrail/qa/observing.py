@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 from typing import Any
 
 from handrail.qa.browser import Browser
@@ -71,7 +72,9 @@ async def _look(url: str, browser: Browser) -> tuple[str, str, list[Any]]:
         page = await chromium.new_page(proxy={"server": browser.proxy, "bypass": browser.bypass})
         response = await page.goto(url)
         if response and not response.ok:
-            raise Error(f"the answer was HTTP {response.status}")
+            # Our own proxy answers so for a host that it cannot reach.
+            hint = ", as it is when the application is not running" if response.status == HTTPStatus.BAD_GATEWAY else ""
+            raise Error(f"the answer was HTTP {response.status}{hint}")
         # A page that draws itself with scripts may still be empty.
         await (
             page.locator("a, button, input, select, textarea, h1, h2, p, [role]").filter(visible=True).first.wait_for()

@@ -28,7 +28,7 @@ def as_line(stored: StoredReceipt) -> str:
     answer = {True: f"approved by {receipt.approver}", False: f"rejected by {receipt.approver}", None: None}
     after = filter(None, [receipt.rule, answer[receipt.approved], stored.ending.outcome if stored.ending else None])
     return printable(
-        f"{stored.number:>5}  {stored.time[:19]}  {receipt.tool_path}  {decision:<7}  {action}  [{'; '.join(after)}]"
+        f"{stored.number:>5}  {stored.time[:19]}  {receipt.tool_path}  {decision:<10}  {action}  [{'; '.join(after)}]"
     )
 
 
