@@ -106,3 +106,8 @@ def test_a_wrong_option_is_named_before_any_call(run_suite, model, options, mess
 )
 def test_a_file_that_is_no_suite_is_named(run_suite, content, message):
     assert message in run_suite(content).err
+
+
+def test_a_file_of_cases_given_as_the_suite_is_told_where_it_belongs(write, handrail):
+    write("cases.csv", "input,contains\nHi,Hello")
+    assert "`cases: [{file: cases.csv}]`" in handrail("run", "cases.csv").err

@@ -14,5 +14,5 @@ def save(run: RunName, case: CaseId, repeat: Repeat = None, store_folder: StoreF
     with Store.open(store_folder) as store:
         found = store.run(run)
         trials = Chosen(found, case, repeat).find(store).trials
-    suite = load_suite(store_folder / found.file, found.overrides, calls_agent=False)
+    suite = load_suite(store.suite_of(found), found.overrides, calls_agent=False)
     print(scripted_case(suite, next((trial for trial in trials if trial.outcome == "fail"), trials[0])), end="")

@@ -63,6 +63,8 @@ def _blocks(results: Results) -> Iterator[RenderableType]:
             yield rows_of([(Text(outcome, "yellow"), plain(f"{reason}\nin {listing(list(cases))}"))])
         if len(causes) > _MOST_CAUSES:
             yield f"  … and {counted(len(causes) - _MOST_CAUSES, 'more cause')}."
+    if release.counts.failed:  # The failures may have pushed the decision off the screen.
+        yield Text.assemble("\n", headline, " ", summarize(release)[0])
 
 
 def plain(text: str, style: str = "") -> Text:

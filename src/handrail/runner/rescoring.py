@@ -25,7 +25,7 @@ def start_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence
     if old.configuration.get("tool_paths"):
         raise InputError(f"Run {old.id} has permission cases, whose evidence cannot be made again. Run the suite.")
     overrides = carried_over(old, overrides, unused=("target", "simulator"))
-    suite = load_suite(path or store.folder / old.file, overrides, calls_agent=False)
+    suite = load_suite(path or store.suite_of(old), overrides, calls_agent=False)
     store.hide(suite.secrets)
     had = {each.case.name: each.case.repeats for each in store.cases(old, transcripts_of=())}
     plan = [

@@ -147,6 +147,10 @@ class Store:
         """A file's name as it is stored, which stays true when the project's folder moves."""
         return Path(os.path.relpath(file.resolve(), self.folder.resolve())).as_posix()
 
+    def suite_of(self, run: Run) -> Path:
+        """Where the run's suite is now."""
+        return Path(os.path.relpath(self.folder.resolve() / run.file))
+
     def kept(self, value: Any) -> Any:
         """JSON as it would be after storing it."""
         return from_json(to_json(self._redactor.record(value)))

@@ -66,7 +66,8 @@ class Columns:
         seen: dict[Column, str] = {}
         for heading in headings:
             if (column := self._find(heading)) is None:
-                advice = f'{near(_variable(heading), self._spellings)} To keep it, list it under "metadata".'
+                meant = near(_variable(heading), self._spellings.keys() - {"not"})  # "Notes" is no slip for that.
+                advice = f'{meant} To keep it, list it under "metadata".'
                 raise Problem(f'has the unknown name "{heading}".{advice}', key=heading)
             if (first := seen.get(column)) is not None:
                 raise Problem(_twice(first, heading, column), key=heading)

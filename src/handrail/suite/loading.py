@@ -25,6 +25,8 @@ from handrail.targets import BaseTarget
 
 _MODELS = ("judge", "simulator", "models")
 
+_ONLY_CASES = (".csv", ".tsv", ".xlsx", ".jsonl")
+
 
 class _Judged(BaseModel, extra="ignore", defer_build=True):
     """The keys that have to be known before the checks can be read."""
@@ -61,6 +63,8 @@ def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool =
 
 def read_suite(path: Path, overrides: Sequence[str]) -> SuiteData:
     """The suite's keys, before variables and files are read into them."""
+    if path.suffix.lower() in _ONLY_CASES:
+        raise InputError(f"{path}: this is a file of cases. Name it in a suite, as `cases: [{{file: {path.name}}}]`.")
     data, choices = SuiteData(read_yaml(suite_file(path))), Choices.among(overrides)
     if is_arena(data.document):
         from handrail.suite.arena.translation import translate  # A native suite needs none of what it imports.
