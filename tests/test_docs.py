@@ -25,11 +25,3 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
-EXAMPLES = [code for page in PAGES for kind, code in CODE.findall(page.read_text()) if kind == "python"]
-
-
-@pytest.mark.parametrize("code", [code for code in EXAMPLES if "\nassert " in code], ids=lambda code: code[-30:])
-def test_an_example_that_asserts_something_is_right(code):
-    exec(code, {"__name__": "example"})

@@ -1,0 +1,119 @@
+"""The manual's examples are run in a folder that has the files which they mention, against a scripted model."""
+
+import json
+import re
+import shlex
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+import typer
+from servers import Server, chat_model
+
+from handrail import Blocked
+from handrail.cli.main import app
+from handrail.files import from_yaml
+from handrail.guard import Policy
+from handrail.permissions import Permissions
+
+REPOSITORY = Path(__file__).parents[1]
+# The reference of checks is made from their code, and tests/frameworks runs the examples that need a framework.
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [page for page in PAGES if page.name not in ("checks.md", "frameworks.md")]
+A_MODELS_ADDRESS = re.compile(r"http://127\.0\.0\.1:(?:8000|808\d)|https://api\.openai\.com")
+CASE = {"input": "Hello", "vars": {"token": "t"}, "expect": ["plain_text"]}
+POLICY = {"guards": {"pii": {"check": "no_pii"}}, "permissions": {"root": "workspace"}}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def examples(language):
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, code in enumerate(blocks(page, language), 1)
+    ]
+
+
+@pytest.fixture
+def here(write, monkeypatch):
+    """Makes the folder. Gives a function that points an example at the model."""
+    for name in ("MODEL_KEY", "JUDGE_KEY", "USER_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(name, "not-a-key")
+    for name in ("prompt.txt", "prompt.md", "billing.txt", "returns.txt"):
+        write(name, "Answer in at most 50 words.")
+    for name in ("input/invoice-1.txt", "protected/payroll.txt", "output/.keep", "review/.keep"):
+        write(f"workspace/{name}", "text")
+    write("policy.yaml", POLICY)
+    write("billing-policy.yaml", POLICY)
+    write("agent.py", "def reply(messages):\n    return 'Hi'\n\nif __name__ == '__main__':\n    print('Hi')")
+    write("cases.csv", blocks(REPOSITORY / "docs/case-files.md", "csv")[0])
+    write("more-cases.csv", "input\nHello")
+    write("last-week.jsonl", json.dumps({"messages": [{"role": "assistant", "content": "Hi"}]}))
+    write("my_checks.py", blocks(REPOSITORY / "docs/own-checks.md", "python")[-1])
+    said = {"message": "Hi", "session_id": "1", "context": []}
+    with chat_model(lambda request: "Hi") as model, Server(lambda request: said) as bot:
+        yield lambda code: A_MODELS_ADDRESS.sub(model.url, code.replace("http://127.0.0.1:8000/chat", bot.url))
+
+
+@pytest.mark.parametrize("code", examples("yaml"))
+def test_a_policy_loads_and_a_suite_runs(code, here, write, run_suite, program):
+    data = from_yaml(here(code), Path("example")).data if re.search("^[^#]", code, re.MULTILINE) else {}
+    if "mcp-server-filesystem" in code:
+        program("mcp-server-filesystem")
+    if isinstance(data, list):
+        data = {"cases": [CASE | {"expect": data}]}
+    elif data and data.keys() <= Permissions.model_fields.keys():
+        data = {"permissions": data}
+    if "jobs" in data:
+        return  # A CI server's file. Its commands are read below.
+    if data and data.keys() <= Policy.model_fields.keys():
+        write("policy.yaml", data)
+        data = {"policy": "policy.yaml"}
+    model = {"base_url": here("http://127.0.0.1:8080/v1"), "model": "m"}
+    requirements = data.get("requirements", {"no-invented-details": {"checks": ["grounded_figures"]}})
+    rest = {"target": {"type": "chat", **model}, "judge": model, "system_prompt": {"file": "prompt.txt"}}
+    cases = [*data.get("cases", ()), CASE | {"requirements": list(requirements)}]
+    finished = run_suite(rest | data | {"requirements": requirements, "cases": cases})
+    assert (finished.code != 2, finished.err) == (True, "")
+    assert finished.results["missing"] == 0
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_a_pages_python_runs_from_top_to_bottom(page, here):
+    the_readers_own = {"reply": "Hi", "messages": [], "my_agent": lambda question: "By post."}
+    names = {"__name__": "example", "OpenAI": openai.OpenAI, "Anthropic": anthropic.Anthropic, **the_readers_own}
+    for code in blocks(page, "python"):
+        with suppress(*[Blocked] * ("raises Blocked" in code)):
+            exec(here(code), names)
+    for test in [value for name, value in names.items() if name.startswith("test_")]:
+        test()
+
+
+def commands_in(text):
+    for line in re.findall(r"^[ -]*(?:run: )?handrail (.*)", text.replace("\\\n", ""), re.MULTILINE):
+        words = shlex.split(re.sub(r"\$\{\{.*?\}\}", "1", line), comments=True)
+        yield list(takewhile(lambda word: word not in (">", "|", "||"), words))
+
+
+COMMANDS = [
+    words for page in PAGES for kind in ("sh", "yaml") for code in blocks(page, kind) for words in commands_in(code)
+]
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_a_command_has_the_flags_and_arguments_that_it_is_shown_with(words, write):
+    write("prompt.md", "Be brief.")
+    name, *arguments = words
+    assert typer.main.get_command(app).commands[name].make_context(name, arguments).params
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/start.md", "docs/logs.md"])
+def test_the_first_steps_work_in_the_order_given(page, here, handrail):
+    commands = [words for code in blocks(REPOSITORY / page, "sh") for words in commands_in(here(code))]
+    assert {handrail(*words).code for words in commands} == {0}
