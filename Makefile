@@ -4,7 +4,7 @@ PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs interface
 
 demo: .venv/.ready
 	@echo "The first prompt should be blocked."
@@ -26,6 +26,9 @@ lint: .venv/.ready
 
 docs: .venv/.ready
 	$(BIN)/handrail checks --markdown > docs/checks.md
+
+interface: .venv/.ready
+	$(BIN)/python tests/compatibility/surface.py > tests/compatibility/interface.txt
 
 .venv/.ready: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --quiet --locked --all-extras --python $(PYTHON)
