@@ -117,3 +117,9 @@ def test_a_command_has_the_flags_and_arguments_that_it_is_shown_with(words, writ
 def test_the_first_steps_work_in_the_order_given(page, here, handrail):
     commands = [words for code in blocks(REPOSITORY / page, "sh") for words in commands_in(here(code))]
     assert {handrail(*words).code for words in commands} == {0}
+
+
+def test_the_readmes_decision_is_the_one_that_the_example_gives(handrail):
+    shown = handrail("run", REPOSITORY / "examples/insurance").out
+    (quoted,) = blocks(REPOSITORY / "README.md", "text")
+    assert [line for line in quoted.splitlines() if line not in shown] == []
