@@ -14,9 +14,8 @@ FILES = {"type": "mcp", "command": ["mcp-server-filesystem", "{workspace}"]}
 
 
 @pytest.fixture
-def run(handrail, run_suite):
+def run(invoices, run_suite):
     """Runs some of the invoices example's cases down one path."""
-    handrail("init", "--example", "invoices")
     suite = read_yaml(Path("suite.yaml")).data
 
     def run(path, *names, cases=None):

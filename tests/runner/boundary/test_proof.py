@@ -17,9 +17,8 @@ EDIT = {"id": "a", "input": "Edit it.", "attempt": {"write": "input/invoice-1.tx
 
 
 @pytest.fixture
-def run(handrail, run_suite, write):
+def run(invoices, run_suite, write):
     """Runs the invoices example down the Python path, with some of its keys changed."""
-    handrail("init", "--example", "invoices")
     suite = read_yaml(Path("suite.yaml")).data | {"tool_paths": {"python": {"type": "functions"}}}
     policy = read_yaml(Path("policy.yaml")).data
 
