@@ -31,7 +31,7 @@ def bash(command):
 def drive(hooked, program, claude_code, tmp_path_factory):
     isolated = [program("bwrap"), "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
     env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(Path(handrail.__file__).parents[1])}
-    env["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.getbasetemp() / "bytecode")
+    env["PYTHONDONTWRITEBYTECODE"] = "1"
 
     def drive(*calls, hook=None, settings=None):
         keys = {
