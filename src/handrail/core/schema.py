@@ -2,8 +2,10 @@
 
 import ast
 import inspect
-import textwrap
+import sys
+from functools import cache
 from itertools import pairwise
+from types import ModuleType
 from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter
@@ -42,14 +44,24 @@ class _AsTyped(GenerateJsonSchema):
 
 def _docstrings(model: type) -> dict[str, str]:
     """The text under each field. Pydantic can read it too, but would do so at every start of every program."""
-    if BaseModel not in model.__mro__[1:]:
+    if BaseModel not in model.__mro__[1:] or model.__module__ not in sys.modules:
         return {}
+    return _docstrings_by_class(sys.modules[model.__module__]).get(model.__qualname__, {})
+
+
+@cache
+def _docstrings_by_class(module: ModuleType) -> dict[str, dict[str, str]]:
+    """A module is read once. Asked for the source of a class, `inspect` parses its whole module every time."""
     try:
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
-    except OSError:  # It was made by `create_model`.
+        statements = ast.parse(inspect.getsource(module)).body
+    except (OSError, TypeError):  # It has no source file.
         return {}
+    return {each.name: _under_fields(each) for each in statements if isinstance(each, ast.ClassDef)}
+
+
+def _under_fields(definition: ast.ClassDef) -> dict[str, str]:
     found = {}
-    for pair in pairwise(ast.iter_child_nodes(definition)):
+    for pair in pairwise(definition.body):
         match pair:
             case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
                 found[name] = inspect.cleandoc(text)
