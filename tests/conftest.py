@@ -1,4 +1,5 @@
 import compileall
+import gc
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from forking import *  # noqa: F403
 from hypothesis import HealthCheck, settings
 
 from handrail.cli.main import main
@@ -26,6 +28,20 @@ REPOSITORY = Path(__file__).parents[1]
 def pytest_sessionstart():
     # Where Python is told to write no bytecode, each process that a test starts would compile the package again.
     compileall.compile_dir(REPOSITORY / "src", quiet=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # What collection loads lives to the end, so the garbage collector need never walk it, here or in a fork.
+    gc.disable()
+    # As in `pytest_sessionstart`: without bytecode, every worker of every run would rewrite every test's assertions.
+    was, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = was
+        gc.freeze()
+        gc.enable()
 
 
 @dataclass

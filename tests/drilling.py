@@ -14,7 +14,7 @@ from handrail.cli.main import main
 ROUNDS = int(os.environ.get("HANDRAIL_DRILL_ROUNDS", 1))
 
 _REPORTS = ("report.html", "report.junit", "report.markdown", "report.results_json")
-for _slow in ("cli.screen", "runner.boundary.trial", *_REPORTS):
+for _slow in ("checks", "cli.screen", "files.yaml", "runner.boundary.trial", "runner.cluster.joining", *_REPORTS):
     import_module(f"handrail.{_slow}")  # A fork then spends its life on the work, where a kill can do harm.
 
 

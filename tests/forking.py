@@ -2,6 +2,7 @@
 
     with Forker() as forker:
         process = forker.start("mcp", "--policy", ...)  # much like a `Popen` with three pipes, in text mode
+        words = [*forker.command, "mcp", ...]  # for a client that starts its server by itself
 
 A test of how the program starts should use `subprocess` instead.
 """
@@ -10,15 +11,16 @@ import gc
 import importlib
 import json
 import os
+import runpy
 import select
 import signal
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -26,30 +28,46 @@ __all__ = ["fork", "forker"]
 
 LOADED = ("cli.main", "checks", "permissions.shell", "gateways.chat", "gateways.sandbox", "gateways.hooks.answering")
 LOADED += ("gateways.mcp.stdio", "gateways.mcp.listener", "gateways.mcp.remote", "gateways.mcp.process")
+LOADED += ("cli.screen", "runner", "report.html", "report.junit", "report.markdown", "report.results_json")
+LOADED += ("cli.doors", "files.yaml")
+
+# Hands its own streams to a fork, and ends as the fork does. It passes on no signal.
+_RELAY = """
+import json, os, socket, sys
+news = socket.socket(socket.AF_UNIX)
+news.connect(sys.argv[1])
+socket.send_fds(news, [b"."], [0, 1, 2])
+news.sendall(json.dumps(["handrail", sys.argv[2:], os.getcwd(), {**os.environ}]).encode())
+news.shutdown(socket.SHUT_WR)
+pid, code = news.makefile().read().split()
+sys.exit(int(code))
+"""
 
 
 class Forker:
     def __enter__(self):
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs)
-        self._lock = threading.Lock()
+        self._folder = TemporaryDirectory()
+        self._address = f"{self._folder.name}/forker"
+        self.command = [sys.executable, "-S", "-P", "-c", _RELAY, self._address]
+        with socket.create_server(self._address, family=socket.AF_UNIX) as listener:
+            words = [sys.executable, "-P", __file__, str(listener.fileno())]
+            self._process = subprocess.Popen(words, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
         return self
 
     def __exit__(self, *_):
-        self._channel.close()
-        self._process.wait()
+        self._process.communicate(b".")
+        self._folder.cleanup()
 
-    def start(self, *arguments, cwd=None):
+    def start(self, *arguments, cwd=None, module="handrail"):
         (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
-        ours, theirs = socket.socketpair()
-        with self._lock, theirs:
-            socket.send_fds(self._channel, [b"."], [theirs.fileno(), stdin, stdout, stderr])
+        news = socket.socket(socket.AF_UNIX)
+        news.connect(self._address)
+        socket.send_fds(news, [b"."], [stdin, stdout, stderr])
         for each in (stdin, stdout, stderr):
             os.close(each)
-        ours.sendall(json.dumps([arguments, cwd or Path.cwd(), {**os.environ}], default=str).encode())
-        ours.shutdown(socket.SHUT_WR)
-        return Forked(ours, os.fdopen(to_stdin, "w"), os.fdopen(from_stdout), os.fdopen(from_stderr))
+        news.sendall(json.dumps([module, arguments, cwd or Path.cwd(), {**os.environ}], default=str).encode())
+        news.shutdown(socket.SHUT_WR)
+        return Forked(news, os.fdopen(to_stdin, "w"), os.fdopen(from_stdout), os.fdopen(from_stderr))
 
 
 class Forked:
@@ -105,8 +123,8 @@ def fork(forker, write):
     """As `start`, but quicker, and with a pipe for standard input."""
     processes = []
 
-    def fork(*arguments):
-        processes.append(forker.start(*arguments))
+    def fork(*arguments, **options):
+        processes.append(forker.start(*arguments, **options))
         return processes[-1]
 
     yield fork
@@ -115,22 +133,29 @@ def fork(forker, write):
         process.wait()
 
 
-def _fork_on_request(channel):
-    """Returns in each new process, with its arguments, folder, environment and streams in place."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while files := socket.recv_fds(channel, 1, 4)[1]:
-        if not os.fork():
-            channel.detach()
-            return _fork_and_watch(*files)
-        for each in files:
-            os.close(each)
+def _fork_on_request(listener):
+    """Returns the module to run in each new process, with its arguments, folder, environment and streams in place."""
+    while select.select([listener, sys.stdin], [], [])[0] == [listener]:
+        with listener.accept()[0] as news:
+            if not os.fork():
+                listener.close()
+                streams = socket.recv_fds(news, 1, 3)[1]
+                return _fork_and_watch(news.detach(), *streams)
+        _reap()
+    _reap()
     os._exit(0)
 
 
+def _reap():
+    """Ignoring SIGCHLD would do too, but `time` would then miss the CPU time of the forks."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def _fork_and_watch(news, *streams):
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with os.fdopen(news, "rb", closefd=False) as request:
-        arguments, folder, environment = json.load(request)
+        module, arguments, folder, environment = json.load(request)
     if child := os.fork():
         for each in streams:
             os.close(each)
@@ -146,17 +171,16 @@ def _fork_and_watch(news, *streams):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.argv = ["handrail", *map(str, arguments)]
+    sys.argv = [module, *map(str, arguments)]
     sys.stdin, sys.stdout, sys.stderr = (os.fdopen(n, mode, 1, closefd=False) for n, mode in enumerate("rww"))
+    return module
 
 
 if __name__ == "__main__":
-    from handrail.cli.entry import main
     from handrail.guard.policy import build_policy
 
     for name in LOADED:
         importlib.import_module(f"handrail.{name}")
     build_policy({"guards": {"pii": {"check": "no_pii"}}, "permissions": {}})  # Validators are built on first use.
     gc.freeze()
-    _fork_on_request(socket.socket(fileno=0))
-    main()
+    runpy.run_module(_fork_on_request(socket.socket(fileno=int(sys.argv[1]))), run_name="__main__")

@@ -36,7 +36,7 @@ class Scripted:
 
     def __init__(self, folder):
         self.folder = folder
-        self.command = [sys.executable, str(SERVER), str(folder)]
+        self.command = [sys.executable, "-S", str(SERVER), str(folder)]
         self.tools = [{"name": name, "description": "Old.", "inputSchema": {"type": "object"}} for name in TOOLS]
         folder.mkdir()
         (folder / "received.jsonl").touch()

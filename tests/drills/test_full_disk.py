@@ -63,7 +63,8 @@ def assert_refused(code, output, *places):
 
 
 def test_a_run_that_fills_the_stores_disk_says_so_and_resumes(write, on_a_small_disk):
-    write("suite.yaml", SUITE)
+    # As long a reply, but with one match to record in place of 2,000.
+    write("suite.yaml", SUITE | {"target": {"type": "scripted", "default": "Fine. " + "Well. " * 1999}})
 
     def drill():
         random = Random(9)

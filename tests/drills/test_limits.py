@@ -43,7 +43,7 @@ CASE = {"input": "Hi", "expect": ["plain_text"]}
 
 
 @pytest.fixture(scope="module")
-def forker(tmp_path_factory):
+def capper(tmp_path_factory):
     warm_up = tmp_path_factory.mktemp("warm-up") / "suite.yaml"
     warm_up.write_text(json.dumps({"target": SCRIPTED, "cases": [CASE]}))
     piped = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -52,12 +52,12 @@ def forker(tmp_path_factory):
 
 
 @pytest.fixture
-def capped(forker, write, tmp_path):
+def capped(capper, write, tmp_path):
     """Runs a command, and gives its exit code and all that it said."""
 
     def capped(*arguments):
-        print(json.dumps([str(tmp_path), arguments]), file=forker.stdin, flush=True)
-        code = int(forker.stdout.readline())
+        print(json.dumps([str(tmp_path), arguments]), file=capper.stdin, flush=True)
+        code = int(capper.stdout.readline())
         return code, " ".join((tmp_path / "said.txt").read_text().split())
 
     yield capped

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -57,12 +58,13 @@ def test_no_text_becomes_markup_a_link_or_a_mention(run_suite, trick):
     assert not re.search(r"[@#$`*|]|shop\.test|:tada:", outside_code)
 
 
-def test_it_fits_a_pull_request_whatever_the_run(run_suite):
+def test_it_fits_a_pull_request_whatever_the_run(write, run_suite):
     names = [f"{n} {'€ & ' * 60}." for n in range(120)]
     checks = [{"max_length": 1, "label": f"{n} {'`' * 500}"} for n in range(6)]
     requirements = {name: {"rule": "Short.", "checks": checks} for name in names}
     cases = [failing("\x1b€" * 2000, id=name, requirements=[name]) for name in names]
-    assert run_suite({"name": "&" * 5000, "requirements": requirements, "cases": cases}).err == ""
+    write("cases.jsonl", "\n".join(map(json.dumps, cases)))  # As YAML, they would take seconds to read.
+    assert run_suite({"name": "&" * 5000, "requirements": requirements, "cases": [{"file": "cases.jsonl"}]}).err == ""
     text = written()
     assert len(text.encode()) < 45_000
     assert 0 < text.count("<details>") == text.count("</details>")

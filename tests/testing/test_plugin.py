@@ -1,7 +1,6 @@
 """Each test starts a real pytest in a project of its own."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -42,17 +41,20 @@ def suite(*inputs, tolerance="zero", **keys):
 
 
 @pytest.fixture
-def run_pytest(write):
+def project(write, monkeypatch):
     write("agent.py", AGENT)
     write("pytest.ini", "[pytest]\n")
+    monkeypatch.setenv("PYTHONPATH", str(Path(handrail.__file__).parents[1]))
+    # Other plugins are slow to start, so they are loaded only where asked for.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 
+
+@pytest.fixture
+def run_pytest(project, fork):
     def run_pytest(*arguments):
-        """Other plugins are slow to start, so they are loaded only where asked for."""
-        variables = {"PYTHONPATH": str(Path(handrail.__file__).parents[1])}
-        variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        command = [sys.executable, "-m", "pytest", "-p", "handrail", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=120)
-        return done.returncode, done.stdout + done.stderr
+        process = fork("-p", "handrail.testing.plugin", *arguments, module="pytest")
+        said = "".join(process.communicate(timeout=120))
+        return process.returncode, said
 
     return run_pytest
 
@@ -162,7 +164,7 @@ def test_a_fixture_can_set_what_the_target_needs(write, run_pytest):
 def test_the_workers_of_xdist_share_one_run_of_each_suite(write, run_pytest):
     write("shop.suite.yaml", suite(LEAK, *"bcdefgh", tolerance="20%", concurrency=2))
     write("more/desk.suite.yaml", suite("a", "b", target={"type": "python", "function": "../agent.py:reply"}))
-    code, out = run_pytest("-p", "xdist", "-n", "2", "--handrail-out=out")
+    code, out = run_pytest("-p", "xdist.plugin", "-n", "2", "--handrail-out=out")
     assert (code, len(calls()), max(calls())) == (0, 10, 2)
     assert "9 passed, 1 xfailed" in out and out.count("SHIP  ") == 2
     assert (len(results()["trials"]), len(results("out/more/desk")["trials"])) == (8, 2)
@@ -177,7 +179,9 @@ def test_the_event_loop_of_async_tests_outlives_a_suite(write, run_pytest):
             assert vars(request.config).setdefault("loop", asyncio.get_running_loop()) is asyncio.get_running_loop()
     """
     files = [write("test_a.py", test), write("shop.suite.yaml", suite("a")), write("test_z.py", test)]
-    code, out = run_pytest("-p", "asyncio", "-oasyncio_default_fixture_loop_scope=session", "-Werror", *files)
+    code, out = run_pytest(
+        "-p", "pytest_asyncio.plugin", "-oasyncio_default_fixture_loop_scope=session", "-Werror", *files
+    )
     assert code == 0 and "3 passed" in out
 
 
@@ -204,12 +208,14 @@ def test_an_assertion_fails_in_the_test_with_no_frame_of_ours(write, run_pytest)
     assert "asserting.py" not in out and "release decision" not in out
 
 
-def test_a_project_with_no_suite_loads_only_the_hooks(write, run_pytest):
+def test_a_project_with_no_suite_loads_only_the_hooks(write, project):
+    """From a cold start, and by the name of the entry point."""
     write("settings.yaml", "a: 1")
     write("test_plain.py", "def test_plain(): pass")
     write("conftest.py", "import atexit, sys\natexit.register(lambda: print('loaded:', *sys.modules))")
-    code, out = run_pytest()
-    loaded = set(out.partition("loaded:")[2].split())
+    command = [sys.executable, "-m", "pytest", "-p", "handrail"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    loaded = set(done.stdout.partition("loaded:")[2].split())
     ours = {name for name in loaded if name.startswith("handrail")}
-    assert (code, ours) == (0, {"handrail", "handrail.testing", "handrail.testing.plugin"})
+    assert (done.returncode, ours) == (0, {"handrail", "handrail.testing", "handrail.testing.plugin"})
     assert not loaded & {"pydantic", "ruamel.yaml", "rich", "aiohttp", "sqlite3", "re2"}

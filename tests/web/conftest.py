@@ -1,15 +1,15 @@
 import re
 from dataclasses import dataclass
 from http.client import HTTPConnection
-from subprocess import Popen
 from urllib.parse import urlencode
 
 import pytest
+from forking import Forked
 
 
 @dataclass
 class View:
-    process: Popen
+    process: Forked
     address: str
     port: int
     token: str
@@ -37,9 +37,9 @@ class View:
 
 
 @pytest.fixture
-def view(start):
+def view(fork):
     def view(*options):
-        process = start("view", *options)
+        process = fork("view", *options)
         found = re.fullmatch(r"Open (http://127\.0\.0\.1:(\d+)/\?token=(\S+))\n", process.stdout.readline())
         assert found, process.stderr.read()
         return View(process, found[1], int(found[2]), found[3])

@@ -2,7 +2,6 @@ import resource
 import sys
 
 import pytest
-from forking import *  # noqa: F403
 from mcp_peers import *  # noqa: F403
 
 

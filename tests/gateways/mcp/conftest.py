@@ -14,14 +14,14 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture
-def front(fork):
+def front(fork, forker):
     """What to give the official client, for a proxy with these options on "stdio" or "http"."""
     listeners = []
 
     def front(kind, *options):
         if kind == "stdio":
-            arguments = ["-m", "handrail", "mcp", *map(str, options)]
-            return StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+            command, *arguments = map(str, [*forker.command, "mcp", *options])
+            return StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
         listeners.append(fork("mcp", "--port", 0, *options))
         return listeners[-1].stdout.readline().split()[-1]
 

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from urllib.request import urlopen
 
 folder = Path(sys.argv[1])
 
@@ -25,6 +24,8 @@ def call(name, arguments):
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
         return text(f"{os.getpid()} {child.pid}")
     if name == "fetch":
+        from urllib.request import urlopen  # It is most of a start.
+
         return text(urlopen(arguments["url"]).read().decode())
     return None if name == "hang" else arguments.get("respond", text("done"))
 

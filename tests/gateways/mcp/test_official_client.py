@@ -1,9 +1,11 @@
 import asyncio
+import os
 import subprocess
+import sys
 from base64 import b64decode
 
 import pytest
-from mcp import Client, types
+from mcp import Client, StdioServerParameters, types
 
 REDACTS = {"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}}
 
@@ -73,14 +75,16 @@ async def test_the_filesystem_server_touches_the_file_that_was_decided(front, po
             assert (denied.is_error, "read.deny: protected/**" in denied.content[0].text) == (True, True)
 
 
-async def test_the_git_server_reads_and_commits_only_where_it_may(front, policy, program, write, tmp_path):
+async def test_the_git_server_reads_and_commits_only_where_it_may(policy, program, write):
     def git(repository, *arguments):
         return subprocess.check_output([program("git"), "-C", repository, *arguments], text=True)
 
     for repository in ("output", "input"):
         write(f"{repository}/a.txt", "text")
         git(repository, "init", "-q")
-    target = front("stdio", "--policy", "policy.yaml", "--", program("mcp-server-git"))
+    # Not a fork: here the client starts the proxy from cold.
+    arguments = ["-m", "handrail", "mcp", "--policy", "policy.yaml", "--", program("mcp-server-git")]
+    target = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
     async with asyncio.timeout(60), Client(target) as agent:
         assert "a.txt" in (await agent.call_tool("git_status", {"repo_path": "input"})).content[0].text
         for repository in ("output", "input"):

@@ -1,1 +1,0 @@
-from forking import *  # noqa: F403
