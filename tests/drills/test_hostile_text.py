@@ -146,7 +146,7 @@ def shown(handrail, write):
     return printed
 
 
-def test_hostile_text_stays_text_in_every_output(shown, start):
+def test_hostile_text_stays_text_in_every_output(shown, fork):
     assert [
         (name, text[max(0, raw.start() - 60) : raw.end()]) for name, text in shown if (raw := RAW.search(text))
     ] == []
@@ -174,7 +174,7 @@ def test_hostile_text_stays_text_in_every_output(shown, start):
     assert {len(row) for row in rows} == {len(header)}
     assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@")) or RAW.search(cell)] == []
 
-    origin, token = start("view", *STORE).stdout.readline().split()[1].split("/?")
+    origin, token = fork("view", *STORE).stdout.readline().split()[1].split("/?")
     trials = [f"/runs/latest/trials/{position}/1?" for position in range(len(results["trials"]))]
     for path in [
         "/?",

@@ -32,12 +32,12 @@ def hang_up(port, request):
             assert client.recv(100).startswith(b"HTTP/1.1 100")
 
 
-def test_two_runs_and_a_viewer_share_a_store_whatever_the_viewers_clients_do(write, handrail, start):
+def test_two_runs_and_a_viewer_share_a_store_whatever_the_viewers_clients_do(write, handrail, fork):
     write("agent.py", AGENT)
     cases = [{"id": f"c{number}", "input": str(number), "expect": [{"contains": "Fine"}]} for number in range(CASES)]
     write("suite.yaml", {"target": {"type": "python", "function": "agent.py:reply"}, "cases": cases})
     handrail("run", "suite.yaml", "--case", "c0")
-    viewer = start("view")
+    viewer = fork("view")
     port, token = re.fullmatch(r"Open http://127\.0\.0\.1:(\d+)/(\S+)\n", viewer.stdout.readline()).groups()
 
     def page(path):
