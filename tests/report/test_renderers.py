@@ -28,7 +28,9 @@ def test_a_models_text_stays_text(run_suite):
 
 
 def test_the_terminal_says_how_many_failures_it_left_out(run_suite):
-    assert "and 3 more" in run_suite(recorded(*["guarantee"] * 103)).out.splitlines()[-3]
+    left_out, _, decision = run_suite(recorded(*["guarantee"] * 103)).out.splitlines()[-5:-2]
+    assert "and 3 more" in left_out
+    assert "BLOCK" in decision
 
 
 def test_a_terminal_gets_a_progress_bar_and_colour_unless_ci_is_asked_for(write, start):
