@@ -1,25 +1,20 @@
 """Calling a user's function in a process of its own, which can have its own folder, environment and network."""
 
-import asyncio
-import inspect
 import json
-import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from handrail.core.conversation import GuardVerdict, Message, ToolCall
+from handrail.core.conversation import GuardVerdict, Message
 from handrail.core.messages import MessageLike, read_messages
-from handrail.core.problems import explain
-from handrail.core.reply import Reply, Unknown
 from handrail.files.code import LoadedFunction, load_function
 from handrail.models import CallError
+from handrail.targets import called
 from handrail.targets.process import Place, run
 
 
@@ -67,7 +62,7 @@ async def call_apart(
     if load_function(function.reference, function.folder).version != function.version:
         raise CallError(f"{function.reference} changed during the run")
     call = {**_whereabouts(function, place), "args": args, "kwargs": kwargs, "replies": replies}
-    command = [*place.prefix, sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    command = [*place.prefix, sys.executable, "-P", called.__file__]
     finished = await run(command, json.dumps(call, default=str).encode(), place.folder, place.environment)
     try:
         return Returned(**json.loads(finished.stdout))
@@ -83,33 +78,3 @@ def _whereabouts(function: LoadedFunction, place: Place) -> dict[str, str]:
         return {"reference": function.reference, "folder": str(function.folder)}
     (file,) = place.words([str(function.folder / source)], function.folder)
     return {"reference": f"{file}:{name}", "folder": str(place.folder)}
-
-
-def as_mapping(reply: Reply) -> dict[str, Any]:
-    calls = {} if isinstance(reply.tool_calls, Unknown) else {"tool_calls": reply.tool_calls}
-    return {"text": reply.text, "context": reply.context, **calls}
-
-
-def _as_json(value: object) -> object:
-    if isinstance(value, ToolCall):
-        return {"name": value.name, "arguments": value.arguments, "error" if value.failed else "result": value.result}
-    if isinstance(value, Reply):
-        return as_mapping(value)
-    return dict(value) if isinstance(value, Mapping) else str(value)
-
-
-def serve() -> None:
-    """The other end of `call_apart`."""
-    call = json.load(sys.stdin)
-    answer = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # What the function prints is no part of its answer.
-    try:
-        value = load_function(call["reference"], Path(call["folder"])).value(*call["args"], **call["kwargs"])
-        value = asyncio.run(value) if inspect.iscoroutine(value) else value
-        if call["replies"] and not isinstance(value, str | Mapping | Reply | None):
-            raise TypeError(f"the reply should be text or a mapping, not {type(value).__name__}")
-        returned = {"value": value}
-    except Exception as error:
-        returned = {"error": explain(error)}
-    with answer:
-        json.dump(returned, answer, default=_as_json)

@@ -19,8 +19,9 @@ from handrail.models.errors import BLANK
 from handrail.models.openai import write_messages
 from handrail.models.pool import wait_for_turn
 from handrail.targets.answer import only_attempt, read_answer
-from handrail.targets.apart import Turn, TurnTaker, as_mapping, call_apart, read_turn
+from handrail.targets.apart import Turn, TurnTaker, call_apart, read_turn
 from handrail.targets.base import BaseTarget
+from handrail.targets.called import as_mapping
 from handrail.targets.session import Session
 
 
