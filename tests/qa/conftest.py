@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import shutil
 import socket
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from handrail.qa import harness, observing
+from handrail.qa import browser, harness, observing
 
 EXAMPLE = Path(__file__).parents[2] / "examples/qa-login"
 APP = runpy.run_path(str(EXAMPLE / "app.py"))
@@ -27,6 +28,19 @@ def reply(messages):
     return json.dumps(answer)
 """
 ONE_SCENARIO = "for key in ('requirements', 'scenarios'): del answer.get(key, [])[1:]"
+
+# A third of Chromium's start goes to an address bar that nobody sees, a spare renderer and an imitation of a GPU.
+# It heeds only the last --disable-features, so Playwright's own list has to be made longer.
+LEAN_CHROMIUM = """#!/bin/sh
+for word; do
+    case $word in --disable-features=*)
+        word=$word,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess
+    esac
+    shift
+    set -- "$@" "$word"
+done
+exec {chromium} --disable-gpu --disable-software-rasterizer "$@"
+"""
 
 
 class Elsewhere:
@@ -66,9 +80,19 @@ def shop():
 
 
 @pytest.fixture
-def qa(handrail, write, shop, program, tmp_path, monkeypatch):
+def quick_browser(program, tmp_path_factory, monkeypatch):
+    """The real Chromium and the real Playwright, with less to do at each start."""
+    script = tmp_path_factory.mktemp("bin") / "chromium"
+    script.write_text(LEAN_CHROMIUM.format(chromium=program("chromium")))
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(script.parent), prepend=os.pathsep)
+    monkeypatch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.getbasetemp() / "compiled-by-node"))
+    monkeypatch.setattr(browser, "_NEEDED", (*browser._NEEDED, "NODE_COMPILE_CACHE"))
+
+
+@pytest.fixture
+def qa(handrail, write, shop, quick_browser, remembering, tmp_path, monkeypatch):
     """Runs a copy of the example. By default, only its first requirement, which is quicker."""
-    program("chromium")
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("tests", "out", ".handrail"))
     monkeypatch.setenv("TEST_USER_EMAIL", EMAIL)
     monkeypatch.setenv("TEST_USER_PASSWORD", PASSWORD)
@@ -93,18 +117,39 @@ def impatient(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def login_page():
-    return []
+def seen():
+    """The title and the tree that Chromium found, for each form that the shop has served to the observer."""
+    return {}
 
 
 @pytest.fixture
-def observed_once(login_page, monkeypatch):
-    """For a test of the later stages: Chromium looks at the example's page once, and what it saw is used again."""
+def remembering(seen, shop, monkeypatch):
     look = observing._look
 
-    async def remembered(url, browser):
-        if not login_page:
-            login_page.extend((await look(url, browser))[1:])
-        return url, *login_page
+    async def look_and_remember(url, chromium):
+        form = next_form(shop)
+        address, *seen[form] = await look(url, chromium)
+        return address, *seen[form]
 
-    monkeypatch.setattr(observing, "_look", remembered)
+    monkeypatch.setattr(observing, "_look", look_and_remember)
+
+
+@pytest.fixture
+def observed_once(seen, remembering, shop, monkeypatch):
+    """For a test of the later stages: where Chromium has looked at the same form before, what it saw is used again."""
+    look = observing._look
+
+    async def recall(url, chromium):
+        if (form := next_form(shop)) not in seen:
+            return await look(url, chromium)
+        if shop.fault:
+            shop.visits += 1  # The fault shows only after the first look.
+        return url, *seen[form]
+
+    monkeypatch.setattr(observing, "_look", recall)
+
+
+def next_form(shop):
+    visits, form = shop.visits, shop.form()
+    shop.visits = visits
+    return form

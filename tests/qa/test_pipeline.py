@@ -56,7 +56,8 @@ def test_the_example_passes_and_its_files_run_without_handrail(qa, shop, write, 
     launch = {"executable_path": program("chromium"), "args": ["--disable-quic"]}
     fixture = f"@pytest.fixture(scope='session')\ndef browser_type_launch_args(): return {launch}"
     write("conftest.py", f"import pytest\n{fixture}")
-    subprocess.run([sys.executable, "-m", "pytest", "-q", SIGN_IN, "--base-url", shop.url], check=True)
+    plugins = ["--disable-plugin-autoload", "-p", "pytest_playwright.pytest_playwright"]
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *plugins, SIGN_IN, "--base-url", shop.url], check=True)
 
 
 @pytest.mark.usefixtures("impatient")
@@ -194,7 +195,7 @@ def test_each_approval_waits_in_the_store_and_a_refusal_stops_the_work(qa, handr
     assert shop.visits == visits  # No test has opened the page.
 
 
-@pytest.mark.usefixtures("impatient")
+@pytest.mark.usefixtures("impatient", "observed_once")
 def test_a_repair_that_is_not_approved_leaves_the_failure(qa, shop):
     shop.fault = "renamed-button"
     finished = qa(approve=["write_code", "run_code"])
