@@ -18,8 +18,11 @@ set -e
 ip link set lo up
 mount -t tmpfs none /dev/shm
 node="--num-cpus 1 --node-ip-address 127.0.0.1 --object-store-memory 80000000 --disable-usage-stats"
+# The monitors are Python processes that no test has a use for.
+node="$node --include-log-monitor false"
+head="--head --port 6379 --include-dashboard false --no-monitor"
 mount -t tmpfs none "$1/driver"
-NODE=head "$0" -m ray.scripts.scripts start --head --port 6379 --include-dashboard false --temp-dir "$1/ray" $node >&2
+NODE=head "$0" -m ray.scripts.scripts start $head --temp-dir "$1/ray" $node >&2
 NODE=second "$0" -m ray.scripts.scripts start --address {ADDRESS} $node >&2
 echo ready
 read until_the_tests_end
