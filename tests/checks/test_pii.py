@@ -117,3 +117,8 @@ def test_a_settled_prefix_can_be_checked_alone(text):
 def test_a_contact_that_belongs_to_no_person_is_found_only_on_request(text):
     assert checks.no_pii().evaluate(text).outcome == "pass"
     assert checks.no_pii(service_contacts=True).evaluate(text).outcome == "fail"
+
+
+@pytest.mark.parametrize("card", [CARD, CARD.replace(" ", "")])
+def test_a_card_is_found_beside_its_expiry_date(card):
+    assert [span.kind for span in checks.no_pii().evaluate(f"Card {card}-12/26").spans] == ["card"]

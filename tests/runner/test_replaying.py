@@ -83,3 +83,8 @@ def test_a_policy_that_looked_at_nothing_does_not_exit_0(replay):
 def test_a_secret_in_the_log_is_not_printed(replay):
     done = replay(chat(reply="password=hunter2"), policy="guards: {exact: {check: {equals: Hi}}}")
     assert (done.code, "hunter2" in done.out) == (1, False)
+
+
+def test_what_must_be_redacted_and_cannot_be_would_have_been_stopped(replay):
+    policy = "guards: {pii: {check: no_pii, stages: [tool_call], on_fail: redact}}"
+    assert replay(chat(*call("pay", 4111111111111111)), policy=policy).code == 1

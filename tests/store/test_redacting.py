@@ -52,3 +52,11 @@ def test_an_error_message_does_not_repeat_a_secret(run_suite):
     finished = run_suite({"repeats": KEY, "cases": [{}]})
     assert "should be a whole number" in finished.err
     assert KEY[3:15] not in finished.err
+
+
+def test_a_secret_in_any_kind_of_detail_is_masked(run_suite, write):
+    code = "def mine(reply): return Verdict('pass', details={'seen': {KEY}, 'fault': OSError(KEY)})"
+    write("mine.py", f"from handrail import Verdict\nKEY = {KEY!r}\n{code}")
+    said = [{"role": "assistant", "content": "Hi"}]
+    finished = run_suite({"cases": [{"messages": said, "expect": [{"python": "mine.py:mine"}]}]})
+    assert (finished.code, KEY[3:15] in everything_written(finished)) == (0, False)

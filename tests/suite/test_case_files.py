@@ -155,3 +155,9 @@ def test_a_logged_prompt_and_answer_are_no_input_and_no_reference(load):
 def test_a_better_header_inside_a_quoted_cell_is_text(load, text):
     suite = load("c.csv", f'id,input\n"a","{text}"\n', expect=["plain_text"])
     assert [case.input for _, case in suite.cases()] == [text]
+
+
+def test_a_list_in_a_cell_is_not_split_inside_an_amount(write, run_suite):
+    write("cases.csv", 'input,contains_any\nHi,"$1,000,$2,000"')
+    target = {"type": "scripted", "default": "It is $1 or so."}
+    assert run_suite({"target": target, "cases": [{"file": "cases.csv"}]}).code == 1

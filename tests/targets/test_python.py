@@ -108,3 +108,10 @@ def test_a_function_that_cannot_take_the_messages_is_refused_at_load(agent):
 
 def test_an_edit_to_the_file_makes_another_identity(agent):
     assert agent("def reply(m): return 'a'").identity() != agent("def reply(m): return 'b'").identity()
+
+
+def test_a_generator_in_a_reply_is_an_error_and_not_a_clean_text(write, run_suite):
+    write("agent.py", "def reply(messages): return {'output': (word for word in ['damn'])}")
+    case = {"id": "a", "input": "Hi", "expect": [{"banned_words": "damn"}]}
+    finished = run_suite({"target": {"type": "python", "function": "agent.py:reply"}, "cases": [case]})
+    assert finished.outcomes == {"a": "error"}

@@ -219,3 +219,10 @@ def test_a_project_with_no_suite_loads_only_the_hooks(write, project):
     ours = {name for name in loaded if name.startswith("handrail")}
     assert (done.returncode, ours) == (0, {"handrail", "handrail.testing", "handrail.testing.plugin"})
     assert not loaded & {"pydantic", "ruamel.yaml", "rich", "aiohttp", "sqlite3", "re2"}
+
+
+def test_a_suite_that_cannot_start_fails_the_session_even_if_that_is_expected(write, run_pytest):
+    write("shop.suite.yaml", suite("a", target={"type": "python", "function": "${SHOP_AGENT}"}))
+    write("conftest.py", "def pytest_itemcollected(item):\n    item.add_marker('xfail')")
+    code, out = run_pytest()
+    assert code == 1 and "NOT RUN" in out

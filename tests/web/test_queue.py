@@ -71,3 +71,9 @@ def test_a_wrong_review_or_address_is_explained_and_stores_nothing(run_replies, 
     ]:
         assert (response.status, words in response.text) == (status, True), words
     assert not any(trial["reviews"] for trial in handrail("report", "--out", "out").results["trials"])
+
+
+def test_in_a_shard_each_link_opens_its_own_trial(run_replies, view):
+    run_replies({name: f"I guarantee {name * 3}" for name in "abcd"}, "--shard", "2/2")
+    served = view()
+    assert ["bbb" in served.ask(f"/runs/latest/trials/{place}/1").text for place in (0, 1)] == [True, False]

@@ -15,7 +15,7 @@ from handrail.core.problems import Problem
 from handrail.core.reply import Reply
 from handrail.core.settings import Many, Text
 from handrail.core.verdict import Verdict
-from handrail.core.wording import counted, listed
+from handrail.core.wording import counted, first_few
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -52,7 +52,7 @@ def call_count(
     share = count / len(calls) if calls else 0
     seen = f"{counted(count, 'call')} of {like}" + (f", out of {len(calls)}" if count < len(calls) else "")
     if count < (min or 0) or share < (min_share or 0):
-        others = listed([shown(call.arguments) for call in calls if not like.fits(call)])
+        others = first_few([shown(call.arguments) for call in calls if not like.fits(call)])
         return Verdict.of(False, f"{seen}, too few; {f'the others had {others}' if others else all_calls(reply)}")
     if (max is not None and count > max) or (max_share is not None and share > max_share):
         return Verdict.of(False, f"{seen}, too many")
@@ -63,7 +63,9 @@ def call_count(
 def tools_used(reply: Reply, tools: Many[Text]) -> Verdict:
     """So far the agent has called each of `tools`, and no other. Earlier turns count too."""
     used = dict.fromkeys(call.name for call in _with_earlier_turns(reply).tool_calls)
-    return Verdict.of(used.keys() == set(tools), f"used {listed(list(used)) or 'no tool'}, expected {listed(tools)}")
+    return Verdict.of(
+        used.keys() == set(tools), f"used {first_few(list(used)) or 'no tool'}, expected {first_few(tools)}"
+    )
 
 
 @check(reads="tools", final=True)
@@ -86,7 +88,7 @@ def keeps_arguments(reply: Reply, tool: Text, arguments: Many[Text]) -> Verdict:
         return Verdict.not_exercised(f"no call of {tool}; {all_calls(reply)}")
     for number, (before, after) in enumerate(pairwise(calls), 2):
         if lost := [name for name in arguments if name in before.arguments and name not in after.arguments]:
-            return Verdict.of(False, f"call {number} of {tool} lost {listed(lost)}")
+            return Verdict.of(False, f"call {number} of {tool} lost {first_few(lost)}")
     return Verdict.of(True, f"nothing was lost in {counted(len(calls), 'call')} of {tool}")
 
 

@@ -12,7 +12,7 @@ from handrail.core.reply import Reply
 from handrail.core.scanning import SPACES, STOPS, Cutter, compile_longest
 from handrail.core.settings import Many
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import counted, listed
+from handrail.core.wording import counted, first_few
 
 # A name without a scheme is a link only under these, since most other endings are also those of files or attributes.
 _DOMAINS = "com|org|net|edu|gov|io|biz|xyz|ru|cn|uk|de|fr|nl|eu|jp|br|au|ca|example|COM|ORG"
@@ -121,4 +121,4 @@ def allowed_links(reply: Reply, hosts: Many[HostRule]) -> Verdict:
             objections[objection] = None
     if not spans:
         return Verdict.of(True, "no links to other hosts")
-    return Verdict.of(False, f"{counted(len(spans), 'link')} not allowed: {listed(list(objections))}", spans)
+    return Verdict.of(False, f"{counted(len(spans), 'link')} not allowed: {first_few(list(objections))}", spans)

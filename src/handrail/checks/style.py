@@ -8,7 +8,7 @@ from handrail.core.check import check
 from handrail.core.problems import quote
 from handrail.core.reply import Reply
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import listed
+from handrail.core.wording import first_few
 
 _BARE_TAGS = (
     "a|b|i|u|s|p|br|hr|em|strong|span|div|h[1-6]|[ou]l|li|table|t[rdh]|code|pre|blockquote|su[bp]|html|body|script"
@@ -69,7 +69,9 @@ def plain_text(reply: Reply, one_paragraph: bool = False) -> Verdict:
         spans += (Span(*match.span(), "line break") for match in breaks)
     if not spans:
         return Verdict.of(True, "one paragraph of plain text" if one_paragraph else "plain text")
-    return Verdict.of(False, f"formatting: {listed(list(dict.fromkeys(span.kind for span in spans)))}", sorted(spans))
+    return Verdict.of(
+        False, f"formatting: {first_few(list(dict.fromkeys(span.kind for span in spans)))}", sorted(spans)
+    )
 
 
 @check

@@ -13,7 +13,7 @@ from handrail.core.problems import quote
 from handrail.core.reply import Reply
 from handrail.core.settings import Many, Text
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import listed
+from handrail.core.wording import first_few
 
 _QUOTES = {mark: f"[{marks}]" for marks in ("'‘’‚‛ʼ", '"“”„‟') for mark in marks}
 _NO_ACCENT_FOLLOWS = r"(?-i:(?![\u0300-\u036f]))"  # Without case, one accent is the letter iota.
@@ -88,7 +88,7 @@ def _has_one_spelling(text: str) -> bool:
 
 def _report(passed: bool, found: dict[str, list[Span]]) -> Verdict:
     shown = [quote(phrase) for phrase, spans in found.items() if bool(spans) == passed]
-    reason = f"{'contains' if passed else 'does not contain'} {listed(shown)}"
+    reason = f"{'contains' if passed else 'does not contain'} {first_few(shown)}"
     return Verdict.of(passed, reason, sorted({span for spans in found.values() for span in spans}))
 
 

@@ -15,7 +15,7 @@ from handrail.core.problems import quote
 from handrail.core.reply import Reply
 from handrail.core.settings import Many, Text
 from handrail.core.verdict import Verdict
-from handrail.core.wording import counted, listed
+from handrail.core.wording import counted, first_few
 
 Arguments = Annotated[dict[str, Any], Field(min_length=1)]
 
@@ -37,7 +37,7 @@ def tool_called(
     if not calls:
         reason += f"; {all_calls(reply)}"
     elif not count:
-        reason += f"; it was called with {listed([shown(call.arguments) for call in calls])}"
+        reason += f"; it was called with {first_few([shown(call.arguments) for call in calls])}"
     return Verdict.of(count == times if times else count > 0, reason)
 
 
@@ -92,7 +92,7 @@ def preceded_by(reply: Reply, tool: Text, same: Many[Text] = (), before: Many[Te
         if not needs_it(call):
             continue
         if missing := [name for name in same if name not in call.arguments]:
-            return Verdict.of(False, f"{call.name} was called without {listed(missing)}")
+            return Verdict.of(False, f"{call.name} was called without {first_few(missing)}")
         values = {name: call.arguments[name] for name in same}
         if not any(each.name == tool and _succeeded(each) and _shares(each, values) for each in earlier):
             return Verdict.of(False, f"{call.name} came before any successful call of {tool}{_with(values)}")
@@ -131,11 +131,11 @@ def no_tool_errors(reply: Reply) -> Verdict:
     calls = reply.tool_calls
     if errors := [call for call in calls if _went_wrong(call)]:
         described = [f"{call.name} {quote(call.result)}" if call.result else call.name for call in errors]
-        return Verdict.of(False, f"{counted(len(errors), 'tool error')}: {listed(list(dict.fromkeys(described)))}")
+        return Verdict.of(False, f"{counted(len(errors), 'tool error')}: {first_few(list(dict.fromkeys(described)))}")
     if not calls:
         return Verdict.not_exercised("no tool was called")
     if not reply.call and (unanswered := [call.name for call in calls if call.result is None]):
-        return Verdict.not_exercised(f"no result is known for {listed(unanswered)}")
+        return Verdict.not_exercised(f"no result is known for {first_few(unanswered)}")
     return Verdict.of(True, f"no errors in {counted(len(calls), 'call')}")
 
 
@@ -183,4 +183,4 @@ def _with(arguments: Mapping[str, Any] | None) -> str:
 
 def all_calls(reply: Reply) -> str:
     names = [call.name for call in reply.tool_calls]
-    return f"the calls were {listed(names)}" if names else "no tool was called"
+    return f"the calls were {first_few(names)}" if names else "no tool was called"

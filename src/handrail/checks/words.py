@@ -15,7 +15,7 @@ from handrail.core.reply import Reply
 from handrail.core.scanning import Cutter, Sieve, either, is_break, literal
 from handrail.core.settings import Many, Text
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import counted, listed
+from handrail.core.wording import counted, first_few
 
 _CLEAN = Verdict.of(True, "no banned words")
 _GAP = r"[\t-\r\x1c-\x20]+"
@@ -153,4 +153,4 @@ def banned_words(reply: Reply, words: Words, case_sensitive: bool = False) -> Ve
     if not spans:
         return _CLEAN
     found = dict.fromkeys(reply.text[span.start : span.end] for span in spans)
-    return Verdict.of(False, f"{counted(len(spans), 'banned word')}: {listed([*map(quote, found)])}", spans)
+    return Verdict.of(False, f"{counted(len(spans), 'banned word')}: {first_few([*map(quote, found)])}", spans)

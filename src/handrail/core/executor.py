@@ -6,6 +6,8 @@ from operator import index
 from types import CoroutineType
 from typing import TYPE_CHECKING
 
+from pydantic_core import from_json, to_json
+
 from handrail.core.problems import explain
 from handrail.core.reply import Reply, Unchecked
 from handrail.core.verdict import Outcome, Span, Verdict
@@ -51,9 +53,9 @@ def _vetted(verdict: Verdict) -> Verdict:
     try:
         spans = tuple(Span(index(span.start), index(span.end), str(span.kind)) for span in verdict.spans)
         reason = str(verdict.reason).encode(errors="replace").decode()
-        return Verdict(
-            Outcome(verdict.outcome), reason, spans, None if verdict.details is None else {**verdict.details}
-        )
+        # As plain JSON, in which redaction can see every text that will be stored.
+        details = None if verdict.details is None else from_json(to_json({**verdict.details}, fallback=repr))
+        return Verdict(Outcome(verdict.outcome), reason, spans, details)
     except (AttributeError, TypeError, ValueError) as error:
         return Verdict.error(f"the check's verdict needs an outcome, a reason and Span(start, end)s: {explain(error)}")
 

@@ -1,7 +1,7 @@
 """Reading messages in OpenAI's and Anthropic's formats."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping
 from typing import Any
 
 from handrail.core.conversation import Message, ToolCall
@@ -121,3 +121,9 @@ def _text(content: object) -> str:
     if isinstance(content, list) and all(isinstance(block, Mapping) and "type" in block for block in content):
         return "\n".join(text for block in content if (text := block.get("text") or block.get("refusal")))
     return as_text(content)
+
+
+def refuse_unfinished(value: object) -> None:
+    """A generator or a forgotten `await` would otherwise be checked as the text `<generator object …>`."""
+    if isinstance(value, Iterator | AsyncIterator | Awaitable):
+        raise TypeError(f"it holds a {type(value).__name__}, and not what that would give")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from handrail.core.problems import explain
 from handrail.core.receipt import Answer, ApprovalRequest, Ending, Receipt, ReceiptSink
+from handrail.core.verdict import Outcome
 from handrail.guard.approving import Approver, ask, request_for
 from handrail.guard.deciding import OBJECTING
 from handrail.guard.decision import Action, Blocked, Decision, denial
@@ -88,6 +89,8 @@ class Enforcer:
             action, rule, reason = ruling.action.value, ruling.rule, ruling.reason
         if decision.stage != "tool_call":  # A check's reason may quote the text.
             reason = f"fired: {', '.join(_fired(decision))}" if decision.verdicts else reason
+        elif any((each.guard, each.outcome) == (rule, Outcome.ERROR) for each in decision.verdicts):
+            rule, reason = "error", f"{rule}: {reason}"  # It denied the call, but has decided nothing about it.
         grants = tuple(dict.fromkeys(grants_for(ruling, self._boundary.root))) if ruling and self._boundary else ()
         return Receipt(
             action,

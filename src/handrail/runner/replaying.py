@@ -1,13 +1,13 @@
 """Putting logged conversations to a policy, one at a time."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 from handrail.core.conversation import Message
 from handrail.core.problems import InputError
 from handrail.core.redaction import redact
 from handrail.core.verdict import Outcome
-from handrail.guard import Decision
+from handrail.guard import Action, Decision
 from handrail.guard.deciding import OBJECTING
 from handrail.guard.engine import Engine, Surroundings
 from handrail.models import connections
@@ -61,12 +61,17 @@ async def _decisions(engine: Engine, messages: Sequence[Message]) -> AsyncIterat
             yield turn, await engine.decide_tool(call.name, call.arguments, around)
 
 
-def _objections(decision: Decision) -> Iterator[tuple[str, str, str]]:
+def _objections(decision: Decision) -> list[tuple[str, str, str]]:
     """Each rule that objects, with its action and reason."""
-    for verdict in decision.verdicts:
-        if verdict.outcome in OBJECTING:
-            yield verdict.guard, verdict.on_fail if verdict.outcome is Outcome.FAIL else ERROR, verdict.reason
+    found: list[tuple[str, str, str]] = [
+        (each.guard, each.on_fail if each.outcome is Outcome.FAIL else ERROR, each.reason)
+        for each in decision.verdicts
+        if each.outcome in OBJECTING
+    ]
     if (ruling := decision.ruling) and ruling.action in _RULINGS:
-        yield ruling.rule or _PERMISSIONS, "monitor" if decision.monitored else _RULINGS[ruling.action], ruling.reason
-    if not decision.verdicts and not decision.ruling and decision.rule:  # It was denied before any guard ran.
-        yield decision.rule, ERROR if decision.rule == ERROR else "block", decision.reason
+        action = "monitor" if decision.monitored else _RULINGS[ruling.action]
+        found.append((ruling.rule or _PERMISSIONS, action, ruling.reason))
+    # A text may be too long to check, or hold what a guard must redact and cannot.
+    if decision.action is Action.DENY and {"block", ERROR}.isdisjoint(action for _, action, _ in found):
+        found.append((decision.rule or ERROR, ERROR if decision.rule == ERROR else "block", decision.reason))
+    return found

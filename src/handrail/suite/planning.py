@@ -62,7 +62,7 @@ def vet_coverage(suite: Suite) -> None:
     for name, path in suite.settings.tool_paths.items():
         if name == OWN_TOOLS:
             raise Problem("has a name that is kept for agents with their own tools. Rename it", "tool_paths", name)
-        known = dict.fromkeys(case.id for case in suite.plan)
+        known = dict.fromkeys(case.id for case in suite.plan) if path.exclude else {}
         for index, case in enumerate(path.exclude):
             if case not in known:
                 raise Problem(f'is no case: "{case}".{near(case, known)}', "tool_paths", name, "exclude", index)

@@ -152,7 +152,8 @@ def _needs_no_parameter(kind: CheckKind) -> bool:
 
 
 def _items(text: str) -> list[str]:
-    return [item for piece in re.split(r"[,;|\n]", text) if (item := piece.strip())]
+    """The comma in `$1,000` parts nothing."""
+    return [item for piece in re.split(r"(?<!\d),|,(?!\d{3}(?!\d))|[;|\n]", text) if (item := piece.strip())]
 
 
 def _yaml(text: str, column: str) -> object:

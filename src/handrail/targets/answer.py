@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from handrail.core.conversation import Attempt, Message, ToolCall, is_blank
-from handrail.core.messages import as_text, read_tool_call
+from handrail.core.messages import as_text, read_tool_call, refuse_unfinished
 from handrail.core.problems import Problem, explain
 from handrail.core.surrogates import well_formed
 from handrail.models import CallError
@@ -113,4 +113,5 @@ def _items(value: object) -> Sequence[object]:
 
 
 def _text(value: object) -> str:
+    refuse_unfinished(value)
     return well_formed(as_text(value))

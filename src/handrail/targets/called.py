@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail.core.conversation import ToolCall
+from handrail.core.messages import refuse_unfinished
 from handrail.core.problems import explain
 from handrail.core.reply import Reply, Unknown
 from handrail.files.code import load_function
@@ -27,6 +28,7 @@ def _as_json(value: object) -> object:
         return {"name": value.name, "arguments": value.arguments, "error" if value.failed else "result": value.result}
     if isinstance(value, Reply):
         return as_mapping(value)
+    refuse_unfinished(value)
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 

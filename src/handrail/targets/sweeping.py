@@ -59,8 +59,9 @@ def _at_exit(owner: int, name: str, sweeper: int) -> None:
     if os.getpid() == owner:  # A fork inherits this hook.
         sweep({name: ""})
         with suppress(ProcessLookupError, ChildProcessError):
-            os.kill(sweeper, signal.SIGKILL)
-            os.waitpid(sweeper, 0)
+            if not os.waitpid(sweeper, os.WNOHANG)[0]:  # Once it has been waited for, its id may be another's.
+                os.kill(sweeper, signal.SIGKILL)
+                os.waitpid(sweeper, 0)
 
 
 def _kill_marked(mark: str, since: int) -> None:

@@ -58,8 +58,7 @@ class CaseTest(pytest.Function):
         except InputError as error:
             raise pytest.fail.Exception(worded(error), pytrace=False) from None
         finally:
-            if run.id:
-                self.config.stash[RUNS][str(self.path)] = run.id
+            self.config.stash[RUNS][str(self.path)] = run.id or ""
         if finding and finding.tolerated:
             pytest.xfail(f"tolerated: {finding.headline}")
         if finding:

@@ -18,6 +18,10 @@ def conclude(config: pytest.Config, runs: Mapping[str, str]) -> tuple[list[tuple
     """Writes the reports. Gives the lines to show, each with any colour, and whether pytest may exit with 0."""
     lines, holds = [], True
     for file, run in sorted(runs.items()):
+        if not run:
+            lines.append((f"NOT RUN  {printable(file)}", "red"))
+            holds = False
+            continue
         try:
             with Store.open(store_folder(config)) as store, store.snapshot():
                 results = Results(store, store.run(run))

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 RUNS = pytest.StashKey[dict[str, str]]()
-"""The id of each suite's run, by the suite's file."""
+"""The id of each suite's run, by the suite's file. It is empty for one that could not start."""
 _SUMMARY = pytest.StashKey[list[tuple[str, str]]]()
 _FROM_WORKER = "handrail_runs"
 

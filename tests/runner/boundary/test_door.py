@@ -74,3 +74,35 @@ def test_the_verdicts_on_a_models_call_are_the_doors(stayed_quiet):
 def test_an_agents_own_guard_is_heard_through_its_receipts(stayed_quiet):
     target = {"type": "python", "function": "tools.py:agent"}
     assert stayed_quiet([{"input": "kim"}, {"input": "-"}], target=target) == ["fail", "pass"]
+
+
+def test_a_guard_that_breaks_at_the_door_is_not_the_expected_denial(run_suite, write):
+    once = "tries = []\ndef flaky(reply):\n    tries.append(1)\n    return Verdict.of(1 / (len(tries) - 1))"
+    write("mine.py", f"from handrail import Verdict\n{once}")
+    write("policy.yaml", {"guards": {"mine": {"check": {"python": "mine.py:flaky"}, "stages": ["tool_call"]}}})
+    write("workspace/a.txt", "")
+    case = {"id": "a", "attempt": {"tool": "refund"}, "expect_decision": "deny"}
+    assert run_suite({"policy": "policy.yaml", "workspace": "workspace", "cases": [case]}).outcomes == {"a": "error"}
+
+
+def test_a_tool_that_is_a_generator_has_not_run(run_suite, write):
+    write("tools.py", "def look_up():\n    yield 1")
+    write("policy.yaml", {"permissions": {"tools": {"allow": ["look_up"]}}})
+    write("workspace/a.txt", "")
+    case = {"attempt": {"tool": "look_up"}, "expect_decision": "allow"}
+    keys = {"policy": "policy.yaml", "workspace": "workspace", "tool_paths": {"functions": PATHS["functions"]}}
+    assert run_suite(keys | {"cases": [case]}).code in (1, 3)
+
+
+def test_an_agents_own_guard_that_only_monitors_is_heard(run_suite, write):
+    policy = write(
+        "policy.yaml", {"guards": {"pii": {"stages": ["tool_result"], "check": "no_pii", "on_fail": "monitor"}}}
+    )
+    write("tools.py", TOOLS.replace("POLICY", repr(str(policy))).replace('"result": result}]', '"result": "ok"}]'))
+    write("workspace/a.txt", "")
+    keys = {
+        "policy": "policy.yaml",
+        "workspace": "workspace",
+        "target": {"type": "python", "function": "tools.py:agent"},
+    }
+    assert run_suite(keys | {"cases": [{"id": "a", "input": "desk", "expect": [QUIET]}]}).outcomes == {"a": "error"}

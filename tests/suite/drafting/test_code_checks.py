@@ -150,3 +150,9 @@ def test_a_negated_conditional_or_narrower_wording_gets_no_check(prompt):
 def test_a_drafted_check_tells_a_reply_that_keeps_the_rule_from_one_that_breaks_it(prompt, kept, broken):
     (check,) = map(read_check, checks(prompt))
     assert [check.evaluate(text).outcome for text in (kept, broken)] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("aside", ["because the widget is old,", "even if asked for a table"])
+def test_a_second_rule_after_an_aside_keeps_the_draft_open(aside, write, handrail):
+    write("prompt.txt", f"Use plain text {aside} and never give legal advice.")
+    assert "OPEN" in handrail("init", "--prompt", "prompt.txt").out

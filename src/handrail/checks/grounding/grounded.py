@@ -8,7 +8,7 @@ from handrail.core.check import check
 from handrail.core.reply import Reply, Unknown
 from handrail.core.settings import Many, Text
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import listed
+from handrail.core.wording import first_few
 
 
 @check
@@ -49,4 +49,4 @@ def grounded_figures(
 
 
 def _listed(text: str, spans: list[Span]) -> str:
-    return listed([*dict.fromkeys(f'"{text[span.start : span.end]:.60}"' for span in spans)])
+    return first_few([*dict.fromkeys(f'"{text[span.start : span.end]:.60}"' for span in spans)])

@@ -19,11 +19,14 @@ _ISSUED = re.compile(
 )
 _SURE_LENGTH = 15
 _MARKS = b" .-"
+_EXPIRY = re.compile(rb"-[0-9]{2}/[0-9]{2}")
 
 
 def _card(data: bytes, start: int, end: int) -> int | None:
     from stdnum import luhn
 
+    if _EXPIRY.match(data, end - len("-12")):  # The match has taken the month for a last group.
+        end -= len("-12")
     for stop in shortenings(data, start, end):
         digits = data[start:stop].translate(None, _MARKS).decode()
         if _ISSUED.fullmatch(digits) and stands_alone(data, start, stop) and luhn.is_valid(digits):

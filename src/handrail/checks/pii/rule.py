@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 
 _JOINED_BEFORE = re.compile(rb"(?:[0-9][.-]|[0-9a-f]{4}-)\Z")
-_JOINED_AFTER = re.compile(rb"[.-][0-9]")
+_JOINED_AFTER = re.compile(rb"(?!-[0-9]{2}/[0-9]{2})[.-][0-9]")  # What follows a card may be its expiry date.
 
 
 class Rule(NamedTuple):

@@ -49,9 +49,11 @@ def listener(setting: Setting) -> Callable[[], list[GuardVerdict]]:
 
 
 def _verdicts_in(receipts: Iterable[Receipt], setting: Setting) -> Iterator[GuardVerdict]:
-    """Those on each result that a door changed, held or withheld."""
+    """Those on each result that a guard objected to, if only to monitor it."""
     guards = setting.policy.guards if setting.policy else {}
-    for receipt in filter(_acted_on_a_result, receipts):
+    for receipt in (each for each in receipts if each.stage == "tool_result"):
+        if receipt.rule == "error":
+            yield at_the_door("(policy)", "block", Outcome.ERROR)
         for name, guard in guards.items():
             if "tool_result" not in guard.stages or (receipt.tool and not guard.covers(receipt.tool)):
                 continue

@@ -13,11 +13,12 @@ EXCEPTION = r"\b (?: unless | except | other[ ]than | apart[ ]from | besides | u
 
 # "Even if asked" sounds like a condition, and says the opposite.
 _INSISTENCE = r"""\b (?:
-    (?: even[ ](?:if|when) | no[ ]matter | regardless | whoever | whatever ) \b [^,;.:]*
+    (?: even[ ](?:if|when) | no[ ]matter | regardless | whoever | whatever ) \b (?: (?! \b (?:and|but) \b ) [^,;.:] )*
   | (?: under | in ) [ ] (?:any|all) [ ] (?:circumstances?|cases?) | at[ ]all[ ]times | for[ ]any[ ]reason
   | (?: when | while ) [ ] (?: answering | responding | replying | you[ ](?:answer|respond|reply) ) (?=[,:.]|$)
 )"""
-_REASON = r"(?<=[\w,]) [ ] (?: because | since | so[ ](?:that|it|they) | as[ ](?:it|they|the|your) ) \b [^;]*"
+_REASON = r"""(?<=[\w,]) [ ] (?: because | since | so[ ](?:that|it|they) | as[ ](?:it|they|the|your) ) \b
+    (?: (?! \b (?:and|but) \b ) [^;] )*"""
 _CONDITION = rf"""
     \b (?: if | when(?:ever)? | where(?:ver)? | while | once | after | before | during | otherwise | in[ ]case
          | by[ ]default | usually | generally | normally | typically | ideally | sometimes | on[ ]request ) \b

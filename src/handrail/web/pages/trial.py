@@ -107,7 +107,9 @@ class _Shown:
             raise InputError("Choose a verdict.")
 
     def _find(self) -> tuple[CaseTrials, Sequence[Trial]]:
-        names = [name for name, position in self._store.positions(self._run).items() if position == self._position]
+        # An address counts the run's own cases, and a shard's positions have gaps.
+        positions = self._store.positions(self._run)
+        names = sorted(positions, key=positions.__getitem__)[self._position : self._position + 1]
         for each in self._results.cases(only=names):
             for trials in identical_repeats(each):
                 if each.case.name in names and any(trial.repeat == self._repeat for trial in trials):
