@@ -1,10 +1,8 @@
 import asyncio
-import gc
 import logging
 import subprocess
 import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -168,20 +166,28 @@ def test_threads_share_a_guard():
     assert done == [f"{n} [REDACTED] {n}" for n in range(300)]
 
 
-def test_memory_does_not_grow_with_traffic(caplog):
-    caplog.set_level(logging.CRITICAL, "handrail")  # pytest keeps each record that is logged.
-    guard = Guard({"guards": {"words": WORDS, "pii": checks.no_pii, "secrets": checks.no_secrets}})
+TRAFFIC = """
+import gc, tracemalloc
+from handrail import Guard, checks
 
-    def held_after(conversations):
-        for number in conversations:
-            with guard.conversation([{"role": "user", "content": f"Question {number}"}]):
-                guard.decide(f"Answer {number} is a kiwi.")
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+words = checks.banned_words(["damn", "kiwi", "plum"])
+guard = Guard({"guards": {"words": words, "pii": checks.no_pii, "secrets": checks.no_secrets}})
 
-    tracemalloc.start()
-    growth = -held_after(range(200)) + held_after(range(200, 2200))
-    tracemalloc.stop()
+def held_after(conversations):
+    for number in conversations:
+        with guard.conversation([{"role": "user", "content": f"Question {number}"}]):
+            guard.decide(f"Answer {number} is a kiwi.")
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+tracemalloc.start()
+print(-held_after(range(200)) + held_after(range(200, 2200)))
+"""
+
+
+def test_memory_does_not_grow_with_traffic():
+    # In a process of its own, because tracemalloc also counts what the test runner's other threads allocate.
+    growth = int(subprocess.check_output([sys.executable, "-c", TRAFFIC]))
     assert growth < 2000  # under a byte for each conversation
 
 
