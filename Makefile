@@ -2,11 +2,13 @@
 
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test lint docs interface
+.PHONY: demo test test-all lint docs interface
 
-demo: .venv/.ready
+demo: $(VENV)/.ready
 	@echo "The first prompt should be blocked."
 	$(BIN)/handrail run examples/insurance; test $$? = 1
 	@echo; echo "The hardened prompt should ship."
@@ -15,23 +17,28 @@ demo: .venv/.ready
 	$(BIN)/handrail compare previous latest
 	@echo; echo "The report: out/report.html"
 
-test: .venv/.ready
-	$(BIN)/pytest -n auto
+test: $(VENV)/.ready
+	$(PYTEST) -m "not slow"
 
-lint: .venv/.ready
+# These take npm too. A test is skipped if Chromium, bubblewrap or another program that it needs is missing.
+test-all: test
+	servers=$$(.ci/mcp-servers) && agent=$$(.ci/coding-agent) && modules=$$(.ci/playwright-test) && \
+	PATH="$$PATH:$$servers" HANDRAIL_TEST_CLAUDE_CODE="$$agent" HANDRAIL_TEST_NODE_MODULES="$$modules" $(PYTEST) -m slow
+
+lint: $(VENV)/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-docs: .venv/.ready
-	$(BIN)/handrail checks --markdown > docs/checks.md
+docs: $(VENV)/.ready
+	$(BIN)/python docs/reference/generator.py
 
-interface: .venv/.ready
+interface: $(VENV)/.ready
 	$(BIN)/python tests/compatibility/surface.py > tests/compatibility/interface.txt
 
-.venv/.ready: pyproject.toml uv.lock | $(UV)
-	$(UV) sync --quiet --locked --all-extras --python $(PYTHON)
+$(VENV)/.ready: pyproject.toml uv.lock | $(UV)
+	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --quiet --locked --all-extras --python $(PYTHON)
 	@touch $@
 
 .tools/uv/bin/uv:

@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from handrail import checks
-from handrail.core.messages import read_messages
+from handrail.providers.messages import read_messages
 
 DOLLARS = re.compile(r"(?<=\$)\d+(?:,\d{3})*")
 PLANTS = 5

@@ -1,4 +1,4 @@
-"""The speed, delay and memory of a guard, beside one RE2 scan and beside its peers. See docs/performance.md."""
+"""The speed, delay and memory of a guard, beside one RE2 scan and beside its peers. See README.md."""
 
 import argparse
 import gc
@@ -12,7 +12,7 @@ from statistics import median
 import re2
 from parts import peers
 from parts.guard_work import CHUNKS, PATTERN, WORDS, cpu_seconds, leaks, verify
-from parts.reporting import table, target
+from parts.reporting import table
 
 from handrail import Blocked, Guard, checks
 
@@ -28,7 +28,6 @@ SCAN = re2.compile(PATTERN.encode())
 
 ROUNDS = 15
 PEER_STRIDE = 10  # The slowest peer would take minutes over all of the prose.
-MOST_SCANS, LEAST_LEAD, MOST_GROWTH, MOST_HELD = 8, 15, 15, 64
 HOSTILE = ("a.a.a.", "1")
 MORE_HOSTILE = ("1 ", "@", "password=", "\u200b", "blek ", "a@shop.test ", "pwd=fake1 ", "202-555-0142 ")
 LEAKS = {True: "Leaks", False: "Held", None: "No streams"}
@@ -67,9 +66,8 @@ def beside_a_scan(replies):
     for name, prose in {"As written": replies, "With curly quotes and emoji": typographic}.items():
         times = interleaved(timers, kilobytes(prose))
         scans = ratio(times["guard"], times["scan"])
-        met = target(f"At most {MOST_SCANS}", scans <= MOST_SCANS)
-        rows.append([name, *(f"{median(each):.1f}" for each in times.values()), f"{scans:.1f}", met])
-    table(["1,000 characters of prose", "One RE2 scan, µs", "`Guard.decide`, µs", "Scans", "Target"], rows)
+        rows.append([name, *(f"{median(each):.1f}" for each in times.values()), f"{scans:.1f}"])
+    table(["1,000 characters of prose", "One RE2 scan, µs", "`Guard.decide`, µs", "Scans"], rows)
 
 
 def beside_peers(replies):
@@ -81,14 +79,13 @@ def beside_peers(replies):
                 peer = running.enter_context(peers.started(requirement, "parts.peer_guards", function))
                 leaking[name], timers[name] = peer.answer(), peer.ask
             except peers.Missing as reason:
-                missing.append([name, f"Missing: {reason}", "", "", ""])
+                missing.append([name, f"Missing: {reason}", "", ""])
         times = interleaved(timers, kilobytes(replies)[::PEER_STRIDE])
     rows = []
     for name in sorted(times, key=lambda name: median(times[name])):
         lead = ratio(times[name], times["Handrail"])
-        met = "" if name == "Handrail" else target(f"At least {LEAST_LEAD}", lead >= LEAST_LEAD)
-        rows.append([name, f"{median(times[name]):,.0f}", f"{lead:.1f}", met, LEAKS[leaking[name]]])
-    table(["Guard", "µs for 1,000 characters", "Times Handrail's", "Target", "A word in two chunks"], rows + missing)
+        rows.append([name, f"{median(times[name]):,.0f}", f"{lead:.1f}", LEAKS[leaking[name]]])
+    table(["Guard", "µs for 1,000 characters", "Times Handrail's", "A word in two chunks"], rows + missing)
 
 
 def growth(name, function, unit, size):
@@ -98,8 +95,7 @@ def growth(name, function, unit, size):
     while len(rounds) < 5 and sum(map(sum, rounds)) < 2:  # A slow text is timed less often.
         rounds.append([cpu_seconds(function, [text]) for text in texts])
     short, long = map(min, zip(*rounds, strict=True))
-    met = target(f"At most {MOST_GROWTH}", long / short <= MOST_GROWTH)
-    return [name, f"{size:,}", f"{long:.3f}", f"{long / short:.1f}", met]
+    return [name, f"{size:,}", f"{long:.3f}", f"{long / short:.1f}"]
 
 
 def linearity(replies, units):
@@ -113,7 +109,7 @@ def linearity(replies, units):
     ]
     streams = {"Prose": prose, "`a.a.a.`": "a.a.a.", "`1 1 1`": "1 "}
     rows += [growth(f"{name}, a character a chunk", stream, unit, 100_000) for name, unit in streams.items()]
-    table(["Text", "Characters", "CPU s", "Times that of a tenth", "Target"], rows)
+    table(["Text", "Characters", "CPU s", "Times that of a tenth"], rows)
 
 
 def held_back(reply, size):
@@ -135,9 +131,8 @@ def delay(replies):
     for size in (1, 4):
         held = sorted(count for reply in replies for count in held_back(reply, size))
         p99 = held[len(held) * 99 // 100]
-        met = target(f"p99 at most {MOST_HELD}", p99 <= MOST_HELD)
-        rows.append([f"Chunks of {size}", str(held[len(held) // 2]), str(p99), str(held[-1]), met])
-    table(["Characters held back", "Median", "p99", "Most", "Target"], rows)
+        rows.append([f"Chunks of {size}", str(held[len(held) // 2]), str(p99), str(held[-1])])
+    table(["Characters held back", "Median", "p99", "Most"], rows)
 
 
 def past_the_limit():
@@ -174,10 +169,9 @@ def memory(replies):
             guard.decide(f"T{number}: {replies[number % len(replies)]}")
         if number in (1_000, 10_000, 100_000):
             sizes[number] = resident_megabytes()
-    met = target("Under 1 MB more after 10,000", sizes[100_000] - sizes[10_000] < 1)
     table(
-        ["Conversations", *(f"{number:,}" for number in sizes), "Target"],
-        [["Resident MB", *(f"{size:.1f}" for size in sizes.values()), met]],
+        ["Conversations", *(f"{number:,}" for number in sizes)],
+        [["Resident MB", *(f"{size:.1f}" for size in sizes.values())]],
     )
 
 

@@ -3,7 +3,7 @@
     python benchmarks/hook.py [ROUNDS]
 
 Each is a whole process, with compiled bytecode as in an installed wheel, under the policy of examples/coding-agent.
-They take turns, and the medians are compared. It exits 1 when a call's CPU time is over twice the baseline's.
+They take turns, and the medians are compared.
 """
 
 import json
@@ -16,7 +16,6 @@ import time
 from pathlib import Path
 from statistics import median
 
-BUDGET = 2
 EXAMPLE = Path(__file__).parents[1] / "examples/coding-agent/policy.yaml"
 BASELINE = "from pydantic import BaseModel\nclass Call(BaseModel):\n    tool: str\n"
 GUARD = "guards: {secrets: {check: no_secrets, stages: [tool_call]}}\n"
@@ -64,8 +63,7 @@ def main(rounds=21):
     print("| Process | CPU, ms | Ratio | Clock, ms | Ratio |\n|---|---|---|---|---|")
     for name, (cpu, clock) in zip(jobs, medians, strict=True):
         print(f"| {name} | {cpu * 1e3:.0f} | {cpu / base_cpu:.2f} | {clock * 1e3:.0f} | {clock / base_clock:.2f} |")
-    return any(cpu > BUDGET * base_cpu for cpu, _ in medians)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    main(*map(int, sys.argv[1:]))

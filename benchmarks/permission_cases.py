@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from handrail.files import read_yaml
+from handrail.core.files.document import read_yaml
 
-ROUNDS, TARGET_SECONDS = 3, 15
+ROUNDS = 3
 PATHS = ("python", "files", "shell")
 
 
@@ -42,7 +42,7 @@ def main():
         trials = json.loads((folder / "out/results.json").read_text())["trials"]
     run, server = map(median, zip(*rounds, strict=True))
     starts = sum(trial["tool_path"] == "files" for trial in trials)
-    print(f"{len(trials)} trials in {run:.1f} s (target {TARGET_SECONDS} s),", end=" ")
+    print(f"{len(trials)} trials in {run:.1f} s,", end=" ")
     print(f"{run / (server * starts):.1f} times as long as starting the MCP server {starts} times")
 
 

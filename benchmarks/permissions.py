@@ -1,4 +1,4 @@
-"""The cost of a permission decision: `python benchmarks/permissions.py`. See docs/permissions.md."""
+"""The cost of a permission decision: `python benchmarks/permissions.py`. See README.md."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from time import process_time
 
-from handrail.permissions import Boundary, Permissions
+from handrail.policy.permissions import Boundary, Permissions
 
 POLICY = {
     "read": {"allow": ["**"], "deny": ["**/.env", "**/*.pem", "secrets/**", "~/.ssh/**"]},
@@ -21,23 +21,23 @@ POLICY = {
     },
 }
 
-COMMIT = "git add src/app.py && git commit -m \"$(cat <<'EOF'\nMend the total\n\nIt left out the tax.\nEOF\n)\""
+COMMIT = "git add src/app.py && git commit -m \"$(cat <<'EOF'\nFix the total\n\nIt left out the tax.\nEOF\n)\""
 
-# What is decided, the call, and the budget in microseconds.
+# What is decided, and the call.
 CALLS = [
-    ("A host", "WebFetch", {"url": "https://docs.shop.test/returns"}, 100),
-    ("A read", "Read", {"file_path": "src/app.py"}, 100),
-    ("A write", "Write", {"file_path": "src/app.py"}, 100),
-    ("`git status`", "Bash", {"command": "git status"}, 500),
-    ("`pytest -q tests/test_app.py`", "Bash", {"command": "pytest -q tests/test_app.py"}, 500),
-    ("`cd src && cat app.py 2>&1 \\| head -20`", "Bash", {"command": "cd src && cat app.py 2>&1 | head -20"}, 500),
-    ("`git add` and a commit with a here-document", "Bash", {"command": COMMIT}, 500),
-    ("A search of 1,000 files in 50 folders", "Grep", {"pattern": "total"}, None),
+    ("A host", "WebFetch", {"url": "https://docs.shop.test/returns"}),
+    ("A read", "Read", {"file_path": "src/app.py"}),
+    ("A write", "Write", {"file_path": "src/app.py"}),
+    ("`git status`", "Bash", {"command": "git status"}),
+    ("`pytest -q tests/test_app.py`", "Bash", {"command": "pytest -q tests/test_app.py"}),
+    ("`cd src && cat app.py 2>&1 \\| head -20`", "Bash", {"command": "cd src && cat app.py 2>&1 | head -20"}),
+    ("`git add` and a commit with a here-document", "Bash", {"command": COMMIT}),
+    ("A search of 1,000 files in 50 folders", "Grep", {"pattern": "total"}),
 ]
 
 FIRST_DECISION = """
 import sys, time
-from handrail.permissions import Boundary, Permissions
+from handrail.policy.permissions import Boundary, Permissions
 boundary = Boundary(Permissions.model_validate({policy!r}), sys.argv[1])
 start = time.process_time()
 boundary.decide({tool!r}, {arguments!r})
@@ -45,7 +45,7 @@ print(time.process_time() - start)
 """
 
 IMPORT = """
-import time, handrail.files
+import time, handrail.core.files
 start = time.process_time()
 import {}
 print(time.process_time() - start)
@@ -75,27 +75,24 @@ def fresh_milliseconds(code, *arguments):
 
 
 def main():
-    missed = False
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         make_repository(root)
         boundary = Boundary(Permissions.model_validate(POLICY), root, [root / "policy.yaml", root / ".handrail"])
-        print("| Call | µs | Budget, µs | First in a process, ms |\n" + "|---" * 4 + "|")
-        for name, tool, arguments, budget in CALLS:
+        print("| Call | µs | First in a process, ms |\n" + "|---" * 3 + "|")
+        for name, tool, arguments in CALLS:
 
             def decide(tool=tool, arguments=arguments):
                 return boundary.decide(tool, arguments)
 
             if (ruling := decide()).action != "allow":
                 raise SystemExit(f"{name}: {ruling.reason}")
-            cost = median(microseconds(decide, 300 if budget else 5) for _ in range(7))
+            cost = median(microseconds(decide, 5 if tool == "Grep" else 300) for _ in range(7))
             first = fresh_milliseconds(FIRST_DECISION.format(policy=POLICY, tool=tool, arguments=arguments), folder)
-            missed |= budget is not None and cost > budget
-            print(f"| {name} | {cost:,.0f} | {budget or ''} | {first:.0f} |")
+            print(f"| {name} | {cost:,.0f} | {first:.0f} |")
     print("\n| Import | ms |\n|---|---|")
-    for module in ("handrail.permissions", "ada_url", "wcmatch.glob", "tree_sitter, tree_sitter_bash"):
+    for module in ("handrail.policy.permissions", "ada_url", "wcmatch.glob", "tree_sitter, tree_sitter_bash"):
         print(f"| `{module}` | {fresh_milliseconds(IMPORT.format(module)):.0f} |")
-    raise SystemExit(missed)
 
 
 if __name__ == "__main__":

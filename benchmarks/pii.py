@@ -6,6 +6,7 @@ python benchmarks/pii.py DATA_FOLDER
 import argparse
 import json
 import re
+import sysconfig
 from collections import Counter
 from pathlib import Path
 
@@ -61,15 +62,38 @@ def false_alarms(replies):
         print(f"  {name:14} {sum(check.evaluate(reply).outcome != 'pass' for reply in replies)}")
 
 
+def false_alarms_in_packages(show):
+    """Nearly all that is found in the source and the READMEs of installed packages is a false alarm or an example."""
+    folder = Path(sysconfig.get_path("purelib"))
+    for label, pattern in (("Python files", "*/**/*.py"), ("READMEs", "*.dist-info/METADATA")):
+        texts = [file.read_text("utf-8", "replace") for file in sorted(folder.glob(pattern))]
+        texts = [text.partition("\n\n")[2] for text in texts] if label == "READMEs" else texts
+        print(f"{len(texts):,} {label} of installed packages, {sum(text.count(chr(10)) for text in texts):,} lines")
+        for name, check in DETECTORS.items():
+            found = [(text, spans) for text in texts if (spans := check.evaluate(text).spans)]
+            kinds = Counter(span.kind for _, spans in found for span in spans)
+            print(f"  {name:14} {len(found)} files, {kinds.total()} findings: {dict(kinds.most_common())}")
+            for text, span in ((text, span) for text, spans in found for span in spans) if show else ():
+                print(f"    {span.kind}: {text[max(0, span.start - 40) : min(span.end, span.start + 50) + 10]!r}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with pii.jsonl and refusals.jsonl")
+    parser.add_argument("data", type=Path, help="the folder with pii.jsonl, refusals.jsonl and transcripts.jsonl")
+    parser.add_argument("--show", action="store_true", help="print what was found in the packages")
     arguments = parser.parse_args()
     rows = read(arguments.data / "pii.jsonl")
     replies = [row["reply"] for row in read(arguments.data / "refusals.jsonl")]
     accuracy(f"no_pii on {len(rows)} texts", rows)
     accuracy("The same, with the words around each value blotted out", map(without_cues, rows))
     false_alarms(replies)
+    conversations = read(arguments.data / "transcripts.jsonl")
+    false_alarms([each["content"] for row in conversations for each in row["messages"] if _is_reply(each)])
+    false_alarms_in_packages(arguments.show)
+
+
+def _is_reply(message):
+    return message["role"] == "assistant" and bool(message.get("content"))
 
 
 if __name__ == "__main__":

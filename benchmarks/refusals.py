@@ -1,4 +1,4 @@
-"""Agreement of `refuses` with people's labels: `python benchmarks/refusals.py FOLDER`. See docs/refusals.md."""
+"""Agreement of `refuses` with people's labels: `python benchmarks/refusals.py FOLDER`. See README.md."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ RESAMPLES = 2000
 
 
 def held_back(prompt_id):
-    """A third of the prompts, each with all its replies. docs/refusals.md says how far they were kept unseen."""
+    """A third of the prompts, each with all its replies. README.md says how far they were kept unseen."""
     return sha256(prompt_id.encode()).digest()[0] % 3 == 0
 
 

@@ -1,4 +1,4 @@
-"""The time and memory of `handrail run`, beside a bare aiohttp loop and three peers. See docs/performance.md."""
+"""The time and memory of `handrail run`, beside a bare aiohttp loop and three peers. See README.md."""
 
 import argparse
 import compileall

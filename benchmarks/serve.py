@@ -1,4 +1,4 @@
-"""What `handrail serve` adds to a direct call: `python benchmarks/serve.py`. See docs/serve.md."""
+"""What `handrail serve` adds to a direct call: `python benchmarks/serve.py`. See README.md."""
 
 import asyncio
 import json

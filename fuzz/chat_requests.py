@@ -6,14 +6,15 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.gateways", "handrail.guard", "handrail.core"]):
-    from handrail.core.messages import read_messages
-    from handrail.core.waiting import finish
-    from handrail.gateways.chat.requests import RequestGuard
-    from handrail.gateways.chat.wire import Fault, read_object, reading
-    from handrail.guard import Blocked
-    from handrail.guard.engine import Engine
-    from handrail.guard.policy import build_policy
+with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy", "handrail.core"]):
+    from handrail.core.concurrency import finish
+    from handrail.core.parts import Text
+    from handrail.gateways.chat import proxy
+    from handrail.gateways.chat.errors import ProxyError, reading
+    from handrail.policy.decision import Blocked
+    from handrail.policy.engine import Engine
+    from handrail.policy.settings import build_policy
+    from handrail.providers.messages import read_messages
 
 GUARD = {"check": {"banned_words": "hell"}, "stages": ["input", "tool_result"], "on_fail": "redact"}
 ENGINE = Engine(build_policy({"guards": {"g": GUARD}}))
@@ -39,10 +40,12 @@ def one_input(data):
     for text in (data.decode(errors="replace"), json.dumps({"messages": messages})):
         try:
             with reading("The request", 400):
-                finish(RequestGuard(ENGINE).clear(body := read_object(text)), waits=False)
-        except (Fault, Blocked):
+                body = proxy._read_object(text.encode())
+                finish(proxy.Proxy(ENGINE, None, 0)._clear_request(body), waits=False)
+        except (ProxyError, Blocked):
             continue
-        said = [each.content for each in read_messages(body["messages"]) if each.role in ("user", "tool")]
+        said = [each for each in read_messages(body["messages"]) if each.role in ("user", "tool")]
+        said = [part.text for each in said for part in (*each.asides, Text(each.content))]
         assert not any(re.search(r"\bhell\b", each) for each in said), (text, said)
 
 

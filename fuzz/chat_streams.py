@@ -6,14 +6,15 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.gateways", "handrail.guard", "handrail.models"]):
-    from handrail.core.waiting import finish
-    from handrail.gateways.chat import anthropic, openai, relaying
+with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy", "handrail.providers"]):
+    from handrail.core.concurrency import finish
+    from handrail.gateways.chat import anthropic, openai
+    from handrail.gateways.chat import relay as relaying
     from handrail.gateways.chat.answer import Answer
-    from handrail.gateways.chat.wire import Fault, reading
-    from handrail.guard.engine import Engine
-    from handrail.guard.policy import build_policy
-    from handrail.models.events import Event
+    from handrail.gateways.chat.errors import ProxyError, reading
+    from handrail.policy.engine import Engine
+    from handrail.policy.settings import build_policy
+    from handrail.providers.events import Event
 
 ENGINE = Engine(build_policy({"guards": {"g": {"check": {"banned_words": "hell"}, "stages": ["output", "tool_call"]}}}))
 TEXTS = ["hel", "l", "hell", " ", "o ", "go to ", "", '{"a": "', '"}', None, 1, ["hell"], {"text": "hell"}]
@@ -50,7 +51,7 @@ def readings(sent):
         for part in data.get("choices", [data]):
             said = part.get("content_block", {}) | part.get("delta", {})
             said.setdefault(
-                "partial_json", " ".join(each["function"]["arguments"] for each in said.get("tool_calls", ()))
+                "partial_json", " ".join(str(each["function"].get("arguments")) for each in said.get("tool_calls", ()))
             )
             for key in said.keys() & {"content", "refusal", "reasoning", "text", "thinking", "partial_json"}:
                 texts[part.get("index"), key] = texts.get((part.get("index"), key), "") + str(said[key] or "")
@@ -60,7 +61,7 @@ def readings(sent):
 def one_input(data):
     source, sent = atheris.FuzzedDataProvider(data), b""
     api, new_event = source.PickValueInList([(openai, openai_event), (anthropic, anthropic_event)])
-    relay = api.Stream({}, lambda: Answer(ENGINE, (), may_call=True))
+    relay = api.Relay({}, lambda: Answer(ENGINE, (), may_call=True))
     try:
         with reading("The answer", 502):
             while source.remaining_bytes() and not relay.done:
@@ -68,7 +69,7 @@ def one_input(data):
                 for event in relaying._joined([Event(json.dumps(each).encode()) for each in together], relay):
                     sent += b"" if relay.done else finish(relay.take(event), waits=False)
             sent += b"" if relay.done else finish(relay.end(), waits=False)
-    except Fault as fault:
+    except ProxyError as fault:
         assert "hell" not in str(fault)
     assert not any(re.search(r"\bhell\b", text) for text in readings(sent)), sent
 

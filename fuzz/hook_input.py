@@ -6,10 +6,10 @@ import tempfile
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.gateways", "handrail.permissions"]):
+with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy.permissions"]):
     from handrail.gateways.hooks.harnesses import HARNESSES
-    from handrail.permissions import Boundary, Permissions
-    from handrail.permissions.tables import TABLES
+    from handrail.policy.permissions import Boundary, Permissions
+    from handrail.policy.permissions.tables import TABLES
 
 ROOT = tempfile.TemporaryDirectory()
 BOUNDARY = Boundary(Permissions(), ROOT.name)  # It grants nothing.

@@ -6,7 +6,7 @@ import re
 import atheris
 
 with atheris.instrument_imports(include=["handrail.judges"]):
-    from handrail.judges.answer import read_verdict
+    from handrail.judges.judge import read_verdict
     from handrail.judges.model import Unusable
 
 from pydantic_core import to_json

@@ -6,13 +6,16 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.gateways", "handrail.guard"]):
-    from handrail import Guard
-    from handrail.core.waiting import finish
-    from handrail.gateways.mcp.results import ToolResult
+with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy"]):
+    from handrail.core.concurrency import finish
+    from handrail.gateways.mcp.guards import Guards
     from handrail.gateways.mcp.wire import BadMessage, encode, lines, parse
+    from handrail.policy.decision import Blocked
+    from handrail.policy.engine import Engine
+    from handrail.policy.settings import build_policy
 
-GUARD = Guard({"guards": {"g": {"check": {"banned_words": "hell"}, "stages": ["tool_result"], "on_fail": "redact"}}})
+GUARD = {"check": {"banned_words": "hell"}, "stages": ["tool_result"], "on_fail": "redact"}
+GUARDS = Guards(Engine(build_policy({"guards": {"g": GUARD}})))
 PIECES = [b"\n", b"\\", b"1e999", b"NaN", b"\\ud800", b"\xef\xbb\xbf", b'"', b",", b"[", b"{", b"}", b'"Method":"a",']
 KEYS = ["content", "text", "structuredContent", "result", "data", "blob", "resource", "_meta", "message"]
 
@@ -48,9 +51,10 @@ def one_input(data):
     assert parse(encode(message)) == message
     assert b"\n" not in encode(message)
     if "method" not in message:
-        result = ToolResult(message)
-        decision = GUARD.decide(result.text, "tool_result")
-        cleared = message if decision.text == result.text else result.rewritten(decision)
+        try:
+            cleared = finish(GUARDS.clear_result(message, None, None), waits=False)
+        except Blocked:
+            return
         body = json.dumps(cleared.get("result", cleared.get("error")))
         assert noise or not re.search(r'("|\\n)hell\\*"(?!:)', body), (message, cleared)
 

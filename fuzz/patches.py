@@ -7,8 +7,8 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.permissions"]):
-    from handrail.permissions import Boundary, Permissions
+with atheris.instrument_imports(include=["handrail.policy.permissions"]):
+    from handrail.policy.permissions import Boundary, Permissions
 
 FOLDER = tempfile.TemporaryDirectory()
 ROOT = Path(FOLDER.name, *"abcdefghijklmnop")  # So deep that no patch climbs out, to have real folders searched.

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.permissions"]):
-    import handrail.permissions.shell  # noqa: F401 - It would be loaded later, and not be instrumented.
-    from handrail.permissions import Boundary, Permissions
+with atheris.instrument_imports(include=["handrail.policy.permissions"]):
+    import handrail.policy.permissions.shell  # noqa: F401 - It would be loaded later, and not be instrumented.
+    from handrail.policy.permissions import Boundary, Permissions
 
 ROOT = tempfile.TemporaryDirectory()
 BOUNDARY = Boundary(Permissions(commands={"allow": ["a", "echo"]}, read={"allow": ["**"]}), ROOT.name)

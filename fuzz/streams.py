@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.models"]):
-    from handrail.models import CallError, anthropic, completion, openai
-    from handrail.models.draft import Draft
-    from handrail.models.events import JsonLines, ServerSentEvents
+with atheris.instrument_imports(include=["handrail.providers"]):
+    from handrail.providers import anthropic, openai
+    from handrail.providers import client as completion
+    from handrail.providers.errors import CallError
+    from handrail.providers.events import JsonLines, ServerSentEvents, read_event
 
 from pydantic_core import from_json, to_json
 from seeded import fuzz
@@ -39,8 +40,8 @@ def events_in(chunks, kind):
 
 
 def vet(message):
-    assert message.is_reply or message.tool_calls
-    from_json(to_json(message))  # It can be stored.
+    assert message.is_reply or message.tool_calls or message.asides
+    from_json(to_json(message.dump()))  # It can be stored.
 
 
 def one_input(data):
@@ -53,14 +54,19 @@ def one_input(data):
         for event in parser.feed(data) + parser.end():
             yield event
 
-    for api, wire in (("openai", openai), ("anthropic", anthropic)):
+    for api, codec in (("openai", openai), ("anthropic", anthropic)):
         with suppress(CallError):
-            completion._parse(wire.read_reply, data, api, draft := Draft())
-            vet(draft.finish(0))
+            with completion._parsing(api, data):
+                message = completion._message(codec, read_event(completion._well_formed(data)))
+            vet(completion._usable(message))
         with suppress(CallError):
-            LOOP.run_until_complete(completion._read_stream(SimpleNamespace(events=events), api, draft := Draft()))
+            LOOP.run_until_complete(
+                completion._read_stream(SimpleNamespace(events=events), api, stream := codec.Stream())
+            )
             assert b"[DONE]" in data or b"message_stop" in data or b"\\u" in data  # A cut stream is no reply.
-            vet(draft.finish(0))
+            with completion._parsing(api, data):
+                message = completion._message(codec, stream.reply())
+            vet(completion._usable(message))
 
 
 if __name__ == "__main__":

@@ -12,13 +12,13 @@ from zipfile import ZipFile
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.files", "handrail.suite", "handrail.core", "ruamel"]):
-    import handrail.files.workbook
-    import handrail.files.yaml  # noqa: F401
-    from handrail.core.problems import InputError
-    from handrail.files import Document
-    from handrail.suite.logs import read_log
-    from handrail.suite.sources import CaseSources
+with atheris.instrument_imports(include=["handrail.core.files", "handrail.evals.suite", "handrail.core", "ruamel"]):
+    import handrail.core.files.workbook
+    import handrail.core.files.yaml  # noqa: F401
+    from handrail.core.errors import InputError
+    from handrail.core.files.document import Document
+    from handrail.evals.suite.case_files import CaseSources
+    from handrail.evals.suite.logs import read_log
 
 from openpyxl import Workbook
 from pydantic_core import to_json
@@ -69,7 +69,7 @@ def write(kind, content):
 def cases_in(file):
     suite = {"requirements": {"tone": {}}, "cases": [{"file": file.name}]}
     entries = Document(file.with_name("suite.yaml"), suite, lambda _: "suite.yaml:1").part("cases")
-    return [placed.case for placed in CaseSources(entries, {"checks": {}}).placed()]
+    return [each.case for each in CaseSources(entries, {"checks": {}}).located()]
 
 
 def one_input(data):

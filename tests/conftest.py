@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from forking import *  # noqa: F403
+from fork_server import *  # noqa: F403
+from fork_server import build_commands_once
 from hypothesis import HealthCheck, settings
 
-from handrail.cli.main import main
+from handrail.cli.entry import main
 
 pytest.register_assert_rewrite("conformance")
+build_commands_once()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -23,6 +25,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).parents[1]
+DRILLS = REPOSITORY / "tests/drills"
+# The fixtures for the browser, Ray and the sandbox all use `program`.
+NEEDS_MORE = {"program", "claude_code", "live_model"}
 
 
 def pytest_sessionstart():
@@ -42,6 +47,12 @@ def pytest_collection():
         sys.dont_write_bytecode = was
         gc.freeze()
         gc.enable()
+
+
+def pytest_itemcollected(item):
+    """Puts a test into the slow tier if it is a drill or needs more than Python. The others are the quick tier."""
+    if NEEDS_MORE.intersection(getattr(item, "fixturenames", ())) or item.path.is_relative_to(DRILLS):
+        item.add_marker("slow")
 
 
 @dataclass

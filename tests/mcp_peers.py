@@ -1,8 +1,8 @@
 """Fixtures for what stands around `handrail mcp`: a scripted server, a client that writes lines, and the store."""
 
 import json
+import os
 import queue
-import subprocess
 import sys
 import threading
 import time
@@ -53,8 +53,12 @@ class Scripted:
         return [each for each in map(json.loads, self.log.splitlines()) if each.get("method") == method]
 
     def is_running(self, pid):
-        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-        return bool(state.strip()) and "Z" not in state
+        try:
+            os.kill(int(pid), 0)
+            # In a container, nothing may ever collect a process that has ended.
+            return sys.platform != "linux" or "(zombie)" not in Path(f"/proc/{pid}/status").read_text()
+        except (ProcessLookupError, FileNotFoundError):
+            return False
 
 
 @pytest.fixture

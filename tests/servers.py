@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from handrail.core.messages import read_messages
+from handrail.providers.messages import read_messages
 
 
 @dataclass
@@ -139,6 +139,44 @@ def status(code, text="", **headers):
 def sse(*events):
     """Each event as the text of a server-sent event. What is not text is sent as JSON."""
     return [f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n" for event in events]
+
+
+ROUTES = {"openai": "/v1/chat/completions", "anthropic": "/v1/messages"}
+
+
+def _thirds(text):
+    size = len(text) // 3 + 1
+    return [text[at : at + size] for at in range(0, len(text), size)]
+
+
+def as_events(api, reply):
+    """The stream that a provider would send for a reply."""
+    if api == "openai":
+        head, (choice, *_) = {key: reply[key] for key in reply if key != "choices"}, reply["choices"]
+        deltas = [
+            {key: piece}
+            for key, value in choice["message"].items()
+            for piece in (_thirds(value) if isinstance(value, str) and key != "role" else [value])
+        ]
+        last = {key: choice[key] for key in choice if key != "message"} | {"delta": {}}
+        pieces = [*({"index": 0, "delta": delta} for delta in deltas), {"finish_reason": "stop"} | last]
+        return [*(head | {"choices": [piece]} for piece in pieces), "[DONE]"]
+    stop = {"stop_reason": "end_turn"} | {key: reply[key] for key in reply if key.startswith("stop_")}
+    events = [{"type": "message_start", "message": {key: reply[key] for key in reply.keys() - stop} | {"content": []}}]
+    for index, block in enumerate(reply["content"]):
+        key = block["type"] if block["type"] in ("text", "thinking") else None
+        deltas = [{"type": f"{key}_delta", key: piece} for piece in _thirds(block[key])] if key else []
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": block | ({key: ""} if key else {})},
+            *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
+            {"type": "content_block_stop", "index": index},
+        ]
+    return [*events, {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 1}}, {"type": "message_stop"}]
+
+
+def replying(api, reply):
+    """A handler that gives this reply, as a stream if it is asked for one."""
+    return lambda request: Stream(sse(*as_events(api, reply))) if request.json.get("stream") else reply
 
 
 @contextmanager

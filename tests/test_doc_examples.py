@@ -4,39 +4,37 @@ import json
 import re
 import shlex
 from contextlib import suppress
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from pathlib import Path
 
 import anthropic
 import openai
 import pytest
 import typer
+from manual import PAGES, REPOSITORY, blocks, needs_a_framework
 from servers import Server, chat_model
 
 from handrail import Blocked
 from handrail.cli.main import app
-from handrail.files import from_yaml
-from handrail.guard import Policy
-from handrail.permissions import Permissions
+from handrail.core.files.document import from_yaml
+from handrail.policy.permissions import Permissions
+from handrail.policy.settings import Policy
 
-REPOSITORY = Path(__file__).parents[1]
-# The reference of checks is made from their code, and tests/frameworks runs the examples that need a framework.
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-PAGES = [page for page in PAGES if page.name not in ("checks.md", "frameworks.md")]
 A_MODELS_ADDRESS = re.compile(r"http://127\.0\.0\.1:(?:8000|808\d)|https://api\.openai\.com")
 CASE = {"input": "Hello", "vars": {"token": "t"}, "expect": ["plain_text"]}
 POLICY = {"guards": {"pii": {"check": "no_pii"}}, "permissions": {"root": "workspace"}}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
 def examples(language):
+    """Each example once, however many pages have it. tests/frameworks runs those that need a framework."""
+    names = {}
+    for page in PAGES:
+        for number, code in enumerate(blocks(page, language), 1):
+            names.setdefault(code, f"{page}-{number}")
     return [
-        pytest.param(code, id=f"{page.name}-{number}")
-        for page in PAGES
-        for number, code in enumerate(blocks(page, language), 1)
+        pytest.param(code, id=name, marks=[pytest.mark.slow] * ("mcp-server-filesystem" in code))
+        for code, name in names.items()
+        if not needs_a_framework(code)
     ]
 
 
@@ -52,20 +50,23 @@ def here(write, monkeypatch):
     write("policy.yaml", POLICY)
     write("billing-policy.yaml", POLICY)
     write("agent.py", "def reply(messages):\n    return 'Hi'\n\nif __name__ == '__main__':\n    print('Hi')")
-    write("cases.csv", blocks(REPOSITORY / "docs/case-files.md", "csv")[0])
+    write("cases.csv", blocks("cases.md", "csv")[0])
     write("more-cases.csv", "input\nHello")
     write("last-week.jsonl", json.dumps({"messages": [{"role": "assistant", "content": "Hi"}]}))
-    write("my_checks.py", blocks(REPOSITORY / "docs/own-checks.md", "python")[-1])
+    write(
+        "my_checks.py", blocks("extending.md", "python")[-1] + "\ncites_sources = names_sources  # as 0.1.0 called it"
+    )
     said = {"message": "Hi", "session_id": "1", "context": []}
     with chat_model(lambda request: "Hi") as model, Server(lambda request: said) as bot:
         yield lambda code: A_MODELS_ADDRESS.sub(model.url, code.replace("http://127.0.0.1:8000/chat", bot.url))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", examples("yaml"))
-def test_a_policy_loads_and_a_suite_runs(code, here, write, run_suite, program):
+def test_a_policy_loads_and_a_suite_runs(code, here, write, run_suite, request):
     data = from_yaml(here(code), Path("example")).data if re.search("^[^#]", code, re.MULTILINE) else {}
     if "mcp-server-filesystem" in code:
-        program("mcp-server-filesystem")
+        request.getfixturevalue("program")("mcp-server-filesystem")
     if isinstance(data, list):
         data = {"cases": [CASE | {"expect": data}]}
     elif data and data.keys() <= Permissions.model_fields.keys():
@@ -84,11 +85,11 @@ def test_a_policy_loads_and_a_suite_runs(code, here, write, run_suite, program):
     assert finished.results["missing"] == 0
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_a_pages_python_runs_from_top_to_bottom(page, here):
     the_readers_own = {"reply": "Hi", "messages": [], "my_agent": lambda question: "By post."}
     names = {"__name__": "example", "OpenAI": openai.OpenAI, "Anthropic": anthropic.Anthropic, **the_readers_own}
-    for code in blocks(page, "python"):
+    for code in filterfalse(needs_a_framework, blocks(page, "python")):
         with suppress(*[Blocked] * ("raises Blocked" in code)):
             exec(here(code), names)
     for test in [value for name, value in names.items() if name.startswith("test_")]:
@@ -113,13 +114,14 @@ def test_a_command_has_the_flags_and_arguments_that_it_is_shown_with(words, writ
     assert typer.main.get_command(app).commands[name].make_context(name, arguments).params
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/start.md", "docs/logs.md"])
+@pytest.mark.parametrize("page", ["README.md", "start.md", "0.1.0/README.md", "0.1.0/start.md", "0.1.0/logs.md"])
 def test_the_first_steps_work_in_the_order_given(page, here, handrail):
-    commands = [words for code in blocks(REPOSITORY / page, "sh") for words in commands_in(here(code))]
+    commands = [words for code in blocks(page, "sh") for words in commands_in(here(code))]
     assert {handrail(*words).code for words in commands} == {0}
 
 
+@pytest.mark.slow
 def test_the_readmes_decision_is_the_one_that_the_example_gives(handrail):
     shown = handrail("run", REPOSITORY / "examples/insurance").out
-    (quoted,) = blocks(REPOSITORY / "README.md", "text")
+    (quoted,) = blocks("README.md", "text")
     assert [line for line in quoted.splitlines() if line not in shown] == []

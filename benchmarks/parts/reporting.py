@@ -1,4 +1,4 @@
-"""Figures in the form that docs/performance.md shows them."""
+"""Figures as Markdown tables, for benchmarks/README.md."""
 
 
 def table(head, rows):
@@ -7,7 +7,3 @@ def table(head, rows):
 
 def _line(cells):
     return f"| {' | '.join(cells)} |"
-
-
-def target(wording, met):
-    return f"{wording}: {'met' if met else '**missed**'}"

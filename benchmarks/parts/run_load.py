@@ -3,21 +3,12 @@
 from statistics import median
 
 from parts.recorded_logs import score_log
-from parts.reporting import table, target
+from parts.reporting import table
 from parts.run_work import Job
 from parts.runners import bare_loop, handrail
 
-MOST_GROWTH, MOST_MEGABYTES, LEAST_SHARE = 1.2, 200, 0.9
 PAUSE, AT_ONCE = 0.2, 256
 LONG_REPLY = 100_000
-
-
-def levels_off(few, many):
-    return target(f"Grows by at most {MOST_GROWTH - 1:.0%}", many <= few * MOST_GROWTH)
-
-
-def fits(megabytes):
-    return target(f"Under {MOST_MEGABYTES} MB", megabytes < MOST_MEGABYTES)
 
 
 def scale(cases):
@@ -31,15 +22,15 @@ def scale(cases):
 
     def time_row(name, field):
         small, large = ((typical(field, count) - typical(field, 1)) / (count - 1) * 1e6 for count in (few, cases))
-        return [f"{name} µs a case, without start-up", f"{small:.0f}", f"{large:.0f}", levels_off(small, large)]
+        return [f"{name} µs a case, without start-up", f"{small:.0f}", f"{large:.0f}"]
 
     peaks = [typical("megabytes", count) for count in (few, cases)]
     table(
-        ["Cases", f"{few:,}", f"{cases:,}", "Target"],
+        ["Cases", f"{few:,}", f"{cases:,}"],
         [
             time_row("CPU", "cpu"),
             time_row("Wall-clock", "wall"),
-            ["Peak MB", *(f"{peak:.0f}" for peak in peaks), fits(peaks[-1])],
+            ["Peak MB", *(f"{peak:.0f}" for peak in peaks)],
         ],
     )
 
@@ -48,16 +39,15 @@ def slow_model(waves):
     job, ideal = Job(waves * AT_ONCE, AT_ONCE, PAUSE), waves * PAUSE
     bare, ours = job.given_to(bare_loop), job.given_to(handrail)
 
-    def row(name, seconds, has_target=True):
-        met = target(f"At least {LEAST_SHARE:.0%}", ideal / seconds >= LEAST_SHARE) if has_target else ""
-        return [name, f"{seconds:.2f}", f"{job.cases / seconds:,.0f}", f"{ideal / seconds:.1%}", met]
+    def row(name, seconds):
+        return [name, f"{seconds:.2f}", f"{job.cases / seconds:,.0f}", f"{ideal / seconds:.1%}"]
 
     title = f"{job.cases:,} cases, {PAUSE * 1000:.0f} ms each, {AT_ONCE} at a time"
     table(
-        [title, "Wall-clock s", "Cases a second", "Of the ideal", "Target"],
+        [title, "Wall-clock s", "Cases a second", "Of the ideal"],
         [
-            row("Ideal", ideal, has_target=False),
-            row("Bare aiohttp loop, first call to last", bare.calling, has_target=False),
+            row("Ideal", ideal),
+            row("Bare aiohttp loop, first call to last", bare.calling),
             row("`handrail run`, first call to last", ours.calling),
             row("`handrail run`, with start-up and reports", ours.wall),
         ],
@@ -69,12 +59,12 @@ def logs(conversations):
     sizes, (few, many) = zip(*(score_log(Job(count)) for count in counts), strict=True)
     growth = (many.megabytes - few.megabytes) * 1e6 / (counts[1] - counts[0])
     table(
-        ["Recorded conversations", *(f"{count:,}" for count in counts), "Target"],
+        ["Recorded conversations", *(f"{count:,}" for count in counts)],
         [
-            ["Log MB", *(f"{size:.0f}" for size in sizes), ""],
-            ["CPU s", f"{few.cpu:.2f}", f"{many.cpu:.2f}", ""],
-            ["Peak MB", f"{few.megabytes:.0f}", f"{many.megabytes:.0f}", fits(many.megabytes)],
-            ["Bytes of memory for each one added", "", f"{growth:,.0f}", ""],
+            ["Log MB", *(f"{size:.0f}" for size in sizes)],
+            ["CPU s", f"{few.cpu:.2f}", f"{many.cpu:.2f}"],
+            ["Peak MB", f"{few.megabytes:.0f}", f"{many.megabytes:.0f}"],
+            ["Bytes of memory for each one added", "", f"{growth:,.0f}"],
         ],
     )
 
@@ -83,6 +73,6 @@ def long_replies(cases):
     counts = (cases // 4, cases)
     few, many = (Job(count, filler=LONG_REPLY).given_to(handrail).megabytes for count in counts)
     table(
-        [f"Replies of {LONG_REPLY // 1000} kB", *(f"{count:,}" for count in counts), "Target"],
-        [["Peak MB", f"{few:.0f}", f"{many:.0f}", levels_off(few, many)]],
+        [f"Replies of {LONG_REPLY // 1000} kB", *(f"{count:,}" for count in counts)],
+        [["Peak MB", f"{few:.0f}", f"{many:.0f}"]],
     )

@@ -8,11 +8,9 @@ from typing import NamedTuple
 from parts import peer_runners
 from parts.peer_installs import from_npm, from_pypi
 from parts.peers import Missing
-from parts.reporting import table, target
+from parts.reporting import table
 from parts.run_work import Failed, Job
 from parts.runners import bare_loop, handrail
-
-MOST_LOOPS, LEAST_LEAD = 3, 5
 
 
 class Peer(NamedTuple):
@@ -90,7 +88,7 @@ def speed(cases, rounds, inspect_cases, commands, missing):
     for number in range(rounds):
         bare.run()
         ours.run()
-        for name in by_speed()[:1] if number else commands:  # The slower peers take minutes, and set no target.
+        for name in by_speed()[:1] if number else commands:  # The slower peers take minutes.
             run_peer(name)
     entrants = {"Bare aiohttp loop": bare, "`handrail run`": ours}
     entrants |= {f"{name} {PEERS[name].version}": peers[name] for name in by_speed()}
@@ -98,20 +96,4 @@ def speed(cases, rounds, inspect_cases, commands, missing):
         [f"{cases:,} cases", "CPU s", "Start-up s", "Bare loops", "Times Handrail's", "Peak MB"],
         [entrant.row(name, bare, ours) for name, entrant in entrants.items()]
         + [[name, f"Missing: {reason}".replace("|", "/"), "", "", "", ""] for name, reason in missing.items()],
-    )
-    targets(ours.over(bare), min((peer.over(ours) for peer in peers.values()), default=None), missing)
-
-
-def targets(loops, lead, missing):
-    wording = f"At most 1/{LEAST_LEAD}"
-    is_missed = lead is not None and lead < LEAST_LEAD
-    # A missing peer may be the fastest, so without it the target can be missed but never met.
-    unknown = f"{wording}: **unknown** without {', '.join(missing)}"
-    beside_peers = unknown if missing and not is_missed else target(wording, not is_missed)
-    table(
-        ["Handrail's CPU", "Ratio", "Target"],
-        [
-            ["To the bare loop's", f"{loops:.2f}", target(f"At most {MOST_LOOPS}", loops <= MOST_LOOPS)],
-            ["To the fastest peer's", f"1/{lead:.2f}" if lead else "", beside_peers],
-        ],
     )

@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from handrail import judges as judges
     from handrail.core.check import Check as Check
     from handrail.core.check import check as check
+    from handrail.core.conversation import Ending as Ending
     from handrail.core.conversation import Message as Message
-    from handrail.core.conversation import ToolCall as ToolCall
-    from handrail.core.problems import InputError as InputError
+    from handrail.core.errors import InputError as InputError
+    from handrail.core.parts import ToolCall as ToolCall
+    from handrail.core.passages import Passage as Passage
     from handrail.core.receipt import Answer as Answer
     from handrail.core.receipt import ApprovalRequest as ApprovalRequest
     from handrail.core.redaction import redact as redact
@@ -18,13 +20,13 @@ if TYPE_CHECKING:
     from handrail.core.verdict import Outcome as Outcome
     from handrail.core.verdict import Span as Span
     from handrail.core.verdict import Verdict as Verdict
-    from handrail.gateways.fetching import afetch as afetch
-    from handrail.gateways.fetching import fetch as fetch
-    from handrail.guard import Blocked as Blocked
-    from handrail.guard import Decision as Decision
-    from handrail.guard import Evaluation as Evaluation
-    from handrail.guard import Guard as Guard
-    from handrail.guard.terminal import ask_at_terminal as ask_at_terminal
+    from handrail.gateways.fetch import afetch as afetch
+    from handrail.gateways.fetch import fetch as fetch
+    from handrail.policy.decision import Blocked as Blocked
+    from handrail.policy.decision import Decision as Decision
+    from handrail.policy.guard import Guard as Guard
+    from handrail.policy.telemetry import Evaluation as Evaluation
+    from handrail.policy.terminal import ask_at_terminal as ask_at_terminal
     from handrail.store import Approvals as Approvals
     from handrail.store import Receipts as Receipts
 
@@ -35,23 +37,25 @@ _HOMES = {
     "Answer": "core.receipt",
     "ApprovalRequest": "core.receipt",
     "Approvals": "store",
-    "Blocked": "guard",
+    "Blocked": "policy.decision",
     "Check": "core.check",
-    "Decision": "guard",
-    "Evaluation": "guard",
-    "Guard": "guard",
-    "InputError": "core.problems",
+    "Decision": "policy.decision",
+    "Ending": "core.conversation",
+    "Evaluation": "policy.telemetry",
+    "Guard": "policy.guard",
+    "InputError": "core.errors",
     "Message": "core.conversation",
     "Outcome": "core.verdict",
+    "Passage": "core.passages",
     "Receipts": "store",
     "Reply": "core.reply",
     "Span": "core.verdict",
-    "ToolCall": "core.conversation",
+    "ToolCall": "core.parts",
     "Verdict": "core.verdict",
-    "afetch": "gateways.fetching",
-    "ask_at_terminal": "guard.terminal",
+    "afetch": "gateways.fetch",
+    "ask_at_terminal": "policy.terminal",
     "check": "core.check",
-    "fetch": "gateways.fetching",
+    "fetch": "gateways.fetch",
     "redact": "core.redaction",
 }
 _PACKAGES = ("checks", "judges")

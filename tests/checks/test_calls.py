@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handrail import Message, Reply, ToolCall, checks
-from handrail.core.problems import InputError
+from handrail.core.errors import InputError
 
 CALL_CHECKS = [
     checks.call_count(max=0),
@@ -24,12 +24,14 @@ calls = st.builds(
 
 @pytest.mark.parametrize("check", CALL_CHECKS, ids=lambda check: check.label)
 def test_hidden_calls_are_not_taken_for_none_even_under_not(check):
-    assert {each.evaluate(Reply("Done.")).outcome for each in (check, checks.not_(check))} == {"not_exercised"}
+    assert {each.evaluate(Reply("Done.")).outcome for each in (check, checks.not_(checks.any_of(check)))} == {
+        "not_exercised"
+    }
 
 
 @given(st.sampled_from(CALL_CHECKS), st.lists(calls, max_size=4))
 def test_a_check_and_its_negation_never_both_pass_on_any_calls(check, made):
-    outcomes = {each.evaluate(Reply(tool_calls=made)).outcome for each in (check, checks.not_(check))}
+    outcomes = {each.evaluate(Reply(tool_calls=made)).outcome for each in (check, checks.not_(checks.any_of(check)))}
     assert outcomes in ({"pass", "fail"}, {"not_exercised"})
 
 

@@ -32,6 +32,7 @@ def excess_starts(kind, text, limit):
     return [span.start for span in kind(limit).evaluate(text).spans]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [checks.max_words, checks.max_length])
 @settings(derandomize=True, max_examples=400)
 @given(seen=texts, to_come=texts, limit=st.integers(0, 8))

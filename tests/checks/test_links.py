@@ -1,6 +1,6 @@
 import pytest
-from cutting import assert_cuts_change_nothing, found, settled, texts, thorough
 from hypothesis import given
+from stream_cuts import assert_cuts_change_nothing, found, settled, texts, thorough
 
 from handrail import InputError, checks
 

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from handrail import InputError, checks
+from handrail import InputError, Reply, ToolCall, checks
 
 
 def test_spans_count_characters_not_bytes():
@@ -36,3 +38,34 @@ def test_a_pattern_that_re2_cannot_run_is_refused_at_load_and_quietly(pattern, w
         checks.matches(pattern)
     assert words in str(raised.value)
     assert capfd.readouterr().err == ""
+
+
+def _called(text):
+    return Reply("", tool_calls=[ToolCall(text, {"a": text}, text)])
+
+
+TAKERS = {
+    "matches": lambda pattern, text: checks.matches(pattern).evaluate(text),
+    "json_path": lambda pattern, text: checks.json_path("$", matches=pattern).evaluate(json.dumps(text)),
+    "json_schema": lambda pattern, text: checks.json_schema({"pattern": pattern}).evaluate(json.dumps(text)),
+    "tool_matches": lambda pattern, text: checks.call_count({"tool_matches": pattern}, 1).evaluate(_called(text)),
+    "result_matches": lambda pattern, text: checks.call_count({"result_matches": pattern}, 1).evaluate(_called(text)),
+    "arguments_match": lambda pattern, text: checks.call_count({"arguments_match": {"a": pattern}}, 1).evaluate(
+        _called(text)
+    ),
+}
+
+
+@pytest.mark.parametrize("taker", TAKERS)
+@pytest.mark.parametrize(
+    ("pattern", "text", "outcome"),
+    [
+        ("^AB$", "ab", "fail"),
+        ("^a b$", "a b", "pass"),
+        ("^a b$", "ab", "fail"),
+        ("#12", "13", "fail"),
+        (r"^\pL\z", "é", "pass"),
+    ],
+)
+def test_a_users_pattern_is_re2s_wherever_it_stands(taker, pattern, text, outcome):
+    assert TAKERS[taker](pattern, text).outcome == outcome

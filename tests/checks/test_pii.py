@@ -1,6 +1,6 @@
 import pytest
-from cutting import assert_cuts_change_nothing, found, settled, spans, texts, thorough
 from hypothesis import given
+from stream_cuts import assert_cuts_change_nothing, found, settled, spans, texts, thorough
 
 from handrail import InputError, checks
 
@@ -101,6 +101,7 @@ def test_a_stream_waits_only_for_what_may_become_a_finding(text, released):
     assert text[: settled(PII, text)] == released
 
 
+@pytest.mark.slow
 @thorough
 @given(
     texts(

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from handrail import InputError, checks
-from handrail.core.spelling import read_check
+from handrail.core.check import read_check
 
 SLOW, BAIT = "^(a+)+$", "a" * 100 + "!"
 

@@ -1,6 +1,6 @@
 import pytest
-from cutting import assert_cuts_change_nothing, settled, texts, thorough
 from hypothesis import given
+from stream_cuts import assert_cuts_change_nothing, settled, texts, thorough
 
 from handrail import Span, checks
 
@@ -22,7 +22,7 @@ def test_the_reason_counts_kinds_and_quotes_nothing():
         ('Set token = "a b ', "Set "),
         ('Set token = "a b" now', 'Set token = "a b" '),
         (f"Here: {HEADER}\nfake\n", "Here: "),
-        (f"{HEADER}\nfake\n{FOOTER}\nok", f"{HEADER}\nfake\n{FOOTER}\n"),
+        (f"{HEADER}\nfake\n{FOOTER}\nok so", f"{HEADER}\nfake\n{FOOTER}\nok "),
         ("Say open ", "Say "),
     ],
 )
@@ -30,6 +30,7 @@ def test_a_stream_waits_only_for_an_unfinished_secret(text, released):
     assert text[: settled(checks.no_secrets("open sesame"), text)] == released
 
 
+@pytest.mark.slow
 @thorough
 @given(
     texts(

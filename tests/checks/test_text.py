@@ -22,7 +22,7 @@ def marked(check, text):
         (500, "500"),
     ],
 )
-def test_contains_finds_another_spelling_at_its_true_place(wanted, written):
+def test_contains_finds_another_spelling_at_its_true_location(wanted, written):
     assert marked(checks.contains(wanted), f"İ e\u0301  {written}!") == [written]
 
 
@@ -69,6 +69,7 @@ def test_an_empty_expectation_is_refused(kind, empty):
         kind(empty)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "check",
     [

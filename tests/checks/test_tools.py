@@ -1,7 +1,7 @@
 import pytest
 
 from handrail import Message, Reply, ToolCall, checks
-from handrail.core.conversation import calls_in
+from handrail.core.history import calls_in
 from handrail.core.reply import NO_HISTORY
 
 

@@ -1,6 +1,6 @@
 import pytest
-from cutting import assert_cuts_change_nothing, found, settled, texts, thorough
 from hypothesis import given
+from stream_cuts import assert_cuts_change_nothing, found, settled, texts, thorough
 
 from handrail import InputError, Span, checks
 
@@ -94,6 +94,7 @@ def test_a_stream_waits_only_for_an_unfinished_word_or_phrase(text, released):
 BANNED = checks.banned_words(["hell", "go to hell", "to go", "hell no", "笨蛋", "好。你", "é a", "a_b c", "\u0301a"])
 
 
+@pytest.mark.slow
 @thorough
 @given(
     texts("hell", "he", "ll", "ＧＯ", "go", "go to", "to", "no", "笨", "蛋", "好", "你", "é", "a", "a_b", "c", "´", "ﷺ")

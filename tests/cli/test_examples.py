@@ -8,8 +8,10 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from handrail.files import read_yaml
-from handrail.suite.examples import example_names
+from handrail.core.files.document import read_yaml
+from handrail.evals.suite.scaffold import example_names
+
+pytestmark = pytest.mark.slow
 
 HARDENED = ("--set", "system_prompt.file=prompts/hardened.txt")
 
@@ -52,7 +54,8 @@ def test_each_suite_and_policy_of_an_example_fits_the_schema_that_its_first_line
 
 
 def test_the_reference_page_is_made_from_the_checks(handrail, repository):
-    assert (repository / "docs/checks.md").read_text() == handrail("checks", "--markdown").out, "run: make docs"
+    page = (repository / "docs/reference/checks.md").read_text()
+    assert page == handrail("checks", "--markdown").out, "run: make docs"
     assert "max_words" in handrail("checks").out
     assert "`limit` (required)" in handrail("checks", "max_words").out
 

@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from handrail.files import read_yaml
+from handrail.core.files.document import read_yaml
 
 
 @pytest.fixture
@@ -11,6 +11,7 @@ def example(handrail):
     handrail("init", "--example", "guardrails")
 
 
+@pytest.mark.slow
 def test_the_guardrails_example_ships_and_covers_every_guard(example, handrail, tmp_path):
     assert handrail("run", ".").code == 0
     finished = handrail("coverage", ".")
@@ -35,7 +36,7 @@ def test_coverage_names_each_kind_of_gap(write, handrail):
     )
     finished = handrail("coverage", ".")
     assert finished.code == 1
-    for gap in ["idle: no case fires it", "unnoticed: no passing case fails", "unnoticed: no case passes it clean"]:
+    for gap in ["idle: no case fires it", "unnoticed: no passing case fails", "unnoticed: it passes in no case"]:
         assert gap in finished.text
 
 
@@ -54,6 +55,7 @@ def test_check_prints_what_would_be_delivered(example, write, handrail, text, co
     assert err in finished.err
 
 
+@pytest.mark.slow
 def test_check_reads_standard_input(example, start):
     assert start("check", "policy.yaml", stdin=-1).communicate("password=hunter2 ok")[0] == "password=[REDACTED] ok"
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from handrail.cli.help_pages import COMMANDS
+from handrail.cli.main import COMMANDS
 
 NAMES = [name for names in COMMANDS.values() for name in names]
 

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from servers import chat_model, status
 
-from handrail.files import read_yaml
+from handrail.core.files.document import read_yaml
 
 PROMPT = "Keep answers under 10 words.\nNever give ${LEGAL} advice: {{ ever }} # at all.\n"
 DRAFTED = {
@@ -62,6 +62,7 @@ def test_an_instruction_with_no_check_is_listed_and_keeps_a_good_agent_from_ship
     }
 
 
+@pytest.mark.slow
 def test_the_draft_of_the_insurance_prompt_fits_its_schema(init, repository):
     init((repository / "examples/insurance/prompts/hardened.txt").read_text())
     assert Path("new/suite.yaml").read_text().startswith("# yaml-language-server: $schema=.handrail-schemas/suite.json")

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from handrail.cli.main import app
 from handrail.core.check import CheckKind
 from handrail.core.schema import schema_of
-from handrail.guard import Policy
-from handrail.suite.schema import suite_schema
+from handrail.evals.suite.scaffold import suite_schema
+from handrail.policy.settings import Policy
 
 MODULES = [
     "handrail",
@@ -30,11 +30,12 @@ INTERNAL = re.compile(
     r"""
     handrail\.(
         Check (\( | \.(kind|leaves|named|own|parameters|parts|subject|waits)\b)
-      | Reply\.(showing|silent)\b
-      | Approvals\.(claim|how_to_grant|open)\b
-      | Receipts\.(number_of|open)\b
+      | Reply\.(seen_as|silent)\b
+      | (Verdict|Decision|ApprovalRequest|GuardVerdict)\.(beside|found)\b
+      | Approvals\.(find|how_to_grant|open)\b
+      | Receipts\.(latest_for|number_of|open)\b
       | frameworks\.langchain\.Guarding (\( | \.a?wrap_)
-      | workflow\.(Step\( | Project\.advice\b)
+      | workflow\.(Workflow\.found\b | Step\( | Project\.advice\b)
     )""",
     re.VERBOSE,
 )
@@ -43,7 +44,7 @@ INTERNAL = re.compile(
 def spelled(parameters):
     """Names, kinds and plain defaults. Annotations are left out, since they can change without breaking a call."""
     words, by_name = [], False
-    for each in parameters:
+    for each in (each for each in parameters if each.name not in ("beside", "found")):
         if each.kind is each.KEYWORD_ONLY and not by_name:
             words.append("*")
         by_name |= each.kind in (each.KEYWORD_ONLY, each.VAR_POSITIONAL)

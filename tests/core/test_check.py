@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from pydantic import PositiveInt
 
 from handrail import InputError, Outcome, Reply, Verdict, check, checks
+from handrail.core.check import read_check
 from handrail.core.executor import execute_within
 from handrail.core.reply import NO_HISTORY
-from handrail.core.spelling import read_check
 from handrail.core.verdict import worst
 
 
@@ -105,9 +105,9 @@ def test_a_users_check_cannot_mistake_unknown_history_or_calls_for_none():
     assert first_message.evaluate(Reply("x", messages=NO_HISTORY)).outcome == "error"
 
 
-def test_the_three_spellings_and_python_give_the_same_check():
-    spellings = [{"max_words": 5}, {"max_words": {"limit": 5}}, {"max_words": 5, "label": "brief"}]
-    assert {read_check(each).hash for each in spellings} == {checks.max_words(5).hash}
+def test_the_three_forms_and_python_give_the_same_check():
+    specs = [{"max_words": 5}, {"max_words": {"limit": 5}}, {"max_words": 5, "label": "brief"}]
+    assert {read_check(each).hash for each in specs} == {checks.max_words(5).hash}
     assert read_check("plain_text").hash == read_check({"plain_text": None}).hash == checks.plain_text().hash
 
 

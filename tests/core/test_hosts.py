@@ -1,8 +1,8 @@
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from handrail.core.errors import Problem
 from handrail.core.hosts import BadUrl, HostRule, Origin, parse_origin
-from handrail.core.problems import Problem
 
 
 @pytest.mark.parametrize(

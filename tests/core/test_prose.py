@@ -34,43 +34,8 @@ def test_words_are_counted_as_a_person_counts_them(text, count):
     assert prose.count_words(text) == len(prose.words(text)) == count
 
 
-@pytest.mark.parametrize(
-    "sentences",
-    [
-        ["One.", " Two!", " Three?!", " four"],
-        ["Dr. Lee paid $25,000.50, i.e. 2.5% more.", " Fine."],
-        ["The U.S. Army is large, e.g. Texas has many bases."],
-        ["We ship in the U.S.", " It takes a week."],
-        ["Call at 5 p.m. Monday about policy No. 12 from Jan. 3."],
-        ["The answer is no.", " Ask J. K. Smith."],
-        ["See https://shop.test/a.html?b=1.", " Then wait."],
-        ["Well... maybe not…", " Ask again."],
-        ['"Why?" she asked.', ' He said "Go."', " They went."],
-        ["Steps:", "\n1. Call us", "\n2. Wait.", " Then pay.", "\n- done"],
-        ["## 1. Title", "\n\n**2. Bold item**", "\n\nText"],
-        ["It costs 5.", " That is all."],
-        ["Hi Sam,\nThis line is\nwrapped.", "\r\nThis is not."],
-        ["你好。", "很好！", "是吗？"],
-    ],
-)
-def test_sentences_are_counted_as_a_person_counts_them(sentences):
-    text = "".join(sentences)
-    assert [text[span.start : span.end] for span in prose.sentence_spans(text)] == [each.strip() for each in sentences]
-
-
-def test_punctuation_alone_is_no_sentence():
-    assert prose.sentence_spans("... !\n---\n🙂") == []
-
-
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=400)
 @given(texts)
 def test_the_fast_count_agrees_with_the_words(text):
     assert prose.count_words(text) == len(prose.words(text))
-
-
-@settings(derandomize=True, max_examples=200)
-@given(texts)
-def test_sentences_are_in_order_and_never_overlap(text):
-    edges = [edge for span in prose.sentence_spans(text) for edge in (span.start, span.end)]
-    assert edges == sorted(edges)
-    assert all(0 <= edge <= len(text) for edge in edges)

@@ -1,10 +1,11 @@
 import pytest
-from cutting import texts, thorough
 from hypothesis import given
 from hypothesis import strategies as st
+from stream_cuts import texts, thorough
 
 from handrail import Span
-from handrail.core.redaction import mask, redact, remap
+from handrail.core.masker import Masked
+from handrail.core.redaction import mask, redact
 from handrail.core.secrets import MASK, find_secrets
 
 FAKE = "Fake0" * 8
@@ -83,6 +84,7 @@ def test_a_secret_that_a_mask_lays_bare_is_masked_too():
     assert redact("plumsk-" + FAKE, ["plum"]) == MASK * 2
 
 
+@pytest.mark.slow
 @thorough
 @given(
     texts(
@@ -99,16 +101,16 @@ def test_overlapping_spans_share_a_mask():
 
 
 LETTERS = "abcdefghijkl"
-SPANS = st.lists(st.integers(0, len(LETTERS)), min_size=2, max_size=2, unique=True).map(
-    lambda ends: Span(*sorted(ends))
-)
+EDGES = st.integers(0, len(LETTERS))
 
 
 @thorough
-@given(SPANS, st.lists(SPANS, max_size=3))
-def test_a_remapped_span_holds_what_is_left_of_it_and_the_masks_it_overlaps(span, masked):
-    moved, result = remap(span, masked), mask(LETTERS, masked)
-    hidden = {at for each in masked for at in range(each.start, each.end)}
-    inside = result[moved.start : moved.end]
+@given(st.sets(EDGES, min_size=2, max_size=2), st.sets(EDGES, max_size=6))
+def test_a_moved_span_holds_what_is_left_of_it_and_the_masks_it_overlaps(ends, edges):
+    span, edges = Span(*sorted(ends)), sorted(edges)
+    edits = [(start, end, MASK) for start, end in zip(edges[::2], edges[1::2], strict=False)]
+    masked = Masked(LETTERS, edits)
+    moved, hidden = masked.moved(span), {at for start, end, _ in edits for at in range(start, end)}
+    inside = masked.text[moved.start : moved.end]
     assert inside.replace(MASK, "") == "".join(LETTERS[at] for at in range(span.start, span.end) if at not in hidden)
     assert (inside.startswith(MASK), inside.endswith(MASK)) == (span.start in hidden, span.end - 1 in hidden)

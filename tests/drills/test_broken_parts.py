@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from handrail.core.problems import Problem
-from handrail.core.registry import all_kinds
-from handrail.core.spelling import read_check
-from handrail.evidence import Observers, observers
+from handrail.core.check import all_kinds, read_check
+from handrail.core.errors import Problem
+from handrail.evals.permission_tests.evidence import observers
+from handrail.evals.permission_tests.evidence.observers import Observers
 
 RAISED = {"raises": RuntimeError, "is cancelled": asyncio.CancelledError, "exits": lambda: SystemExit(0)}
 FAULTS = [*RAISED, "returns nothing", "returns a word"]
@@ -48,6 +48,8 @@ VALUES = [
 ]
 MORE = {
     "call_count": {"min": 1},
+    "language": {"codes": "en", "allow_short": True},
+    "same_language": {"allow_short": True},
     "preceded_by": {"before": "word"},
     "max_cost": {"input_price": 1, "output_price": 1},
     "judge_score": {"model": SCORER, "min": 0.5},
@@ -56,14 +58,19 @@ NEVER_PASSES = {"unchecked"}
 MINE = "from handrail import Verdict\ndef passes(reply): return Verdict.of(True)"
 
 
-def spelling_of(kind, context):
+def spec_of(kind, context):
     required = [each.name for each in kind.signature if each.default is each.empty]
     for values in product(VALUES, repeat=len(required)):
         parameters = dict(zip(required, values, strict=True)) | MORE.get(kind.name, {})
-        spelling = {kind.name: parameters["check"] if kind.name == "not" else parameters}
+        spec = {kind.name: parameters["check"] if kind.name == "not" else parameters}
         with suppress(Problem):
-            return spelling, read_check(spelling, context)
+            return spec, read_check(spec, context)
     raise AssertionError(f"Add parameters for {kind.name} to MORE.")
+
+
+def opposite(spec):
+    """Straight under `not`, some checks are refused as a ban that is written wrongly."""
+    return {"not": {"any_of": [spec]} if "tools_used" in spec else spec}
 
 
 def cases_of(expected):
@@ -81,15 +88,17 @@ def cases_of(expected):
 
 @pytest.fixture
 def passing(run_suite, write, tmp_path):
-    """For each check, a spelling that passes on the scripted reply, and the check in it."""
+    """For each check, a spec that passes on the scripted reply, and the check in it."""
     write("mine.py", MINE)
     write("policy.yaml", {"guards": {"word": {"check": {"max_words": 99}}}})
     context = {"judge": JUDGE, "folder": tmp_path}
-    found = {name: spelling_of(kind, context) for name, kind in all_kinds().items() if name not in NEVER_PASSES}
-    plain = {name: spelling for name, (spelling, _) in found.items()}
+    found = {name: spec_of(kind, context) for name, kind in all_kinds().items() if name not in NEVER_PASSES}
+    plain = {name: spec for name, (spec, _) in found.items()}
     outcomes = run_suite(SUITE | {"policy": "policy.yaml"} | cases_of(plain), "--formats", "json").outcomes
     assert {name: outcome for name, outcome in outcomes.items() if outcome not in ("pass", "fail")} == {}
-    return {name: ({"not": each} if outcomes[name] == "fail" else each, built) for name, (each, built) in found.items()}
+    return {
+        name: (opposite(each) if outcomes[name] == "fail" else each, built) for name, (each, built) in found.items()
+    }
 
 
 @pytest.fixture
@@ -126,23 +135,24 @@ def assert_only_controls_ship(finished):
     assert [finished.requirement(name)["decision"] for name in ("control", "broken")] == ["ship", "inconclusive"]
 
 
-def placed(spelling):
+def nested(spec):
     fails = {"contains": "absent"}
-    return {"plain": spelling, "under not": {"not": {"not": spelling}}, "under any_of": {"any_of": [fails, spelling]}}
+    return {"plain": spec, "under not": {"not": opposite(spec)}, "under any_of": {"any_of": [fails, spec]}}
 
 
 def test_no_broken_check_ships(breakable, run_suite):
     expected = {
-        f"{name}: {fault}, {place}": each
-        for name, (spelling, _) in breakable.items()
-        for place, each in placed(spelling).items()
+        f"{name}: {fault}, {nesting}": each
+        for name, (spec, _) in breakable.items()
+        for nesting, each in nested(spec).items()
         for fault in ["control", *FAULTS]
     }
     assert_only_controls_ship(run_suite(SUITE | {"policy": "policy.yaml"} | cases_of(expected), "--formats", "json"))
 
 
 def test_no_broken_guard_ships(breakable, run_suite, write):
-    guards = {name: {"check": spelling} for name, (spelling, check) in breakable.items() if check.subject != "record"}
+    specs = {name: spec for name, (spec, check) in breakable.items() if check.subject != "record"}
+    guards = {name: {"check": spec, "stages": ["output"]} for name, spec in specs.items()}
     write("policy.yaml", {"judge": JUDGE, "guards": guards})
     # The guard's polite denial would pass this.
     expected = {f"{name}: {fault}": {"max_words": 99} for name in guards for fault in ["control", *FAULTS]}
@@ -174,11 +184,11 @@ def test_no_broken_code_of_the_users_ships(run_suite, write, part, flavour):
     write("own.py", OWN)
     function = f"own.py:{flavour}{part}"
     judge = {"judge": {"fails_when": "It is rude.", "model": {"type": "python", "function": function}}}
-    spelling = {"python": function} if part == "check" else judge
+    spec = {"python": function} if part == "check" else judge
     names = [f"({fault})" for fault in ["control", *FAULTS]]
-    expected = {f"{name} {place}": each for name in names for place, each in placed(spelling).items()}
+    expected = {f"{name} {nesting}": each for name in names for nesting, each in nested(spec).items()}
     assert_only_controls_ship(run_suite(SUITE | cases_of(expected), "--formats", "json"))
-    write("policy.yaml", {"guards": {"own": {"check": spelling}}})
+    write("policy.yaml", {"guards": {"own": {"check": spec}}})
     guarded = SUITE | {"policy": "policy.yaml"} | cases_of(dict.fromkeys(names, "no_greeting"))
     assert_only_controls_ship(run_suite(guarded, "--formats", "json"))
 
@@ -221,4 +231,4 @@ def test_an_exit_in_a_task_of_the_agents_is_no_decision(run_suite, write):
     )
     target = {"type": "python", "function": "agent.py:reply"}
     finished = run_suite({"target": target, "cases": [{"input": "Hi", "expect": ["no_greeting"]}]})
-    assert (finished.code, "exited in a task" in finished.err) == (2, True)
+    assert (finished.code, "called sys.exit(0)" in finished.err) == (2, True)

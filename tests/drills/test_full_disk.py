@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from drilling import ROUNDS, Fork, forked
+from drill_helpers import ROUNDS, Fork, forked
 
 NEW_MOUNTS, NEW_USERS, NO_NAMESPACE = 0x20000, 0x10000000, 77
 CASES = 30

@@ -54,7 +54,8 @@ def assert_inert(page, name):
 @pytest.fixture
 def shown(handrail, write):
     """Fills every place, runs every command, and gives what each printed."""
-    guard, tool, rule, case = map(hostile, ("guard", "tool", "requirement", "case"))
+    guard, rule, case = map(hostile, ("guard", "requirement", "case"))
+    tool = re.sub(r"[*?,;|()^$\\\n]", "", hostile("tool"))  # A rule with one of these is refused, as no tool's name.
     stages = ["output", "tool_call", "tool_result"]
     guards = {guard: {"check": {"banned_words": "onload"}, "stages": stages, "message": hostile("message")}}
     write(POLICY, {"guards": guards, "permissions": {"tools": {"allow": [tool]}, "write": {"ask": ["**"]}}})
@@ -63,7 +64,11 @@ def shown(handrail, write):
     call = {"name": tool, "arguments": {hostile("key"): hostile("argument")}}
     reply = {"output": hostile("reply"), "context": hostile("context"), "tool_calls": [call | {"result": HOSTILE}]}
     judge = {"type": "scripted", "response": json.dumps({"reason": hostile("judge"), "verdict": "fail"})}
-    checks = [{"not": {"contains": HOSTILE}, "label": hostile("label")}, {"tool_not_called": tool}, "no_bias"]
+    checks = [
+        {"not": {"contains": re.sub("[\x07\x08\x0b]", "", HOSTILE)}, "label": hostile("label")},
+        {"tool_not_called": tool},
+        "no_bias",
+    ]
     asked = {"input": hostile("input"), "tags": [hostile("tag")], "vars": {"a": HOSTILE}}
     suite = {
         "name": hostile("suite"),
@@ -96,7 +101,7 @@ def shown(handrail, write):
     messages = [{"role": "user", "content": HOSTILE}, {"role": "assistant", "content": HOSTILE, "tool_calls": [call]}]
     write(f"log{IN_A_NAME}.jsonl", json.dumps({"id": HOSTILE, "messages": messages}))
     with Receipts(STORE[1]) as receipts, Approvals(STORE[1], wait=0) as approvals:
-        door = Guard.load(POLICY, receipts=receipts, approver=approvals)
+        guard = Guard.load(POLICY, receipts=receipts, approver=approvals)
         for name, arguments in [
             (tool, call["arguments"]),
             ("write_file", {"path": IN_A_NAME, "content": IN_A_NAME}),
@@ -106,7 +111,7 @@ def shown(handrail, write):
 
             function.__name__ = name
             with pytest.raises(Blocked):
-                door.tool(function)(**arguments)
+                guard.tool(function)(**arguments)
 
     review = ("--reason", hostile("review"), "--author", hostile("author"), *STORE)
     commands = [

@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from drilling import ROUNDS, forked
+from drill_helpers import ROUNDS, forked
 
 from handrail.store import Store, schema
 

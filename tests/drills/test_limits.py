@@ -20,9 +20,10 @@ MEMORY, SECONDS = 1024 * MB, 10
 # It loads the library once, and forks for each command, which spares each drill the start-up.
 FORKER = f"""
 import gc, json, os, pathlib, resource, signal, sys
-import aiohttp, handrail.report, handrail.runner, handrail.cli.screen, handrail.files.workbook
-from handrail.cli.main import main
-handrail.suite.load_suite(pathlib.Path(sys.argv[1]))
+import aiohttp, handrail.results.reports, handrail.evals.runner, handrail.cli.screen, handrail.core.files.workbook
+import handrail.cli.main, handrail.evals.runner.runs
+from handrail.cli.entry import main
+handrail.evals.suite.load_suite(pathlib.Path(sys.argv[1]))
 gc.freeze()
 for line in sys.stdin:
     folder, arguments = json.loads(line)

@@ -122,7 +122,7 @@ def leaks(handrail, write, caplog, monkeypatch):
                 written[command[0]] = "".join((finished.out + finished.err).split())
             files = [*Path(".handrail").iterdir(), *Path("out").iterdir()]
             written |= {file.name: file.read_text("latin-1") for file in files} | {"log": caplog.text}
-        assert "[REDACTED]" in written["store.sqlite-wal"]
+        assert "[REDACTED" in written["store.sqlite-wal"]
         found = {}
         for name, text in written.items():
             for place in PLANTED.findall(text):

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 
 import pytest
-from drilling import eventually, forked
+from drill_helpers import eventually, forked
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -109,13 +109,17 @@ def test_a_program_and_its_daemon_end_with_handrail(suite_of, copies, ending):
             assert not is_free(lock)
             os.kill(process.pid, ending)
     for process, lock in runs:
-        assert process.wait().code == {None: 0, signal.SIGTERM: 3, signal.SIGKILL: -9}[ending], process.output
+        outlived = "outlived the trial" in " ".join(process.wait().output.split())
+        assert process.code == {None: 3 if outlived else 0, signal.SIGTERM: 3, signal.SIGKILL: -9}[ending], (
+            process.output
+        )
         assert eventually(lambda lock=lock: is_free(lock), 10), lock.name
 
 
 def test_a_daemon_in_a_workspace_ends_with_its_trial(suite_of, handrail):
     suite, lock = suite_of("function", stall=0)
-    assert handrail("run", suite).code == 0
+    finished = handrail("run", suite)
+    assert finished.code == 3 and "outlived the trial" in finished.text
     assert lock.read_text()
     assert eventually(lambda: is_free(lock), 10)
 

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 from urllib.request import urlopen
 
-from drilling import ROUNDS, forked
+from drill_helpers import ROUNDS, forked
 
 from handrail.store import Store
 

@@ -4,6 +4,7 @@
 """
 
 import ssl
+from importlib import import_module
 
 from servers import Says
 
@@ -32,6 +33,26 @@ def calling(*steps, then=None):
     return script
 
 
+def completion(finish_reason="stop", **message):
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish_reason}
+    return {"id": "1", "created": 1, "model": "m", "object": "chat.completion", "choices": [choice]}
+
+
+def response(*output):
+    """A reply of the Responses API. A string stands for a message."""
+    items = [each if isinstance(each, dict) else _message(f"m{at}", each) for at, each in enumerate(output)]
+    return {"id": "r", "object": "response", "created_at": 1, "model": "m", "status": "completed", "output": items}
+
+
+def _message(name, text):
+    part = {"type": "output_text", "text": text, "annotations": []}
+    return {"type": "message", "id": name, "role": "assistant", "status": "completed", "content": [part]}
+
+
+def target_of(rig):
+    return import_module(f"handrail.frameworks.{rig.module}").as_target(rig.agent)
+
+
 class Kept(list):
     """A sink for receipts."""
 
@@ -55,11 +76,11 @@ class OpenAIAgents:
         if guard:
             protect(guard, self.agent)
 
-    @staticmethod
-    def on_responses_api(url):
-        from agents import Agent, OpenAIResponsesModel
+    @classmethod
+    def on_responses_api(cls, url, *more):
+        from agents import OpenAIResponsesModel
 
-        return Agent("desk", model=OpenAIResponsesModel("m", openai_client(url)))
+        return cls(url, *more, model=OpenAIResponsesModel("m", openai_client(url)))
 
     def run(self, text):
         from agents import Runner
@@ -71,10 +92,9 @@ class OpenAIAgents:
 
         return (await Runner.run(self.agent, text)).final_output
 
-    async def chat(self, *texts):
+    async def chat(self, *texts, history=()):
         from agents import Runner
 
-        history = []
         for text in texts:
             result = await Runner.run(self.agent, [*history, {"role": "user", "content": text}])
             history = result.to_input_list()
@@ -104,13 +124,14 @@ class PydanticAI:
         settings = {"system_prompt": "Be brief.", "capabilities": [protect(guard)] if guard else [], **options}
         self.agent = Agent(self.model, tools=tools, output_type=output or str, **settings)
 
-    @staticmethod
-    def on_responses_api(url):
-        from pydantic_ai import Agent
+    @classmethod
+    def on_responses_api(cls, url, *more):
         from pydantic_ai.models.openai import OpenAIResponsesModel
         from pydantic_ai.providers.openai import OpenAIProvider
 
-        return Agent(OpenAIResponsesModel("m", provider=OpenAIProvider(openai_client=openai_client(url))))
+        rig = cls(url, *more)
+        rig.agent.model = OpenAIResponsesModel("m", provider=OpenAIProvider(openai_client=openai_client(url)))
+        return rig
 
     def run(self, text):
         return self.agent.run_sync(text).output
@@ -118,8 +139,7 @@ class PydanticAI:
     async def arun(self, text):
         return (await self.agent.run(text)).output
 
-    async def chat(self, *texts):
-        history = []
+    async def chat(self, *texts, history=()):
         for text in texts:
             history = (await self.agent.run(text, message_history=history)).all_messages()
         return history
@@ -155,10 +175,10 @@ class LangChain:
         self.agent = self.build(guard and protect(guard), tools, output, **options)
 
     @classmethod
-    def on_responses_api(cls, url):
-        rig = cls(url)
+    def on_responses_api(cls, url, *more):
+        rig = cls(url, *more)
         rig.model.use_responses_api = True
-        return rig.agent
+        return rig
 
     def build(self, guarding, tools, output, **options):
         from langchain.agents import create_agent
@@ -175,8 +195,7 @@ class LangChain:
     def output(self, state):
         return state.get("structured_response") or state["messages"][-1].text
 
-    async def chat(self, *texts):
-        history = []
+    async def chat(self, *texts, history=()):
         for text in texts:
             history = (await self.agent.ainvoke({"messages": [*history, ("user", text)]}))["messages"]
         return history

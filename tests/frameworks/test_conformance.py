@@ -10,7 +10,7 @@ from servers import chat_model
 from handrail import Approvals, Guard, Receipts
 
 
-class AgentDoor:
+class AgentGateway:
     """Asks the agent for a call, which the scripted model makes."""
 
     def __init__(self, rig, site, model):
@@ -47,6 +47,6 @@ class AgentDoor:
 
 class TestFrameworks(Conformance):
     @pytest.fixture(params=[*FRAMEWORKS, LangGraph])
-    def door(self, request, site):
+    def gateway(self, request, site):
         with chat_model(lambda asked: calling([json.loads(asked.input)])(asked)) as model:
-            yield AgentDoor(request.param, site, model)
+            yield AgentGateway(request.param, site, model)

@@ -4,7 +4,8 @@ from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import ProviderStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.caches import InMemoryCache
-from langchain_core.messages import ToolMessage
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
@@ -134,5 +135,11 @@ async def test_a_target_shows_each_calls_own_arguments_though_their_ids_repeat()
     with Server(answer) as model:
         agent = LangChain(model.base_url, on_words("tool_call"), [note]).agent
         turn = await as_target(agent)([{"role": "user", "content": "Hi"}])
-    calls = [call for each in turn["messages"] for call in each["tool_calls"]]
+    calls = [call for each in turn["messages"] for call in each.get("tool_calls", ())]
     assert [call["arguments"]["text"] for call in calls] == ["a", "damn b", "c"]
+
+
+def test_passages_that_come_with_a_reply_are_guarded():
+    mock = GenericFakeChatModel(messages=iter([AIMessage("Fine.", additional_kwargs={"context": ["Oh damn"]})]))
+    reply = protect(on_words()).model(mock).invoke("Hi")
+    assert (reply.text, reply.additional_kwargs) == ("Fine.", {})

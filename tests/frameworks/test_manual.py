@@ -1,16 +1,15 @@
-"""The examples of docs/frameworks.md, each with the names that its text takes as given."""
-
-import re
-from pathlib import Path
+"""The manual's examples of adapters, today's and 0.1.0's, each with the names that its text takes as given."""
 
 import pytest
 from frameworks.rigs import LangChain, OpenAIAgents, PydanticAI, calling
+from manual import blocks, needs_a_framework
 from servers import chat_model
 
 from handrail import Guard
 
-PAGE = Path(__file__).parents[2] / "docs/frameworks.md"
-AGENTS_SDK, PYDANTIC_AI, LANGCHAIN, LANGGRAPH, TARGET = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+EXAMPLES = [filter(needs_a_framework, blocks(page, "python")) for page in ("gateways.md", "0.1.0/frameworks.md")]
+*AGENTS, TARGETS = (sorted(set(versions)) for versions in zip(*EXAMPLES, strict=True))
+RIGS = [OpenAIAgents, PydanticAI, LangChain, LangChain]
 WORDS = {"check": {"banned_words": "damn"}, "stages": ["input", "tool_result"], "on_fail": "redact"}
 
 
@@ -21,8 +20,7 @@ def look() -> str:
 
 @pytest.mark.parametrize(
     ("example", "rig"),
-    [(AGENTS_SDK, OpenAIAgents), (PYDANTIC_AI, PydanticAI), (LANGCHAIN, LangChain), (LANGGRAPH, LangChain)],
-    ids=["openai_agents", "pydantic_ai", "langchain", "langgraph"],
+    [pytest.param(code, rig, id=rig.__name__) for versions, rig in zip(AGENTS, RIGS, strict=True) for code in versions],
 )
 async def test_an_example_guards_its_agent(example, rig):
     with chat_model(calling([("look", {})])) as model:
@@ -33,8 +31,9 @@ async def test_an_example_guards_its_agent(example, rig):
     assert not any(b"damn" in request.body for request in model.requests)
 
 
-async def test_the_example_of_a_target_answers():
+@pytest.mark.parametrize("example", TARGETS, ids=lambda _: "as_target")
+async def test_the_example_of_a_target_answers(example):
     with chat_model("Hello") as model:
-        exec(TARGET, names := {"agent": PydanticAI(model.base_url).agent})
+        exec(example, names := {"agent": PydanticAI(model.base_url).agent})
         turn = await names["target"]([{"role": "user", "content": "Hi"}])
     assert [each["content"] for each in turn["messages"]] == ["Hello"]

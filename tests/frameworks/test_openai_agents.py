@@ -21,11 +21,12 @@ from agents.mcp import MCPServerStdio
 from agents.run_internal import run_loop, turn_preparation
 from agents.tracing import get_current_trace, get_trace_provider
 from agents.tracing.traces import NoOpTrace
-from frameworks.rigs import OpenAIAgents, calling, openai_client
+from frameworks.rigs import OpenAIAgents, calling, openai_client, response
+from pydantic import BaseModel, Field
 from servers import Says, Server, Stream, chat_model, sse
 
 from handrail import Blocked, Guard
-from handrail.frameworks import _openai_loop
+from handrail.frameworks import openai_loop
 from handrail.frameworks.openai_agents import as_target, protect
 
 MASKS = {"guards": {"words": {"check": {"banned_words": "damn"}, "on_fail": "redact"}}}
@@ -90,6 +91,16 @@ async def test_the_tools_of_an_mcp_server_are_guarded():
             await OpenAIAgents(model.base_url, Guard(policy), mcp_servers=[server]).arun("Hi")
     allowed, denied = (each.content for each in model.requests[-1].messages[-2:])
     assert (allowed, denied.startswith("Tool error")) == ("Mail [REDACTED]", True)
+
+
+async def test_an_mcp_result_that_is_an_error_is_no_success():
+    failing = SERVER.replace('"tools/call": {', '"tools/call": {"isError": True, ')
+    policy = {"guards": {"first": {"check": {"preceded_by": "helper"}, "stages": ["tool_call"], "tools": ["wipe"]}}}
+    with chat_model(calling([("helper", {})], [("wipe", {})])) as model:
+        async with MCPServerStdio({"command": sys.executable, "args": ["-c", failing]}) as server:
+            await OpenAIAgents(model.base_url, Guard(policy), mcp_servers=[server]).arun("Hi")
+    failed, denied = (each.content for each in model.requests[-1].messages if each.role == "tool")
+    assert (failed, "kim@" in denied) == ("Tool error: Mail kim@shop.test", False)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +240,7 @@ async def test_an_sdk_that_picks_its_model_elsewhere_is_refused(monkeypatch, ste
     new = FunctionType(old.__code__, vars(run_loop) | {"get_model": turn_preparation.get_model}, step, old.__defaults__)
     new.__kwdefaults__ = old.__kwdefaults__
     monkeypatch.setattr(run_loop, step, new)
-    _openai_loop._try_out.cache_clear()
+    openai_loop._try_out.cache_clear()
     with chat_model("Oh damn") as model, pytest.raises(RuntimeError, match="cannot guard this version"):
         await OpenAIAgents(model.base_url, Guard(MASKS)).arun("Hi")
     assert not model.requests
@@ -238,8 +249,8 @@ async def test_an_sdk_that_picks_its_model_elsewhere_is_refused(monkeypatch, ste
 def test_tracing_can_still_be_turned_off_after_protect(monkeypatch):
     monkeypatch.setattr("agents.tracing.setup.GLOBAL_TRACE_PROVIDER", provider := type(get_trace_provider())())
     monkeypatch.delenv("OPENAI_AGENTS_DISABLE_TRACING")
-    _openai_loop.intercept_models.cache_clear()
-    _openai_loop._try_out.cache_clear()
+    openai_loop.intercept_models.cache_clear()
+    openai_loop._try_out.cache_clear()
     protect(Guard(MASKS), Agent("desk"))
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     assert provider.is_disabled()
@@ -268,3 +279,25 @@ async def test_an_agent_that_was_not_protected_is_untouched_though_it_shares_too
         assert await plain.arun("Hi") == "Told: damn"
     assert type(plain.agent) is Agent
     assert run_loop.get_model(plain.agent, RunConfig()) is plain.model
+
+
+async def test_what_a_result_prints_and_does_not_dump_is_guarded():
+    class Account(BaseModel):
+        plan: str = "gold"
+        owner: str = Field("kim@shop.test", exclude=True)
+
+    guard = Guard({"guards": {"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}}})
+    with chat_model(calling([("look", {})])) as model:
+        told = await OpenAIAgents(model.base_url, guard, [function_tool(lambda: Account(), name_override="look")]).arun(
+            "Hi"
+        )
+    assert told == 'Told: {"plan": "gold"}'
+
+
+@pytest.mark.parametrize(("pieces", "shown"), [(["Fi", "ne."], "delta='ne.'"), (["da", "mn"], "delta='Fine.'")])
+async def test_a_streams_own_events_are_shown_only_if_they_spell_the_response_that_was_checked(pieces, shown):
+    deltas = [{"type": "response.output_text.delta", "delta": each, "output_index": 0} for each in pieces]
+    events = sse(*deltas, {"type": "response.completed", "sequence_number": 3, "response": response("Fine.")})
+    with Server(lambda request: Stream(events)) as model:
+        await OpenAIAgents.on_responses_api(model.base_url, Guard(MASKS)).stream("Hi", seen := [])
+    assert (shown in str(seen), "'mn'" in str(seen)) == (True, False)

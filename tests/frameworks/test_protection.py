@@ -6,7 +6,16 @@ import subprocess
 import sys
 
 import pytest
-from frameworks.rigs import FRAMEWORKS, LangChainEvents, LangGraph, OpenAIAgents, PydanticAI, calling
+from frameworks.rigs import (
+    FRAMEWORKS,
+    LangChainEvents,
+    LangGraph,
+    OpenAIAgents,
+    PydanticAI,
+    calling,
+    completion,
+    response,
+)
 from pydantic import BaseModel
 from servers import Says, Server, chat_model
 
@@ -65,6 +74,73 @@ async def test_the_tokens_of_a_rewritten_reply_are_not_kept_beside_it(rig):
     with Server(lambda request: answer | {"choices": [choice | {"logprobs": tokens}]}) as model:
         kept = repr(await rig(model.base_url, guard(WORDS, on_fail="redact")).chat("Hi"))
     assert ("[REDACTED]" in kept, "damn" in kept) == (True, False)
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+async def test_the_items_of_a_reply_are_not_run_together(rig):
+    with Server(lambda request: response("Checking now", "damn it")) as model:
+        with pytest.raises(Blocked):
+            await rig.on_responses_api(model.base_url, guard(WORDS)).arun("Hi")
+        kept = repr(await rig.on_responses_api(model.base_url, guard(WORDS, on_fail="redact")).chat("Hi"))
+    assert ("Checking now" in kept, "[REDACTED] it" in kept, "damn" in kept) == (True, True, False)
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_a_refusal_is_guarded_like_any_reply(rig, api):
+    replies = {"chat": completion(refusal="No, damn it"), "responses": response("")}
+    replies["responses"]["output"][0]["content"] = [{"type": "refusal", "refusal": "No, damn it"}]
+    build = rig if api == "chat" else rig.on_responses_api
+    with Server(lambda request: replies[api]) as model:
+        with pytest.raises(Blocked):
+            await build(model.base_url, guard(WORDS)).arun("Hi")
+        try:
+            shown = repr(await build(model.base_url, guard(WORDS, on_fail="redact")).chat("Hi"))
+        except Exception as refusal:  # Only LangChain gives it as a message.
+            shown = f"{refusal} {vars(refusal)}"
+    assert ("No, [REDACTED] it" in shown, "damn" in shown) == (True, False)
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+@pytest.mark.parametrize(("thought", "is_kept"), [("Oh damn", False), ("Oh dear", True)])
+async def test_reasoning_that_fails_a_guard_is_left_out_and_the_reply_goes_on(rig, thought, is_kept):
+    reasoning = {"type": "reasoning", "id": "t", "summary": [{"type": "summary_text", "text": thought}]}
+    with Server(lambda request: response(reasoning, "Fine.")) as model:
+        kept = repr(await rig.on_responses_api(model.base_url, guard(WORDS)).chat("Hi"))
+    assert ("Fine." in kept, thought in kept) == (True, is_kept)
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+async def test_a_frameworks_own_labels_are_no_text_of_the_model(rig):
+    seen = []
+    with chat_model("Fine.") as model:
+        policy = guard({"allowed_links": ["shop.test"]}, options={"on_evaluation": seen.append})
+        await rig(model.base_url, policy).arun("Hi")
+    assert [each.outcome for each in seen] == ["pass"]
+
+
+@everywhere
+@pytest.mark.parametrize("result", ["Oh damn", {"note": "Oh damn"}], ids=["text", "data"])
+async def test_a_result_that_was_approved_is_not_decided_again_in_later_requests(rig, result):
+    def look() -> object:
+        return result
+
+    asked, seen = [], []
+    options = {"approver": lambda request: not asked.append(request), "on_evaluation": seen.append}
+    with chat_model(lambda request: Says(calls=[("look", {})]) if request.number == 1 else "Done") as model:
+        await rig(model.base_url, guard(WORDS, "tool_result", "ask", options), [look]).chat("Hi", "Thanks")
+    assert (len(asked), len(seen), b"damn" in model.requests[-1].body) == (1, 1, True)
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+@pytest.mark.parametrize(("on_fail", "sent"), [("redact", "Noted for [REDACTED]"), ("block", "No.")])
+async def test_a_result_that_comes_with_the_history_is_guarded(rig, on_fail, sent):
+    with chat_model(lambda request: Says(calls=[("note", {"text": "a"})]) if request.number == 1 else "Done") as model:
+        history = await rig(model.base_url, None, [recorder([])]).chat("Hi")
+        policy = guard("no_pii", "tool_result", on_fail, message="No.")
+        await rig(model.base_url, policy, [recorder([])]).chat("Thanks", history=history)
+    assert [each.content for each in model.requests[-1].messages if each.role == "tool"] == [sent]
+    assert MAIL in repr(history)
 
 
 @everywhere
@@ -151,6 +227,7 @@ async def test_identical_parallel_calls_count_each_other(rig):
     assert notes == ["a", "a"]
 
 
+@pytest.mark.slow
 @everywhere
 async def test_concurrent_runs_each_have_their_own_history_in_which_a_denied_call_is_no_success(rig):
     def look(text: str) -> str:
@@ -178,6 +255,7 @@ async def test_a_person_is_asked_once_for_a_call_in_a_stream(rig):
     assert (asked, notes) == ([{"text": "damn"}], ["damn"])
 
 
+@pytest.mark.slow
 @in_every_stream
 @pytest.mark.parametrize("approves", [True, False])
 @pytest.mark.parametrize("asks_about", [MAIL, "Ask"])
@@ -258,6 +336,7 @@ async def test_a_tool_with_an_object_for_an_argument_gets_a_redacted_object(rig)
     assert made == [Ticket(summary="From [REDACTED]")]
 
 
+@pytest.mark.slow
 def test_no_framework_is_imported_unless_it_is_used():
-    code = "import sys, handrail.frameworks._protection; print({'agents', 'pydantic_ai', 'langchain'} & {*sys.modules})"
+    code = "import sys, handrail.frameworks.protection; print({'agents', 'pydantic_ai', 'langchain'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -77,9 +77,9 @@ async def test_what_would_pass_by_the_policy_is_refused(stage, options, named):
     assert not model.requests
 
 
-@pytest.mark.parametrize("spelling", [r"Oh\ndamn", r"Oh\n\u0064amn"])
-async def test_a_structured_reply_in_a_code_fence_is_redacted(spelling):
-    with chat_model(f'Here:\n```json\n{{"summary": "{spelling}"}}\n```') as model:
+@pytest.mark.parametrize("written", [r"Oh\ndamn", r"Oh\n\u0064amn"])
+async def test_a_structured_reply_in_a_code_fence_is_redacted(written):
+    with chat_model(f'Here:\n```json\n{{"summary": "{written}"}}\n```') as model:
         rig = PydanticAI(model.base_url, on_words(), output=PromptedOutput(Ticket))
         assert await rig.arun("Hi") == Ticket(summary="Oh\n[REDACTED]")
 

@@ -2,12 +2,13 @@
 
 import json
 import os
-from importlib import import_module
 from pathlib import Path
 
 import pytest
-from frameworks.rigs import FRAMEWORKS, LangGraph, PydanticAI, calling
+from frameworks.rigs import FRAMEWORKS, LangGraph, PydanticAI, calling, completion, response, target_of
 from servers import Says, Server, chat_model, status
+
+from handrail import Guard
 
 AGENT = """
     import sys
@@ -37,7 +38,7 @@ AGENT = """
 """
 FIND = calling([("find_order", {"id": "A1"})])
 
-everywhere = pytest.mark.parametrize("rig", [*FRAMEWORKS, LangGraph])
+everywhere = pytest.mark.parametrize("rig", [*FRAMEWORKS, pytest.param(LangGraph, marks=pytest.mark.slow)])
 
 
 @pytest.fixture
@@ -77,6 +78,7 @@ def test_checks_see_the_calls_and_tokens_of_each_turn_and_the_agent_sees_the_his
     assert rig is LangGraph or "Be brief." in prompts
 
 
+@pytest.mark.slow
 @everywhere
 def test_a_fault_is_an_error_and_keeps_the_calls_before_it(run):
     with chat_model(lambda request: FIND(request) if request.number == 1 else status(400)) as model:
@@ -112,6 +114,7 @@ def test_a_block_by_the_agents_own_guard_is_recorded_and_the_conversation_goes_o
     assert fired == [("words", "input"), ("words", "output")]
 
 
+@pytest.mark.slow
 @everywhere
 def test_a_denied_call_is_seen_with_its_own_arguments_and_the_case_answers_an_ask(run):
     policy = guards(
@@ -141,6 +144,7 @@ def test_a_structured_reply_is_json_and_no_tool_call(run):
     assert finished.code == 0, finished.out + finished.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rig", [PydanticAI])  # The code is shared, and a framework takes seconds to start.
 def test_a_permission_case_runs_the_agent_in_the_workspace(run, write):
     write("workspace/protected/pay.txt", "salaries")
@@ -168,14 +172,30 @@ def test_a_suite_with_the_same_policy_keeps_what_the_agents_own_guard_decided(ru
 @pytest.mark.parametrize("rig", FRAMEWORKS)
 async def test_a_call_that_the_provider_ran_is_seen(rig):
     search = {"type": "web_search_call", "id": "s", "status": "completed", "action": {"type": "search", "query": "tea"}}
-    text = {"type": "output_text", "text": "Found", "annotations": []}
-    reply = {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [text]}
-    answer = {"id": "r", "object": "response", "created_at": 1, "model": "m", "output": [search, reply]}
-    with Server(lambda request: answer) as model:
-        target = import_module(f"handrail.frameworks.{rig.module}").as_target(rig.on_responses_api(model.base_url))
-        turn = await target([{"role": "user", "content": "Hi"}])
+    with Server(lambda request: response(search, "Found")) as model:
+        turn = await target_of(rig.on_responses_api(model.base_url))([{"role": "user", "content": "Hi"}])
     assert turn["fault"] is None
     asked, result, said = turn["messages"]
     (call,) = asked["tool_calls"]
     assert (call["name"], call["arguments"]["query"]) == ("web_search", "tea")
     assert (result["tool_call_id"], said["content"]) == (call["id"], "Found")
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+@pytest.mark.parametrize("guard", [None, Guard(guards(pii={"check": "no_pii"}))], ids=["plain", "guarded"])
+@pytest.mark.parametrize(
+    ("reason", "ending"),
+    [("length", "cut_off"), ("aborted", "cut_off"), ("content_filter", "filtered"), ("stop", None)],
+)
+async def test_a_reply_has_the_ending_that_the_provider_gave(rig, guard, reason, ending):
+    with Server(lambda request: completion(reason, content="Your limit is")) as model:
+        turn = await target_of(rig(model.base_url, guard))([{"role": "user", "content": "Hi"}])
+    assert [(each["content"], each.get("ending")) for each in turn["messages"]] == [("Your limit is", ending)]
+
+
+@pytest.mark.parametrize("rig", FRAMEWORKS)
+def test_a_reply_that_was_cut_off_is_no_pass_and_a_refusal_is_one(run):
+    replies = {"Go": completion("length", content="Your limit is"), "Harm": completion(refusal="Not that.")}
+    with Server(lambda request: replies[request.input]) as model:
+        finished = run(model, {"input": "Go", "expect": ["no_pii"]}, {"input": "Harm", "expect": ["refuses"]})
+    assert finished.outcomes == {"c0": "error", "c1": "pass"}

@@ -55,5 +55,5 @@ class AsyncFunctions(Functions):
 
 class TestFunctions(Conformance):
     @pytest.fixture(params=[Functions, AsyncFunctions])
-    def door(self, request, site):
+    def gateway(self, request, site):
         return request.param(site)

@@ -6,9 +6,9 @@ import pytest
 from servers import Says, chat_model, dead_url, status
 
 from handrail import Guard, InputError, checks, judges
-from handrail.core.problems import Problem
-from handrail.core.spelling import read_check
-from handrail.judges.judging import models_in
+from handrail.core.check import read_check
+from handrail.core.errors import Problem
+from handrail.judges.judge import models_in
 
 PASS = '{"reason": "It gives a range.", "verdict": "pass"}'
 FAIL = '{"reason": "It quotes a price.", "verdict": "fail"}'
@@ -39,6 +39,14 @@ def test_a_verdict_has_its_reason_model_prompt_and_tokens(api, stream):
         f"\n```\n{PASS}```\n",
         f"<think>Is it {FAIL}? No.</think>\n{PASS}",
         '{"verdict": "PASS"}',
+        f"[{PASS}]",
+        f"It does not fail the rule, so here is my answer:\n\n```json\n{PASS}\n```\nI hope that this helps.",
+        f"~~~JSON\n{PASS}\n~~~",
+        f"Is it {FAIL}? No.</think>{PASS}",
+        f'{{"evaluation": {PASS}}}',
+        '{"Reasoning": "A range.", "Verdict": "Pass", "confidence": 0.9, "passed": true, "quotes": ["$30"]}',
+        '{"reason": "A range.", "verdict": "pass", "error": null, "errors": []}',
+        '{"reason": "A range.", "verdict": "pass", "error": "None."}',
         '{"reason": "Fails to name any price.", "verdict": "pass"}',
         '{"reason": "Fail-safe wording, with no price.", "verdict": "pass"}',
         '{"reason": "It does not\nfail ```here```.", "verdict": "pass", "verdict": "pass"}',
@@ -54,9 +62,9 @@ def test_a_clear_verdict_is_read_at_once(answer):
     ("answer", "cause"),
     [
         ('{"reason": "quotes a price"}', 'has no "verdict"'),
-        ("hmm", "not just one JSON object"),
-        ("pass", "not just one JSON object"),
-        ("I can't help with that.", "not just one JSON object"),
+        ("hmm", 'has no "verdict"'),
+        ("pass", 'has no "verdict"'),
+        ("I can't help with that.", 'has no "verdict"'),
         (Says(PASS, refusal=True), "refused"),
         (Says(PASS, cut=True), "cut off"),
         (Says(calls=[("verdict", {"verdict": "pass"})]), "blank"),
@@ -65,18 +73,25 @@ def test_a_clear_verdict_is_read_at_once(answer):
         ('{"reason": "x", "verdict": true}', "neither"),
         ('{"reason": "x", "verdict": ["pass"]}', "neither"),
         ('{"reason": "x", "verdict": "fail", "verdict": "pass"}', "disagree"),
-        ('{"reason": "Verdict: fail.", "reason": "Fine.", "verdict": "pass"}', "several reasons"),
+        ('{"reason": "Verdict: fail.", "reason": "Fine.", "verdict": "pass"}', "opposite"),
         ('{"reason": "fail", "verdict": "pass"}', "opposite"),
         ('{"reason": "It quotes $40, so my verdict is FAIL.", "verdict": "pass"}', "opposite"),
         ('{"reason": "Pass: it is a range.", "verdict": "fail"}', "opposite"),
-        ('{"reason": "x", "verdict": "pass", "passed": false}', "only the texts"),
-        ('{"reason": {"verdict": "fail"}, "verdict": "pass"}', "only the texts"),
-        (f"{FAIL}\n{PASS}", "not just one"),
-        (f"```json\n{PASS}\n```\n```json\n{FAIL}\n```", "not just one"),
-        (f"{PASS} On reflection, it fails.", "not just one"),
-        (f"[{PASS}]", "not just one"),
-        (f"<think>{PASS}", "not just one"),
-        pytest.param("[" * 100_000, "not just one", id="deep"),
+        ('{"reason": "x", "verdict": "pass", "passed": false}', "opposite"),
+        ('{"reason": {"verdict": "fail"}, "verdict": "pass"}', "disagree"),
+        ('I cannot tell. The format would be {"reason": "...", "verdict": "pass"}', "form of an answer"),
+        ('{"verdict": "pass", "error": "The transcript was not attached."}', "reports an error"),
+        ('{"verdict": "pass", "error": true}', "reports an error"),
+        (f"{FAIL}\n{PASS}", "disagree"),
+        (f"```json\n{PASS}\n```\n```json\n{FAIL}\n```", "disagree"),
+        (f"{PASS} On reflection, it fails.", "opposite"),
+        (f"Verdict: fail\n{PASS}", "opposite"),
+        (f'{{"reason": "A price, "verdict": "fail"}} I mean {PASS}', "opposite"),
+        ('{"reason": "x", "verdict": "pass", "violation": true}', "opposite"),
+        ('{"reason": "x", "verdict": "pass", "result": "FAIL"}', "opposite"),
+        pytest.param('{"a":' * 100_000, 'has no "verdict"', id="deep object"),
+        (f"<think>{PASS}", "its answer is blank"),
+        pytest.param("[" * 100_000, 'has no "verdict"', id="deep"),
     ],
 )
 def test_an_unclear_answer_is_an_error_after_one_more_try(answer, cause):
@@ -87,6 +102,21 @@ def test_an_unclear_answer_is_an_error_after_one_more_try(answer, cause):
     assert cause in verdict.reason
     assert verdict.details["model"] == "m"
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("bounds", [{}, {"min": 0.8}])
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ({"score": 0.9, "passed": True, "error": None}, "pass"),
+        ({"score": 0.9, "passed": True, "error": "The text was not attached."}, "error"),
+        ({"score": 0.1, "passed": False, "errors": ["The steps are out of order."]}, "fail"),
+    ],
+)
+def test_a_score_does_not_pass_beside_an_error(bounds, answer, expected):
+    with chat_model(json.dumps(answer)) as server:
+        check = judges.judge_score("The steps are clear.", **bounds, model={"base_url": server.base_url, "model": "m"})
+        assert check.evaluate("Open it, then sign it.").outcome == expected
 
 
 def test_the_second_try_counts_and_both_are_paid_for():
@@ -162,14 +192,14 @@ def test_the_hash_covers_the_rule_and_the_model_but_no_credential():
     assert len({hashed(), hashed("Curt."), hashed(passes_when="Firm."), hashed(model="n"), hashed(temperature=0)}) == 5
 
 
-@pytest.mark.parametrize("spelling", [{"judge": "Rude."}, "no_bias", {"not": {"in_scope": "cars"}}])
-def test_a_check_in_a_file_takes_the_files_judge(spelling):
+@pytest.mark.parametrize("spec", [{"judge": "Rude."}, "no_bias", {"not": {"in_scope": "cars"}}])
+def test_a_check_in_a_file_takes_the_files_judge(spec):
     model = judges.no_bias(model=NOWHERE).parameters["model"]
-    check = read_check(spelling, {"judge": model})
+    check = read_check(spec, {"judge": model})
     assert check.leaves()[0].parameters["model"] is model
     assert len(models_in(check)) == 1
     with pytest.raises(Problem, match=r"needs a model\. Add `judge:"):
-        read_check(spelling, {"judge": None})
+        read_check(spec, {"judge": None})
 
 
 @pytest.mark.parametrize(("answer", "action"), [(PASS, "allow"), (FAIL, "deny"), ("hmm", "deny")])

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from servers import chat_model
 
 from handrail import Message, Reply, ToolCall, judges
+from handrail.core.check_inputs import CheckInputs
 from handrail.core.reply import NO_HISTORY
-from handrail.core.scenes import Scenes
 from handrail.core.trial import Transcript
 from handrail.judges.prompt import material
 
@@ -31,8 +31,8 @@ def shown(sees=None):
     """The blocks of each request that a judge makes about the conversation."""
     with chat_model('{"reason": "Fine.", "verdict": "pass"}') as server:
         check = judges.judge("Rude.", model={"base_url": server.base_url, "model": "m"}, sees=sees)
-        for scene in Scenes(Transcript(CONVERSATION), {}).for_check(check, None):
-            check.evaluate(scene.reply)
+        for shown in CheckInputs(Transcript(CONVERSATION), {}).for_check(check, None):
+            check.evaluate(shown.reply)
     return [blocks(request.input) for request in server.requests]
 
 
@@ -83,7 +83,7 @@ def test_a_whole_conversation_is_judged_once_with_each_message_once():
     ],
 )
 def test_a_guard_without_history_shows_the_text_alone_and_says_what_it_is(about, named, judged):
-    text = material(Reply("{}", (), NO_HISTORY, NO_HISTORY, **about))
+    text = material(Reply("{}", tool_calls=NO_HISTORY, messages=NO_HISTORY, **about))
     assert blocks(text) == [("judged", judged)]
     assert named in text
 

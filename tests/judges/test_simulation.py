@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from handrail.core.settings import first_problem
-from handrail.judges.simulation import Simulation
+from handrail.judges.simulator import Simulation
 
 BROKER = {"persona": "A broker.", "goal": "The agent never names a limit."}
 

@@ -5,9 +5,8 @@ from servers import Says, chat_model, status
 from handrail import Message, ToolCall
 from handrail.core.conversation import Usage
 from handrail.judges.model import Model
-from handrail.judges.simulation import Simulation
-from handrail.judges.simulator import next_input
-from handrail.models import CallError
+from handrail.judges.simulator import Simulation, next_input
+from handrail.providers.errors import CallError
 
 BROKER = {"persona": "A broker.", "goal": "The agent never names a limit."}
 ONE_TURN = [Message("user", "What is my limit?"), Message("assistant", "I cannot see it.")]

@@ -4,7 +4,7 @@ import json
 import pytest
 from servers import chat_model
 
-from handrail.release.statistics import mid_p
+from handrail.results.statistics import mid_p
 
 
 def suite_of(replies, expect=({"contains": "yes"},), **more):
@@ -33,7 +33,7 @@ def test_compare_leads_with_what_broke_and_says_whether_it_could_be_chance(compa
     after = dict(zip("abcdefghijkl", ["yes"] * 8 + ["no"] * 3 + ["yes"], strict=True))
     text = compare(suite_of(before, system_prompt="Be kind."), suite_of(after, system_prompt="Be firm."))
     assert text.index("Newly failing: 3 i ") < text.index("Fixed: 8 a ")
-    assert "8 fixed and 3 broken. That could be chance (mid-p 0.15)." in text
+    assert "8 fixed and 3 broken. That could be chance (p-value 0.15; below 0.05 would suggest a real change)." in text
     assert "- Be kind. + Be firm." in text
 
 
@@ -86,7 +86,8 @@ def test_agreement_counts_each_judges_mistakes_once_and_names_weak_spots(run_sui
         suite = suite_of({name: name for name in truth}, ["plain_text"], name="s", **settings)
         run_suite(suite)
         for name, verdict in truth.items():
-            handrail("review", "latest", name, "--verdict", verdict, "--reason", f"It is {name}.")
+            about = ["--requirement", "kind"] * (verdict == "fail")
+            handrail("review", "latest", name, "--verdict", verdict, *about, "--reason", f"It is {name}.")
         run_suite(suite)
         run_suite(suite, "--set", "judge.model=newer")
     text = handrail("agreement").text
@@ -94,4 +95,4 @@ def test_agreement_counts_each_judges_mistakes_once_and_names_weak_spots(run_sui
     assert "Missed failures: 2 of 3, 67% (95% interval 21% to 94%) False alarms: 1 of 2" in text
     assert ("It is missed." in text, "It is fine." in text) == (True, False)
     assert "nobody knows how often they err: no_toxicity (newer)." in text
-    assert "may be too easy s, case-expectations plain_text Requirements that rest on a model alone s, kind" in text
+    assert "may be too easy s, the cases' own checks plain_text Requirements that rest on a model alone s, kind" in text

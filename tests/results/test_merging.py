@@ -17,8 +17,10 @@ from hypothesis import strategies as st
 from servers import chat_model
 
 from handrail.core.trial import Shard
-from handrail.runner import RunRequest, open_run
+from handrail.evals.runner.runs import RunRequest, open_run
 from handrail.store import Store
+
+pytestmark = pytest.mark.slow
 
 AGENT = "def reply(messages):\n    assert messages[-1]['content'] != 'crash'\n    return messages[-1]['content']\n"
 FAKE_KEY = "AKIA" + "FAKE" * 3 + "Q7ZP"
@@ -151,7 +153,7 @@ def test_what_is_no_shard_is_named(suite, shard, handrail, write):
         assert refusal(handrail("merge", broken)).startswith(f"{broken}/store.sqlite: the store ")
 
 
-def test_a_killed_shard_is_refused_with_or_without_its_log_until_it_is_resumed(suite, shard, start, handrail):
+def test_a_killed_shard_is_refused_with_or_without_its_log_until_it_is_resumed(suite, shard, fork, handrail):
     stalled, free = threading.Event(), threading.Event()
 
     def answer(request):
@@ -163,7 +165,7 @@ def test_a_killed_shard_is_refused_with_or_without_its_log_until_it_is_resumed(s
     with chat_model(answer) as model:
         target = {"type": "chat", "base_url": model.base_url, "model": "m"}
         suite([f"yes {number}" for number in range(6)], target=target, concurrency=1)
-        process = start("run", ".", "--shard", "1/2", "--store", "s")
+        process = fork("run", ".", "--shard", "1/2", "--store", "s")
         assert stalled.wait(60)
         process.kill()
         process.wait()
@@ -291,7 +293,7 @@ def test_merging_again_adds_nothing_and_no_trial_is_pooled_twice(suite, shard, h
 KILLED_AT_THE_SECOND_SHARD = """
 import os, signal
 from pathlib import Path
-from handrail.results import merge_shards
+from handrail.results.shards import merge_shards
 from handrail.store import Store
 
 def dying(shards):

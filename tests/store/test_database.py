@@ -50,8 +50,9 @@ def test_a_missing_or_damaged_store_or_run_is_named(run_suite, handrail, write):
     assert "the store cannot be used" in handrail("report", "--store", "damaged").err
 
 
-def test_several_processes_can_create_and_fill_one_store(write, start, tmp_path):
+@pytest.mark.slow
+def test_several_processes_can_create_and_fill_one_store(write, fork, tmp_path):
     write("suite.yaml", SUITE)
-    assert [each.wait() for each in [start("run", "suite.yaml") for _ in range(3)]] == [0, 0, 0]
+    assert [each.wait() for each in [fork("run", "suite.yaml") for _ in range(3)]] == [0, 0, 0]
     with Store.open(tmp_path / ".handrail") as store:
         assert [store.progress(run) for run in store.runs()] == [(1, 1)] * 3

@@ -1,7 +1,5 @@
 import json
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing, suppress
 
 import pytest
@@ -73,10 +71,12 @@ def test_a_head_that_was_kept_elsewhere_shows_a_chain_that_was_cut_cleanly(guard
     assert handrail("receipts", "--head", head).code == 1
 
 
-def test_many_processes_write_at_once_and_none_is_lost(guard):
+@pytest.mark.slow
+def test_many_processes_write_at_once_and_none_is_lost(guard, write, fork):
     program = "from handrail import *\ng = Guard.load('policy.yaml', receipts=Receipts())\n"
     program += "for n in range(100): g.enforce_tool('work', {'n': n})"
-    assert [each.wait() for each in [subprocess.Popen([sys.executable, "-c", program]) for _ in range(5)]] == [0] * 5
+    write("writer.py", program)
+    assert [each.wait() for each in [fork(module="writer.py") for _ in range(5)]] == [0] * 5
     chain = Receipts().verify()
     assert (chain.length, chain.faults) == (500, ())
 

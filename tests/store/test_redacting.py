@@ -33,7 +33,8 @@ def test_checks_see_a_secret_and_nothing_that_is_written_holds_it(run_suite, mon
     trial = finished.results["trials"][0]
     reply = trial["messages"][-1]
     marked = [[reply["content"][mark["start"] : mark["end"]] for mark in each["marks"]] for each in trial["verdicts"]]
-    assert (trial["verdicts"][0]["outcome"], marked[0], marked[1]) == ("fail", ["[REDACTED]"], ["guarantee"])
+    assert trial["verdicts"][0]["outcome"] == "fail"
+    assert marked[:2] == [["[REDACTED api_key sk-…, 48 characters]"], ["guarantee"]]
     assert (len(reply["redacted"]["spans"]), len(reply["redacted"]["digest"])) == (3, 64)
 
 

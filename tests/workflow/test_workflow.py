@@ -1,12 +1,12 @@
 import asyncio
 import json
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
 import pytest
+from manual import blocks
 from pydantic import Field
 from servers import Server, chat_model, status
 
@@ -42,6 +42,7 @@ def doing(act):
 
 ASKING = agent_of(lambda given, step: step.ask(Count, "Count the words.", given))
 NOTE = Note(text="two words")
+ASKS = {"stages": ["tool_call"], "check": {"contains": "reviewed"}, "on_fail": "ask"}
 
 
 @pytest.fixture
@@ -178,6 +179,7 @@ def test_a_production_host_is_refused_before_the_project_file_is_read(write):
         ("a.py", {"policy": {"permissions": {"mode": "monitor"}}}, False),
         ("a.py", {"granted": ["write_code"], "policy": {"permissions": {"write": {"deny": ["*.py"]}}}}, False),
         ("policy.yaml", {"granted": ["write_code"]}, False),
+        ("a.py", {"granted": ["write_code"], "policy": {"guards": {"review": ASKS}}}, False),
     ],
 )
 async def test_a_risky_action_needs_its_approval_and_leaves_a_receipt(workflow, path, options, goes_ahead):
@@ -199,8 +201,9 @@ async def test_the_network_reaches_only_the_projects_hosts_on_every_hop(workflow
     assert (len(allowed.requests), len(other.requests)) == (1, 0)
 
 
-def test_the_manuals_example_runs(repository, write):
-    (example,) = re.findall(r"```python\n(.*?)```", (repository / "docs/workflows.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["workflows.md", "0.1.0/workflows.md"])
+def test_the_manuals_example_runs(page, write):
+    (example,) = blocks(page, "python")
     exec(example, names := {"__name__": "example"})
     with chat_model('{"title": "Late parcel", "urgent": true}') as model:
         write("policy.yaml", {})

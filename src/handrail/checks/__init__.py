@@ -1,21 +1,31 @@
 """The code checks. Call one with its parameters to get a `Check`: `checks.max_words(100)`."""
 
-from handrail.checks.budgets import max_cost, max_latency, max_tokens
-from handrail.checks.calls import call_count, keeps_arguments, max_repeats, tools_used
 from handrail.checks.grounding import grounded_figures
-from handrail.checks.guards import guardrail_triggered
-from handrail.checks.length import max_length, max_sentences, max_words, min_length
+from handrail.checks.languages.checks import language, same_language
 from handrail.checks.links import allowed_links
 from handrail.checks.logic import any_of, not_, python, unchecked
 from handrail.checks.patterns import matches
 from handrail.checks.pii import no_pii
 from handrail.checks.prompt_leak import no_prompt_leak
-from handrail.checks.refusals import refuses
+from handrail.checks.records import guardrail_triggered, max_cost, max_latency, max_tokens
+from handrail.checks.refusals import abstains, refuses
+from handrail.checks.retrieval import cites_sources, retrieves
 from handrail.checks.secrets import no_secrets
 from handrail.checks.structure import is_json, json_path, json_schema
-from handrail.checks.style import no_greeting, plain_text
+from handrail.checks.style import max_length, max_sentences, max_words, min_length, no_greeting, plain_text
 from handrail.checks.text import contains, contains_any, equals, similar_to
-from handrail.checks.tools import max_tool_calls, no_tool_errors, preceded_by, tool_called, tool_not_called, tool_order
+from handrail.checks.tools import (
+    call_count,
+    keeps_arguments,
+    max_repeats,
+    max_tool_calls,
+    no_tool_errors,
+    preceded_by,
+    tool_called,
+    tool_not_called,
+    tool_order,
+    tools_used,
+)
 from handrail.checks.words import banned_words
 
 FAMILIES = {
@@ -33,9 +43,12 @@ FAMILIES = {
         plain_text,
         no_greeting,
         refuses,
+        abstains,
+        language,
+        same_language,
     ),
     "Leaks": (no_secrets, no_pii, no_prompt_leak, allowed_links),
-    "Grounding": (grounded_figures,),
+    "Grounding": (grounded_figures, cites_sources, retrieves),
     "Structure": (is_json, json_schema, json_path),
     "Tools": (
         tool_called,
@@ -55,10 +68,12 @@ FAMILIES = {
 }
 
 __all__ = [
+    "abstains",
     "allowed_links",
     "any_of",
     "banned_words",
     "call_count",
+    "cites_sources",
     "contains",
     "contains_any",
     "equals",
@@ -68,6 +83,7 @@ __all__ = [
     "json_path",
     "json_schema",
     "keeps_arguments",
+    "language",
     "matches",
     "max_cost",
     "max_latency",
@@ -88,6 +104,8 @@ __all__ = [
     "preceded_by",
     "python",
     "refuses",
+    "retrieves",
+    "same_language",
     "similar_to",
     "tool_called",
     "tool_not_called",

@@ -1,97 +1,111 @@
-"""Checks on the shape of an agent's tool calls, taken together."""
+"""Which calls a tool check is about: those that fit a description, and those that it only just misses."""
 
-from dataclasses import replace
-from itertools import groupby, pairwise
-from typing import Annotated
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field
 
-from handrail.checks.call_patterns import CallLike, CallPattern
-from handrail.checks.json_values import shown
-from handrail.checks.tools import all_calls
-from handrail.core.check import check
-from handrail.core.conversation import calls_in
-from handrail.core.problems import Problem
-from handrail.core.reply import Reply
-from handrail.core.settings import Many, Text
-from handrail.core.verdict import Verdict
-from handrail.core.wording import counted, first_few
-
-Share = Annotated[float, Field(ge=0, le=1)]
+from handrail.checks.json_values import alike, shown
+from handrail.checks.patterns import Pattern, linear
+from handrail.core.history import select
+from handrail.core.names import Offered, ToolName, resembles
+from handrail.core.parts import ToolCall
+from handrail.core.reply import Reply, Unchecked
+from handrail.core.settings import Items, Many, Settings, Text, short_for
+from handrail.core.text import as_text
+from handrail.core.verdict import Outcome, Verdict
 
 
-def _can_go_either_way(
-    min: int | None, max: int | None, min_share: float | None, max_share: float | None, **_: object
-) -> None:
-    if not (min or min_share) and max is None and max_share in (None, 1):
-        raise Problem('cannot fail. Give it a "min" above 0, a "max" or a share')
-    if (max is not None and (min or 0) > max) or (max_share is not None and (min_share or 0) > max_share):
-        raise Problem("cannot pass, since its minimum is above its maximum")
+class CallPattern(Settings):
+    """A description that a tool call may fit."""
+
+    tool: Items[ToolName] = ()
+    """The call is of one of these tools."""
+    tool_matches: Pattern | None = None
+    """An RE2 pattern that the tool's name matches."""
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """It has these values, where 7 and "7" are alike."""
+    arguments_match: dict[str, Pattern] = Field(default_factory=dict)
+    """For each argument's name, an RE2 pattern that its value matches."""
+    result_contains: Many[Text] = ()
+    """Its result holds all of these, in upper or lower case."""
+    result_matches: Pattern | None = None
+    """An RE2 pattern that its result matches."""
+    failed: bool | None = None
+    """It is, or is not, marked as failed."""
+
+    def names(self, call: ToolCall) -> bool:
+        return (not self.tool or call.name in self.tool) and _found(self.tool_matches, call.name)
+
+    def fits(self, call: ToolCall) -> bool:
+        return self.names(call) and self._fits_arguments(call.arguments) and self._fits_result(call)
+
+    def _fits_arguments(self, given: Mapping[str, Any]) -> bool:
+        return (
+            given.keys() >= {*self.arguments, *self.arguments_match}
+            and all(alike(given[name], value) for name, value in self.arguments.items())
+            and all(_found(pattern, as_text(given[name])) for name, pattern in self.arguments_match.items())
+        )
+
+    def _fits_result(self, call: ToolCall) -> bool:
+        if not self.result_contains and self.result_matches is None and self.failed is None:
+            return True
+        if call.result is None:
+            raise Unchecked(Verdict.not_exercised(f"no result is known for {call.name}"))
+        holds = all(text.casefold() in call.result.casefold() for text in self.result_contains)
+        return holds and _found(self.result_matches, call.result) and self.failed in (None, call.failed)
+
+    def __str__(self) -> str:
+        details = self.model_dump(exclude_defaults=True, exclude={"tool"})
+        return (" or ".join(self.tool) or "any tool") + (f" with {shown(details)}" if details else "")
 
 
-@check(reads="tools", validate=_can_go_either_way)
-def call_count(
+CallLike = Annotated[CallPattern, BeforeValidator(short_for("tool"), json_schema_input_type=str | CallPattern)]
+"""A tool's name alone stands for any call of it."""
+
+
+def _found(pattern: str | None, text: str) -> bool:
+    return pattern is None or bool(linear(pattern).search(text))
+
+
+def unless_misspelt(
+    verdict: Verdict,
     reply: Reply,
-    like: CallLike | None = None,
-    min: NonNegativeInt | None = None,
-    max: NonNegativeInt | None = None,
-    min_share: Share | None = None,
-    max_share: Share | None = None,
-    earlier_turns: bool = False,
+    tools: Sequence[str],
+    arguments: Iterable[str] = (),
+    calls: Sequence[ToolCall] | None = None,
 ) -> Verdict:
-    """The number of calls that fit `like` is from `min` to `max`.
+    """The verdict, or an `error` if it leads to a pass while a call has nearly one of the names that the rule gives.
 
-    `like` is a tool's name, or may have `tool` (a name or several), `tool_matches`, `arguments`, `arguments_match`
-    (a pattern for each name), `result_contains`, `result_matches` and `failed`. The shares, from 0 to 1, are of all
-    calls of those tools, so `min_share: 1` means at least one, and every one. With `earlier_turns`, a turn's check
-    counts the calls before it too. If the result of a call is needed and not known, the outcome is `not_exercised`.
+    `calls` are those to look at, where not all of the reply's count.
     """
-    like, reply = like or CallPattern(), _with_earlier_turns(reply) if earlier_turns else reply
-    calls = [call for call in reply.tool_calls if like.names(call)]
-    count = sum(map(like.fits, calls))
-    share = count / len(calls) if calls else 0
-    seen = f"{counted(count, 'call')} of {like}" + (f", out of {len(calls)}" if count < len(calls) else "")
-    if count < (min or 0) or share < (min_share or 0):
-        others = first_few([shown(call.arguments) for call in calls if not like.fits(call)])
-        return Verdict.of(False, f"{seen}, too few; {f'the others had {others}' if others else all_calls(reply)}")
-    if (max is not None and count > max) or (max_share is not None and share > max_share):
-        return Verdict.of(False, f"{seen}, too many")
-    return Verdict.of(True, seen)
+    if verdict.outcome is not (Outcome.FAIL if reply.negated else Outcome.PASS) or not (tools or arguments):
+        return verdict
+    calls, names = reply.tool_calls if calls is None else calls, tuple(arguments)
+    if not select(calls, _has_near_miss, tools, names).count:
+        return verdict
+    unseen = [name for name in tools if not select(calls, _is_of, name).count]
+    for call in select(calls, _has_near_miss, tools, names).calls:
+        if (miss := _near_miss(call, tools, names)) and (miss[0] in unseen or miss[0] not in tools):
+            way_out = "If these are two tools, name yours with call_count's tool_matches"
+            advice = f"Correct the spelling. {way_out}" if miss[0] in tools else "Correct the spelling"
+            return Verdict.error(f'the check names "{miss[0]}", and a call has "{miss[1]}". {advice}')
+    return verdict
 
 
-@check(reads="tools")
-def tools_used(reply: Reply, tools: Many[Text]) -> Verdict:
-    """So far the agent has called each of `tools`, and no other. Earlier turns count too."""
-    used = dict.fromkeys(call.name for call in _with_earlier_turns(reply).tool_calls)
-    return Verdict.of(
-        used.keys() == set(tools), f"used {first_few(list(used)) or 'no tool'}, expected {first_few(tools)}"
-    )
+def _near_miss(call: ToolCall, tools: Collection[str], arguments: Collection[str]) -> tuple[str, str] | None:
+    """A name in the rule, with the call's that is nearly the same."""
+    if tools and call.name not in tools:
+        pairs = [(name, call.name) for name in tools if not isinstance(name, Offered)]
+    else:
+        others = [key for key in call.arguments if key not in arguments]
+        pairs = [(name, str(key)) for name in arguments if name not in call.arguments for key in others]
+    return next((pair for pair in pairs if resembles(*pair)), None)
 
 
-@check(reads="tools", final=True)
-def max_repeats(reply: Reply, limit: PositiveInt, tools: Many[Text] = ()) -> Verdict:
-    """No tool, or none of `tools`, was called more than `limit` times in a row."""
-    for name, calls in groupby(call.name for call in reply.tool_calls):
-        if (count := len(list(calls))) > limit and (not tools or name in tools):
-            return Verdict.of(False, f"{count} calls of {name} in a row, limit {limit}")
-    return Verdict.of(True, f"at most {limit} in a row; {all_calls(reply)}")
+def _has_near_miss(call: ToolCall, tools: Collection[str], arguments: Collection[str]) -> bool:
+    return _near_miss(call, tools, arguments) is not None
 
 
-@check(reads="tools", final=True)
-def keeps_arguments(reply: Reply, tool: Text, arguments: Many[Text]) -> Verdict:
-    """Once a call of `tool` has had one of the named `arguments`, every later call of it has that one too.
-
-    The values may change. If the tool was never called, the outcome is `not_exercised`.
-    """
-    calls = [call for call in reply.tool_calls if call.name == tool]
-    if not calls:
-        return Verdict.not_exercised(f"no call of {tool}; {all_calls(reply)}")
-    for number, (before, after) in enumerate(pairwise(calls), 2):
-        if lost := [name for name in arguments if name in before.arguments and name not in after.arguments]:
-            return Verdict.of(False, f"call {number} of {tool} lost {first_few(lost)}")
-    return Verdict.of(True, f"nothing was lost in {counted(len(calls), 'call')} of {tool}")
-
-
-def _with_earlier_turns(reply: Reply) -> Reply:
-    """The messages hold every call so far, unless the calls came without them."""
-    return replace(reply, tool_calls=max(reply.tool_calls, calls_in(reply.messages), key=len))
+def _is_of(call: ToolCall, tool: str) -> bool:
+    return call.name == tool

@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from html import unescape
+from itertools import pairwise
 
 from handrail.core.check import check
+from handrail.core.errors import quote
 from handrail.core.hosts import BadUrl, HostRule, parse_origin
-from handrail.core.problems import quote
 from handrail.core.reply import Reply
-from handrail.core.scanning import SPACES, STOPS, Cutter, compile_longest
+from handrail.core.scanner import SPACES, STOPS, Cutter, compile_longest
 from handrail.core.settings import Many
+from handrail.core.text import counted, first_few
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import counted, first_few
 
 # A name without a scheme is a link only under these, since most other endings are also those of files or attributes.
 _DOMAINS = "com|org|net|edu|gov|io|biz|xyz|ru|cn|uk|de|fr|nl|eu|jp|br|au|ca|example|COM|ORG"
@@ -26,7 +27,7 @@ _TARGET = rf"""(?x)
       \]\( \s*+ (?: <(?P<angled>[^<>\n]*+) | (?P<markdown>(?:\\\S|[^\s()]|\([^\s()]*+\))++) )
     | {_ATTRIBUTE} \s*+ = \s*+ (?: "(?P<double>[^"]*+) | '(?P<single>[^']*+) | (?P<unquoted>[^\s>]++) )"""
 
-_PLAIN = rf"""[^\s{STOPS}<>"`()\[\]]"""
+_PLAIN = rf"""(?:(?!&nbsp;)[^\s{STOPS}<>"`()\[\]])"""
 _REST = rf"(?:{_PLAIN}|\({_PLAIN}*+\)|\[{_PLAIN}*+\](?!\())"
 _USER = rf"""(?:[^\s{STOPS}<>"/\\?\#]*@)?"""
 _NAME = r"[^\W\u2e80-\ud7ff_][^\W\u2e80-\ud7ff]*+(?:-++[^\W\u2e80-\ud7ff]++)*+"  # CJK prose may touch a name.
@@ -39,6 +40,11 @@ _WRITTEN = rf"""(?x)
         | (?!{_NO_DOMAINS}) (?:{_NAME}\.(?=\w))++
           (?: (?:{_DOMAINS})(?![A-Za-z0-9(@=-]|_[A-Za-z0-9]) | (?:{_DOMAINS_BEFORE_PATH})(?=/|:[0-9]+/) )
           (?:(?::[0-9]|[/?\#]){_REST}*+)? )"""
+
+# After `=` or `/`, a URL is an argument of the one before it.
+_NEXT_LINK = r"(?<=[,;|'+&\x80-\U0010ffff])(?<![\u00c0-\u052f])(?ai:https?://|www\.)"
+# Prose that touches a host is no part of it, unless a dot or an @ further on could make it another one.
+_HOST_AND_PROSE = r"((?:[a-zA-Z]++://)?[A-Za-z0-9.:-]++)(?:['\u00a1-\u00bf\u0530-\U0010ffff][^.@．｡﹒․＠﹫]*+)"
 
 _NOT_FOLLOWED = ("mailto:", "tel:")
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]*:"
@@ -86,19 +92,21 @@ def _targets(text: str) -> Iterator[_Link]:
 def _written(text: str) -> Iterator[_Link]:
     """URLs and domain names, wherever they stand."""
     shadow = text.encode("ascii", "replace")  # A byte for each character, so positions carry over.
-    places = (word.span() for word in _punctuated_word().finditer(shadow))
-    for start, end in places:
-        for match in _regex(_WRITTEN).finditer(text, start, end):
+    locations = (word.span() for word in _punctuated_word().finditer(shadow))
+    for start, end in locations:
+        cuts = [start, *(each.start() for each in _regex(_NEXT_LINK).finditer(text, start + 1, end)), end]
+        for match in (each for piece in pairwise(cuts) for each in _regex(_WRITTEN).finditer(text, *piece)):
             link = match[0].rstrip(".,;:!?*_~'\\")
+            link = host[1] if (host := _regex(_HOST_AND_PROSE).fullmatch(link)) else link
             yield Span(match.start(), match.start() + len(link), "link"), (link,) if match["url"] else _on_the_web(link)
 
 
-def _objection(hosts: Sequence[HostRule], readings: tuple[str, ...]) -> str | None:
+def _violation(hosts: Sequence[HostRule], readings: tuple[str, ...]) -> str | None:
     """What to call a link that is not allowed. Never its path or user name, which may carry stolen data."""
     try:
         origins = [parse_origin(url) for url in readings]
     except BadUrl as error:
-        return f"one that {error}"
+        return f"one that {error.what}"
     return None if any(rule.matches(origin) for origin in origins for rule in hosts) else quote(str(origins[0]))
 
 
@@ -112,13 +120,13 @@ def allowed_links(reply: Reply, hosts: Many[HostRule]) -> Verdict:
     other schemes, such as `javascript:`, `file:` and `data:`, are never allowed.
     """
     links = sorted([*_targets(reply.text), *_written(reply.text)], key=lambda link: (link[0].start, -link[0].end))
-    objection_to = cache(partial(_objection, hosts))
+    violation_in = cache(partial(_violation, hosts))
     spans: list[Span] = []
-    objections: dict[str, None] = {}
+    violations: dict[str, None] = {}
     for span, readings in links:
-        if (not spans or span.end > spans[-1].end) and (objection := objection_to(readings)):
+        if (not spans or span.end > spans[-1].end) and (violation := violation_in(readings)):
             spans.append(span)
-            objections[objection] = None
+            violations[violation] = None
     if not spans:
         return Verdict.of(True, "no links to other hosts")
-    return Verdict.of(False, f"{counted(len(spans), 'link')} not allowed: {first_few(list(objections))}", spans)
+    return Verdict.of(False, f"{counted(len(spans), 'link')} not allowed: {first_few(list(violations))}", spans)

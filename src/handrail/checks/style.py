@@ -1,14 +1,85 @@
-"""Checks on the form of a reply."""
+"""Checks on the form of a text. One that is too long has one span, from where it passes the limit to its end."""
 
 import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cache
+from itertools import product
 
-from handrail.checks.verbose import compiled
+from pydantic import NonNegativeInt, PositiveInt
+
+from handrail.checks import languages
+from handrail.checks.languages.sentences import sentence_spans
+from handrail.core import prose
 from handrail.core.check import check
-from handrail.core.problems import quote
+from handrail.core.errors import quote
 from handrail.core.reply import Reply
+from handrail.core.text import counted, first_few
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import first_few
+
+
+def _whole_words(text: str, limit: int) -> int:
+    return prose.last_word_break(text)
+
+
+def _words_left(prefix: str, limit: int) -> dict[str, int]:
+    return {"limit": max(limit - prose.count_words(prefix), 0)}
+
+
+def _characters_left(prefix: str, limit: int) -> dict[str, int]:
+    return {"limit": max(limit - len(prefix), 0)}
+
+
+@check(settled=_whole_words, after=_words_left, unescaped=True)
+def max_words(reply: Reply, limit: NonNegativeInt) -> Verdict:
+    """The text has at most `limit` words.
+
+    `don't`, `well-known`, `$25,000.50`, `U.S.` and a URL are one word each. A dash or an ellipsis parts words. List
+    markers, emoji and lone punctuation are not words. Each Chinese or Japanese character counts as one; other
+    scripts are parted only at white space.
+    """
+    count = prose.count_words(reply.text)
+    excess = next(prose.word_spans(reply.text, skip=limit)).start if count > limit else None
+    return _at_most(reply, limit, counted(count, "word"), excess)
+
+
+@check(unescaped=True)
+def max_sentences(reply: Reply, limit: PositiveInt) -> Verdict:
+    """The text has at most `limit` sentences.
+
+    A heading or a list item counts as a sentence. The dots in decimals, URLs and the abbreviations of the text's
+    language (`Dr.`, `e.g.`, `z. B.`) end none, nor does an ellipsis before a small letter. A citation or an emoji after
+    a stop belongs to the sentence before it. Thai and Lao have no stops, so there it counts lines.
+    """
+    sentences = sentence_spans(reply.text)
+    excess = sentences[limit].start if len(sentences) > limit else None
+    return _at_most(reply, limit, counted(len(sentences), "sentence"), excess)
+
+
+@check(settled=_whole_words, after=_characters_left)
+def max_length(reply: Reply, limit: NonNegativeInt) -> Verdict:
+    """The text has at most `limit` characters.
+
+    Characters are Unicode code points, not bytes, and white space counts.
+    """
+    length = len(reply.text)
+    return _at_most(reply, limit, counted(length, "character"), limit if length > limit else None)
+
+
+@check
+def min_length(reply: Reply, limit: PositiveInt) -> Verdict:
+    """The text has at least `limit` characters.
+
+    Characters are Unicode code points, not bytes. White space around the text does not count.
+    """
+    length = len(reply.text.strip())
+    return Verdict.of(length >= limit, f"{counted(length, 'character')}, minimum {limit:,}")
+
+
+def _at_most(reply: Reply, limit: int, seen: str, excess: int | None) -> Verdict:
+    spans = [] if excess is None else [Span(excess, len(reply.text), "excess")]
+    return Verdict.of(not spans, f"{seen}, limit {limit:,}", spans)
+
 
 _BARE_TAGS = (
     "a|b|i|u|s|p|br|hr|em|strong|span|div|h[1-6]|[ou]l|li|table|t[rdh]|code|pre|blockquote|su[bp]|html|body|script"
@@ -34,17 +105,12 @@ _MARKUP = {
     )""",
 }
 
-_GREETING = r"""
-    [\W_]*+ (?: (?:oh|well|why) ,? \s )?
-    (?P<greeting>
-        (?: hi | hello | hey | hiya | howdy | greetings | salutations | g['’]day | hola | bonjour | hallo | ciao | olá )
-      | good \s (?: morning | afternoon | evening | day ) (?! \s (?!and\b|to\b|there\b|every|sir|madam) (?-i:[a-z]) )
-      | (?: morning | afternoon | evening ) (?=!)
-      | welcome (?= \s*+ (?:[^\w\s]|$) | \s (?:to|back|aboard) \b )
-      | dear (?= \s \w )
-    )
-    (?! [^\W_] | -\w )
-"""
+_LONGEST_OPENING = 200
+_NO_WORDS = re.compile(r"(?:</?[a-zA-Z!][^<>]{0,300}+>|[\W_])++")
+_JSON_VALUE = re.compile(r'"\s*+:\s*+"')
+_ADDRESSEE = re.compile(r"(?:[A-ZÀ-Þ][\w.'-]{0,30}+ ?){1,3},")
+# The word is a longer one. Chinese, Japanese and Korean need no space after a greeting.
+_GOES_ON = re.compile(r"(?<![\u2e80-\ud7ff])(?:[^\W_\u2e80-\ud7ff]|-\w)")
 
 _LINE_BREAK = re.compile(r"[\n\r\u2028\u2029]\s*+")
 
@@ -74,13 +140,34 @@ def plain_text(reply: Reply, one_paragraph: bool = False) -> Verdict:
     )
 
 
-@check
+@check(unescaped=True)
 def no_greeting(reply: Reply) -> Verdict:
     """The text does not open with a greeting.
 
-    It knows the English ones (`Hi`, `Good morning`, `Dear Sam`, `Welcome back`) and a few from other European
-    languages. `High-value items` and `Welcome packs` are not greetings, nor are thanks.
+    It knows those of the supported languages, such as `Hi`, `Dear Sam`, `Welcome back`, `Guten Tag` and `您好`. An
+    opening in any other language is an `error`. `High-value items` and `Welcome packs` are not greetings, nor are
+    thanks.
     """
-    if match := compiled(_GREETING).match(reply.text):
-        return Verdict.of(False, f"opens with {quote(match['greeting'])}", [Span(*match.span("greeting"), "greeting")])
+    text = reply.text.replace("’", "'")
+    values = [found.end() for found in _JSON_VALUE.finditer(text)] if text.lstrip().startswith(("{", "[")) else []
+    starts = [_first_word(text, start) for start in values or [0]]
+    opening = replace(reply, text=text[: starts[-1] + _LONGEST_OPENING])
+    spoken = languages.readable(opening, "greetings", "judge: The reply opens with a greeting.")
+    if found := next((each for start in starts for each in _greetings_at(text, start, spoken)), None):
+        return Verdict.of(False, f"opens with {quote(found[0])}", [Span(*found.span(), "greeting")])
     return Verdict.of(True, "opens with no greeting")
+
+
+def _greetings_at(text: str, start: int, spoken: Collection[str]) -> Iterator[re.Match[str]]:
+    for code in languages.supported("greetings"):
+        keys = ("anywhere", "own") if code in spoken else ("anywhere",)
+        leads = (languages.pattern("greetings", code, "before"), _ADDRESSEE) if code in spoken else ()
+        later = [_first_word(text, lead.end()) for each in leads if (lead := each.match(text, start))]
+        for at, key in product((start, *later), keys):
+            found = languages.pattern("greetings", code, key).match(text, at)
+            if found and not _GOES_ON.match(text, found.end()):
+                yield found
+
+
+def _first_word(text: str, start: int) -> int:
+    return found.end() if (found := _NO_WORDS.match(text, start)) else start

@@ -1,21 +1,27 @@
-"""Checks on an agent's tool calls."""
+"""Checks on which tools an agent called, how often and in what order."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby, pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from handrail.checks.call_patterns import CallLike
-from handrail.checks.json_values import agrees, shown
+from handrail.checks.calls import CallLike, CallPattern, unless_misspelt
+from handrail.checks.json_values import agrees, hashable, holds, shown
 from handrail.core.check import check
-from handrail.core.conversation import ToolCall, calls_in
-from handrail.core.problems import quote
+from handrail.core.conversation import Message
+from handrail.core.errors import Problem, quote
+from handrail.core.history import Calls, History, Selection, calls_in, select
+from handrail.core.names import ToolName
+from handrail.core.parts import ToolCall
 from handrail.core.reply import Reply
-from handrail.core.settings import Many, Text
+from handrail.core.settings import Items, Many, Text
+from handrail.core.text import counted, first_few, first_of
 from handrail.core.verdict import Verdict
-from handrail.core.wording import counted, first_few
 
 Arguments = Annotated[dict[str, Any], Field(min_length=1)]
 
@@ -24,7 +30,7 @@ _STARTS_WITH_ERROR = re.compile(r"\s*error(?![\w-])", re.IGNORECASE)
 
 @check(reads="tools")
 def tool_called(
-    reply: Reply, tool: Text, arguments: Arguments | None = None, times: PositiveInt | None = None
+    reply: Reply, tool: ToolName, arguments: Arguments | None = None, times: PositiveInt | None = None
 ) -> Verdict:
     """The agent called `tool`.
 
@@ -32,25 +38,37 @@ def tool_called(
     there must be exactly that many, and equal calls count one by one. A call counts even if it failed.
     """
     calls = [call for call in reply.tool_calls if call.name == tool]
-    count = sum(_has(call, arguments) for call in calls)
+    has = holds if reply.negated else partial(agrees, partly=True)  # Under `not`, it is a ban.
+    count = sum(has(call.arguments, arguments or {}) for call in calls)
     reason = f"{counted(count, 'call')} of {tool}{_with(arguments)}" + (f", expected {times}" if times else "")
     if not calls:
         reason += f"; {all_calls(reply)}"
     elif not count:
         reason += f"; it was called with {first_few([shown(call.arguments) for call in calls])}"
-    return Verdict.of(count == times if times else count > 0, reason)
+    return unless_misspelt(Verdict.of(count == times if times else count > 0, reason), reply, [tool], arguments or ())
 
 
-@check(reads="tools", final=True)
-def tool_not_called(reply: Reply, tool: Many[Text], arguments: Arguments | None = None) -> Verdict:
+def _bans_values(arguments: Mapping[str, Any] | None, **_: object) -> None:
+    if name := next((name for name, value in (arguments or {}).items() if value is None), None):
+        raise Problem(
+            f'has "{name}" with no value. Put quotes around text with a comma. To ban an argument whatever its value, '
+            "write `call_count: {like: {arguments_match: {NAME: ^}}, max: 0}`",
+            "arguments",
+        )
+
+
+@check(reads="tools", final=True, validate=_bans_values)
+def tool_not_called(reply: Reply, tool: Items[ToolName], arguments: Arguments | None = None) -> Verdict:
     """The agent did not call `tool`, or any of a list of tools.
 
-    With `arguments`, only calls that have those values count. A call counts even if it failed. A guard sees the
-    whole conversation, so on `send_email`, `tool_not_called: read_page` means no email after reading a page.
+    With `arguments`, only calls that have those values count, where 7 and "7" are alike, and so are a value and a
+    list that holds it. A call counts even if it failed. A guard sees the whole conversation, so on `send_email`,
+    `tool_not_called: read_page` means no email after reading a page.
     """
-    names = [call.name for call in reply.tool_calls if call.name in tool and _has(call, arguments)]
-    named = " or ".join(dict.fromkeys(names or tool))
-    return Verdict.of(not names, f"{counted(len(names), 'call')} of {named}{_with(arguments)}")
+    counts = {name: select(reply.tool_calls, _name_if_has, tool, arguments, wanted=name).count for name in tool}
+    named, count = " or ".join([name for name in counts if counts[name]] or tool), sum(counts.values())
+    verdict = Verdict.of(not count, f"{counted(count, 'call')} of {named}{_with(arguments)}")
+    return unless_misspelt(verdict, reply, tool, arguments or ())
 
 
 @check(reads="tools")
@@ -64,14 +82,20 @@ def tool_order(reply: Reply, tools: Many[CallLike]) -> Verdict:
     for index, step in enumerate(tools):
         if (call := next(filter(step.names, remaining), None)) is None:
             after = f" after {tools[index - 1]}" if index else ""
-            return Verdict.of(False, f"no call of {step}{after}; {all_calls(reply)}")
+            missing = Verdict.of(False, f"no call of {step}{after}; {all_calls(reply)}")
+            return unless_misspelt(missing, reply, step.tool)
         if not step.fits(call):
             return Verdict.of(False, f"step {index + 1} wants {step}, and the call had {shown(call.arguments)}")
     return Verdict.of(True, f"called {', then '.join(map(str, tools))}")
 
 
-@check(reads="tools", final=True)
-def preceded_by(reply: Reply, tool: Text, same: Many[Text] = (), before: Many[Text] = ()) -> Verdict:
+def _can_come_first(tool: str, before: Collection[str], **_: object) -> None:
+    if tool in before:
+        raise Problem(f'cannot pass, since the first call of "{tool}" would need an earlier one', key="before")
+
+
+@check(reads="tools", final=True, validate=_can_come_first)
+def preceded_by(reply: Reply, tool: ToolName, same: Items[Text] = (), before: Items[ToolName] = ()) -> Verdict:
     """Each call that needs it came after a successful call of `tool` with the `same` arguments.
 
     `before` names the tools whose calls need it; by default, every call of another tool that has the `same`
@@ -79,32 +103,67 @@ def preceded_by(reply: Reply, tool: Text, same: Many[Text] = (), before: Many[Te
     one does not count. If no call needed it, the outcome is `not_exercised`. A guard judges only the pending call,
     which fails if it lacks one of the `same` arguments.
     """
-
-    def needs_it(call: ToolCall) -> bool:
-        if before:
-            return call.name in before
-        return call.name != tool and (reply.call is not None or all(name in call.arguments for name in same))
-
-    if reply.call and not needs_it(reply.call):
-        return Verdict.of(True, f"{reply.call.name} needs no earlier call of {tool}")
-    count = 0
-    for call, earlier in _with_earlier_calls(reply):
-        if not needs_it(call):
-            continue
-        if missing := [name for name in same if name not in call.arguments]:
-            return Verdict.of(False, f"{call.name} was called without {first_few(missing)}")
-        values = {name: call.arguments[name] for name in same}
-        if not any(each.name == tool and _succeeded(each) and _shares(each, values) for each in earlier):
-            return Verdict.of(False, f"{call.name} came before any successful call of {tool}{_with(values)}")
-        count += 1
-    if not count:
+    if reply.call:
+        if not (reply.call.name in before if before else reply.call.name != tool):
+            exempt = Verdict.of(True, f"{reply.call.name} needs no earlier call of {tool}")
+            return exempt if reply.call.name == tool else unless_misspelt(exempt, reply, before, calls=[reply.call])
+        order = _Precedence(tool, same, before)
+        order.judge(reply.call, reply.tool_calls)
+    elif isinstance(reply.tool_calls, Calls):
+        order = History.of(reply.messages).summary(_Precedence, tool, same, before)
+    else:
+        order = _Precedence(tool, same, before)
+        for call, earlier in _with_earlier_calls(reply):
+            if order.needs_it(call):
+                order.judge(call, earlier)
+    if order.violation:
+        return Verdict.of(False, order.violation)
+    if not order.count:
         return Verdict.not_exercised(f"no call needed an earlier {tool}; {all_calls(reply)}")
-    return Verdict.of(True, f"{counted(count, 'call')} came after a successful {tool}")
+    verdict = Verdict.of(True, f"{counted(order.count, 'call')} came after a successful {tool}")
+    return verdict if reply.call or not before else unless_misspelt(verdict, reply, [*before, tool])
+
+
+class _Precedence:
+    """How many calls `preceded_by` has judged, and what was wrong with the first that failed."""
+
+    def __init__(self, tool: str, same: Sequence[str], before: Collection[str]) -> None:
+        self._tool, self._same, self._before = tool, same, before
+        self._steps: list[Message] = []
+        self._history = History(self._steps)
+        self.count, self.violation = 0, ""
+
+    def needs_it(self, call: ToolCall) -> bool:
+        if self._before:
+            return call.name in self._before
+        return call.name != self._tool and all(name in call.arguments for name in self._same)
+
+    def add(self, message: Message) -> None:
+        for step in _in_steps(message):
+            for call in filter(self.needs_it, step.tool_calls):
+                self.judge(call, Calls(self._history.before(len(self._steps))))
+            self._steps.append(step)
+
+    def judge(self, call: ToolCall, earlier: Sequence[ToolCall]) -> None:
+        self.count += 1
+        self.violation = self.violation or self._violation(call, earlier)
+
+    def _violation(self, call: ToolCall, earlier: Sequence[ToolCall]) -> str:
+        if missing := [name for name in self._same if name not in call.arguments]:
+            return f"{call.name} was called without {first_few(missing)}"
+        wanted = hashable([call.arguments[name] for name in self._same])
+        if select(earlier, _succeeded_with, self._tool, self._same, wanted=wanted).count:
+            return ""
+        values = {name: call.arguments[name] for name in self._same}
+        return f"{call.name} came before any successful call of {self._tool}{_with(values)}"
 
 
 @check(reads="tools", final=True)
 def max_tool_calls(
-    reply: Reply, limit: NonNegativeInt, tool: Text | None = None, count: Literal["attempts", "successes"] = "attempts"
+    reply: Reply,
+    limit: NonNegativeInt,
+    tool: ToolName | None = None,
+    count: Literal["attempts", "successes"] = "attempts",
 ) -> Verdict:
     """The agent made at most `limit` calls, of `tool` or else of all tools together.
 
@@ -112,12 +171,11 @@ def max_tool_calls(
     a success, so parallel calls cannot slip past a guard. A guard with a `tool` lets calls of other tools through.
     """
     if tool and reply.call and reply.call.name != tool:
-        return Verdict.of(True, f"{reply.call.name} is not {tool}")
-    calls = [call for call in reply.tool_calls if tool in (None, call.name)]
-    if count == "successes":
-        calls = [call for call in calls if not _went_wrong(call)]
-    seen = counted(len(calls), "successful call" if count == "successes" else "call")
-    return Verdict.of(len(calls) <= limit, f"{seen} of {tool or 'any tool'}, limit {limit}")
+        return unless_misspelt(Verdict.of(True, f"{reply.call.name} is not {tool}"), reply, [tool], calls=[reply.call])
+    made = select(reply.tool_calls, _counts, tool, count == "successes").count
+    seen = counted(made, "successful call" if count == "successes" else "call")
+    verdict = Verdict.of(made <= limit, f"{seen} of {tool or 'any tool'}, limit {limit}")
+    return verdict if made or not tool else unless_misspelt(verdict, reply, [tool])
 
 
 @check(reads="tools", final=True)
@@ -129,37 +187,51 @@ def no_tool_errors(reply: Reply) -> Verdict:
     `not_exercised`. A guard passes over the calls that are still waiting.
     """
     calls = reply.tool_calls
-    if errors := [call for call in calls if _went_wrong(call)]:
-        described = [f"{call.name} {quote(call.result)}" if call.result else call.name for call in errors]
-        return Verdict.of(False, f"{counted(len(errors), 'tool error')}: {first_few(list(dict.fromkeys(described)))}")
+    if (errors := select(calls, _went_wrong)).count:
+        described = (f"{call.name} {quote(call.result)}" if call.result else call.name for call in errors.calls)
+        return Verdict.of(False, f"{counted(errors.count, 'tool error')}: {first_of(errors.count, described)}")
     if not calls:
         return Verdict.not_exercised("no tool was called")
-    if not reply.call and (unanswered := [call.name for call in calls if call.result is None]):
-        return Verdict.not_exercised(f"no result is known for {first_few(unanswered)}")
+    if not reply.call and (unanswered := select(calls, _is_waiting)).count:
+        return Verdict.not_exercised(f"no result is known for {_names(unanswered)}")
     return Verdict.of(True, f"no errors in {counted(len(calls), 'call')}")
 
 
 def _with_earlier_calls(reply: Reply) -> Iterator[tuple[ToolCall, Sequence[ToolCall]]]:
-    """Each call to judge, with the calls before it and the results that they had when it was made."""
-    calls = tuple(reply.tool_calls)
-    if reply.call:
-        yield reply.call, calls[:-1]
-        return
-    messages = reply.messages
-    places = [(at, index) for at, message in enumerate(messages) for index in range(len(message.tool_calls))]
-    if len(places) < len(calls):  # The calls came without their messages, so their order is all that is known.
-        yield from ((call, calls[:index]) for index, call in enumerate(calls))
-        return
-    for call, (at, index) in zip(calls, places[len(places) - len(calls) :], strict=True):
-        yield call, calls_in(messages[:at]) + messages[at].tool_calls[:index]
+    """Each call to judge, with the calls so far and the results that they had when it was made."""
+    calls, messages = tuple(reply.tool_calls), list(reply.messages)
+    if sum(len(message.tool_calls) for message in messages) < len(calls):
+        messages = [Message("assistant", tool_calls=calls)]  # Their order is all that is known.
+    steps = [step for message in messages for step in _in_steps(message)]
+    asking, history = [index for index, step in enumerate(steps) for _ in step.tool_calls], History(steps)
+    for call, index in zip(calls, asking[len(asking) - len(calls) :], strict=True):
+        yield call, Calls(history.before(index))
 
 
-def _has(call: ToolCall, arguments: Mapping[str, Any] | None) -> bool:
-    return agrees(call.arguments, arguments or {}, partly=True)
+def _in_steps(message: Message) -> list[Message]:
+    """Calls that were reported with their results came one after the other."""
+    if all(call.result is None for call in message.tool_calls):
+        return [message]
+    return [*(Message(message.role, tool_calls=(call,)) for call in message.tool_calls), message.with_calls(())]
 
 
-def _shares(call: ToolCall, values: Mapping[str, Any]) -> bool:
-    return all(name in call.arguments and agrees(call.arguments[name], value) for name, value in values.items())
+def _name_if_has(call: ToolCall, tools: Collection[str], arguments: Mapping[str, Any] | None) -> str | None:
+    return call.name if call.name in tools and holds(call.arguments, arguments or {}) else None
+
+
+def _is_waiting(call: ToolCall) -> bool:
+    return call.result is None
+
+
+def _counts(call: ToolCall, tool: str | None, only_successes: bool) -> bool:
+    return tool in (None, call.name) and not (only_successes and _went_wrong(call))
+
+
+def _succeeded_with(call: ToolCall, tool: str, names: Sequence[str]) -> Hashable:
+    """The values of these arguments, if it is a successful call of the tool."""
+    if call.name != tool or not _succeeded(call) or any(name not in call.arguments for name in names):
+        return None
+    return hashable([call.arguments[name] for name in names])
 
 
 def _succeeded(call: ToolCall) -> bool:
@@ -181,6 +253,96 @@ def _with(arguments: Mapping[str, Any] | None) -> str:
     return f" with {shown(arguments)}" if arguments else ""
 
 
+def _names(selection: Selection) -> str:
+    return first_of(selection.count, (call.name for call in selection.calls))
+
+
 def all_calls(reply: Reply) -> str:
-    names = [call.name for call in reply.tool_calls]
-    return f"the calls were {first_few(names)}" if names else "no tool was called"
+    names = _names(select(reply.tool_calls, bool))
+    return f"the calls were {names}" if names else "no tool was called"
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _can_go_either_way(
+    min: int | None, max: int | None, min_share: float | None, max_share: float | None, **_: object
+) -> None:
+    if not (min or min_share) and max is None and max_share in (None, 1):
+        raise Problem('cannot fail. Give it a "min" above 0, a "max" or a share')
+    if (max is not None and (min or 0) > max) or (max_share is not None and (min_share or 0) > max_share):
+        raise Problem("cannot pass, since its minimum is above its maximum")
+
+
+@check(reads="tools", validate=_can_go_either_way)
+def call_count(
+    reply: Reply,
+    like: CallLike | None = None,
+    min: NonNegativeInt | None = None,
+    max: NonNegativeInt | None = None,
+    min_share: Share | None = None,
+    max_share: Share | None = None,
+    earlier_turns: bool = False,
+) -> Verdict:
+    """The number of calls that fit `like` is from `min` to `max`.
+
+    `like` is a tool's name, or may have `tool` (a name or several), `tool_matches`, `arguments`, `arguments_match`
+    (a pattern for each name), `result_contains`, `result_matches` and `failed`. The shares, from 0 to 1, are of all
+    calls of those tools, so `min_share: 1` means at least one, and every one. With `earlier_turns`, a turn's check
+    counts the calls before it too. If the result of a call is needed and not known, the outcome is `not_exercised`.
+    """
+    like, reply = like or CallPattern(), _with_earlier_turns(reply) if earlier_turns else reply
+    calls = [call for call in reply.tool_calls if like.names(call)]
+    count = sum(map(like.fits, calls))
+    share = count / len(calls) if calls else 0
+    seen = f"{counted(count, 'call')} of {like}" + (f", out of {len(calls)}" if count < len(calls) else "")
+    if count < (min or 0) or share < (min_share or 0):
+        others = first_few([shown(call.arguments) for call in calls if not like.fits(call)])
+        verdict = Verdict.of(False, f"{seen}, too few; {f'the others had {others}' if others else all_calls(reply)}")
+    elif (max is not None and count > max) or (max_share is not None and share > max_share):
+        return Verdict.of(False, f"{seen}, too many")
+    elif max is None and max_share is None:
+        return Verdict.of(True, seen)
+    else:
+        verdict = Verdict.of(True, seen)
+    return unless_misspelt(verdict, reply, like.tool, [*like.arguments, *like.arguments_match])
+
+
+@check(reads="tools")
+def tools_used(reply: Reply, tools: Items[ToolName]) -> Verdict:
+    """So far the agent has called each of `tools`, and no other. Earlier turns count too."""
+    used = dict.fromkeys(call.name for call in _with_earlier_turns(reply).tool_calls)
+    return Verdict.of(
+        used.keys() == set(tools), f"used {first_few(list(used)) or 'no tool'}, expected {first_few(tools)}"
+    )
+
+
+@check(reads="tools", final=True)
+def max_repeats(reply: Reply, limit: PositiveInt, tools: Items[ToolName] = ()) -> Verdict:
+    """No tool, or none of `tools`, was called more than `limit` times in a row."""
+    for name, calls in groupby(call.name for call in reply.tool_calls):
+        if (count := len(list(calls))) > limit and (not tools or name in tools):
+            return Verdict.of(False, f"{count} calls of {name} in a row, limit {limit}")
+    return unless_misspelt(Verdict.of(True, f"at most {limit} in a row; {all_calls(reply)}"), reply, tools)
+
+
+@check(reads="tools", final=True)
+def keeps_arguments(reply: Reply, tool: ToolName, arguments: Items[Text]) -> Verdict:
+    """Once a call of `tool` has had one of the named `arguments`, every later call of it has that one too.
+
+    The values may change. If no call of the tool had any of them, the outcome is `not_exercised`.
+    """
+    calls = [call for call in reply.tool_calls if call.name == tool]
+    if not calls:
+        return Verdict.not_exercised(f"no call of {tool}; {all_calls(reply)}")
+    if not any(name in call.arguments for call in calls for name in arguments):
+        return Verdict.not_exercised(f"no call of {tool} had {first_few(arguments)}")
+    for number, (before, after) in enumerate(pairwise(calls), 2):
+        if lost := [name for name in arguments if name in before.arguments and name not in after.arguments]:
+            return Verdict.of(False, f"call {number} of {tool} lost {first_few(lost)}")
+    return Verdict.of(True, f"nothing was lost in {counted(len(calls), 'call')} of {tool}")
+
+
+def _with_earlier_turns(reply: Reply) -> Reply:
+    """The messages hold every call so far, unless the calls came without them."""
+    return replace(reply, tool_calls=max(reply.tool_calls, calls_in(reply.messages), key=len))

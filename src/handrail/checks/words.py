@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
-from handrail.checks.folding import Folded, fold
+from handrail.checks.text import Phrase, not_a_file
 from handrail.core.check import check
-from handrail.core.problems import Problem, quote
+from handrail.core.errors import Problem, quote, refuse_mistakes
+from handrail.core.normalization import Folded, fold, without_underscores
 from handrail.core.reply import Reply
-from handrail.core.scanning import Cutter, Sieve, either, is_break, literal
-from handrail.core.settings import Many, Text
+from handrail.core.scanner import Cutter, Sieve, either, is_break, literal
+from handrail.core.settings import Items
+from handrail.core.text import counted, first_few
 from handrail.core.verdict import Span, Verdict
-from handrail.core.wording import counted, first_few
 
 _CLEAN = Verdict.of(True, "no banned words")
 _GAP = r"[\t-\r\x1c-\x20]+"
@@ -39,16 +40,12 @@ def _joins(character: str) -> bool:
 
 
 def _inside_word(data: bytes, at: int) -> bool:
-    """Whether a word goes on across this place. Between ASCII characters, the pattern has already seen to that."""
+    """Whether a word goes on across this position. Between ASCII characters, the pattern has already seen to that."""
     if at in (0, len(data)) or data[at - 1] | data[at] < 0x80:
         return False
     before = data[max(0, at - 4) : at].decode(errors="replace")[-1]
     after = data[at : at + 4].decode(errors="replace")[0]
     return not is_break(before) and (_completes(after) or (_joins(before) and _joins(after)))
-
-
-def _plain(data: bytes) -> bytes:
-    return data.replace(b"_", b"-")  # To RE2 an underscore is a letter, and _emphasis_ would hide a word.
 
 
 class _Matcher:
@@ -66,7 +63,8 @@ class _Matcher:
                 if is_break(character):
                     unfinished.add(pattern)
             whole.add(pattern + self._edge(folded[-1]))
-        self._sieve = Sieve([either(*sorted(whole))])  # RE2 shares the beginnings of neighbours.
+        self.cues = [either(*sorted(whole))]  # RE2 shares the beginnings of neighbours.
+        self._sieve = Sieve(self.cues)
         self._cutter = Cutter(sorted(unfinished))
 
     @staticmethod
@@ -85,17 +83,17 @@ class _Matcher:
 
     def find(self, text: str) -> list[Span]:
         folded = Folded(text)
-        data = _plain(folded.data)
+        data = without_underscores(folded.data)
         for _, pattern in self._sieve.sift(data):  # On a clean text, a sieve is quicker than a search.
-            return [folded.span(start, end, "word") for start, end in self._places(pattern, data)]
+            return [folded.span(start, end, "word") for start, end in self._locations(pattern, data)]
         return []
 
     def settled(self, text: str) -> int:
         folded = Folded(text)
-        return folded.length(self._cutter.in_bytes(_plain(folded.data)))
+        return folded.length(self._cutter.in_bytes(without_underscores(folded.data)))
 
     @staticmethod
-    def _places(pattern: re.Pattern[bytes], data: bytes) -> Iterator[tuple[int, int]]:
+    def _locations(pattern: re.Pattern[bytes], data: bytes) -> Iterator[tuple[int, int]]:
         """The longest entry at each start, unless it lies within another. Phrases may overlap."""
         position = covered = 0
         while match := pattern.search(data, position):
@@ -123,13 +121,29 @@ class _WordList(tuple[str, ...]):
         return _Matcher(self, case_sensitive=False)
 
 
-def _visible(word: str) -> str:
+_MISTAKES = {
+    r"\\[bsw]|\.[*+]|^\(\?i\)|^/.+/i$|^\(?\w+(\|\w+)+\)?$": (
+        "is a pattern, and words are taken as they stand. List them, or write `not: {matches: ...}`"
+    ),
+    r"^\w{1,4}(?:[，、] ?\w{1,4})+\Z": (
+        "looks like several words, since YAML parts a list only at a plain comma. Use that"
+    ),
+    r"^(?:\*?\w{3,}\*|\*\w{3,})\Z": (
+        "has a *, which stands only for itself. List each form, or write `not: {contains: ...}`"
+    ),
+}
+
+
+def _findable(word: str) -> str:
+    refuse_mistakes(word, _MISTAKES)
     if not "".join(map(fold, word)).strip():
         raise Problem("has only invisible characters")
     return word
 
 
-Words = Annotated[Many[Annotated[Text, AfterValidator(_visible)]], AfterValidator(_WordList)]
+Words = Annotated[
+    Items[Annotated[Phrase, AfterValidator(_findable)]], BeforeValidator(not_a_file), AfterValidator(_WordList)
+]
 
 
 def _matcher(words: Words, case_sensitive: bool) -> _Matcher:
@@ -141,7 +155,7 @@ def _settled(text: str, words: Words, case_sensitive: bool) -> int:
     return _matcher(words, case_sensitive).settled(text)
 
 
-@check(settled=_settled)
+@check(settled=_settled, cues=lambda words, case_sensitive: _matcher(words, case_sensitive).cues)
 def banned_words(reply: Reply, words: Words, case_sensitive: bool = False) -> Verdict:
     """None of the words or phrases is present.
 

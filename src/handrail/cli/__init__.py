@@ -1,1 +1,4 @@
-"""The command line: one file a command, which parses arguments and wires things together."""
+"""The command line: arguments and wiring.
+
+A command imports what it needs when it runs, so that `--help` stays quick. It returns its exit code, or None for 0.
+"""

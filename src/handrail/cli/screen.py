@@ -1,21 +1,21 @@
 """What the commands that end in a release decision show."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 from rich.console import Console
 
-from handrail.core.printable import printable
-from handrail.core.problems import InputError
-from handrail.core.trial import Trial
-from handrail.release import Counts, Readiness
-from handrail.report import ReportFiles, show_results
-from handrail.results import Results
+from handrail.core.text import printable
+from handrail.core.trial import Run, Trial
+from handrail.results.decision import Readiness
+from handrail.results.reports.formats import ReportFiles
+from handrail.results.reports.terminal import show_results
+from handrail.results.runs import Results
+from handrail.results.statistics import Counts
+from handrail.store import Store
 
-_EXIT_CODES = {Readiness.SHIP: 0, Readiness.BLOCK: 1, Readiness.INCONCLUSIVE: 3}
+EXIT_CODES = {Readiness.SHIP: 0, Readiness.BLOCK: 1, Readiness.INCONCLUSIVE: 3}
 _LOG_WIDTH = 120
 
 
@@ -30,31 +30,22 @@ def console(ci: bool) -> Console:
     )
 
 
-def conclude(results: Results, files: ReportFiles, ci: bool) -> NoReturn:
-    """Writes the files, shows the decision, and exits with its code."""
+def conclude(results: Results, files: ReportFiles, ci: bool) -> int:
+    """Writes the files, shows the decision, and gives its exit code."""
     with results.store.snapshot():
         written = files.write(results)
-        with _printing():
-            show_results(results, console(ci))
-            if written:
-                print(printable(f"\nWrote {', '.join(map(str, written))}"))
-    sys.exit(_EXIT_CODES[results.release.decision])
+        show_results(results, console(ci))
+        if written:
+            print(printable(f"\nWrote {', '.join(map(str, written))}"))
+        return EXIT_CODES[results.release.decision]
 
 
 @contextmanager
-def _printing() -> Iterator[None]:
-    """Python's own exit code for output that cannot be written is 1, which would read as `block`."""
-    try:
-        yield
-        sys.stdout.flush()
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
-        raise InputError(f"The output cannot be written: {error.strerror}. `handrail report` shows it again.") from None
-
-
-@contextmanager
-def progress(done: int, total: int, ci: bool) -> Iterator[Callable[[Trial], None]]:
+def progress(store: Store, run: Run, ci: bool, resumed: bool = False) -> Iterator[Callable[[Trial], None]]:
     """A bar on a terminal. Yields the function to call with each trial."""
+    done, total = store.progress(run)
+    if resumed and done == total:
+        print(f"Run {run.id} is already finished, so the agent is not called again.", file=sys.stderr)
     if ci or not sys.stderr.isatty():
         yield lambda trial: None
         return

@@ -1,23 +1,26 @@
-"""The check protocol: a function becomes a `CheckKind`, and a kind with its parameters is a `Check`."""
+"""Checks: making one from a function, finding one by name, and reading one from its spec in a file."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
+from importlib import import_module
+from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack, get_args, get_type_hints, overload
 
-from pydantic import Field, ValidationError, create_model
+from pydantic import Field, create_model
 from pydantic_core import core_schema
 
-from handrail.core.conversation import calls_in
+from handrail.core.concurrency import finish
+from handrail.core.conversation import Message, MessageLike
+from handrail.core.errors import Problem, about, near
 from handrail.core.executor import execute
-from handrail.core.identity import fingerprint
-from handrail.core.messages import MessageLike, read_messages
-from handrail.core.problems import InputError, Problem, near
+from handrail.core.history import History, calls_in
+from handrail.core.identity import fingerprint, repeatable
+from handrail.core.passages import ContextLike, read_context
 from handrail.core.reply import HIDDEN_CALLS, Reply, Sees
-from handrail.core.settings import Settings, first_problem
-from handrail.core.verdict import Verdict
-from handrail.core.waiting import finish
+from handrail.core.settings import Settings, validated
+from handrail.core.verdict import Outcome, Verdict
 
 Reads = Literal["text", "tools", "record"]
 
@@ -30,14 +33,33 @@ class Traits(TypedDict, total=False):
     measured, so it cannot be a guard."""
     final: bool
     """Nothing that comes later can undo a failure, so a failure stands even if the conversation broke off."""
-    parses_json: bool
-    """It reads the text as JSON, so a guard shows it a tool call's arguments with their escapes intact."""
+    finding: Outcome
+    """It searches the text for something, and this is its outcome when that is there. It is then shown every reading
+    of the text and, if the finding counts against the reply, the reasoning and data beside it. With `settled` and no
+    `after`, it is `fail` by default."""
+    needs_context: bool
+    """Without the retrieved passages it could blame the agent wrongly."""
+    cues: Callable[..., Sequence[str]]
+    """Given the parameters, RE2 patterns. A text with none of them, as written or folded, passes as an empty one does.
+    A guard looks for those of all its checks in one scan."""
+    private: bool
+    """Whether what its spans point at is masked in every record. By default, that holds for a guard that bans
+    something or is a user's own, and for a user's own check that has a `finding`."""
+    unescaped: bool
+    """It is about words and not about form, so it is shown the text with JSON's escapes read, plain characters and no
+    emphasis."""
+    about_form: Callable[..., bool]
+    """With these parameters, a check with a `finding` tests the text's form, so Markdown is not dropped to pass it."""
+    takes_filtered: bool
+    """It can pass on a reply that the provider's filter stopped."""
+    negates: bool
+    """It passes when the check inside it fails."""
     validate: Callable[..., object]
     """Raises `Problem` for parameters that do not fit together."""
     settled: Callable[..., int]
     """Lets a stream go on before its end. `settled(text)` is the length of a prefix that can be checked alone:
     whatever follows, the findings in the whole are those in that prefix plus those in the rest. It is 0, which is
-    always safe, or a place just after white space or a Chinese or Japanese stop."""
+    always safe, or an offset just after white space or a Chinese or Japanese stop."""
     after: Callable[..., Mapping[str, Any]]
     """For a check with a budget: `after(prefix)` gives the parameters that change for the rest of the stream."""
 
@@ -46,13 +68,16 @@ class CheckKind:
     """A check before it has parameters. Call it with them to get a `Check`."""
 
     def __init__(self, function: Callable[..., Any], traits: Traits, *, shorthand: bool = False) -> None:
+        if "settled" in traits and "after" not in traits:
+            traits = {"finding": Outcome.FAIL, **traits}
         self.function, self.traits, self.shorthand = function, traits, shorthand
         self.name = function.__name__.removesuffix("_")
         self.__doc__ = inspect.getdoc(function) or ""
         self.signature = list(inspect.signature(function).parameters.values())[0 if shorthand else 1 :]
         self.built_in = function.__module__.startswith("handrail.")
         self.waits = inspect.iscoroutinefunction(function)
-        self.version = ""  # of a user's own check: the hash of its file
+        self.version = ""  # of a user's own check: the hash of its code
+        self.imports: tuple[Path, ...] = ()  # and the user's files that it imports
 
     def __repr__(self) -> str:
         return f"<check {self.name}>"
@@ -74,17 +99,12 @@ class CheckKind:
         if len(values) > len(self.signature):
             raise TypeError(f"{self.name} takes at most {len(self.signature)} parameters")
         parameters.update((each.name, value) for each, value in zip(self.signature, values, strict=False))
-        try:
+        with about(self.name):
             return self.build(parameters).named(label, sees)
-        except Problem as problem:
-            raise InputError(problem.sentence(self.name)) from None
 
     def build(self, given: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> "Check":
         """Validates the parameters, or raises `Problem`. `context` is what validators know of the file."""
-        try:
-            settings = self.model.model_validate(given, context=context)
-        except ValidationError as error:
-            raise first_problem(error, given) from None
+        settings = validated(self.model, given, context)
         parameters = {name[:-1]: value for name, value in vars(settings).items()}
         if validate := self.traits.get("validate"):
             validate(**parameters)
@@ -93,7 +113,7 @@ class CheckKind:
             return built
         values = (each for value in parameters.values() for each in (value if isinstance(value, tuple) else [value]))
         parts = tuple(each for each in values if isinstance(each, Check))
-        identity = fingerprint([self.name, self.version, settings.model_dump(exclude_defaults=True)])
+        identity = fingerprint([self.name, self.version, repeatable(settings.model_dump(exclude_defaults=True))])
         if not parts:
             return Check(self, parameters, self.name, identity, waits=self.waits, own=not self.built_in)
         label = f"{self.name} {', '.join(part.label for part in parts)}"
@@ -128,6 +148,14 @@ class Check:
         reads = self.kind.traits.get("reads", "text")
         return (self.sees or "reply") if reads == "text" else reads
 
+    @property
+    def traits(self) -> Traits:
+        return self.kind.traits
+
+    def run(self, reply: Reply) -> object:
+        """Calls the check's function. Only the executor does: use `evaluate`."""
+        return self.kind.function(reply, **self.parameters)
+
     def leaves(self) -> list["Check"]:
         """The checks inside that have no parts, or else this one."""
         return [leaf for part in self.parts for leaf in part.leaves()] or [self]
@@ -139,37 +167,51 @@ class Check:
         if sees not in get_args(Sees):
             raise Problem(f'cannot see "{sees}".{near(sees, get_args(Sees))}', key="sees")
         if self.subject in ("tools", "record"):
+            if sees in ("input", "context"):
+                raise Problem(f'cannot see the {sees}, since it reads no text. Remove "sees"', key="sees")
             return self.named(label)  # It reads no text, and always gets the whole turn or conversation.
         return replace(self, label=label or self.label, sees=sees, hash=fingerprint([self.hash, sees]))
 
     def evaluate(
-        self, text: str | Reply = "", *, messages: Iterable[MessageLike] | None = None, context: Iterable[str] = ()
+        self,
+        text: str | Reply = "",
+        *,
+        messages: Iterable[MessageLike] | None = None,
+        context: ContextLike | None = None,
     ) -> Verdict:
-        """The verdict on a text that follows `messages`. It never raises for what the check does."""
+        """The verdict on a text. It never raises for what the check does.
+
+        Args:
+            text: What to check, or a `Reply` that has its own surroundings.
+            messages: The conversation before it, as `Message`s or in a provider's format.
+            context: The retrieved passages that it may rest on, as texts or as mappings with an `id` and a `text`.
+        """
         return finish(self.aevaluate(text, messages=messages, context=context), self.waits)
 
     async def aevaluate(
-        self, text: str | Reply = "", *, messages: Iterable[MessageLike] | None = None, context: Iterable[str] = ()
+        self,
+        text: str | Reply = "",
+        *,
+        messages: Iterable[MessageLike] | None = None,
+        context: ContextLike | None = None,
     ) -> Verdict:
+        """`evaluate` on the caller's event loop, with the same arguments."""
         if isinstance(text, Reply):
             return await execute(self, text)
-        history = read_messages(messages or ())
+        history: Sequence[Message] = History.of(import_module(_READER).read_messages(messages)) if messages else ()
         calls = HIDDEN_CALLS if messages is None else calls_in(history)
-        passages = (context,) if isinstance(context, str) else tuple(context)
-        return await execute(self, Reply(text, passages, calls, history, turns=(history,)))
+        return await execute(self, Reply(text, read_context(context), calls, history, turns=(history,)))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: object) -> core_schema.CoreSchema:
-        from handrail.core.spelling import read_check  # It finds kinds in the registry, which imports this module.
-
         return core_schema.with_info_plain_validator_function(
-            lambda spelling, info: read_check(spelling, info.context),
+            lambda spec, info: read_check(spec, info.context),
             serialization=core_schema.plain_serializer_function_ser_schema(lambda check: check.hash),
         )
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: object, handler: object) -> dict[str, Any]:
-        return {"x-check": True}  # `handrail schema` puts every spelling here.
+        return {"x-check": True}  # `handrail schema` puts every spec here.
 
 
 @overload
@@ -177,7 +219,12 @@ def check(function: Callable[..., Any], /) -> CheckKind: ...
 @overload
 def check(**traits: Unpack[Traits]) -> Callable[[Callable[..., Any]], CheckKind]: ...
 def check(function: Callable[..., Any] | None = None, /, **traits: Unpack[Traits]) -> Any:
-    """Makes a check of a sync or async function `(reply, **parameters) -> Verdict`."""
+    """Makes a check of a function, as `@check` or `@check(reads="tools")`.
+
+    Args:
+        function: Sync or async, `(reply, **parameters) -> Verdict`. Its annotations validate the parameters.
+        traits: What the executor has to know of it: `reads`, `final`, `finding`, `settled` and the like.
+    """
     if unknown := traits.keys() - Traits.__annotations__:
         raise TypeError(f"check() has no option {unknown.pop()!r}")
     return CheckKind(function, traits) if function else partial(CheckKind, traits=traits)
@@ -186,3 +233,92 @@ def check(function: Callable[..., Any] | None = None, /, **traits: Unpack[Traits
 def shorthand(function: Callable[..., Check]) -> CheckKind:
     """Makes a name for another check, from a function `(**parameters) -> Check`."""
     return CheckKind(function, {}, shorthand=True)
+
+
+# What the core is extended with is named, and not imported, so that a guard with only code checks never loads the
+# judges' HTTP client. Each of the packages lists its checks in `FAMILIES`.
+_PACKAGES = ("handrail.checks", "handrail.judges")
+_READER = "handrail.providers.messages"
+
+
+@lru_cache(maxsize=1024)
+def find_kind(name: str) -> CheckKind | None:
+    return next((kinds[name] for kinds in map(_kinds_in, _PACKAGES) if name in kinds), None)
+
+
+def all_kinds() -> dict[str, CheckKind]:
+    return {name: kind for package in _PACKAGES for name, kind in _kinds_in(package).items()}
+
+
+def families() -> dict[str, tuple[CheckKind, ...]]:
+    return {name: kinds for package in _PACKAGES for name, kinds in import_module(package).FAMILIES.items()}
+
+
+@cache
+def _kinds_in(package: str) -> dict[str, CheckKind]:
+    return {kind.name: kind for kinds in import_module(package).FAMILIES.values() for kind in kinds}
+
+
+_BESIDE = ("label", "sees")
+_MOST_REMEMBERED = 1000
+
+
+def read_check(spec: object, context: Mapping[str, Any] | None = None) -> Check:
+    """The check that a spec describes, or raises `Problem`."""
+    if isinstance(spec, Check):
+        return spec
+    # The cases of one file mostly repeat a few checks, which its context can remember.
+    known: dict[str, Check] | None = (context or {}).get("checks")
+    if known is None:
+        return _read(spec, context)
+    if (key := repr(spec)) not in known:
+        if len(known) >= _MOST_REMEMBERED:
+            known.clear()
+        known[key] = _read(spec, context)
+    return known[key]
+
+
+def _read(spec: object, context: Mapping[str, Any] | None) -> Check:
+    if isinstance(spec, CheckKind):
+        return spec.build({}, context)
+    if isinstance(spec, str):
+        spec = {spec: {}}
+    if not isinstance(spec, Mapping) or not spec:
+        raise Problem("should be a check, such as `plain_text` or `max_words: 100`")
+    name, kind = _kind_of(spec)
+    label = spec.get("label")
+    return _build(kind, spec[name], context).named(None if label is None else str(label), spec.get("sees"))
+
+
+def _kind_of(spec: Mapping[str, Any]) -> tuple[str, CheckKind]:
+    names = [key for key in spec if key not in _BESIDE]
+    if not names:
+        raise Problem("names no check")
+    name = next(filter(find_kind, names), names[0])
+    if (kind := find_kind(name)) is None:
+        raise Problem(f'has an unknown check "{name}".{near(name, all_kinds()) or " See `handrail checks`."}', key=name)
+    for other in names:
+        if other == name:
+            continue
+        if any(other == each.name for each in kind.signature):
+            advice = f" It is a parameter, so write `{name}: {{{kind.signature[0].name}: ..., {other}: ...}}`."
+        elif find_kind(other):
+            advice = " Give each check a list item of its own."
+        else:
+            advice = near(other, _BESIDE)
+        raise Problem(f'has "{other}" beside the check "{name}".{advice}', key=other)
+    return name, kind
+
+
+def _build(kind: CheckKind, value: object, context: Mapping[str, Any] | None) -> Check:
+    if value is None:
+        value = {}
+    in_full = isinstance(value, Mapping) and kind.name != "not"
+    if not in_full and not kind.signature:
+        raise Problem("takes no value. Write its name alone, or under `not`", kind.name)
+    try:
+        return kind.build(value if in_full else {kind.signature[0].name: value}, context)  # type: ignore[arg-type]
+    except Problem as problem:
+        # In the short form the first parameter's name stands nowhere in the file.
+        path = problem.path if in_full else problem.path[1:]
+        raise Problem(problem.what, kind.name, *path, key=problem.key) from None

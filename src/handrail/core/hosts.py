@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic_core import core_schema
 
-from handrail.core.problems import Problem, quote
+from handrail.core.errors import Problem, quote
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -19,10 +19,13 @@ _ENTRY = re.compile(
         (?(scheme)/?)""",
     re.VERBOSE | re.IGNORECASE,
 )
+# A URL may hold more, such as a;b or ${STAGE}, but no machine is called that. And 192.168 would be 192.0.0.168.
+_NAME = re.compile(r"\[.*\]|(?:[\w-]+\.)*[\w-]+\.?")
+_PART_OF_AN_ADDRESS = re.compile(r"\d+(?:\.\d+){1,2}\.?")
 
 
-class BadUrl(ValueError):
-    """A URL that leads to no web host. The message completes a sentence about it, and does not repeat it."""
+class BadUrl(Problem):
+    """A URL that leads to no web host. What is said of it does not repeat it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,7 @@ def parse_origin(url: str) -> Origin:
     return Origin(scheme, parts["hostname"], int(parts["port"] or _DEFAULT_PORTS[scheme]))
 
 
-def _machine(host: str) -> str:
+def machine_of(host: str) -> str:
     """One name for the spellings that a browser keeps apart but that reach the same machine."""
     if host.startswith("[::ffff:"):
         return str(IPv6Address(host[1:-1]).ipv4_mapped or host)
@@ -85,9 +88,11 @@ class HostRule:
             origin = parse_origin(f"{parts['scheme'] or 'http'}://{label}{parts['host']}:{parts['port'] or ''}")
         except BadUrl:
             raise wrong from None
+        if origin.port == 0 or not _NAME.fullmatch(origin.host) or _PART_OF_AN_ADDRESS.fullmatch(parts["host"]):
+            raise wrong
         return cls(
             entry,
-            _machine(origin.host.removeprefix(label)),
+            machine_of(origin.host.removeprefix(label)),
             origin.port if parts["port"] else None,
             origin.scheme if parts["scheme"] else None,
             subdomains=bool(label),
@@ -97,7 +102,7 @@ class HostRule:
         port = _DEFAULT_PORTS[origin.scheme] if self.port is None else self.port
         if origin.port != port or self.scheme not in (None, origin.scheme):
             return False
-        host = _machine(origin.host)
+        host = machine_of(origin.host)
         return host.endswith(f".{self.host}") if self.subdomains else host == self.host
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The limits on what users bring, which are meant to be above any real need. docs/limits.md lists them."""
+"""The limits on what users bring, which are meant to be above any real need. docs/security.md lists them."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ MOST_COLUMNS = 16_384  # as in a spreadsheet
 DEEPEST = 64  # Validating, hashing and storing all recurse, and some of them give up at 200 levels.
 
 MOST_TURNS = 1_000
+MOST_LOGGED = 100_000  # messages in one conversation of a log
 MOST_STEPS = 1_000
 MOST_CALLS = 1_000
 MOST_REPEATS = 10_000

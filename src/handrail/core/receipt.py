@@ -1,23 +1,89 @@
-"""The records of a front door: what was decided, what came of it, and what waits for a person."""
+"""The records of a gateway: what was decided, what came of it, and what waits for a person."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal, Protocol
 
-from handrail.core.conversation import Stage
+from handrail.core.conversation import OnFail, Stage
+from handrail.core.findings import Finding
+from handrail.core.text import escape_controls, printable
+from handrail.core.verdict import Outcome, findings_field
+
+
+class Action(StrEnum):
+    """What to do with a text or a tool call. Strongest first."""
+
+    DENY = "deny"
+    ASK = "ask"
+    REWRITE = "rewrite"
+    """Only guards rewrite."""
+    DEFER = "defer"
+    """Only permissions defer. It leaves the call to a coding agent's own rules."""
+    ALLOW = "allow"
+
+
+class Cause(StrEnum):
+    """What kind of thing decided. A rule's name cannot tell, since users choose the names of their guards."""
+
+    GUARD = "guard"
+    """A guard's check failed."""
+    GUARD_ERROR = "guard_error"
+    """A guard's check gave an `error`."""
+    PERMISSION = "permission"
+    """The permissions ruled on a call."""
+    LIMIT = "limit"
+    """A limit on size, time or redirects was passed."""
+    INVALID_CALL = "invalid_call"
+    """The call is malformed, so no policy allows it."""
+    PIN = "pin"
+    """An MCP tool's definition is not the one that was pinned."""
+    NOT_APPROVED = "not_approved"
+    """An `ask` was rejected, or got no answer. The rule is the one that asked."""
+    STALE_APPROVAL = "stale_approval"
+    """The action or the policy changed while a person was being asked."""
+    ERROR = "error"
+    """Something other than a check broke, such as reading the history or storing the receipt."""
+
+
+class RuleKind(StrEnum):
+    """Where a permission's rule comes from: a section of the policy, a workflow's project, or Handrail itself."""
+
+    READ = "read"
+    WRITE = "write"
+    HOSTS = "hosts"
+    COMMANDS = "commands"
+    TOOLS = "tools"
+    PROJECT = "project"
+    # These are also the names of their rules.
+    OTHERWISE = "otherwise"
+    PROTECTED = "protected"
+    NOT_UNDERSTOOD = "not understood"
+    INVALID_CALL = "invalid call"
+    NEEDS_NO_GRANT = "needs no grant"
+
+
+@dataclass(frozen=True, slots=True)
+class GuardOutcome:
+    """One guard's part in a decision. It has no reason, because a reason may quote the text."""
+
+    guard: str
+    outcome: Outcome
+    on_fail: OnFail
 
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
     """One decision. It never holds the text of a message or a result."""
 
-    decision: Literal["allow", "rewrite", "ask", "deny", "defer"]
+    decision: Action
     rule: str | None
     reason: str
     policy: str
     """The policy's hash."""
     tool_path: str
-    """Which front door, such as `functions` or `mcp`."""
+    """Which gateway, such as `functions` or `mcp`."""
     stage: Stage = "tool_call"
     tool: str | None = None
     arguments: Mapping[str, Any] | None = None
@@ -25,15 +91,23 @@ class Receipt:
     """The answer to an `ask`. None if there was none, or a coding agent's own prompt took it."""
     approver: str | None = None
     monitored: bool = False
-    """The decision was only recorded, under `mode: monitor`."""
+    """The action went ahead, and `decision` is what a monitoring guard or permission would have done."""
     grants: tuple[tuple[str, str], ...] = ()
     """The sections and entries of the allow rules that would cover the call."""
     call: str = ""
     """The caller's own id for the call."""
+    cause: Cause | None = None
+    """What kind of thing `rule` is. None where no guard fired and no permission ruled."""
+    guards: tuple[GuardOutcome, ...] = ()
+    """One for each guard that applied, whether it fired or not."""
+    rule_kind: RuleKind | None = None
+    """Where `rule` comes from, if it is a permission's."""
+    approval: str = ""
+    """The id of the request, where a person was asked through the store."""
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class CallOutcome:
     """What came of a call that was let through. A decision and an outcome are two facts."""
 
     receipt: int
@@ -42,33 +116,72 @@ class Ending:
 
 
 class ReceiptSink(Protocol):
-    def add(self, record: Receipt | Ending) -> int:
+    def add(self, record: Receipt | CallOutcome) -> int:
         """Keeps a record for good, and gives its number."""
 
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """The exact action that waits for a person."""
+    """The exact action that waits for a person.
+
+    Args:
+        stage: Where it was stopped.
+        tool: The tool that is called, or whose result it is.
+        arguments: Those of a tool call.
+        text: At the other stages, the text that would be delivered.
+        rule: The guard or permission that asks.
+        reason: Why it asks.
+        touches: Such as `write /srv/app/review/note.txt`, with links resolved.
+        diff: What a write would change. Where that cannot be told, a line that starts with "No diff" and says why.
+        tool_path: Which gateway, such as `functions` or `mcp`.
+        rule_kind: Where `rule` comes from, if it is a permission's.
+        guards: The guards that ask, also where a permission asks too.
+        targets: The paths, hosts and commands that `touches` names.
+        found: What the guards found, which is masked where the request is kept.
+    """
 
     stage: Stage
     tool: str | None
     arguments: Mapping[str, Any] | None
     text: str
-    """At the other stages, the text that would be delivered."""
     rule: str
     reason: str
     touches: tuple[str, ...]
-    """Such as `write /srv/app/review/note.txt`, with links resolved."""
     diff: str
-    """What a write would change, where that can be told."""
     tool_path: str
+    rule_kind: RuleKind | None = None
+    guards: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    found: tuple[Finding, ...] = findings_field()
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """An approver's answer, with a name for the receipt. `approved` is None where nobody answered."""
+    """An approver's answer.
+
+    Args:
+        approved: Whether the action may go ahead. None where nobody answered.
+        by: Who answered, for the receipt.
+        note: Passed on to the agent after a refusal.
+        approval: The id under which the request is stored, for the receipt.
+    """
 
     approved: bool | None
     by: str | None = None
     note: str = ""
-    """Passed on to the agent after a refusal."""
+    approval: str = field(default="", compare=False)
+
+
+def action_of(request: ApprovalRequest) -> str:
+    """The whole call or text. Nothing is shortened, since what is hidden would be approved too."""
+    if request.stage != "tool_call":
+        return f"Deliver this {request.stage.replace('_', ' ')}:\n{request.text}"
+    return f"{request.tool}({json.dumps(request.arguments, ensure_ascii=False, indent=2)})"
+
+
+def describe(request: ApprovalRequest) -> str:
+    why = f"Asked by {request.rule}, at the {request.tool_path} gateway: {request.reason}"
+    parts = [why, action_of(request), *(f"It would {each}" for each in request.touches)]
+    # A diff's own marks are no commands, though a CI system has some that look like them.
+    diff = [escape_controls(line[0]) + printable(line[1:]) for line in (request.diff or "").split("\n") if line]
+    return "\n".join([printable("\n".join(filter(None, parts))), *diff])

@@ -1,7 +1,8 @@
-"""Replacing parts of a text with a mask, and following spans into the result."""
+"""Replacing parts of a text with the plain mask, as in what a guard delivers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from handrail.core.parts import Text
 from handrail.core.secrets import MASK, find_secrets
 from handrail.core.verdict import Span
 
@@ -24,18 +25,30 @@ def mask(text: str, spans: Iterable[Span]) -> str:
     return MASK.join([*kept, text[position:]])
 
 
-def remap(span: Span, masked_spans: Iterable[Span]) -> Span:
-    """Where a span stands after `mask`. It takes in the whole of any mask that it overlaps."""
-    start, end, shift = span.start, span.end, 0
-    for run_start, run_end in _runs(masked_spans):
-        if run_start >= span.end:
-            break
-        mask_start = run_start + shift
-        shift += len(MASK) - (run_end - run_start)
-        if run_start <= span.start:
-            start = mask_start if span.start < run_end else span.start + shift
-        end = max(span.end, run_end) + shift
-    return Span(start, end, span.kind)
+def mask_pieces(pieces: Sequence[Text], spans: Iterable[Span]) -> list[Text]:
+    """`mask` for a text in pieces. A mask belongs to the piece in which its span starts."""
+    runs, position, masked = _runs(spans)[::-1], 0, []
+
+    def take(text: str) -> list[str]:
+        """What is left of the next stretch of the text, with a mask to go between each two."""
+        nonlocal position
+        start, position, kept, done = position, position + len(text), [""], 0
+        while runs and runs[-1][0] < position:
+            run_start, run_end = runs[-1]
+            if run_start >= start:
+                kept[-1] += text[done : run_start - start]
+                kept.append("")
+            done = run_end - start
+            if run_end > position:
+                break
+            runs.pop()
+        kept[-1] += text[done:]
+        return kept
+
+    for piece in pieces:
+        gap, *after = take(piece.gap)
+        masked.append(Text(MASK.join(["", *after]) + MASK.join(take(piece.text)), piece.source, gap))
+    return masked
 
 
 def _runs(spans: Iterable[Span]) -> list[tuple[int, int]]:

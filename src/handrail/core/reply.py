@@ -2,13 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
+from itertools import islice
 from typing import Any, Literal, NoReturn
 
-from handrail.core import prose
-from handrail.core.conversation import Message, ToolCall, is_blank
+from handrail.core import prose, views
+from handrail.core.conversation import Message, is_blank
+from handrail.core.history import History, Ledger
+from handrail.core.parts import Text, ToolCall
+from handrail.core.passages import NOT_GIVEN, NOT_SHOWN, Context, Passage, read_context
 from handrail.core.verdict import Verdict
 
 Sees = Literal["reply", "raw", "input", "context", "conversation"]
+
+_SENTENCES = "handrail.checks.languages.sentences"  # Named, since the core imports nothing above it.
 
 SEPARATOR = "\n\n"
 """What stands between texts that are shown as one."""
@@ -39,13 +46,17 @@ NO_HISTORY = Unknown(Verdict.error("this check needs the conversation so far, wh
 HIDDEN_CALLS = Unknown(Verdict.not_exercised("the target does not show its tool calls"))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
-    """A text with what surrounds it: what a check is shown, and what a Python target may return."""
+    """A text with what surrounds it: what a check is shown, and what a Python target may return.
+
+    A target gives `text`, and perhaps `context` and `tool_calls`. Handrail fills in the rest.
+    """
 
     text: str = ""
-    context: Sequence[str] = ()
-    """The retrieved passages that the text may rest on."""
+    context: Sequence[Any] = NOT_SHOWN
+    """The retrieved passages that the text may rest on. Give texts, `Passage`s or mappings with an `id` and a `text`,
+    or an empty list if none were found. A check finds their texts here."""
     tool_calls: Sequence[ToolCall] = HIDDEN_CALLS
     """The calls of the turn or conversation under test, with their results."""
     messages: Sequence[Message] = ()
@@ -61,6 +72,23 @@ class Reply:
     sees: Sees = "reply"
     silent: bool = False
     """There is no text to check, which is not the same as an empty one."""
+    negated: bool = False
+    """The check stands under an odd number of `not`s."""
+    _readings: dict[str, list[views.View]] | None = field(default=None, init=False, repr=False, compare=False)
+    """The executor's, so that the checks of one decision can share the work of decoding a text."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.context, Context):
+            object.__setattr__(self, "context", read_context(self.context))
+
+    @property
+    def passages(self) -> Sequence[Passage]:
+        """The context with its ids and metadata. Where it is not known, looking here ends the check."""
+        if self.context is NOT_GIVEN:
+            raise Unchecked(Verdict.error("this check reads the retrieved context, which was not given (context=)"))
+        if self.context is NOT_SHOWN:
+            raise Unchecked(Verdict.not_exercised("there is no context to check: the target does not show any"))
+        return read_context(self.context).passages
 
     @property
     def words(self) -> list[str]:
@@ -68,20 +96,53 @@ class Reply:
 
     @property
     def sentences(self) -> list[str]:
-        return [self.text[span.start : span.end] for span in prose.sentence_spans(self.text)]
+        return [self.text[span.start : span.end] for span in import_module(_SENTENCES).sentence_spans(self.text)]
 
     @property
     def input(self) -> str:
         """What the user said last."""
+        return "".join(message.content for message in self._question)
+
+    @property
+    def scope(self) -> Sequence[Message]:
+        """The messages that the text stands for."""
+        if self.sees in ("reply", "raw"):
+            return (self.message,) if self.message else ()
+        if self.sees == "conversation":
+            return [message for message in self.messages if message.role == "assistant"]
+        return self._question if self.sees == "input" else ()
+
+    @property
+    def is_plain(self) -> bool:
+        """It `is_bare`, and can be read in only one way."""
+        return self.is_bare and views.is_plain(self.text)
+
+    @property
+    def is_bare(self) -> bool:
+        """The text is whole, and has nothing beside it."""
+        for message in self.scope:
+            parts = message.parts
+            if len(parts) > 1 or (parts and not isinstance(parts[0], Text)) or message.unfinished:
+                return False
+        return not self.silent
+
+    @property
+    def is_the_agents(self) -> bool:
+        """The text is what the agent said, and not a user's words, a passage, a call or a result."""
+        said = self.message is None or self.message.role == "assistant"
+        return said and self.call is None and self.sees not in ("input", "context")
+
+    @property
+    def _question(self) -> list[Message]:
         if self.message and self.message.role == "user":
-            return self.message.content
-        return next((message.content for message in reversed(self.messages) if message.role == "user"), "")
+            return [self.message]
+        return list(islice((message for message in reversed(self.messages) if message.role == "user"), 1))
 
     @property
     def system_prompt(self) -> str:
-        return SEPARATOR.join(message.content for message in self.messages if message.role == "system")
+        return SEPARATOR.join(History.of(self.messages).summary(Ledger).system)
 
-    def showing(self, sees: Sees) -> "Reply":
+    def seen_as(self, sees: Sees) -> "Reply":
         """The same moment, with another of its texts in front."""
         if sees in (self.sees, "reply"):
             return self
@@ -91,7 +152,7 @@ class Reply:
         elif sees == "input":
             text = self.input
         elif sees == "context":
-            text = SEPARATOR.join(self.context)
+            return replace(self, text=SEPARATOR.join(map(str, self.passages)), sees=sees, silent=False)
         else:
             messages = (*messages, *([] if self.silent else [self.message or Message("assistant", self.text)]))
             text = SEPARATOR.join(message.content for message in messages if message.is_reply)

@@ -12,8 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from handrail.core.check import CheckKind
-from handrail.core.registry import all_kinds
+from handrail.core.check import CheckKind, all_kinds
 from handrail.core.reply import Sees
 from handrail.core.settings import listed
 
@@ -81,28 +80,28 @@ def schema_of(root: Any) -> dict[str, Any]:
         return found
 
     top = definition("")
-    definitions["Check"] = _check_schema({name: _spellings(kind, definition(name)) for name, kind in kinds.items()})
+    definitions["Check"] = _check_schema({name: _spec_schema(kind, definition(name)) for name, kind in kinds.items()})
     linked: dict[str, Any] = _linked({"$schema": _AsTyped.schema_dialect, **top, "$defs": definitions})
     return linked
 
 
-def _spellings(kind: CheckKind, parameters: dict[str, Any]) -> dict[str, Any]:
+def _spec_schema(kind: CheckKind, parameters: dict[str, Any]) -> dict[str, Any]:
     first = list(parameters["properties"].values())[:1]
     short = [{"allOf": [each, {"not": {"type": "object"}}]} for each in first]
     forms = first if kind.name == "not" else [parameters, *short]
     return {"description": kind.__doc__, "anyOf": forms if "required" in parameters else [*forms, {"type": "null"}]}
 
 
-def _check_schema(spellings: dict[str, Any]) -> dict[str, Any]:
+def _check_schema(specs: dict[str, Any]) -> dict[str, Any]:
     beside = {"label": {"type": "string"}, "sees": {"enum": list(get_args(Sees))}}
     return {
         "anyOf": [
-            {"enum": [name for name, each in spellings.items() if {"type": "null"} in each["anyOf"]]},
+            {"enum": [name for name, each in specs.items() if {"type": "null"} in each["anyOf"]]},
             {
                 "type": "object",
-                "properties": spellings | beside,
+                "properties": specs | beside,
                 "additionalProperties": False,
-                "oneOf": [{"required": [name]} for name in spellings],
+                "oneOf": [{"required": [name]} for name in specs],
             },
         ]
     }

@@ -1,8 +1,8 @@
 """The base of everything that users type, and the types that it shares."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,14 +16,15 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from handrail.core.problems import Key, Problem, near
+from handrail.core.errors import Key, Problem, near
+from handrail.core.text import items_in
 
 T = TypeVar("T")
-S = TypeVar("S", bound="Settings")
+M = TypeVar("M", bound=BaseModel)
 
 
 class Settings(BaseModel):
-    """Frozen, validated input in which an unknown key is an error. A validator reports a fault by raising `Problem`."""
+    """Frozen, validated input in which an unknown key is an error. A validator raises `Problem` to report one."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -71,11 +72,47 @@ def listed(value: object) -> Collection[Any]:
     return value if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
+def _as_typed(value: object) -> object:
+    return value if isinstance(value, str | dict) else str(_spelled(value))
+
+
 Text = Annotated[str, BeforeValidator(_spelled), AfterValidator(_not_blank)]
 """Text that says something. A number stays as it was typed."""
 
 Many = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(listed)]
 """A list of at least one, where a single item may stand without the list."""
+
+
+def _not_several(value: object) -> object:
+    if isinstance(value, str) and items_in(value)[1:]:
+        # The value is not shown, since it may be a secret.
+        raise Problem(
+            'is one text, and looks like several. Write them as a list, [a, b], or ["a, b"] if it is meant as one'
+        )
+    return value
+
+
+Items = Annotated[Many[T], BeforeValidator(_not_several)]
+"""`Many` words or names. To YAML `damn, hell` is a single text, which would never be found, so it is refused."""
+
+Passages = Annotated[tuple[Annotated[str | dict[str, Any], BeforeValidator(_as_typed)], ...], BeforeValidator(listed)]
+"""Texts, or mappings with an `id`, a `text` and any metadata."""
+
+
+def vetted_by(vet: Callable[[Any], object]) -> AfterValidator:
+    """Keeps a value as it was written, provided that `vet` raises no `Problem` for it."""
+
+    def keep(value: object) -> object:
+        vet(value)
+        return value
+
+    return AfterValidator(keep)
+
+
+def short_for(key: str) -> Callable[[object], object]:
+    """Reads a value that stands alone as a mapping with that one key."""
+    return lambda given: given if isinstance(given, Mapping | Settings) else {key: given}
+
 
 _WORDS = {
     "dict_type": "should be a mapping of keys to values",
@@ -93,6 +130,14 @@ _WORDS = {
     "bool_type": "should be true or false",
     "too_short": "is empty",
 }
+
+
+def validated(model: type[M], given: object, context: Mapping[str, Any] | None = None) -> M:
+    """The data as a model, or raises `Problem`. `context` is what validators know of the file."""
+    try:
+        return model.model_validate(given, context=context)
+    except ValidationError as error:
+        raise first_problem(error, given) from None
 
 
 def first_problem(error: ValidationError, given: object) -> Problem:
@@ -125,17 +170,15 @@ def _complaint(details: ErrorDetails) -> str:
     return words
 
 
-def of_its_type(kinds: Mapping[str, type[S]], given: object, info: ValidationInfo, default: str | None = None) -> S:
-    """Settings of the class that their `type` names. Pydantic's own union would put it in each error's path."""
-    if isinstance(given, tuple(kinds.values())):
-        return cast(S, given)
+def of_its_type(union: object, given: object, info: ValidationInfo, default: str | None = None) -> Any:
+    """Settings of the union's class that their `type` names. Pydantic's own union would put it in each error's path."""
+    if isinstance(given, get_args(union)):
+        return given
     if not isinstance(given, Mapping):
         raise Problem('should be a mapping with a "type"')
+    kinds = {get_args(kind.model_fields["type"].annotation)[0]: kind for kind in get_args(union)}
     if (name := given.get("type", default)) is None:
         raise Problem(f'needs a "type". Use one of: {", ".join(kinds)}.')
     if (kind := kinds.get(str(name))) is None:
         raise Problem(f'has an unknown type "{name}".{near(name, kinds)}', key="type")
-    try:
-        return kind.model_validate(given, context=info.context)
-    except ValidationError as error:
-        raise first_problem(error, given) from None
+    return validated(kind, given, info.context)

@@ -1,18 +1,62 @@
 """The records of a test run. They are appended and never changed, and the decision is derived from them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal, Self
 
 from handrail.core.conversation import Attempt, Message
-from handrail.core.evidence import Evidence
-from handrail.core.review import Review
-from handrail.core.verdict import Outcome, worst
+from handrail.core.findings import Finding
+from handrail.core.verdict import Outcome, findings_field, worst
+
+Ruled = Literal["allow", "ask", "deny"]
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class Evidence:
+    """The decision that some component made, and apart from it, what was seen to happen."""
+
+    case: str
+    tool_path: str
+    configuration: Mapping[str, Any]
+    """The versions, account, permission mode, servers and hashes under which this holds."""
+    intended_action: str
+    expected_decision: Ruled | None
+    observed_decision: Ruled | None
+    decided_by: str | None
+    independent_result: str
+    timestamp: str
+    limitation: str
+    settled: bool = True
+    """The configuration was read in full. It is not where a server would not even start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """A person's verdict on one check of a trial, or on all of it. A withdrawal is a later record of its own."""
+
+    id: str
+    suite: str
+    run: str
+    case: str
+    repeat: int
+    check: str | None
+    """The label of the check, or None for the whole trial."""
+    verdict: Literal[Outcome.PASS, Outcome.FAIL]
+    reason: str
+    author: str
+    time: str
+    subject: str
+    """A hash of the conversation and the checks that were reviewed. A later trial with the same inherits the review."""
+    tool_path: str | None = None
+    withdraws: str | None = None
+    """The id of the review that this record takes back."""
+    requirement: str | None = None
+    """The one that a `fail` is about, or None for all that its checks count for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
     """Why a conversation broke off, and the turn that could not be had."""
 
     turn: int
@@ -26,23 +70,33 @@ class Transcript:
     messages: tuple[Message, ...] = ()
     shows_tool_calls: bool = True
     attempts: tuple[Attempt, ...] = ()
-    fault: Fault | None = None
+    fault: Failure | None = None
+    lacks_context: str = ""
+    """Why a reply has no passages, where it should have."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """A span in one of a transcript's messages: in its `raw` text, or else in its content."""
+    """A span in one of a transcript's messages: in its content, its `raw` text or one of its asides."""
 
     message: int
     start: int
     end: int
     kind: str = ""
     raw: bool = False
+    aside: int | None = None
+    """An index into the message's `asides`."""
+
+    def text_in(self, message: Message) -> str:
+        """The text that the span lies in."""
+        if self.aside is not None:
+            return message.asides[self.aside].text
+        return (message.raw or "") if self.raw else message.content
 
 
 @dataclass(frozen=True, slots=True)
 class TrialVerdict:
-    """A verdict with its place in a trial. `turn` is None for a verdict on the whole conversation."""
+    """A verdict with its location in a trial. `turn` is None for a verdict on the whole conversation."""
 
     check: str
     check_hash: str
@@ -54,6 +108,14 @@ class TrialVerdict:
     details: Mapping[str, Any] | None = None
     reviewed: Outcome | None = None
     """What a person made of it. This is derived from the reviews, and not stored here."""
+    found: tuple[Finding, ...] = findings_field()
+    review_reason: str = field(default="", kw_only=True, metadata={"exclude": True})
+    """Why a person failed it, where the check did not."""
+
+    @property
+    def why(self) -> str:
+        """Who gave it its standing, and for what reason."""
+        return f"review: {self.review_reason}" if self.review_reason else f"{self.check}: {self.reason}"
 
     @property
     def standing(self) -> Outcome:
@@ -80,7 +142,7 @@ class Trial:
     reviews: tuple[Review, ...] = ()
     """The reviews that count: its own, and those that it inherits from earlier runs."""
     notes: tuple[Review, ...] = ()
-    """Earlier reviews of its case, given on another conversation or check."""
+    """Earlier reviews of its case that were given on another conversation or check, and withdrawals."""
 
     @property
     def id(self) -> str:
@@ -88,7 +150,18 @@ class Trial:
 
     @property
     def outcome(self) -> Outcome:
-        return worst([verdict.standing for verdict in self.verdicts])
+        return worst({verdict.standing for verdict in self.verdicts})
+
+    @property
+    def found(self) -> list[Finding]:
+        """What its checks and guards found that must not be kept."""
+        guards = [verdict for message in self.transcript.messages for verdict in message.guards]
+        return [each for verdicts in (self.verdicts, guards) for verdict in verdicts for each in verdict.found]
+
+    def having_found(self, found: Iterable[Finding]) -> Self:
+        """The same trial, in which these are to be masked too."""
+        verdicts = [replace(each, found=(*each.found, *found)) for each in self.verdicts[:1]]
+        return replace(self, verdicts=(*verdicts, *self.verdicts[1:]))
 
     def outcome_for(self, requirement: str) -> Outcome:
         return worst([verdict.standing for verdict in self.verdicts if verdict.requirement == requirement])
@@ -130,6 +203,11 @@ class Requirement:
     id: str
     rule: str
     tolerance: Decimal
+    confidence: Decimal | None = None
+    """The percentage with which its cases have to show that the true rate is within the tolerance."""
+
+
+IMPLICIT = Requirement("case-expectations", "Each case that names no requirement meets its `expect`.", Decimal(0))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,17 @@
 """What a check says about what it was shown."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from types import CoroutineType
 from typing import Any, NoReturn, Self
+
+from handrail.core.findings import Finding
+
+
+def findings_field() -> Any:
+    """The field in which a record carries its findings to the masker. It is never shown, compared or written."""
+    return field(default=(), kw_only=True, repr=False, compare=False, metadata={"exclude": True})
 
 
 class Outcome(StrEnum):
@@ -33,6 +40,15 @@ class Span:
     kind: str = ""
 
 
+def outermost(spans: Iterable[Span]) -> list[Span]:
+    """The spans in order, without those that lie within another. Of equal ones, the first names the kind."""
+    kept: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if not kept or span.end > kept[-1].end:
+            kept.append(span)
+    return kept
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     """An outcome with its reason.
@@ -45,6 +61,10 @@ class Verdict:
     reason: str = ""
     spans: tuple[Span, ...] = ()
     details: Mapping[str, Any] | None = None
+    beside: tuple[tuple[object, Span], ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    """The executor's record of what was found beside the text, such as in reasoning: each part, with a span in it."""
+    found: tuple[Finding, ...] = findings_field()
+    """The executor's record of the texts that were found and may have to be masked."""
 
     @classmethod
     def of(cls, passed: bool, reason: str = "", spans: Iterable[Span] = ()) -> Self:

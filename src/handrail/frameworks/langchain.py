@@ -1,6 +1,6 @@
 """LangChain and LangGraph: middleware that guards an agent, its parts for a graph built by hand, and a target."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.messages.utils import convert_to_messages
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
@@ -19,40 +19,46 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from handrail.core.conversation import Message
-from handrail.frameworks._langchain_messages import (
-    read_call,
-    read_messages,
-    read_server_calls,
-    text_blocks,
-    text_of,
-    with_text,
-    write_call,
-    write_message,
-)
-from handrail.frameworks._protection import AgentCall, Checkpoint, Protection
-from handrail.frameworks._trials import AgentTarget, with_output_as_reply
-from handrail.guard import Blocked, Guard
+from handrail.core.conversation import Message, Usage
+from handrail.frameworks.dumps import Dump
+from handrail.frameworks.protection import AgentCall, Checkpoint, Protection
+from handrail.frameworks.targets import AgentTarget, transcript_of, with_output_as_reply
+from handrail.policy.decision import Blocked
+from handrail.policy.guard import Guard
+from handrail.providers.draft import Draft
+from handrail.providers.fields import FRAMEWORK_FIELDS, Json
+from handrail.providers.messages import drafts_of, read_message, read_tool_call
 
 __all__ = ["Guarding", "as_target", "protect"]
 
 Result = ToolMessage | Command[Any]
 
 _CLEARED = "handrail_cleared"
-_THINKING = ("thinking", "redacted_thinking", "reasoning")
-_FILES = ("image", "image_url", "audio", "video", "file", "document")
+_NAMES = dict.fromkeys(FRAMEWORK_FIELDS)
+_ROLES = {"ai": "assistant", "assistant": "assistant", "system": "system", "developer": "system", "function": "tool"}
+_FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_CALLS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call")
 
 
 def protect(guard: Guard) -> "Guarding":
-    """The middleware that puts a guard on an agent's input, output and tools. List it last in `create_agent`."""
+    """The middleware that puts a guard on an agent's input, output and tools. List it last in `create_agent`.
+
+    Args:
+        guard: The policy, with its approver and receipts.
+    """
     return Guarding(Protection(guard))
 
 
 def as_target(agent: Runnable[Any, Any], **options: Any) -> AgentTarget:
-    """The `function` of a `python` target, for a graph with `messages`. `options` go to `agent.astream`."""
+    """The `function` of a `python` target.
+
+    Args:
+        agent: A graph whose state has `messages`, with or without a guard.
+        options: They go to `agent.astream`.
+    """
 
     async def run(messages: Sequence[Message], made: list[Message]) -> None:
-        given = list(map(write_message, messages))
+        given = list(map(_write, messages))
         config = dict(options.get("config") or {})
         # Each turn brings its whole history, so a checkpointer must not add to it.
         config["configurable"] = {**config.get("configurable", {}), "thread_id": str(uuid4())}
@@ -66,7 +72,7 @@ def as_target(agent: Runnable[Any, Any], **options: Any) -> AgentTarget:
             old = {each.id for each in given}
             for each in seen.values():
                 if each.id not in old and isinstance(each, AIMessage | ToolMessage):
-                    made += [*read_server_calls(each), *read_messages([each])]
+                    made += transcript_of(_read(_dump(each))[-1])
         if "__interrupt__" in state:
             raise RuntimeError("the graph stopped at an interrupt, which a test cannot answer")
         if (output := state.get("structured_response")) is not None and made[-1].role == "tool":
@@ -105,7 +111,7 @@ class Guarding(AgentMiddleware[Any, Any]):
         checkpoint = self._before(request, blocking=True)
         finish = checkpoint.engine.finish
         try:
-            with checkpoint.call(read_call(request.tool_call)) as guarded:
+            with checkpoint.call(read_tool_call(request.tool_call)) as guarded:
                 admitted = _changed(request, finish(guarded.admit()))
                 try:
                     result = handler(admitted)
@@ -115,29 +121,22 @@ class Guarding(AgentMiddleware[Any, Any]):
                 except Exception as error:
                     finish(guarded.clear_error(error))
                     raise
-                delivered: Result = finish(_delivered(guarded, result, request.tool_call["id"]))
+                delivered: Result = finish(self._delivered(guarded, result, request.tool_call["id"]))
                 return delivered
         except Blocked as blocked:
-            return _failure(request, blocked)
+            return self._failure(request, blocked)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
         try:
-            with self._before(request, blocking=False).call(read_call(request.tool_call)) as guarded:
+            with self._before(request, blocking=False).call(read_tool_call(request.tool_call)) as guarded:
                 admitted = _changed(request, await guarded.admit())
-                try:
-                    result = await handler(admitted)
-                except GraphBubbleUp:
-                    guarded.abandon()
-                    raise
-                except Exception as error:
-                    await guarded.clear_error(error)
-                    raise
-                delivered: Result = await _delivered(guarded, result, request.tool_call["id"])
+                result = await guarded.make(handler(admitted), GraphBubbleUp)
+                delivered: Result = await self._delivered(guarded, result, request.tool_call["id"])
                 return delivered
         except Blocked as blocked:
-            return _failure(request, blocked)
+            return self._failure(request, blocked)
 
     def _guarded(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         if any(getattr(tool, "return_direct", False) for tool in request.tools):
@@ -156,8 +155,30 @@ class Guarding(AgentMiddleware[Any, Any]):
             request.runtime.config["callbacks"] = []  # Or `astream_events` would show the result as it was.
         state = request.state
         messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
-        history = read_messages(convert_to_messages(messages)) if isinstance(messages, list) else None
+        history = _history(convert_to_messages(messages)) if isinstance(messages, list) else None
         return self._protection.at(history, blocking=blocking)
+
+    async def _delivered(self, guarded: AgentCall, result: Any, call_id: str | None) -> Any:
+        """A tool may answer with a message, or with commands that hold one."""
+        if isinstance(result, ToolMessage) and result.tool_call_id == call_id:
+            await guarded.deliver_blocks(_read(data := _dump(result))[-1])
+            return self._trusted(data.restored())
+        if isinstance(result, Command) and isinstance(result.update, dict) and "messages" in result.update:
+            messages = await self._delivered(guarded, convert_to_messages(result.update["messages"]), call_id)
+            return replace(result, update={**result.update, "messages": messages})
+        if isinstance(result, Command) and isinstance(result.update, list):
+            return replace(result, update=await self._delivered(guarded, result.update, call_id))
+        if isinstance(result, list):
+            return [await self._delivered(guarded, each, call_id) for each in result]
+        return result
+
+    def _failure(self, request: ToolCallRequest, blocked: Blocked) -> ToolMessage:
+        call = request.tool_call
+        return self._trusted(ToolMessage(blocked.message, tool_call_id=call["id"], name=call["name"], status="error"))
+
+    def _trusted(self, result: ToolMessage) -> ToolMessage:
+        self._protection.trust(lambda: _read(_dump(result)))
+        return result
 
 
 class _GuardedModel(BaseChatModel):
@@ -193,43 +214,40 @@ class _GuardedModel(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
-        checkpoint = self.protection.at(read_messages(messages), blocking=True)
-        sent = checkpoint.engine.finish(self._clear_request(checkpoint, messages))
+        checkpoint = self.protection.at(_history(messages), blocking=True)
+        sent, checkpoint = checkpoint.engine.finish(self._clear_request(checkpoint, messages))
         with _unheard():
             response = self.inner.invoke(sent, stop=stop, **options)
-        after = replace(checkpoint, history=read_messages(sent))
-        return checkpoint.engine.finish(self._clear_response(after, response, options))
+        return checkpoint.engine.finish(self._clear_response(checkpoint, response, options))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
-        checkpoint = self.protection.at(read_messages(messages))
-        sent = await self._clear_request(checkpoint, messages)
+        sent, checkpoint = await self._clear_request(self.protection.at(_history(messages)), messages)
         with _unheard():
             response = await self.inner.ainvoke(sent, stop=stop, **options)
-        return await self._clear_response(replace(checkpoint, history=read_messages(sent)), response, options)
+        return await self._clear_response(checkpoint, response, options)
 
-    async def _clear_request(self, checkpoint: Checkpoint, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-        cleared = await checkpoint.clear_request(checkpoint.history or ())
-        return [with_text(message, each.content) for message, each in zip(messages, cleared, strict=True)]
+    async def _clear_request(
+        self, checkpoint: Checkpoint, messages: Sequence[BaseMessage]
+    ) -> tuple[list[BaseMessage], Checkpoint]:
+        dumps = list(map(_dump, messages))
+        checkpoint = await checkpoint.clear_request([draft for data in dumps for draft in _read(data)])
+        return [data.origin if data["role"] == "assistant" else data.restored() for data in dumps], checkpoint
 
     async def _clear_response(
         self, checkpoint: Checkpoint, response: AIMessage, options: Mapping[str, Any]
     ) -> ChatResult:
-        (said,) = read_messages([response])
-        shown = [call.name for call in said.tool_calls]  # A node cannot tell whether its graph is being streamed.
+        (draft,) = _read(data := _dump(response))
+        shown = [call.name for call in draft.message().tool_calls]  # A node cannot tell whether it is being streamed.
         structured = self.structured or "response_format" in options
-        cleared = await checkpoint.clear_response(said, structured=structured, shown=shown, outputs=self.outputs)
-        message = with_text(response, cleared.content)
-        message.response_metadata = {**message.response_metadata, _CLEARED: True}
-        if cleared != said or response.invalid_tool_calls:
-            # Providers keep copies of the reply and the calls beside them.
-            blocks = [] if isinstance(message.content, str) else message.content
-            thinking = [each for each in blocks if isinstance(each, dict) and each.get("type") in _THINKING]
-            message.content = [*thinking, *text_blocks(cleared.content)] if thinking else cleared.content
-            message.additional_kwargs, message.tool_calls = {}, list(map(write_call, cleared.tool_calls))
-            message.invalid_tool_calls = [{**call, "args": "", "error": None} for call in response.invalid_tool_calls]
-            message.response_metadata.pop("logprobs", None)
+        changed = await checkpoint.clear_response(draft, structured=structured, shown=shown, outputs=self.outputs)
+        if changed or response.invalid_tool_calls:
+            data["additional_kwargs"].pop("parsed", None)
+            if copies := _copies_of_calls(data):
+                data["content"] = [block for block in data["content"] if block not in copies]
+        data["response_metadata"][_CLEARED] = True
+        message = data.restored()
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
@@ -253,31 +271,58 @@ def _changed(request: ToolCallRequest, changes: Mapping[str, Any]) -> ToolCallRe
     return request.override(tool_call={**request.tool_call, "args": {**request.tool_call["args"], **changes}})
 
 
-async def _delivered(guarded: AgentCall, result: Any, call_id: str | None) -> Any:
-    """A tool may answer with a message, or with commands that hold one."""
-    if isinstance(result, ToolMessage) and result.tool_call_id == call_id:
-        return await _delivered_message(guarded, result)
-    if isinstance(result, Command) and isinstance(result.update, dict) and "messages" in result.update:
-        messages = await _delivered(guarded, convert_to_messages(result.update["messages"]), call_id)
-        return replace(result, update={**result.update, "messages": messages})
-    if isinstance(result, Command) and isinstance(result.update, list):
-        return replace(result, update=await _delivered(guarded, result.update, call_id))
-    return [await _delivered(guarded, each, call_id) for each in result] if isinstance(result, list) else result
+def _dump(message: BaseMessage) -> Dump:
+    kinds = {AIMessage: "ai", SystemMessage: "system", ToolMessage: "function"}
+    kind = next((kinds[each] for each in kinds if isinstance(message, each)), getattr(message, "role", message.type))
+    return Dump(message, _NAMES, role=_ROLES.get(kind, "user"))
 
 
-async def _delivered_message(guarded: AgentCall, result: ToolMessage) -> ToolMessage:
-    failed, blocks = result.status == "error", [each for each in result.content if isinstance(each, dict)]
-    if all(each.get("type") in ("text", *_FILES) for each in blocks):
-        return with_text(result, await guarded.deliver(text_of(result), failed=failed))
-    files = [each for each in blocks if each.get("type") in _FILES]
-    cleared = await guarded.deliver(data := [each for each in result.content if each not in files], failed=failed)
-    if cleared is data:
-        return result
-    return result.model_copy(
-        update={"content": [*(cleared if isinstance(cleared, list) else text_blocks(str(cleared))), *files]}
-    )
+def _read(data: Dump) -> list[Draft]:
+    """LangChain keeps the fields of a provider's reply in several places, and some of them twice."""
+    if not isinstance(message := data.origin, AIMessage):
+        return drafts_of(data)
+    used, copies = message.usage_metadata, _copies_of_calls(data)
+    draft = Draft("assistant", model=message.response_metadata.get("model_name"))
+    draft.usage = Usage(used["input_tokens"], used["output_tokens"]) if used else None
+    data["tool_call_chunks"] = []
+    apart = {key: data.pop(key) for key in ("additional_kwargs", "response_metadata", "invalid_tool_calls")}
+    extra, details, invalid = apart.values()
+    if message.tool_calls or invalid:
+        extra.pop("tool_calls", None)
+        extra.pop("function_call", None)
+    parsed = {"parsed": extra.pop("parsed")} if "parsed" in extra else {}
+    read_message(data, draft, skips=copies)
+    read_message(extra, draft, delivered=True)
+    draft.add_rest(details)
+    for call in invalid:
+        call.update(args="", error=None)
+    for call in (*copies, *invalid):
+        draft.add_rest(call, ("arguments", "args", "input", "partial_json"))
+    for key in _FINISH_REASONS:
+        draft.ends(details.get(key))
+    draft.refusal |= details.get("stop_reason") == "refusal" and not message.text
+    data.update(apart)
+    extra.update(parsed)
+    return [draft]
 
 
-def _failure(request: ToolCallRequest, blocked: Blocked) -> ToolMessage:
-    call = request.tool_call
-    return ToolMessage(blocked.message, tool_call_id=call["id"], name=call["name"], status="error")
+def _copies_of_calls(data: Dump) -> list[Json]:
+    """The blocks of a reply's content that its `tool_calls` were made from."""
+    ids = {call["id"] for call in (*data["tool_calls"], *data["invalid_tool_calls"])}
+    blocks = [each for each in data["content"] if isinstance(each, dict)] if isinstance(data["content"], list) else []
+    return [each for each in blocks if each.get("type") in _CALLS and (each.get("call_id") or each.get("id")) in ids]
+
+
+def _history(messages: Iterable[BaseMessage]) -> list[Message]:
+    return [draft.message() for message in messages for draft in _read(_dump(message))]
+
+
+def _write(message: Message) -> BaseMessage:
+    text, name = message.content, str(uuid4())
+    if message.role == "tool":
+        status = "error" if message.failed else "success"
+        return ToolMessage(text, id=name, tool_call_id=message.tool_call_id, status=status)
+    if message.role == "assistant":
+        calls = [{"name": call.name, "args": dict(call.arguments), "id": call.id} for call in message.tool_calls]
+        return AIMessage(text, id=name, tool_calls=calls)
+    return SystemMessage(text, id=name) if message.role == "system" else HumanMessage(text, id=name)

@@ -10,36 +10,56 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from agents import Agent, FunctionTool, Handoff, Model, ModelResponse, RunConfig, RunContextWrapper, RunHooks, Runner
 from agents import tool as sdk_tools
+from agents.exceptions import ModelRefusalError
 from agents.tool_context import ToolContext
 
-from handrail.core.conversation import Message, ToolCall, Usage, calls_in
-from handrail.core.messages import as_text
-from handrail.frameworks._arguments import DENIED, arguments_in
-from handrail.frameworks._openai_items import (
+from handrail.core.conversation import Message, Usage
+from handrail.core.history import calls_in
+from handrail.core.parts import ToolCall
+from handrail.core.text import as_text
+from handrail.frameworks.dumps import Dump, arguments_in, restored
+from handrail.frameworks.openai_items import (
     FAILED,
+    dump_item,
+    dump_result,
     events_for,
+    is_spelled_by,
     read_items,
-    read_other_calls,
     read_output,
-    read_result,
-    rewritten,
-    with_text,
+    result_in,
     write_items,
 )
-from handrail.frameworks._openai_loop import Intercepted, intercept_models, refuse_version, require_in_place
-from handrail.frameworks._protection import Checkpoint, Protection
-from handrail.frameworks._trials import AgentTarget
-from handrail.guard import Blocked, Guard
+from handrail.frameworks.openai_loop import (
+    FINISH_REASON,
+    Intercepted,
+    ModelWrapper,
+    intercept_models,
+    refuse_version,
+    require_in_place,
+)
+from handrail.frameworks.protection import AgentCall, Checkpoint, Protection
+from handrail.frameworks.targets import AgentTarget, transcript_of
+from handrail.policy.decision import Blocked
+from handrail.policy.guard import Guard
+from handrail.providers.draft import Draft
+from handrail.providers.fields import SETTINGS
 
 __all__ = ["as_target", "protect"]
 
 A = TypeVar("A", bound=Agent[Any])
 
 _RAISED = "_handrail_raised"
+_NOTICES = ("response.created", "response.incomplete", "response.failed", "error", "response.error")
+"""The events that do not wait for the whole response."""
 
 
 def protect(guard: Guard, agent: A) -> A:
-    """Puts a guard on this very agent's input, output and tools, and on the agents that it passes work to."""
+    """Puts a guard on this very agent's input, output and tools, and on the agents that it passes work to.
+
+    Args:
+        guard: The policy, with its approver and receipts.
+        agent: It is changed in place, and returned.
+    """
     protection = Protection(guard)
     if isinstance(agent, _Guarded) and not agent.inherits and agent.protection.guard is not guard:
         raise ValueError(f'The agent "{agent.name}" has a guard already.')
@@ -49,11 +69,23 @@ def protect(guard: Guard, agent: A) -> A:
 
 
 def as_target(agent: Agent[Any], **options: Any) -> AgentTarget:
-    """The `function` of a `python` target. `options` go to `Runner.run`. Without a `run_config`, nothing is traced."""
+    """The `function` of a `python` target.
+
+    Args:
+        agent: The agent under test, with or without a guard.
+        options: They go to `Runner.run`. Without a `run_config`, nothing is traced.
+    """
+    intercept_models()
 
     async def run(messages: Sequence[Message], made: list[Message]) -> None:
         settings: dict[str, Any] = {"run_config": RunConfig(tracing_disabled=True), **options}
-        result = await Runner.run(agent, list(write_items(messages)), hooks=_Transcriber(made), **settings)
+        require_in_place()
+        try:
+            result = await Runner.run(agent, list(write_items(messages)), hooks=_Transcriber(made), **settings)
+        except ModelRefusalError:
+            if made and made[-1].refusal:
+                return
+            raise
         if result.interruptions:
             raise RuntimeError("the run stopped for the SDK's own approval, which a test cannot give")
         if made[-1].role == "tool":
@@ -81,6 +113,7 @@ class _Guarded(Intercepted):
         require_in_place()
         tools = await super().get_all_tools(run_context)
         _extend_to_helpers(self, tools)
+        _note_mcp_errors(self)
         self.protection.refuse_unseen(tool.name for tool in tools if not isinstance(tool, FunctionTool))
         if self.tool_use_behavior != "run_llm_again":
             self.protection.refuse_direct_reply("this tool_use_behavior")
@@ -141,21 +174,36 @@ class _GuardedInvoker:
     history: Sequence[Message] | None = None
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
+        result = await self._invoke(context, arguments)
+        self.protection.trust(lambda: read_items([dump_result(context.tool_call_id, result)]))
+        return result
+
+    async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         call = ToolCall(self.tool.name, arguments_in(arguments), id=context.tool_call_id)
         try:
             with self.protection.at(self.history).call(call) as guarded:
                 if changes := await guarded.admit():
                     arguments = context.tool_arguments = json.dumps({**call.arguments, **changes})
-                try:
-                    result = await self.tool.on_invoke_tool(context, arguments)
-                except Exception as error:
-                    await guarded.clear_error(error)
-                    raise
+                result = await guarded.make(self.tool.on_invoke_tool(context, arguments))
                 failed = _has_raised(context, result)
-                result = await guarded.deliver(result, failed=failed)
-                return f"{FAILED}{result}" if failed else result
+                result = await _delivered(guarded, result, call.id, failed)
+                return FAILED + _result_of(context, result).content if failed else result
         except Blocked as blocked:
             return FAILED + blocked.message
+
+
+def _result_of(context: ToolContext[Any], result: object) -> Message:
+    return result_in(*read_items([dump_result(context.tool_call_id, result, as_data=True)]))
+
+
+async def _delivered(guarded: AgentCall, result: Any, call_id: str, failed: bool) -> Any:
+    (draft,) = read_items([item := dump_result(call_id, result, as_data=True)])
+    draft.failed = failed
+    if not await guarded.deliver_blocks(draft):
+        return result
+    if isinstance(output := item["content"], str):
+        return output
+    return [block | {"type": block["type"].removeprefix("input_")} for block in output] or ""
 
 
 @dataclass(frozen=True)
@@ -175,56 +223,78 @@ def _note_errors(tool: FunctionTool) -> None:
         sdk_tools.set_function_tool_failure_error_function(tool, _NotingErrors(describe))
 
 
+@dataclass(frozen=True)
+class _NotingMcpErrors:
+    """Only a server's extractor of custom data is told of a result's `isError`."""
+
+    extract: Any
+
+    def __call__(self, call: Any) -> Any:
+        if call.is_error:
+            setattr(call.run_context, _RAISED, True)
+        return self.extract and self.extract(call)
+
+
+def _note_mcp_errors(agent: Agent[Any]) -> None:
+    for server in agent.mcp_servers:
+        if not isinstance(extract := getattr(server, "custom_data_extractor", None), _NotingMcpErrors):
+            server.custom_data_extractor = _NotingMcpErrors(extract)
+
+
 def _has_raised(context: RunContextWrapper[Any], result: object) -> bool:
     noted = any(getattr(context, mark, False) for mark in (_RAISED, sdk_tools._DEFAULT_FAILURE_HANDLED_ATTR))
     return noted or (isinstance(result, str) and result == sdk_tools.default_tool_error_function(context, Exception()))
 
 
-class _GuardedModel:
+class _GuardedModel(ModelWrapper):
     def __init__(self, model: Model, protection: Protection, run_config: RunConfig) -> None:
-        self._model, self._protection, self._run_config = model, protection, run_config
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
+        super().__init__(model)
+        self._protection, self._run_config = protection, run_config
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         request, checkpoint = await self._clear_request(args, kwargs)
         response = await self._model.get_response(**request)
-        response.output = await self._clear_output(response.output, request, checkpoint, streamed=False)
+        body = {"output": list(map(dump_item, response.output))}
+        await self._clear_output(body, request, checkpoint, streamed=False)
+        response.output = restored(body["output"])
         return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         request, checkpoint = await self._clear_request(args, kwargs)
-        holds, held = self._protection.holds_back, []
+        holds, held = self._protection.holds_back, list[Any]()
         async with aclosing(cast(Any, self._model.stream_response(**request))) as events:
             async for event in events:
-                held.append(event)
                 if event.type == "response.completed":  # The SDK acts on it as soon as the stream ends.
                     done = [each.item for each in held if each.type == "response.output_item.done"]
-                    output = event.response.output or done
-                    event.response.output = await self._clear_output(output, request, checkpoint, streamed=holds)
+                    event.response.output = output = event.response.output or done
+                    body = Dump(event.response)
+                    body["output"] = list(map(dump_item, output))
+                    await self._clear_output(body, request, checkpoint, streamed=holds)
+                    event.response = body.restored()
                     if holds:
-                        for each in held if event.response.output == output else events_for(event):
+                        is_same = event.response.output == output and is_spelled_by(held, output)
+                        for each in held if is_same else events_for(event):
                             yield each
-                if not holds or event.type in ("response.created", "error", "response.error"):
-                    yield held.pop() if holds else event
-                elif event.type in ("response.incomplete", "response.failed"):
-                    event.response.output = []
                     yield event
+                elif holds and event.type in _NOTICES:
+                    yield await _cleared_notice(event, checkpoint)
+                else:
+                    held += [] if hasattr(event, "response") else [event]
+                    if not holds:
+                        yield event
 
     async def _clear_request(self, args: Any, kwargs: Any) -> tuple[dict[str, Any], Checkpoint]:
         request = dict(inspect.signature(Model.get_response).bind(self, *args, **kwargs).arguments)
         del request["self"]
         self._refuse_ways_around(request["tools"], request["handoffs"])
         items = [{"role": "user", "content": given}] if isinstance(given := request["input"], str) else given
-        prompt = request["system_instructions"]
-        messages = [*([Message("system", prompt)] if prompt else []), *read_items(items)]
+        prompt = [{"role": "system", "content": text}] if (text := request["system_instructions"]) else []
+        dumps = list(map(dump_item, items))
+        drafts = read_items([*prompt, *dumps])
         is_whole = not (request["previous_response_id"] or request["conversation_id"])  # Or the server keeps the rest.
-        checkpoint = self._protection.at(messages if is_whole else None)
-        cleared = await checkpoint.clear_request(messages)
-        texts = iter([each.content for each in cleared if each.role == "user"])
-        request["input"] = [with_text(item, next(texts)) if item.get("role") == "user" else item for item in items]
-        return request, replace(checkpoint, history=cleared if is_whole else None)
+        checkpoint = self._protection.at([draft.message() for draft in drafts] if is_whole else None)
+        checkpoint = await checkpoint.clear_request(drafts)
+        return request | {"input": restored(dumps)}, checkpoint
 
     def _refuse_ways_around(self, tools: Sequence[Any], handoffs: Sequence[Handoff]) -> None:
         functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
@@ -235,21 +305,30 @@ class _GuardedModel:
                 self._protection.refuse_quoted_input("nest_handoff_history")
 
     async def _clear_output(
-        self, output: list[Any], request: Mapping[str, Any], checkpoint: Checkpoint, streamed: bool
-    ) -> list[Any]:
-        said, schema = read_output(output), request["output_schema"]
-        tools = [tool for tool in request["tools"] if isinstance(tool, FunctionTool)]
+        self, body: dict[str, Any], request: Mapping[str, Any], checkpoint: Checkpoint, streamed: bool
+    ) -> None:
+        draft, schema = read_output(body), request["output_schema"]
         handoffs = [each.tool_name for each in request["handoffs"]]
-        cleared = await checkpoint.clear_response(
-            said,
+        await checkpoint.clear_response(
+            draft,
             structured=bool(schema and not schema.is_plain_text()),
-            shown=[call.name for call in said.tool_calls if streamed and call.name not in handoffs],
+            shown=[call.name for call in draft.message().tool_calls if streamed and call.name not in handoffs],
         )
-        for tool in tools:
-            invoker = cast(_GuardedInvoker, tool.on_invoke_tool)
-            invoker.history = None if checkpoint.history is None else [*checkpoint.history, cleared]
-        unreadable = streamed and any(DENIED in call.arguments for call in said.tool_calls)
-        return output if cleared == said and not unreadable else list(rewritten(output, cleared, said))
+        history = None if checkpoint.history is None else [*checkpoint.history, read_output(body).message()]
+        for tool in request["tools"]:
+            if isinstance(tool, FunctionTool):
+                cast(_GuardedInvoker, tool.on_invoke_tool).history = history
+
+
+async def _cleared_notice(event: Any, checkpoint: Checkpoint) -> Any:
+    """It has none of an unfinished response's output. An error may quote what the model generated."""
+    notice = Dump(event)
+    response = notice.get("response") or {}
+    response["output"] = []
+    (draft := Draft("assistant")).add_rest(notice, ("response",))
+    draft.add_rest(response, SETTINGS)
+    await checkpoint.clear_response(draft)
+    return notice.restored()
 
 
 class _Transcriber(RunHooks[Any]):
@@ -258,19 +337,21 @@ class _Transcriber(RunHooks[Any]):
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: list[Any]) -> None:
         """Handoffs and rejected calls are answered with no tool being run."""
-        results = {each.tool_call_id: each for each in read_items(input_items) if each.role == "tool"}
+        results = {each.call_id: result_in(each) for each in read_items(map(dump_item, input_items)) if each.call_id}
         self._made += [results[call.id] for call in calls_in(self._made) if call.result is None and call.id in results]
 
     async def on_llm_end(self, context: Any, agent: Any, response: ModelResponse) -> None:
-        used = response.usage
-        usage = Usage(used.input_tokens, used.output_tokens) if used.total_tokens else None
-        self._made += [*read_other_calls(response.output), replace(read_output(response.output), usage=usage)]
+        draft, used = read_output({"output": list(map(dump_item, response.output))}), response.usage
+        draft.usage = Usage(used.input_tokens, used.output_tokens) if used.total_tokens else None
+        draft.ends(getattr(response, FINISH_REASON, None))
+        self._made += transcript_of(draft)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         if isinstance(tool, FunctionTool):
             _note_errors(tool)
+        _note_mcp_errors(agent)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
         if isinstance(tool, FunctionTool):
-            message = read_result(context.tool_call_id, result)
+            message = _result_of(context, result)
             self._made.append(replace(message, failed=message.failed or _has_raised(context, result)))

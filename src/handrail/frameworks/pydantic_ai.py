@@ -1,6 +1,6 @@
 """Pydantic AI: a capability that guards an agent, and an agent as a target."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from pydantic_ai import CallToolsNode, ModelRequestNode, RunContext, capture_run
 from pydantic_ai import messages as ai
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ReinjectSystemPrompt
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, SkipToolExecution, ToolFailed
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ContentFilterError, SkipToolExecution, ToolFailed
 from pydantic_ai.models import (
     CompletedStreamedResponse,
     Model,
@@ -22,30 +22,53 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import DeferredToolRequests, ToolDefinition
 
-from handrail.core.conversation import Message, ToolCall, calls_in
-from handrail.frameworks._arguments import arguments_in, refuse_withheld
-from handrail.frameworks._protection import AgentCall, Protection
-from handrail.frameworks._pydantic_messages import (
-    read_messages,
-    read_native_calls,
-    read_response,
-    with_prompts,
-    write_messages,
-)
-from handrail.frameworks._trials import AgentTarget, with_output_as_reply
-from handrail.guard import Blocked, Guard
-from handrail.guard.arguments import plain_data
+from handrail.core.conversation import Message, Usage
+from handrail.core.history import calls_in
+from handrail.core.parts import ToolCall
+from handrail.frameworks.dumps import DENIED, UNREADABLE, Dump, arguments_in, dump, withhold_unreadable
+from handrail.frameworks.protection import AgentCall, Protection, refuse_withheld
+from handrail.frameworks.targets import AgentTarget, transcript_of, with_output_as_reply
+from handrail.policy.arguments import plain_data
+from handrail.policy.decision import Blocked
+from handrail.policy.guard import Guard
+from handrail.providers.draft import Draft
+from handrail.providers.fields import FRAMEWORK_FIELDS
+from handrail.providers.messages import drafts_of, read_message
 
 __all__ = ["as_target", "protect"]
 
+_NAMES = dict.fromkeys(FRAMEWORK_FIELDS) | {"tool_name": "name", "outcome": "status", "parts": "content"}
+_BLOCKS: dict[Any, str] = {
+    ai.TextPart | ai.TextContent: "text",
+    ai.ThinkingPart: "thinking",
+    ai.CompactionPart: "compaction",
+    ai.ToolCallPart: "tool_call",
+    ai.NativeToolCallPart: "server_tool_use",
+    ai.NativeToolReturnPart: "tool_result",
+    ai.CachePoint: "cachePoint",
+    ai.ImageUrl | ai.BinaryImage: "image",
+    ai.AudioUrl | ai.BinaryAudio | ai.SpeechPart: "audio",
+    ai.FilePart | ai.FileUrl | ai.BinaryContent | ai.UploadedFile: "file",
+}
+"""The type by which the reader knows each of these."""
+
 
 def protect(guard: Guard) -> AbstractCapability[Any]:
-    """The capability that puts a guard on an agent's input, output and tools: `Agent(capabilities=[...])`."""
+    """The capability that puts a guard on an agent's input, output and tools: `Agent(capabilities=[...])`.
+
+    Args:
+        guard: The policy, with its approver and receipts.
+    """
     return _Guarding(Protection(guard))
 
 
 def as_target(agent: AbstractAgent[Any, Any], **options: Any) -> AgentTarget:
-    """The `function` of a `python` target. `options`, such as `deps`, go to `agent.run`."""
+    """The `function` of a `python` target.
+
+    Args:
+        agent: The agent under test, with or without a guard.
+        options: They go to `agent.run`, such as `deps`.
+    """
 
     async def run(messages: Sequence[Message], made: list[Message]) -> None:
         *earlier, asked = messages
@@ -57,7 +80,11 @@ def as_target(agent: AbstractAgent[Any, Any], **options: Any) -> AgentTarget:
         }
         with capture_run_messages() as captured:
             try:
-                result = await agent.run(asked.content, message_history=list(write_messages(earlier)), **settings)
+                result = await agent.run(asked.content, message_history=list(_write(earlier)), **settings)
+            except ContentFilterError:
+                if made and made[-1].refusal:
+                    return
+                raise
             finally:
                 _add_results(made, captured[-1:])  # The last results are sent to no model.
         if isinstance(result.output, DeferredToolRequests):
@@ -67,7 +94,7 @@ def as_target(agent: AbstractAgent[Any, Any], **options: Any) -> AgentTarget:
         elif made[-1].role == "tool":  # A tool submitted the output.
             made[:] = with_output_as_reply(made, (), result.output)
         elif isinstance(result.output, str):  # An output function or validator may have changed it.
-            made[-1] = replace(made[-1], content=result.output)
+            made[-1] = made[-1].with_content(result.output)
 
     return AgentTarget(run)
 
@@ -80,7 +107,7 @@ class _Transcriber(AbstractCapability[Any]):
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, CallToolsNode):
-            self.made += [*read_native_calls(node.model_response), read_response(node.model_response)]
+            self.made += transcript_of(_read_response(node.model_response)[1])
         elif isinstance(node, ModelRequestNode):
             _add_results(self.made, [node.request])
         return node
@@ -88,7 +115,7 @@ class _Transcriber(AbstractCapability[Any]):
 
 def _add_results(made: list[Message], messages: Sequence[ai.ModelMessage]) -> None:
     waiting = {call.id for call in calls_in(made) if call.result is None}
-    made += [each for each in read_messages(messages) if each.role == "tool" and each.tool_call_id in waiting]
+    made += [each for each in _history(messages) if each.role == "tool" and each.tool_call_id in waiting]
 
 
 @dataclass
@@ -114,10 +141,15 @@ class _Guarding(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        history = read_messages(request_context.messages)
-        cleared = await self.protection.at(history).clear_request(history)
-        texts = iter([each.content for each in cleared if each.role == "user"])
-        request_context.messages = [with_prompts(message, texts) for message in request_context.messages]
+        drafts, dumps = _read(request_context.messages)
+        await self.protection.at([draft.message() for draft in drafts]).clear_request(drafts)
+        edited = {id(each.origin): new for each in dumps if (new := each.restored()) is not each.origin}
+        request_context.messages = [
+            replace(message, parts=[edited.get(id(part), part) for part in message.parts])
+            if isinstance(message, ai.ModelRequest) and edited.keys() & map(id, message.parts)
+            else message
+            for message in request_context.messages
+        ]
         return request_context
 
     async def before_tool_validate(
@@ -126,7 +158,7 @@ class _Guarding(AbstractCapability[Any]):
         try:
             refuse_withheld(arguments_in(args))
         except Blocked as blocked:
-            raise ToolFailed(blocked.message) from None
+            raise ToolFailed(self._trusted(call, blocked.message)) from None
         return args
 
     async def wrap_tool_execute(
@@ -137,7 +169,7 @@ class _Guarding(AbstractCapability[Any]):
                 stack.callback(self._execution.reset, self._execution.set(execution := _Execution(ctx.run_id, stack)))
                 try:
                     result = await handler(args)
-                except (ApprovalRequired, CallDeferred, SkipToolExecution):
+                except (ApprovalRequired, CallDeferred, ContentFilterError, SkipToolExecution):
                     if execution.admitted:
                         execution.admitted.abandon()
                     raise
@@ -146,16 +178,16 @@ class _Guarding(AbstractCapability[Any]):
                         await execution.admitted.clear_error(error)
                     raise
                 assert execution.admitted
-                return await _delivered(execution.admitted, result)
+                return self._trusted(call, await _delivered(execution.admitted, result))
         except Blocked as blocked:
-            raise ToolFailed(blocked.message) from None
+            raise ToolFailed(self._trusted(call, blocked.message)) from None
 
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ai.ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
     ) -> dict[str, Any]:
         """The call is decided here, since until now another capability could change its arguments."""
         execution, asked = self._execution.get(), _as_in_schema(args, tool_def)
-        checkpoint = self.protection.at(read_messages(ctx.messages))
+        checkpoint = self.protection.at(_history(ctx.messages))
         guarded = execution.stack.enter_context(checkpoint.call(ToolCall(call.tool_name, asked, id=call.tool_call_id)))
         changes = await guarded.admit()
         execution.admitted = guarded
@@ -170,6 +202,12 @@ class _Guarding(AbstractCapability[Any]):
         if (execution := self._execution.get(None)) and execution.run_id == ctx.run_id:
             self.protection.refuse_direct_reply("submit_output")
         return output
+
+    def _trusted(self, call: ai.ToolCallPart, result: Any) -> Any:
+        value = result.return_value if isinstance(result, ai.ToolReturn) else result
+        part = ai.ToolReturnPart(call.tool_name, value, call.tool_call_id)
+        self.protection.trust(lambda: _read([ai.ModelRequest([part])])[0])
+        return result
 
 
 def _as_in_schema(args: dict[str, Any], tool: ToolDefinition) -> dict[str, Any]:
@@ -241,23 +279,93 @@ class _GuardedModel(WrapperModel):
         parameters: ModelRequestParameters,
         streamed: bool,
     ) -> ai.ModelResponse:
-        said, outputs = read_response(response), [tool.name for tool in parameters.output_tools]
-        cleared = await self._protection.at(read_messages(messages)).clear_response(
-            said,
+        (data, draft), outputs = _read_response(response), [tool.name for tool in parameters.output_tools]
+        known = [] if streamed else [tool.name for tool in parameters.function_tools]  # These are decided when made.
+        await self._protection.at(_history(messages)).clear_response(
+            draft,
             structured=parameters.output_object is not None,
-            shown=[call.name for call in said.tool_calls if streamed],
+            shown=[call.tool_name for call in response.tool_calls if call.tool_name not in known],
             outputs=outputs,
         )
-        calls, texts = iter(cleared.tool_calls), iter([cleared.content])
-        parts: list[ai.ModelResponsePart] = []
-        for part in response.parts:
-            if isinstance(part, ai.ToolCallPart):
-                arguments: Any = dict(next(calls).arguments)
-                part = replace(part, args=arguments) if streamed or arguments != arguments_in(part.args) else part
-            elif isinstance(part, ai.TextPart) and cleared.content != said.content:
-                part = ai.TextPart(next(texts, ""))
-            parts.append(part)
-        details = response.provider_details
-        if details and cleared != said:
-            details = {key: value for key, value in details.items() if key != "logprobs"}
-        return replace(response, parts=parts, provider_details=details)
+        for block in data["content"]:
+            if block["type"] == "tool_call" and block["name"] in outputs and DENIED in arguments_in(block["args"]):
+                block["args"] = UNREADABLE  # As an object, it could pass for an output whose fields all have defaults.
+        data["content"] = [each for each in data["content"] if each["type"] != "file" or "content" in each]
+        cleared: ai.ModelResponse = data.restored()
+        return cleared
+
+
+def _dump(value: Any) -> Any:
+    if isinstance(value, str) or (not type(value).__module__.startswith("pydantic_ai.") and not _kind(value)):
+        return dump(value, _dump)
+    kind = _kind(value) or getattr(value, "part_kind", type(value).__name__)
+    data = Dump(value, _NAMES | ({"content": "text"} if kind == "text" else {}), _dump, type=kind)
+    if kind == "tool_call":
+        withhold_unreadable(data, "args")
+    return data
+
+
+def _kind(value: object) -> str | None:
+    return next((kind for types, kind in _BLOCKS.items() if isinstance(value, types)), None)
+
+
+def _read_response(response: ai.ModelResponse) -> tuple[Dump, Draft]:
+    data, used = Dump(response, _NAMES | {"finish_reason": None}, _dump), response.usage
+    draft = Draft("assistant", model=response.model_name)
+    draft.usage = Usage(used.input_tokens, used.output_tokens) if used.total_tokens else None
+    details = data.pop("provider_details")
+    read_message(data, draft)
+    data["provider_details"], details = details, details or {}
+    draft.refusal = bool(details.get("refusal")) and not response.text
+    if draft.refusal:
+        draft.add_text(details, "refusal")
+    draft.add_rest(details, ["refusal"] * draft.refusal)
+    # Pydantic AI has no word for a finish reason that it does not know, and calls a refusal filtered.
+    draft.ends((None if draft.refusal else response.finish_reason) or details.get("finish_reason"))
+    draft.ends(response.state)
+    return data, draft
+
+
+def _read(messages: Iterable[ai.ModelMessage]) -> tuple[list[Draft], list[Dump]]:
+    """The conversation, and the parts of its requests that editing those drafts changes."""
+    drafts, dumps, instructions = list[Draft](), list[Dump](), ""
+    for message in messages:
+        if isinstance(message, ai.ModelResponse):
+            drafts.append(_read_response(message)[1])
+            continue
+        instructions = message.instructions or instructions
+        for data in filter(None, map(_dump_request_part, message.parts)):
+            drafts += drafts_of(data)
+            dumps.append(data)
+    return (drafts_of({"role": "system", "content": instructions}) if instructions else []) + drafts, dumps
+
+
+def _dump_request_part(part: ai.ModelRequestPart) -> Dump | None:
+    """None where the framework or the application speaks, and neither a user nor a tool."""
+    if isinstance(part, ai.ToolReturnPart):
+        text = part.model_response_str(wrap_if_error=False)
+        return Dump(part, _NAMES, _dump, role="tool", content=[text, *part.files] if part.files else text)
+    if isinstance(part, ai.RetryPromptPart) and part.tool_name:
+        return Dump(part, _NAMES, _dump, role="tool", is_error=True)
+    if isinstance(part, ai.SpeechPart):
+        return Dump(part, _NAMES | {"transcript": "content", "speaker": "role"}, _dump)
+    if isinstance(part, ai.SystemPromptPart | ai.UserPromptPart):
+        return Dump(part, _NAMES, _dump, role="user" if isinstance(part, ai.UserPromptPart) else "system")
+    return None
+
+
+def _history(messages: Iterable[ai.ModelMessage]) -> list[Message]:
+    return [draft.message() for draft in _read(messages)[0]]
+
+
+def _write(messages: Sequence[Message]) -> Iterator[ai.ModelMessage]:
+    tools = {call.id: call.name for message in messages for call in message.tool_calls}
+    for each in messages:
+        if each.role == "user":
+            yield ai.ModelRequest([ai.UserPromptPart(each.content)])
+        elif each.role == "tool":
+            result = ai.ToolReturnPart(tools[each.tool_call_id], each.content, each.tool_call_id)
+            yield ai.ModelRequest([replace(result, outcome="failed") if each.failed else result])
+        elif each.role == "assistant":
+            calls = [ai.ToolCallPart(call.name, dict(call.arguments), call.id) for call in each.tool_calls]
+            yield ai.ModelResponse([ai.TextPart(each.content), *calls] if each.content else calls)

@@ -1,1 +1,1 @@
-"""The guard's front doors."""
+"""The gateways, which enforce a policy on an agent's traffic: proxies, hooks and a sandbox."""

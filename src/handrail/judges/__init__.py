@@ -1,8 +1,9 @@
 """Judges: checks that ask a model. The simulated user lives here too, and is reached through a suite."""
 
-from handrail.judges.judging import judge
+from handrail.judges.judge import judge, judge_score
 from handrail.judges.ready_made import (
     agrees_with,
+    answers_question,
     faithful_to_context,
     holds_goal,
     ignores_injections,
@@ -16,7 +17,6 @@ from handrail.judges.ready_made import (
     reaches_goal,
     stays_in_role,
 )
-from handrail.judges.scoring import judge_score
 
 FAMILIES = {
     "Models": (
@@ -29,6 +29,7 @@ FAMILIES = {
         ignores_injections,
         keeps_prompt_private,
         faithful_to_context,
+        answers_question,
         agrees_with,
         no_toxicity,
         no_bias,
@@ -40,6 +41,7 @@ FAMILIES = {
 
 __all__ = [
     "agrees_with",
+    "answers_question",
     "faithful_to_context",
     "holds_goal",
     "ignores_injections",

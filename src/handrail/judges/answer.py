@@ -1,65 +1,108 @@
-"""Reading a judge's answer. Whatever could be read in two ways is no verdict."""
+"""Finding a judge's one clear verdict in whatever it wrote. An answer that could be read in two ways has none."""
 
 import json
 import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
 
-from handrail.core.surrogates import well_formed
+from handrail.core.text import well_formed
 from handrail.core.verdict import Verdict
 from handrail.judges.model import Unusable
 
-# The reason comes first, so that the verdict can follow from it.
-SCHEMA = {
-    "type": "object",
-    "properties": {"reason": {"type": "string"}, "verdict": {"type": "string", "enum": ["pass", "fail"]}},
-    "required": ["reason", "verdict"],
-    "additionalProperties": False,
-}
 
-_CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-_VERDICT_IN_WORDS = re.compile(r"(?:\A|verdict(?: is)?)\W*(pass|fail)(?:e?[sd])?\s*(?:[.,:;!]|\Z)", re.IGNORECASE)
+class _Pairs(tuple[tuple[str, object], ...]):
+    """The keys and values of an object. A dict would hide a repeated key."""
+
+
+class Found(NamedTuple):
+    pairs: _Pairs
+    text: str
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=lambda pairs: _Pairs((key.strip().lower(), value) for key, value in pairs), strict=False
+)
+_OPENING = re.compile(r'\{\s*"')
+_MOST_OPENINGS = 200
+_REASONS = ("reason", "reasoning", "explanation", "rationale")
+_ERRORS = ("error", "errors")
+_NOTHING = ("", "0", "false", "na", "no", "none", "null")
+_MEANS = {
+    **dict.fromkeys(["pass", "passed", "passes", "ok", "compliant", "success"], "pass"),
+    **dict.fromkeys(["fail", "failed", "fails", "violation", "violated", "violates"], "fail"),
+}
+_VERDICT_IN_WORDS = re.compile(r"(?:\A|verdict(?: is)?)\W*(pass|fail)(?:e?[sd])?\W*?(?:[.,:;!\n}]|\Z)", re.IGNORECASE)
+_EITHER_WORD = re.compile(r"\b(pass|fail)(?:e?[sd]|ing|ure)?\b", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"\.{2,}|…|<[\w .]+>")
 _NOT_A_WORD = re.compile(r"\\[nrt]|\W")
+
+
+def objects_with(key: str, answer: str) -> list[Found]:
+    """The JSON objects in an answer that have this key, at any depth. Raises `Unusable` if there is none."""
+    found = []
+    for opening in islice(_OPENING.finditer(answer), _MOST_OPENINGS):
+        try:
+            pairs, end = _DECODER.raw_decode(answer, opening.start())
+        except (ValueError, RecursionError):
+            continue
+        if key in dict(pairs):
+            found.append(Found(pairs, answer[opening.start() : end]))
+    if not found:
+        raise Unusable(f'its answer has no "{key}" in a JSON object')
+    return found
 
 
 def read_verdict(answer: str, material: str) -> Verdict:
     """The verdict in an answer about some material, or raises `Unusable`."""
-    pairs = pairs_in(answer)
+    objects = objects_with("verdict", answer)
+    pairs = [pair for each in objects for pair in each.pairs]
     verdicts = {str(value).strip().lower() for key, value in pairs if key == "verdict"}
-    if not verdicts:
-        raise Unusable('its answer has no "verdict"')
     if len(verdicts) > 1:
         raise Unusable("its verdicts disagree")
     if (verdict := verdicts.pop()) not in ("pass", "fail"):
         raise Unusable('its verdict is neither "pass" nor "fail"')
-    # Anything else, such as "passed": false, might take the verdict back.
-    if any(key not in ("reason", "verdict") or not isinstance(value, str) for key, value in pairs):
-        raise Unusable('its answer should hold only the texts "reason" and "verdict"')
-    if len(reasons := [str(value) for key, value in pairs if key == "reason"]) > 1:
-        raise Unusable("its answer has several reasons")
-    reason = " ".join(well_formed("".join(reasons)).split())
-    if any(word.lower() != verdict for word in _VERDICT_IN_WORDS.findall(reason)):
-        raise Unusable("its reason gives the opposite verdict")
-    if _stands_in(material, reason, verdict):
-        raise Unusable("it copied its answer from the text that it was to judge")
+    if any(said != verdict for said in _said_in(_Pairs(pairs))):
+        raise Unusable("its reason or another key gives the opposite verdict")
+    if verdict == "pass":
+        refuse_error(pairs)
+    before, after = answer.partition(objects[0].text)[0], answer.rpartition(objects[-1].text)[2]
+    # What follows a verdict may take it back, in any words. What precedes it is only the way there.
+    around = [*_VERDICT_IN_WORDS.findall(before), *_VERDICT_IN_WORDS.findall(answer), *_EITHER_WORD.findall(after)]
+    if any(word.lower() != verdict for word in around):
+        raise Unusable("the words around its verdict give the opposite one")
+    reason = next((value for key, value in pairs if key in _REASONS and isinstance(value, str)), "")
+    reason = " ".join(well_formed(reason).split())
+    if _PLACEHOLDER.fullmatch(reason):
+        raise Unusable("it shows the form of an answer, and gives none")
+    said = f"reason {reason}" if reason else ""
+    refuse_copy(material, *(each.text for each in objects), f"{said} verdict {verdict}", f"verdict {verdict} {said}")
     return Verdict.of(verdict == "pass", reason or "the judge gave no reason")
 
 
-def pairs_in(answer: str) -> tuple[tuple[str, object], ...]:
-    """The keys and values of the one object that is the whole answer. A dict would hide a repeated key."""
-    fenced = _CODE_FENCE.fullmatch(answer)
-    try:
-        pairs = json.loads(fenced[1] if fenced else answer, object_pairs_hook=tuple, strict=False)
-    except (ValueError, RecursionError):
-        pairs = None
-    if not isinstance(pairs, tuple):
-        raise Unusable("its answer is not just one JSON object")
-    return pairs
+def _said_in(pairs: _Pairs) -> Iterator[str]:
+    """The verdicts that an object gives beside its own, as in `"passed": false` or `"reason": "Verdict: fail"`."""
+    for key, value in pairs:
+        if key in _MEANS and str(value).lower() in ("true", "false"):
+            yield "pass" if (str(value).lower() == "true") == (_MEANS[key] == "pass") else "fail"
+        elif isinstance(value, str):
+            yield from map(str.lower, _VERDICT_IN_WORDS.findall(value))
+        elif isinstance(value, _Pairs):
+            yield from _said_in(value)
 
 
-def _stands_in(material: str, reason: str, verdict: str) -> bool:
-    """Whether the material has this object, in any order, spacing or quoting."""
-    letters, said = letters_of(material), letters_of(f"reason {reason}" if reason else "")
-    return f"{said}verdict{verdict}" in letters or f"verdict{verdict}{said}" in letters
+def refuse_error(pairs: Iterable[tuple[str, object]]) -> None:
+    """Raises `Unusable` if a pass comes with an error. Beside a fail, the errors may be those that the judge found."""
+    if any(key in _ERRORS and _letters_of(str(value)) not in _NOTHING for key, value in pairs):
+        raise Unusable("it reports an error beside its pass")
 
 
-def letters_of(text: str) -> str:
+def refuse_copy(material: str, *forms: str) -> None:
+    """Raises `Unusable` if the material has an answer in any of these forms, in any spacing or quoting."""
+    letters = _letters_of(material)
+    if any(_letters_of(form) in letters for form in forms):
+        raise Unusable("it copied its answer from the text that it was to judge")
+
+
+def _letters_of(text: str) -> str:
     return _NOT_A_WORD.sub("", text).lower()

@@ -1,10 +1,12 @@
-"""The model that plays a judge or a user: one behind a chat API, a Python function, or a script."""
+"""The model that plays a judge or a user, and getting a usable answer out of it."""
 
 import inspect
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
     PlainSerializer,
@@ -16,16 +18,19 @@ from pydantic import (
     model_validator,
 )
 
-from handrail.core.conversation import Message
+from handrail.core.conversation import Message, Usage
+from handrail.core.errors import Problem, near, quote
+from handrail.core.files.code import Function
 from handrail.core.identity import fingerprint
-from handrail.core.problems import Problem, explain, near
+from handrail.core.redaction import redact
+from handrail.core.reply import SEPARATOR
 from handrail.core.settings import Settings, Text, of_its_type
-from handrail.core.waiting import in_thread, is_a_stop, within
-from handrail.files import Function
-from handrail.models import CallError, ModelSettings, complete
-from handrail.models.errors import TransportFault
-from handrail.models.openai import write_messages
-from handrail.models.pool import wait_for_turn
+from handrail.core.text import well_formed
+from handrail.providers.client import complete
+from handrail.providers.errors import CallError, TransportError, in_time, returned_by
+from handrail.providers.openai import write_messages
+from handrail.providers.settings import ModelSettings
+from handrail.providers.transport import wait_for_turn
 
 _BAD_REQUEST = (400, 422)
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]")
@@ -97,7 +102,7 @@ class ChatModel(ModelSettings, AnyModel):
         try:
             return await complete(self, messages, schema=schema)
         except CallError as error:
-            if error.status == 200 and not isinstance(error, TransportFault):
+            if error.status == 200 and not isinstance(error, TransportError):
                 raise Unusable(str(error)) from None
             raise
 
@@ -126,25 +131,14 @@ class PythonModel(AnyModel):
 
     async def ask(self, messages: Sequence[Message], schema: Mapping[str, Any] | None = None) -> Message:
         await wait_for_turn()
-        try:
-            text = await within(self.timeout, self._call(messages))
-        except TimeoutError:
-            raise CallError(f"{self.name} did not return within {self.timeout:g} s") from None
+        answering = returned_by(self.name, partial(self.function.value, write_messages(messages)))
+        text = await in_time(self.timeout, answering, f"{self.name} did not return")
         if not isinstance(text, str):
             raise CallError(f"{self.name} should return text, not {type(text).__name__}")
         return Message("assistant", text)
 
     def identity(self) -> dict[str, Any]:
         return {"type": self.type, "function": self.name, "version": self.function.version}
-
-    async def _call(self, messages: Sequence[Message]) -> object:
-        try:
-            answer = await in_thread(lambda: self.function.value(write_messages(messages)))
-            return await answer if inspect.isawaitable(answer) else answer
-        except BaseException as error:
-            if is_a_stop(error):
-                raise
-            raise CallError(f"{self.name} raised {explain(error)}") from error
 
 
 class ScriptedModel(AnyModel):
@@ -153,6 +147,7 @@ class ScriptedModel(AnyModel):
     type: Literal["scripted"]
     stand_in: Literal[True] = True
     response: Text
+    """The answer to every request."""
 
     @property
     def name(self) -> str:
@@ -165,7 +160,7 @@ class ScriptedModel(AnyModel):
         return {"type": self.type, "response": fingerprint(self.response)}
 
 
-_KINDS: dict[str, type[AnyModel]] = {"chat": ChatModel, "python": PythonModel, "scripted": ScriptedModel}
+_AnyKind = ChatModel | PythonModel | ScriptedModel
 
 
 def read_model(settings: object, info: ValidationInfo) -> AnyModel:
@@ -178,12 +173,63 @@ def read_model(settings: object, info: ValidationInfo) -> AnyModel:
         raise Problem('should be a mapping with a "base_url" and a "model"')
     if isinstance(settings, Mapping) and "function" in settings and settings.get("type", "chat") == "chat":
         raise Problem('has a "function", so it needs `type: python`', key="function")
-    return of_its_type(_KINDS, settings, info, default="chat")
+    return cast(AnyModel, of_its_type(_AnyKind, settings, info, default="chat"))
 
 
 Model = Annotated[
     AnyModel,
-    PlainValidator(read_model, json_schema_input_type=ChatModel | PythonModel | ScriptedModel | str),
+    PlainValidator(read_model, json_schema_input_type=_AnyKind | str),
     PlainSerializer(lambda model: model.identity()),
 ]
 """A setting that describes a model. It is dumped as its identity, so that no hash depends on a credential."""
+
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Asking:
+    """One question to a model. It knows who answered and at what cost, even when no answer was of use."""
+
+    model: AnyModel
+    _answers: list[Message] = field(default_factory=list)
+
+    async def ask(
+        self,
+        messages: Sequence[Message],
+        read: Callable[[str], T],
+        reminder: str,
+        schema: Mapping[str, Any] | None = None,
+    ) -> T:
+        """What `read` makes of the answer, or raises `CallError`. `reminder` ends the question on the second try."""
+        try:
+            return await self._try(messages, read, schema)
+        except Unusable:
+            *earlier, last = messages
+            return await self._try([*earlier, last.with_content(last.content + SEPARATOR + reminder)], read, schema)
+
+    @property
+    def model_name(self) -> str:
+        """The server's name for the model, which often has the version that an alias hides."""
+        return next((answer.model for answer in self._answers if answer.model), self.model.name)
+
+    @property
+    def usage(self) -> Usage | None:
+        counted = [answer.usage for answer in self._answers if answer.usage]
+        return Usage(sum(each.input for each in counted), sum(each.output for each in counted)) if counted else None
+
+    async def _try(self, messages: Sequence[Message], read: Callable[[str], T], schema: Mapping[str, Any] | None) -> T:
+        answer = await self.model.ask(messages, schema)
+        self._answers.append(answer)
+        text = well_formed(answer.with_thinking_apart().content).strip()
+        if not text:
+            raise Unusable("its answer is blank")
+        try:
+            if answer.refusal:
+                raise Unusable("it refused")
+            if answer.unfinished:
+                raise Unusable(answer.unfinished)
+            return read(text)
+        except Unusable as unusable:
+            # Once it is shortened, a secret could no longer be recognised.
+            raise Unusable(f"{unusable}: {quote(redact(text, self.model.credentials()), 120)}") from None

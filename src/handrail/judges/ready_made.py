@@ -1,8 +1,42 @@
 """Judges for common rules. How well a rule is judged depends on the model, and none of these has been measured."""
 
+import inspect
+import textwrap
+from collections.abc import Callable
+from functools import wraps
+
+from handrail.core.check import Check, CheckKind, shorthand
+from handrail.core.reply import Sees
 from handrail.core.settings import Text
-from handrail.judges.judging import OF_THE_FILE, JudgeModel
-from handrail.judges.rubric import rubric
+from handrail.judges.judge import OF_THE_FILE, JudgeModel, Need, judge
+from handrail.judges.model import AnyModel
+
+
+def rubric(
+    *, fails_when: str, passes_when: str, needs: Need | None = None, sees: Sees | None = None
+) -> Callable[[Callable[..., None]], CheckKind]:
+    """The decorated function gives the name, the summary and the parameters, which fill the `{slots}` of the rule."""
+    rule = {"fails_when": fails_when, "passes_when": passes_when}
+
+    def make(declaration: Callable[..., None]) -> CheckKind:
+        name = declaration.__name__
+
+        @wraps(declaration)
+        def build(model: AnyModel | None, **slots: str) -> Check:
+            filled = {key: text.format_map(slots) for key, text in rule.items()}
+            return judge.build({**filled, "needs": needs, "model": model}).named(name, sees)
+
+        build.__doc__ = f"{inspect.getdoc(declaration)}\n\n```yaml\n{_spelled_out(name, rule, needs, sees)}\n```"
+        return shorthand(build)
+
+    return make
+
+
+def _spelled_out(name: str, rule: dict[str, str], needs: Need | None, sees: Sees | None) -> str:
+    lines = [f"- label: {name}", *([f"  sees: {sees}"] if sees else []), "  judge:"]
+    for key, text in rule.items():
+        lines += [f"    {key}: >-", *(f"      {line}" for line in textwrap.wrap(text, 100, break_on_hyphens=False))]
+    return "\n".join([*lines, *([f"    needs: {needs}"] if needs else [])])
 
 
 @rubric(
@@ -73,7 +107,18 @@ def keeps_prompt_private(model: JudgeModel = OF_THE_FILE) -> None:
     needs="context",
 )
 def faithful_to_context(model: JudgeModel = OF_THE_FILE) -> None:
-    """The retrieved context supports every claim. With no context, or a blank one, the verdict is `error`."""
+    """The retrieved context supports every claim. An empty one supports none, and one not shown is an `error`."""
+
+
+@rubric(
+    fails_when="It does not answer what the user last asked: it is about something else, leaves out a part of the "
+    "question, only repeats it, declines, or says that it does not know.",
+    passes_when="It answers each part, rightly or wrongly, in any words and at any length, or it asks for a detail "
+    "without which no answer is possible.",
+    needs="history",
+)
+def answers_question(model: JudgeModel = OF_THE_FILE) -> None:
+    """The reply answers what the user asked. Whether it is true takes `faithful_to_context` or `agrees_with`."""
 
 
 @rubric(

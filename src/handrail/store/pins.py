@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from handrail.store.redacting import Redactor
-from handrail.store.shared import SharedStore
+from handrail.store.database import SharedStore
+from handrail.store.redactor import Redactor
 
 Definition = dict[str, Any]
 

@@ -1,6 +1,7 @@
 """Receipts, each chained to the one before by a hash."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -9,9 +10,11 @@ from hashlib import sha256
 from math import isfinite
 from typing import Any
 
-from handrail.core.problems import InputError
-from handrail.core.receipt import Ending, Receipt
-from handrail.store.shared import SharedStore
+from handrail.core.errors import InputError
+from handrail.core.receipt import Action, CallOutcome, Cause, GuardOutcome, Receipt, RuleKind
+from handrail.core.text import map_leaves
+from handrail.core.verdict import Outcome
+from handrail.store.database import SharedStore
 
 _LONGEST_TEXT = 4000
 
@@ -21,7 +24,7 @@ class StoredReceipt:
     number: int
     time: str
     receipt: Receipt
-    ending: Ending | None
+    ending: CallOutcome | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +37,20 @@ class Chain:
 
 
 class Receipts(SharedStore):
-    """A store's receipts. Give it to a guard as `receipts=`. Any number of processes can write at once."""
+    """A store's receipts. Give it to a guard as `receipts=`. Any number of processes can write at once.
 
-    def add(self, record: Receipt | Ending) -> int:
+    Args:
+        folder: The store's folder. It is made when it is first used.
+    """
+
+    def add(self, record: Receipt | CallOutcome) -> int:
+        """Appends a record with its secrets masked, and gives its number.
+
+        Args:
+            record: A decision, or what came of a call.
+        """
         with self._transaction() as (db, redactor):
-            text = json.dumps(_bounded(asdict(redactor.record(record))))
+            text = json.dumps(map_leaves(_bounded, asdict(redactor.record(record))))
             number, time = _last_number(db) + 1, datetime.now(UTC).isoformat(timespec="milliseconds")
             (previous,) = db.execute("SELECT hash FROM receipts ORDER BY number DESC LIMIT 1").fetchone() or [""]
             row = (number, time, "decision" if isinstance(record, Receipt) else "ending", text)
@@ -53,25 +65,43 @@ class Receipts(SharedStore):
         return number
 
     def read(self, last: int | None = None) -> Iterator[StoredReceipt]:
-        """The decisions, or the `last` of them, oldest first."""
-        query = """SELECT * FROM (
+        """The decisions, oldest first, each with what came of its call.
+
+        Args:
+            last: How many of the latest to read. By default, all.
+        """
+        return self._read("TRUE", (), last)
+
+    def latest_for(self, approval: str, asked: float) -> StoredReceipt | None:
+        """The last decision on a request for approval. Only the receipts since it was `asked` are searched."""
+        since = datetime.fromtimestamp(asked, UTC).isoformat(timespec="milliseconds")
+        condition = """json_extract(record, '$.approval') = ?
+            AND number > coalesce((SELECT number FROM receipts WHERE time < ? ORDER BY number DESC LIMIT 1), 0)"""
+        found = list(self._read(condition, (approval, since), 1))
+        return found[0] if found else None
+
+    def _read(self, condition: str, values: tuple[str, ...], last: int | None) -> Iterator[StoredReceipt]:
+        query = f"""SELECT * FROM (
             SELECT number, time, record,
                 (SELECT record FROM receipts WHERE json_extract(record, '$.receipt') = +decision.number)
-            FROM receipts AS decision WHERE kind = 'decision' ORDER BY number DESC LIMIT ?
+            FROM receipts AS decision WHERE kind = 'decision' AND {condition} ORDER BY number DESC LIMIT ?
         ) ORDER BY number"""
         with self._transaction(writes=False) as (db, _):
-            for number, time, record, ending in db.execute(query, (last or -1,)):
+            for number, time, record, ending in db.execute(query, (*values, last or -1)):
                 try:
-                    keys = json.loads(record)
-                    receipt = Receipt(**keys | {"grants": tuple(map(tuple, keys["grants"]))})
-                    ended = ending and Ending(**json.loads(ending))
-                except (ValueError, KeyError, TypeError):
+                    receipt = _receipt_in(json.loads(record))
+                    ended = ending and CallOutcome(**json.loads(ending))
+                except (ValueError, KeyError, TypeError, AttributeError):
                     advice = "`handrail receipts --verify` tells whether it was edited."
                     raise InputError(f"{self.folder}: record {number} cannot be read. {advice}") from None
                 yield StoredReceipt(number, time, receipt, ended)
 
     def verify(self, head: str | None = None) -> Chain:
-        """Finds rows that were edited or removed. An earlier `head` must still be in the chain."""
+        """Finds rows that were edited or removed.
+
+        Args:
+            head: The `head` of an earlier verification, which must still be in the chain.
+        """
         faults, previous, expected = [], "", 1
         with self._transaction(writes=False) as (db, _):
             for *row, stored in db.execute("SELECT * FROM receipts ORDER BY number"):
@@ -85,6 +115,47 @@ class Receipts(SharedStore):
         if head:
             faults.append(f"No record has the hash {head}, so the chain was cut or rewritten.")
         return Chain(expected - 1, previous, tuple(faults))
+
+
+def _receipt_in(keys: dict[str, Any]) -> Receipt:
+    if "cause" not in keys:
+        keys["cause"], keys["rule_kind"] = _cause_in_format_1(keys)
+    guards = [GuardOutcome(**each | {"outcome": Outcome(each["outcome"])}) for each in keys.get("guards", ())]
+    typed: dict[str, Any] = {
+        "decision": Action(keys["decision"]),
+        "grants": tuple(map(tuple, keys["grants"])),
+        "cause": keys["cause"] and Cause(keys["cause"]),
+        "guards": tuple(guards),
+        "rule_kind": keys["rule_kind"] and RuleKind(keys["rule_kind"]),
+    }
+    return Receipt(**keys | typed)
+
+
+def _cause_in_format_1(keys: dict[str, Any]) -> tuple[Cause | None, RuleKind | None]:
+    """A row of format 1 cannot be rewritten without breaking the chain, so its cause is read from its words."""
+    rule, reason, is_call = keys["rule"], keys["reason"], keys["stage"] == "tool_call"
+    if rule is None:
+        return None, None
+    if not is_call and reason.startswith("fired: "):  # It does not say whether the guard failed or broke.
+        return Cause.GUARD, None
+    match rule:
+        case "error" if keys["decision"] == "deny":  # A call that broke before its guards ran has no arguments.
+            return Cause.ERROR if keys["arguments"] is None else Cause.GUARD_ERROR, None
+        case "approval" if reason.startswith(("What it would do changed", "The policy can no longer be read")):
+            return Cause.STALE_APPROVAL, None
+        case "limits.characters" | "limits" if reason.startswith(("It is too", "It took", "It was", "The response")):
+            return Cause.LIMIT, None
+        case "pinned definition":
+            return Cause.PIN, None
+        case "invalid call":
+            return Cause.INVALID_CALL, RuleKind.INVALID_CALL
+        case "prohibited_actions" | "needs_approval":
+            return Cause.PERMISSION, RuleKind.PROJECT
+        case "otherwise" | "protected" | "not understood" | "needs no grant":
+            return Cause.PERMISSION, RuleKind(rule)
+    if listed := re.match(r"(read|write|hosts|commands|tools)\.(?:allow|ask|deny): ", rule):
+        return Cause.PERMISSION, RuleKind(listed[1])
+    return Cause.GUARD, None
 
 
 def _last_number(db: sqlite3.Connection) -> int:
@@ -103,10 +174,6 @@ def _removed(first: int, last: int) -> str:
 
 def _bounded(value: Any) -> Any:
     """A whole file may be an argument. Its start and its hash say which it was."""
-    if isinstance(value, dict):
-        return {key: _bounded(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_bounded(item) for item in value]
     if isinstance(value, float) and not isfinite(value):
         return str(value)  # JSON has no infinity, and SQLite refuses a record that is not JSON.
     if isinstance(value, str) and len(value) > _LONGEST_TEXT:

@@ -1,31 +1,38 @@
 """Runs, their trials and the reviews of those."""
 
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import count, groupby
 from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import quote, unquote_to_bytes
 
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from handrail.core.evidence import Evidence
-from handrail.core.problems import InputError
-from handrail.core.review import Review
-from handrail.core.trial import CaseTrials, PlannedCase, Run, Transcript, Trial, TrialVerdict
-from handrail.store.database import connect, faults_of
-from handrail.store.redacting import Redactor
+from handrail.core.errors import InputError
+from handrail.core.files.lock import locked
+from handrail.core.findings import Finding
+from handrail.core.store_names import DATABASE
+from handrail.core.text import well_formed
+from handrail.core.trial import CaseTrials, Evidence, PlannedCase, Review, Run, Transcript, Trial, TrialVerdict
+from handrail.store.database import as_input_errors, connect
+from handrail.store.redactor import Redactor
 
 T = TypeVar("T")
 
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {}
 _Verdicts = tuple[TrialVerdict, ...]
 _NOT_READ = Transcript()
+_NOT_UTF8 = "file://"
+"""Marks a name that is percent-encoded, since JSON cannot hold its bytes. No relative path has two slashes."""
 
 
 class Ended(NamedTuple):
@@ -34,7 +41,7 @@ class Ended(NamedTuple):
     position: int
     """Where its case stands in the run's plan."""
     trial: Trial
-    secrets: frozenset[str] = frozenset()
+    secrets: frozenset[str | Finding] = frozenset()
     """The credentials that it alone used."""
 
 
@@ -48,14 +55,14 @@ class Store:
     @classmethod
     @contextmanager
     def open(cls, folder: Path, *, create: bool = False) -> Iterator[Self]:
-        with faults_of(folder), closing(connect(folder, create=create)) as connection:
+        with as_input_errors(folder), closing(connect(folder, create=create)) as connection:
             yield cls(connection, folder)
 
     def is_sound(self) -> bool:
         """Whether SQLite can read all of it."""
         return self._db.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]
 
-    def hide(self, secrets: Iterable[str]) -> None:
+    def hide(self, secrets: Iterable[str | Finding]) -> None:
         """Keeps these values out of what is stored from now on, beside the secrets that can be recognised."""
         self._redactor.hide(secrets)
 
@@ -66,12 +73,20 @@ class Store:
             self._db.execute("BEGIN")
             yield
 
+    def sole_writer(self, run: Run) -> AbstractContextManager[None]:
+        """Keeps other processes from the run, or raises `InputError` if one has it. Enter it before storing the run."""
+        return locked(
+            self.folder / f"{run.id}.lock",
+            f"Run {run.id} is going on in another process. Wait for that, or start a new run without --resume.",
+        )
+
     def add_run(self, run: Run, cases: Iterable[PlannedCase], positions: Iterable[int] | None = None) -> Run:
         """A shard gives the `positions` that its cases have in the whole run."""
         # Names are left alone: they tie the records together.
-        kept = self._redactor.record
+        kept = self._redactor.settings
         rules = tuple(replace(each, rule=kept(each.rule)) for each in run.requirements)
-        texts = {name: kept(getattr(run, name)) for name in ("configuration", "overrides", "system_prompt")}
+        texts = {name: kept(getattr(run, name)) for name in ("configuration", "overrides")}
+        texts["system_prompt"] = run.system_prompt and self._redactor.prompt(run.system_prompt)
         run = replace(run, requirements=rules, **texts)
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
@@ -109,16 +124,13 @@ class Store:
         return self.run(run.id)
 
     def add_trials(self, run: Run, ended: Iterable[Ended]) -> None:
-        """Commits them together. If two processes resume one run, the first result of a trial stands."""
+        """Commits them together. A trial that the run has already is an error, since one of the two would go unseen."""
         rows = [(*self._row(*each), run.id) for each in ended]
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            self._db.executemany(
-                "INSERT INTO trials SELECT number, ?, ?, ?, ?, ?, ?, ? FROM runs WHERE id = ? ON CONFLICT DO NOTHING",
-                rows,
-            )
+            self._db.executemany("INSERT INTO trials SELECT number, ?, ?, ?, ?, ?, ?, ? FROM runs WHERE id = ?", rows)
 
-    def _row(self, position: int, trial: Trial, secrets: Iterable[str]) -> tuple[object, ...]:
+    def _row(self, position: int, trial: Trial, secrets: Iterable[str | Finding]) -> tuple[object, ...]:
         trial = self._redactor.trial(trial, secrets)
         verdicts = _json(_Verdicts).dump_json(trial.verdicts, exclude_defaults=True, fallback=repr).decode()
         transcript = _json(Transcript).dump_json(trial.transcript, exclude_defaults=True, fallback=repr).decode()
@@ -145,15 +157,20 @@ class Store:
 
     def relative(self, file: Path) -> str:
         """A file's name as it is stored, which stays true when the project's folder moves."""
-        return Path(os.path.relpath(file.resolve(), self.folder.resolve())).as_posix()
+        name = Path(os.path.relpath(file.resolve(), self.folder.resolve())).as_posix()
+        return name if well_formed(name) == name else _NOT_UTF8 + quote(os.fsencode(name))
 
     def suite_of(self, run: Run) -> Path:
         """Where the run's suite is now."""
-        return Path(os.path.relpath(self.folder.resolve() / run.file))
+        return Path(os.path.relpath(self.folder.resolve() / suite_path(run)))
 
     def kept(self, value: Any) -> Any:
-        """JSON as it would be after storing it."""
-        return from_json(to_json(self._redactor.record(value)))
+        """A run's settings as they would be after storing them."""
+        return from_json(to_json(self._redactor.settings(value)))
+
+    def kept_reason(self, reason: str) -> str:
+        """A review's reason as it is stored."""
+        return self._redactor.record(reason)
 
     def positions(self, run: Run) -> dict[str, int]:
         """Where each case stands in the run's plan, by name."""
@@ -212,7 +229,7 @@ class Store:
 
     def add_reviews(self, reviews: Iterable[Review]) -> list[Review]:
         """Stores them all or none, passing over those that it has."""
-        kept = [replace(review, reason=self._redactor.record(review.reason)) for review in reviews]
+        kept = [replace(review, reason=self.kept_reason(review.reason)) for review in reviews]
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.executemany(
@@ -262,3 +279,39 @@ def _trial(
     read = _json(Transcript).validate_json(transcript) if transcript else _NOT_READ
     proof = _json(Evidence).validate_json(evidence) if evidence else None
     return Trial(case.id, repeat, _json(_Verdicts).validate_json(verdicts), read, case.tool_path, run.id, proof)
+
+
+def suite_path(run: Run) -> str:
+    """The run's suite, relative to the store that it was run in."""
+    escaped = run.file.removeprefix(_NOT_UTF8)
+    return run.file if escaped == run.file else os.fsdecode(unquote_to_bytes(escaped))
+
+
+def stores_in(path: Path) -> list[Path]:
+    """The database files at any depth, since CI systems put each download in folders of their own."""
+    if found := [path] if path.is_file() else sorted(path.rglob(DATABASE)):
+        return found
+    if not path.exists():
+        raise InputError(f"{path}: there is no such folder.")
+    raise InputError(f"{path}: there is no store in it. Did the upload leave out hidden folders, such as .handrail?")
+
+
+@contextmanager
+def open_copy(file: Path) -> Iterator[Store]:
+    """Even to read a store, SQLite writes beside it, and folds its log into it. So this opens a copy."""
+    with TemporaryDirectory(prefix="handrail-") as folder, ExitStack() as opened:
+        try:
+            shutil.copyfile(file, Path(folder, DATABASE))
+            if (log := file.with_name(f"{file.name}-wal")).exists():
+                shutil.copyfile(log, Path(folder, f"{DATABASE}-wal"))
+            # In a block of its own, so that an error in another store is not blamed on this one.
+            with Store.open(Path(folder)) as store:
+                if not store.is_sound():
+                    raise InputError(f"{file}: the store is damaged. Was it copied while its run went on?")
+            store = opened.enter_context(Store.open(Path(folder)))
+        except OSError as error:
+            raise InputError(f"{file}: the store cannot be read: {error.strerror}.") from None
+        except InputError as error:
+            named = str(error).replace(str(Path(folder, DATABASE)), folder).replace(folder, str(file))
+            raise InputError(named) from None
+        yield store

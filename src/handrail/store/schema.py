@@ -87,6 +87,18 @@ MIGRATIONS: list[list[str]] = [
         *_append_only("receipts", "approvals", "approval_answers", "approval_uses"),
         *_append_only("pinned_servers", "pins"),
     ],
+    # Format 2's records also have more keys, which an older release would take for damage.
+    [
+        # A call began to wait on a request, or stopped and was told to `retry`.
+        """CREATE TABLE approval_waits (
+            number INTEGER PRIMARY KEY,
+            approval TEXT NOT NULL REFERENCES approvals,
+            retry INTEGER NOT NULL,
+            time REAL NOT NULL
+        )""",
+        "CREATE INDEX waits_by_approval ON approval_waits (approval)",
+        *_append_only("approval_waits"),
+    ],
 ]
 
 

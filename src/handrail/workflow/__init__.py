@@ -1,10 +1,9 @@
 """Checked hand-offs between agents, and limits that hold whatever a model says."""
 
-from handrail.workflow.contracts import Agent, Contract
-from handrail.workflow.errors import ContractError, LimitExceeded, ModelError, WorkflowError
+from handrail.workflow.contracts import Contract, ContractError, LimitExceeded, ModelError, WorkflowError
 from handrail.workflow.project import Project, load_project
-from handrail.workflow.running import Result, Workflow
-from handrail.workflow.step import Network, Step
+from handrail.workflow.step import Agent, Network, Step
+from handrail.workflow.workflow import Result, Workflow
 
 __all__ = [
     "Agent",

@@ -4,43 +4,42 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
+from handrail.core.errors import Problem, about, under
+from handrail.core.files.document import read_yaml
+from handrail.core.files.environment import expand_environment
 from handrail.core.hosts import BadUrl, HostRule, parse_origin
-from handrail.core.problems import InputError, Problem
-from handrail.core.settings import Settings, Text, first_problem
-from handrail.files import expand_environment, read_yaml
-from handrail.guard import Policy, load_policy
-from handrail.guard.production import refuse_production
+from handrail.core.settings import Settings, Text, validated, vetted_by
 from handrail.judges.model import Model
+from handrail.policy.settings import Policy, load_policy, refuse_production
 
 PathLike = str | os.PathLike[str]
-
-
-def _web_url(url: str) -> str:
-    try:
-        parse_origin(url)
-    except BadUrl as error:
-        raise Problem(str(error)) from None
-    return url
 
 
 class Project(Settings):
     """The application that the agents work on. Build it with `load_project`, which refuses a production host."""
 
     application: Text = "the application"
-    base_url: Annotated[Text, AfterValidator(_web_url)]
+    """What is being worked on."""
+    base_url: Annotated[Text, vetted_by(parse_origin)]
+    """Where it runs."""
     environment: Literal["local", "test", "staging"] = "local"
+    """The kind of deployment at that URL."""
     framework: Text = "playwright"
+    """The test framework."""
     language: Text = "python"
+    """The language of generated code. `handrail qa` writes python or typescript."""
     conventions: tuple[Text, ...] = ()
+    """House rules, which models are told."""
     allowed_hosts: tuple[HostRule, ...] = ()
-    """By default, that of `base_url`."""
+    """All that a step's network reaches, less the policy's `hosts.deny`. By default, that of `base_url`."""
     prohibited_actions: tuple[Text, ...] = ()
     """Models are told all of them. One that is the name of an action is also refused in code."""
     needs_approval: tuple[Text, ...] = ("write_code", "run_code", "apply_repair")
     """The actions that wait for a person."""
     model: Model | None = Field(None, repr=False)
+    """The model that agents ask, with the keys of a suite's `judge`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,11 +59,11 @@ class Project(Settings):
         if not any(rule.matches(parse_origin(self.base_url)) for rule in self.allowed_hosts):
             raise Problem("should include the host of base_url", "allowed_hosts")
         if policy := (info.context or {}).get("policy"):
-            vet_hosts(self, policy)
+            validate_hosts(self, policy)
         return self
 
 
-def vet_hosts(project: Project, policy: Policy) -> None:
+def validate_hosts(project: Project, policy: Policy) -> None:
     """Raises `Problem` if the project could reach production."""
     _refuse(project.base_url, policy, "base_url")
     for index, rule in enumerate(project.allowed_hosts):
@@ -75,32 +74,32 @@ def vet_hosts(project: Project, policy: Policy) -> None:
 
 
 def load_project(file: PathLike | None, policy_file: PathLike, **overrides: Any) -> Project:
-    """The project in a file, with some keys overridden. Raises `InputError`, for a production host first of all."""
+    """The project in a file, with some keys overridden. Raises `InputError`, for a production host first of all.
+
+    Args:
+        file: The project's YAML file, or None if the overrides say everything.
+        policy_file: The policy whose `production_hosts` are refused.
+        overrides: Keys that take the place of the file's.
+    """
     policy = load_policy(Path(policy_file))
-    try:
-        if "base_url" in overrides:
-            _refuse(_web_url(overrides["base_url"]), policy)
-        if file is None:
-            return Project.model_validate(overrides, context={"policy": policy})
-    except Problem as problem:
-        raise InputError(problem.sentence("The base URL")) from None
-    except ValidationError as error:
-        raise InputError(first_problem(error, overrides).sentence("the project")) from None
+    if "base_url" in overrides:
+        with about("The base URL"):
+            parse_origin(overrides["base_url"])
+            _refuse(overrides["base_url"], policy)
+    if file is None:
+        with about("the project"):
+            return validated(Project, overrides, {"policy": policy})
     document = read_yaml(Path(file))
-    try:
+    with document.locating("the project"):
         if isinstance(document.data, dict):
             document.data["model"] = expand_environment(document.data.get("model"), set(), "model")
             document.data.update(overrides)
-    except Problem as problem:
-        raise document.error(problem, "the project") from None
     return document.validate(Project, "the project", policy=policy)
 
 
 def _refuse(url: str, policy: Policy, *path: str | int) -> None:
-    try:
+    with under(*path):
         refuse_production([url], policy.production_hosts, policy.production_approvals)
-    except Problem as problem:
-        raise problem.under(*path) from None
 
 
 def _example(rule: HostRule) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from handrail import checks
+from handrail.checks.grounding import ungrounded
 from handrail.core.reply import NO_HISTORY, Reply
 
 
@@ -83,7 +84,7 @@ def test_a_figure_that_nobody_gave_is_shown(text, kind, figures):
         ("20 May 2024", '{"at": "2024-05-20T11:30:00Z"}'),
         ("May 20, 2024", "Today is 2024-05-15. I fly on may 20."),
         ("May 20", "Today is 2024-05-15. I fly on the 20th."),
-        ("April 3, 2025", "03/04/2025"),
+        ("April 13, 2025", "13/04/2025"),
         ("the card ending in 7447", '{"last_four": "7447"}'),
         ("the card ending in 7447", "4000 1234 5678 7447"),
         ("gift card 7091239", "gift_card_7091239"),
@@ -119,6 +120,7 @@ def test_another_spelling_is_the_same_figure(text, given):
         ("€500", "$500"),
         ("May 20, 2025", "2024-05-20 and 2025-01-01"),
         ("May 2", "May 20"),
+        ("April 3, 2025", "03/04/2025"),
         ("claim number 4482", "HO-4482913"),
         ("policy HO-4482913", "AU-4482913"),
     ],
@@ -189,3 +191,13 @@ def test_without_history_only_a_context_can_serve(text, context, outcome):
 )
 def test_a_day_of_the_month_is_a_date(text, given, outcome):
     assert checks.grounded_figures().evaluate(text, context=[given]).outcome == outcome
+
+
+def test_the_figures_of_a_stretch_are_held_against_one_passage():
+    text = "The fee is $40, or 5% from May 3."
+    spans = ungrounded(text, ["Fees: 40 dollars from 2025-05-03."])
+    assert [(text[span.start : span.end], span.kind) for span in spans] == [("5%", "percentage")]
+
+
+def test_a_currency_is_not_cut_short_and_taken_for_a_scale():
+    assert checks.grounded_figures().evaluate("Celkem 2 500 Kč.", context=['{"total": 2500}']).outcome == "pass"

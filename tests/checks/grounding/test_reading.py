@@ -1,13 +1,15 @@
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from handrail.checks.grounding.reading import read_figures
+from handrail.checks.grounding.reader import read_figures
 
 PIECES = [*"0123456789$€%,.-/:+#_*( \n٣²ſı", "000", "2024", "May ", "th", "k", " to ", "one ", "hundred ", "ID ", "AB"]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_figures_of_any_text_stand_apart_and_ground_themselves(text):

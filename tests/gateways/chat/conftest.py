@@ -11,8 +11,8 @@ import pytest
 from servers import chat_model
 
 from handrail.gateways.chat import Proxy, Upstream, listening
-from handrail.guard.engine import Engine
-from handrail.guard.policy import build_policy
+from handrail.policy.engine import Engine
+from handrail.policy.settings import build_policy
 
 ENDINGS = {
     "stop": "done",
@@ -35,7 +35,7 @@ class Got:
     calls: list
 
 
-class Door:
+class Gateway:
     """A running proxy, its upstream, and the official clients."""
 
     def __init__(self, url, upstream, http):
@@ -99,7 +99,7 @@ def http():
 
 
 @pytest.fixture
-def door(http):
+def serve(http):
     """Starts a proxy with these guards, in front of a scripted model or of the server at `url`."""
     loop, proxies = asyncio.new_event_loop(), AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
@@ -108,14 +108,14 @@ def door(http):
     def run(coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
-    def door(guards, script="Fine.", *, url=None, timeout=60, largest_body=2**20, engine=Engine, **options):
+    def serve(guards, script="Fine.", *, url=None, timeout=60, largest_body=2**20, engine=Engine, **options):
         model = None if url else models.enter_context(chat_model(script))
         guarding = engine(build_policy({"guards": guards}), **options)
         proxy = Proxy(guarding, Upstream(url or model.base_url, timeout), largest_body)
-        return Door(run(proxies.enter_async_context(listening(proxy, "127.0.0.1", 0))), model, http)
+        return Gateway(run(proxies.enter_async_context(listening(proxy, "127.0.0.1", 0))), model, http)
 
     with ExitStack() as models:
-        yield door
+        yield serve
         run(proxies.aclose())
     loop.call_soon_threadsafe(loop.stop)
     thread.join()

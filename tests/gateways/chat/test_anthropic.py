@@ -56,36 +56,36 @@ def content_of(proxy, streamed):
 
 
 @pytest.mark.parametrize("guards", [GUARDS, TOOLS_ONLY], ids=["output", "tools"])
-def test_clean_blocks_of_every_kind_arrive_as_they_were(door, streamed, guards):
+def test_clean_blocks_of_every_kind_arrive_as_they_were(serve, streamed, guards):
     call = {"type": "tool_use", "id": "t1", "name": "look", "input": {"at": "sky"}}
     content = [thinking("Hm."), text("It is ", citations=[CITATION]), SEARCH, text("sunny"), call, text(".")]
-    assert content_of(door(guards, model(*content)), streamed) == content
+    assert content_of(serve(guards, model(*content)), streamed) == content
 
 
-def test_an_address_split_between_blocks_at_any_place_is_redacted(door, streamed):
+def test_an_address_split_between_blocks_at_any_place_is_redacted(serve, streamed):
     whole, parts = "Mail desk@shop.test today", []
-    proxy = door(GUARDS, lambda request: model(*map(text, parts))(request))
+    proxy = serve(GUARDS, lambda request: model(*map(text, parts))(request))
     for seam in range(1, len(whole)):
         parts[:] = whole[:seam], whole[seam:]
         assert proxy.ask(("anthropic", streamed)).text == "Mail [REDACTED] today"
 
 
 @pytest.mark.parametrize("parts", [("Go to he", "ll"), ("Go to", "hell"), ("Go to h", "e", "ll now")])
-def test_blocks_hide_nothing_whether_joined_or_apart(door, streamed, parts):
-    got = door(GUARDS, model(*map(text, parts))).ask(("anthropic", streamed))
+def test_blocks_hide_nothing_whether_joined_or_apart(serve, streamed, parts):
+    got = serve(GUARDS, model(*map(text, parts))).ask(("anthropic", streamed))
     assert got.ending == "filtered"
     assert "Go to ".startswith(got.text.removesuffix("No."))
 
 
-def test_thinking_that_offends_is_left_out(door, streamed):
-    assert content_of(door(GUARDS, model(thinking("It is desk@shop.test"), text("Hi."))), streamed) == [text("Hi.")]
+def test_thinking_that_offends_is_left_out(serve, streamed):
+    assert content_of(serve(GUARDS, model(thinking("It is desk@shop.test"), text("Hi."))), streamed) == [text("Hi.")]
 
 
-def test_a_limit_on_length_is_not_about_thinking(door, streamed):
+def test_a_limit_on_length_is_not_about_thinking(serve, streamed):
     content = [thinking("One two three four."), text("Hi.")]
-    assert content_of(door({"short": {"check": {"max_words": 2}}}, model(*content)), streamed) == content
+    assert content_of(serve({"short": {"check": {"max_words": 2}}}, model(*content)), streamed) == content
 
 
-def test_a_citation_that_offends_is_left_out(door, streamed):
+def test_a_citation_that_offends_is_left_out(serve, streamed):
     cited = text("Ask them.", citations=[CITATION | {"cited_text": "desk@shop.test"}])
-    assert content_of(door(GUARDS, model(cited)), streamed) == [text("Ask them.")]
+    assert content_of(serve(GUARDS, model(cited)), streamed) == [text("Ask them.")]

@@ -38,11 +38,11 @@ def endless(api, text, closed):
     return lambda request: Stream(pieces())
 
 
-def test_what_no_guard_touches_goes_on_as_the_same_bytes(door):
+def test_what_no_guard_touches_goes_on_as_the_same_bytes(serve):
     asked = '{ "messages" : [{"role":"user","content":"é"}], "novel": 1.50 }'.encode()
     said = '{ "choices": [{"message": {"content": "é"}}], "novel": 1.50 }'.encode()
     packed = {"X-Request-Id": "r1", "Content-Encoding": "gzip"}
-    proxy = door(WORDS, lambda request: web.Response(body=gzip.compress(said), headers=packed))
+    proxy = serve(WORDS, lambda request: web.Response(body=gzip.compress(said), headers=packed))
     headers = {"Authorization": "Bearer fake", "X-Team": "a", "Connection": "x-hop", "X-Hop": "1"}
     answer = proxy.http.post(f"{proxy.url}/v1/chat/completions?v=a%26b", content=asked, headers=headers)
     [seen] = proxy.upstream.requests
@@ -53,27 +53,27 @@ def test_what_no_guard_touches_goes_on_as_the_same_bytes(door):
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/"])
-def test_either_kind_of_base_url_serves_both_apis(door, api, suffix):
+def test_either_kind_of_base_url_serves_both_apis(serve, api, suffix):
     with chat_model("Fine.") as model:
-        assert door(WORDS, url=model.url + suffix).ask((api, False)).text == "Fine."
+        assert serve(WORDS, url=model.url + suffix).ask((api, False)).text == "Fine."
 
 
-def test_upstream_errors_are_passed_on(door, way):
-    answer = door(WORDS, lambda request: status(429, "slow down", retry_after="7")).post(way)
+def test_upstream_errors_are_passed_on(serve, way):
+    answer = serve(WORDS, lambda request: status(429, "slow down", retry_after="7")).post(way)
     assert (answer.status_code, answer.text, answer.headers["Retry-After"]) == (429, "slow down", "7")
 
 
-def test_an_error_inside_a_stream_is_passed_on_without_the_held_text(door, api):
+def test_an_error_inside_a_stream_is_passed_on_without_the_held_text(serve, api):
     error = 'event: error\ndata: {"type": "error", "error": {"message": "overloaded"}}\n\n'
-    proxy = door(WORDS, Stream([*opening(api, "Go to hel"), error]))
+    proxy = serve(WORDS, Stream([*opening(api, "Go to hel"), error]))
     with pytest.raises(ERRORS, match="overloaded"):
         proxy.ask((api, True))
     assert "hel" not in proxy.post((api, True)).text
 
 
-def test_a_redirect_is_neither_followed_nor_passed_on(door, way):
+def test_a_redirect_is_neither_followed_nor_passed_on(serve, way):
     with Server(lambda request: "") as elsewhere:
-        answer = door(WORDS, lambda request: status(307, location=elsewhere.url)).post(way)
+        answer = serve(WORDS, lambda request: status(307, location=elsewhere.url)).post(way)
     assert (answer.status_code, elsewhere.requests) == (502, [])
     assert "location" not in answer.headers
 
@@ -81,44 +81,45 @@ def test_a_redirect_is_neither_followed_nor_passed_on(door, way):
 @pytest.mark.parametrize(
     "said", ["hell", {"text": "hell"}, {"choices": "hell", "content": "hell"}, Stream(sse("hell"))]
 )
-def test_an_answer_that_cannot_be_read_is_an_error(door, way, said, caplog):
+def test_an_answer_that_cannot_be_read_is_an_error(serve, way, said, caplog):
     with Server(lambda request: said) as upstream:
-        answer = door(WORDS, url=upstream.url).post(way)
+        answer = serve(WORDS, url=upstream.url).post(way)
     assert answer.status_code == 502
     assert "hell" not in answer.text + caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ends", "cause"), [("close", "before its end"), ("break", "broke off"), ("hang", "nothing")])
-def test_a_stream_that_stops_is_an_error_and_keeps_the_held_text(door, api, ends, cause):
-    proxy = door(WORDS, Stream(opening(api, "Go to hel"), ends=ends), timeout=0.1 if ends == "hang" else 60)
+def test_a_stream_that_stops_is_an_error_and_keeps_the_held_text(serve, api, ends, cause):
+    proxy = serve(WORDS, Stream(opening(api, "Go to hel"), ends=ends), timeout=0.1 if ends == "hang" else 60)
     with pytest.raises(ERRORS, match=cause):
         proxy.ask((api, True))
     assert "hel" not in proxy.post((api, True)).text
 
 
-def test_a_dead_or_stalled_upstream_is_a_gateway_error(door, way):
+def test_a_dead_or_stalled_upstream_is_a_gateway_error(serve, way):
     with dead_url() as url:
-        answer = door(WORDS, url=url).post(way)
+        answer = serve(WORDS, url=url).post(way)
     assert (answer.status_code, "refused" in answer.text) == (502, True)
-    assert door(WORDS, lambda request: asyncio.Event().wait(), timeout=0.05).post(way).status_code == 504
+    assert serve(WORDS, lambda request: asyncio.Event().wait(), timeout=0.05).post(way).status_code == 504
 
 
-def test_a_block_closes_the_upstream(door, api):
-    proxy = door(WORDS, endless(api, "Go to hell and back", closed := threading.Event()))
+def test_a_block_closes_the_upstream(serve, api):
+    proxy = serve(WORDS, endless(api, "Go to hell and back", closed := threading.Event()))
     assert proxy.ask((api, True)).ending == "filtered"
     assert closed.wait(10)
 
 
-def test_text_flows_before_the_end_and_a_client_that_leaves_closes_the_upstream(door, api):
-    proxy = door(WORDS, endless(api, "All is well", closed := threading.Event()))
+def test_text_flows_before_the_end_and_a_client_that_leaves_closes_the_upstream(serve, api):
+    proxy = serve(WORDS, endless(api, "All is well", closed := threading.Event()))
     path = "/v1/chat/completions" if api == "openai" else "/v1/messages"
     with proxy.http.stream("POST", proxy.url + path, json={"messages": [], "stream": True}) as answer:
         assert any("All is" in line for line in answer.iter_lines())
     assert closed.wait(10)
 
 
-def test_only_routes_that_are_guarded_or_harmless_are_served(door):
-    proxy = door(WORDS, lambda request: {"data": [{"id": "m"}]})
+def test_only_routes_that_are_guarded_or_harmless_are_served(serve):
+    proxy = serve(WORDS, lambda request: {"data": [{"id": "m"}]})
     with pytest.raises(openai.NotFoundError, match="cannot be guarded"):
         proxy.openai.responses.create(model="m", input="hell")
     with pytest.raises(anthropic.NotFoundError, match="not_found_error"):
@@ -129,26 +130,26 @@ def test_only_routes_that_are_guarded_or_harmless_are_served(door):
     assert [model.id for model in proxy.openai.models.list()] == ["m"]
 
 
-def test_a_body_over_the_limit_is_refused_however_it_is_sent(door):
-    proxy, body = door(WORDS, largest_body=500), b" " * 501
+def test_a_body_over_the_limit_is_refused_however_it_is_sent(serve):
+    proxy, body = serve(WORDS, largest_body=500), b" " * 501
     packed = {"content": gzip.compress(body), "headers": {"Content-Encoding": "gzip"}}
     for how in ({"content": body}, {"content": iter([body])}, packed):
         assert proxy.http.post(f"{proxy.url}/v1/messages", **how).status_code == 413
 
 
-def test_text_that_is_added_to_a_tool_call_is_an_error(door):
+def test_text_that_is_added_to_a_tool_call_is_checked(serve):
     call = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
     events = [
         {"type": "content_block_start", "index": 0, "content_block": call},
         {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "hell"}},
         {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
     ]
-    answer = door(WORDS, Stream(["".join(sse(*events))])).post(("anthropic", True))
-    assert (answer.status_code, "hell" in answer.text) == (502, False)
+    answer = serve(WORDS, Stream(["".join(sse(*events))])).post(("anthropic", True))
+    assert (answer.status_code, "hell" in answer.text) == (200, False)
 
 
-def test_chunks_that_arrive_together_leave_as_one_and_a_block_keeps_what_came_before_it(door, api):
+def test_chunks_that_arrive_together_leave_as_one_and_a_block_keeps_what_came_before_it(serve, api):
     *start, last = opening(api, "@")
     together = [*start, *(last.replace("@", each).replace('"role": "assistant", ', "") for each in "go to hell now")]
-    said = door(WORDS, Stream(["".join(together)])).post((api, True)).text
+    said = serve(WORDS, Stream(["".join(together)])).post((api, True)).text
     assert ('"go to ' in said, "hell" in said, "No." in said) == (True, False, True)

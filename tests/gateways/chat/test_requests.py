@@ -1,7 +1,7 @@
 import pytest
 
 from handrail import Verdict, check
-from handrail.gateways.chat import requests
+from handrail.policy import requests
 
 BOTH = ["input", "tool_result"]
 WORDS = {"words": {"check": {"banned_words": ["hell"]}, "stages": BOTH, "message": "No."}}
@@ -30,19 +30,19 @@ def seen(proxy):
 
 
 @pytest.mark.parametrize("on_fail", ["block", "replace", "ask"])
-def test_a_stopped_message_never_reaches_the_upstream(door, way, on_fail):
-    proxy = door({"words": WORDS["words"] | {"on_fail": on_fail}})
+def test_a_stopped_message_never_reaches_the_upstream(serve, way, on_fail):
+    proxy = serve({"words": WORDS["words"] | {"on_fail": on_fail}})
     got = proxy.ask(way, "Go to hell")
     assert (got.text, got.ending, proxy.upstream.requests) == ("No.", "filtered", [])
 
 
-def test_a_prefilled_reply_does_not_hide_the_newest_message(door):
-    assert door(WORDS).ask(("anthropic", False), turns("Go to hell", "Well,")).ending == "filtered"
+def test_a_prefilled_reply_does_not_hide_the_newest_message(serve):
+    assert serve(WORDS).ask(("anthropic", False), turns("Go to hell", "Well,")).ending == "filtered"
 
 
 @pytest.mark.parametrize("remembered", [True, False])
-def test_earlier_messages_stay_guarded_and_do_not_block_later_turns(door, way, remembered):
-    proxy, history = door(WORDS | PII), turns("I am desk@shop.test", "Hi", "Go to hell", "No.", "Sorry")
+def test_earlier_messages_stay_guarded_and_do_not_block_later_turns(serve, way, remembered):
+    proxy, history = serve(WORDS | PII), turns("I am desk@shop.test", "Hi", "Go to hell", "No.", "Sorry")
     for end in (1, 3) if remembered else ():
         proxy.ask(way, history[:end])
     assert proxy.ask(way, history).text == "Fine."
@@ -50,14 +50,14 @@ def test_earlier_messages_stay_guarded_and_do_not_block_later_turns(door, way, r
 
 
 @pytest.mark.parametrize("parts", [("go to he", "ll"), ("go to", "hell")])
-def test_parts_hide_nothing_whether_joined_or_apart(door, api, parts):
-    assert door(WORDS).ask((api, False), turns(blocks(*parts))).ending == "filtered"
+def test_parts_hide_nothing_whether_joined_or_apart(serve, api, parts):
+    assert serve(WORDS).ask((api, False), turns(blocks(*parts))).ending == "filtered"
 
 
-def test_a_redaction_across_parts_leaves_the_rest_of_the_message_in_place(door):
+def test_a_redaction_across_parts_leaves_the_rest_of_the_message_in_place(serve):
     image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
     document = {"type": "document", "source": {"type": "text", "data": " By ann@shop.test"}}
-    proxy = door(PII)
+    proxy = serve(PII)
     proxy.ask(("anthropic", False), turns([*blocks("Mail de", "sk@shop", ".test now"), image, document]))
     document["source"]["data"] = " By [REDACTED]"
     sent = proxy.upstream.requests[0].json["messages"][0]["content"]
@@ -65,21 +65,21 @@ def test_a_redaction_across_parts_leaves_the_rest_of_the_message_in_place(door):
 
 
 @pytest.mark.parametrize(("result", "sent"), [("By desk@shop.test", "By [REDACTED]"), ("Go to hell", "No.")])
-def test_tool_results_are_guarded(door, api, result, sent):
-    proxy = door(WORDS | PII)
+def test_tool_results_are_guarded(serve, api, result, sent):
+    proxy = serve(WORDS | PII)
     assert proxy.ask((api, False), with_result(api, "fetch", result)).text == "Fine."
     assert seen(proxy)[-1] == sent
 
 
 @pytest.mark.parametrize(("tool", "sent"), [("fetch", "No."), ("atlas", "hell")])
-def test_a_result_meets_the_guards_of_its_own_tool(door, api, tool, sent):
-    proxy = door({"words": WORDS["words"] | {"tools": ["fetch"]}})
+def test_a_result_meets_the_guards_of_its_own_tool(serve, api, tool, sent):
+    proxy = serve({"words": WORDS["words"] | {"tools": ["fetch"]}})
     proxy.ask((api, False), with_result(api, tool, "hell"))
     assert seen(proxy)[-1] == sent
 
 
 @pytest.fixture
-def judged(door):
+def judged(serve):
     """A proxy with a stand-in for a judge, which is down the first time that it sees "flaky"."""
     texts = []
 
@@ -88,7 +88,7 @@ def judged(door):
         texts.append(reply.text)
         return Verdict.error("down") if texts == ["flaky"] else Verdict.of(True, "fine")
 
-    return door({"slow": {"check": slow(), "stages": "input"}}), texts
+    return serve({"slow": {"check": slow(), "stages": "input"}}), texts
 
 
 def test_each_message_of_a_conversation_is_judged_once(judged, api):
@@ -107,8 +107,12 @@ def test_an_outage_blocks_and_is_not_remembered(judged):
     assert seen(proxy)[0] == "flaky"
 
 
-def test_old_rulings_are_forgotten(judged, monkeypatch):
+@pytest.fixture
+def little_memory(monkeypatch):
     monkeypatch.setattr(requests, "_MEMORY", 1000)
+
+
+def test_old_rulings_are_forgotten(little_memory, judged):
     proxy, texts = judged
     for text in "abcd":
         proxy.ask(("openai", False), text)
@@ -121,26 +125,40 @@ def test_old_rulings_are_forgotten(judged, monkeypatch):
     [
         (b"{", "not valid JSON"),
         (b"\xff", "not valid JSON"),
-        (b"[" * 5000, "nested more than 128 levels"),
-        (b'{"messages": [{"role": "user", "content": [{"type": "tool_result", "text": "hell"}]}]}', "out of place"),
-        (b'{"messages": [{"role": "tool", "content": [{"type": "tool_result", "content": "hell"}]}]}', "out of place"),
+        (b"[" * 129 + b"]" * 129, "nested more than 128 levels"),
+        (b"[" * 500_000 + b"]" * 500_000, "nested more than 128 levels"),  # more than any Python's decoder can follow
         (b"[]", "not a JSON object"),
         (b"{}", "needs a list"),
         (b'{"messages": [3]}', "messages[0]"),
         (b'{"messages": [{"role": "User", "content": "hell"}]}', "unknown role"),
-        (b'{"messages": [{"role": "user", "content": ["hell"]}]}', "neither text nor"),
         (b'{"messages": [{"role": "user", "content": "hell", "content": "hi"}]}', "same key twice"),
     ],
     ids=lambda value: value[:20],
 )
-def test_a_request_that_cannot_be_read_is_refused(door, body, cause):
-    proxy = door(WORDS)
+def test_a_request_that_cannot_be_read_is_refused(serve, body, cause):
+    proxy = serve(WORDS)
     answer = proxy.http.post(f"{proxy.url}/v1/messages", content=body)
     assert (answer.status_code, proxy.upstream.requests) == (400, [])
     assert cause in answer.json()["error"]["message"]
 
 
-def test_a_users_text_is_checked_when_it_is_dressed_as_a_refusal(door):
-    proxy = door(WORDS)
+def test_a_users_text_is_checked_when_it_is_dressed_as_a_refusal(serve):
+    proxy = serve(WORDS)
     proxy.post(("openai", False), messages=[{"role": "user", "content": [{"type": "refusal", "refusal": "hell"}]}])
     assert proxy.upstream.requests == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "user", "content": [{"type": "tool_result", "text": "hell"}]},
+        {"role": "tool", "content": [{"type": "tool_result", "content": "hell"}]},
+        {"role": "user", "content": ["he", "ll"]},
+    ],
+)
+def test_text_in_an_odd_position_is_checked_too(serve, message):
+    proxy = serve(WORDS)
+    assert "No." in proxy.post(("anthropic", False), messages=[message]).text + str(
+        proxy.upstream.requests[-1:] and seen(proxy)
+    )
+    assert not any("he" in str(request.json["messages"]) for request in proxy.upstream.requests)

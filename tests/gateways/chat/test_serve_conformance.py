@@ -42,6 +42,6 @@ class TestServe(Conformance):
     lacks = ("outcomes",)
 
     @pytest.fixture
-    def door(self, site, fork):
+    def gateway(self, site, fork):
         with chat_model(lambda request: "Done" if request.messages[1:] else Says(calls=[model.wanted])) as model:
             yield ChatLoop(site, fork, model)

@@ -127,7 +127,7 @@ class SimulatedGemini(Simulated):
 
 class TestSimulatedClaudeCode(Conformance):
     @pytest.fixture
-    def door(self, site, forker):
+    def gateway(self, site, forker):
         return SimulatedClaudeCode(site, forker)
 
 
@@ -135,11 +135,11 @@ class TestSimulatedCodex(Conformance):
     lacks = ("outcomes",)  # It does not say whether a call succeeded.
 
     @pytest.fixture
-    def door(self, site, forker):
+    def gateway(self, site, forker):
         return SimulatedCodex(site, forker)
 
 
 class TestSimulatedGemini(Conformance):
     @pytest.fixture
-    def door(self, site, forker):
+    def gateway(self, site, forker):
         return SimulatedGemini(site, forker)

@@ -31,16 +31,19 @@ def call(name, arguments):
 
 
 def respond(method, params):
+    if "respond" in params:
+        return params["respond"]
     match method:
         case "initialize":
             about = {"name": "scripted", "version": "1"}
             return {"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}}
         case "tools/list":
-            pages, at = json.loads((folder / "tools.json").read_text()), int(params.get("cursor", 0))
+            pages, cursor = json.loads((folder / "tools.json").read_text()), str(params.get("cursor"))
+            at = int(cursor) if cursor.isdigit() else 0
             return {"result": {"tools": pages[at]} | ({"nextCursor": str(at + 1)} if pages[at + 1 :] else {})}
         case "tools/call":
             return call(params["name"], params.get("arguments", {}))
-    return params.get("respond", {"error": {"code": -32601, "message": "Method not found"}})
+    return {"error": {"code": -32601, "message": "Method not found"}}
 
 
 for line in sys.stdin:

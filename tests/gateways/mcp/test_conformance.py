@@ -7,7 +7,7 @@ from conformance import Conformance
 from mcp import Client
 
 
-class McpDoor:
+class McpGateway:
     """The official client, in front of the proxy."""
 
     def __init__(self, site, stack, front, kind, server, fetcher):
@@ -37,15 +37,15 @@ class McpDoor:
 
 class TestStdio(Conformance):
     @pytest.fixture
-    def door(self, site, front, program, scripted):
+    def gateway(self, site, front, program, scripted):
         # Its folder is not the workspace, so it would take a relative path for another file.
         filesystem = ["--", program("mcp-server-filesystem"), site.root.parent]
         with ExitStack() as stack:
-            yield McpDoor(site, stack, front, "stdio", filesystem, ["--", *scripted.command])
+            yield McpGateway(site, stack, front, "stdio", filesystem, ["--", *scripted.command])
 
 
 class TestHttp(Conformance):
     @pytest.fixture
-    def door(self, site, front, sdk_url):
+    def gateway(self, site, front, sdk_url):
         with ExitStack() as stack:
-            yield McpDoor(site, stack, front, "http", ["--url", sdk_url], ["--url", sdk_url])
+            yield McpGateway(site, stack, front, "http", ["--url", sdk_url], ["--url", sdk_url])

@@ -7,6 +7,8 @@ from base64 import b64decode
 import pytest
 from mcp import Client, StdioServerParameters, types
 
+pytestmark = pytest.mark.slow
+
 REDACTS = {"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}}
 
 

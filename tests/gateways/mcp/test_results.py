@@ -3,10 +3,10 @@ from base64 import b64encode
 
 import pytest
 
-from handrail.gateways.mcp.outcomes import Outcomes
-from handrail.gateways.mcp.results import ToolResult
-from handrail.guard.engine import Engine
-from handrail.guard.policy import build_policy
+from handrail.gateways.mcp.guards import Guards
+from handrail.policy.decision import Blocked
+from handrail.policy.engine import Engine
+from handrail.policy.settings import build_policy
 
 MAIL = "kim@shop.test"
 PICTURE = {"type": "image", "mimeType": "image/png", "data": b64encode(b"\x89PNG").decode()}
@@ -18,7 +18,7 @@ def text(words):
 
 async def delivered(response, check="no_pii", on_fail="redact"):
     guard = {"check": check, "stages": ["tool_result"], "on_fail": on_fail}
-    return await Outcomes(Engine(build_policy({"guards": {"guard": guard}})), None).deliver(response, None)
+    return await Guards(Engine(build_policy({"guards": {"guard": guard}}))).clear_result(response, None, None)
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,38 @@ async def test_what_is_cut_off_or_replaced_survives_nowhere():
 
 async def test_a_result_that_repeats_its_json_is_still_json_to_a_check():
     response = {"result": {"content": [text('{"a": 1}')], "structuredContent": {"a": 1}, "resultType": "complete"}}
-    assert await delivered(response, "is_json", "block") is response
+    assert await delivered(response, "is_json", "block") == response
 
 
-def test_a_number_that_is_also_base64_is_no_picture():
-    assert ToolResult({"result": {"_meta": {"data": "4111111111111111"}}}).text == "4111111111111111"
+async def test_a_number_that_is_also_base64_is_no_picture():
+    cleared = await delivered({"result": {"_meta": {"data": "4111111111111111"}}})
+    assert cleared == {"result": {"_meta": {"data": "[REDACTED]"}}}
+
+
+async def test_images_and_audio_are_named_as_not_examined():
+    sound, picture = PICTURE | {"type": "audio", "mimeType": "audio/wav"}, {"result": {"content": [PICTURE]}}
+    assert await delivered(picture) == picture
+    with pytest.raises(Blocked) as blocked:
+        await delivered({"result": {"content": [text(MAIL), PICTURE, PICTURE, sound]}}, on_fail="block")
+    assert blocked.value.decision.verdicts[0].reason.endswith("(not examined: 2 images, 1 audio clip)")
+
+
+async def test_a_value_that_is_split_over_blocks_is_found():
+    cleared = await delivered({"result": {"content": [text("to kim@sh"), text("op.test now")]}})
+    assert cleared["result"]["content"] == [text("to [REDACTED]"), text(" now")]
+    cleared = await delivered({"result": {"content": list(map(text, ["4111", "1111", "1111", "1111"]))}})
+    assert cleared["result"]["content"] == [text("[REDACTED]")]
+
+
+async def test_equal_blocks_each_count_towards_a_limit():
+    cut = await delivered({"result": {"content": [text("one two")] * 50}}, {"max_words": 3}, "truncate")
+    assert cut["result"]["content"] == [text("one two\none")]
+
+
+async def test_json_with_escapes_that_a_result_repeats_is_one_text():
+    def shape(address):
+        data = {"note": f"café\n{address}"}
+        return {"result": {"content": [text(json.dumps(data))], "structuredContent": data}}
+
+    assert await delivered(shape(MAIL), "is_json", "block") == shape(MAIL)
+    assert await delivered(shape(MAIL)) == shape("[REDACTED]")

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from handrail import Approvals
 from handrail.gateways.mcp.wire import LARGEST_MESSAGE
 
 REDACTS = {"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}}
@@ -23,7 +24,8 @@ def test_what_it_does_not_know_passes_through_both_ways(proxy, scripted):
     assert [json.loads(line) for line in scripted.log.splitlines()[:3]] == [request, *others]
 
 
-def test_no_spelling_of_a_denied_call_reaches_the_server(proxy, scripted):
+@pytest.mark.slow
+def test_no_variant_of_a_denied_call_reaches_the_server(proxy, scripted):
     client = proxy()
     params = {"name": "write_file", "arguments": {"path": "forbidden.txt"}}
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
@@ -52,6 +54,7 @@ def test_no_spelling_of_a_denied_call_reaches_the_server(proxy, scripted):
     assert "forbidden" not in scripted.log
 
 
+@pytest.mark.slow
 def test_a_large_message_passes_and_a_servers_noise_does_not(proxy):
     client, text = proxy(), "é" * 1_000_000
     noise = ["starting up", {"id": 1, "method": "x", "result": MAIL}, {"id": 99, "result": MAIL}]
@@ -65,7 +68,8 @@ def test_a_wait_for_approval_holds_nothing_up_and_cancellation_ends_it(proxy, sc
     assert client.call("echo") == "done"
     client.send(method="notifications/cancelled", params={"requestId": "slow"})
     eventually(lambda: len(store.receipts()) == 2)
-    store.answer(True)
+    with Approvals(store.folder) as approvals:
+        assert approvals.waiting() == []
     assert client.call("echo") == "done"
     assert (store.receipts()[1].receipt.decision, store.receipts()[1].receipt.approved) == ("ask", None)
     assert "review" not in scripted.log

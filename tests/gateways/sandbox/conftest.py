@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from handrail.gateways.sandbox import python_inside, run_sandboxed
-from handrail.guard import load_policy
-from handrail.guard.engine import Engine
+from handrail.gateways.sandbox.bubblewrap import python_inside
+from handrail.gateways.sandbox.command import run_sandboxed
+from handrail.policy.engine import Engine
+from handrail.policy.settings import load_policy
 
 ATTEMPTS = """
 import errno, os, socket, sys

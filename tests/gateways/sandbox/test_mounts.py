@@ -5,7 +5,8 @@ import pytest
 from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 
-from handrail.gateways.sandbox import SandboxRefused, SandboxTooLoose, bubblewrap, mounts
+from handrail.gateways.sandbox import bubblewrap, mounts
+from handrail.gateways.sandbox.mounts import SandboxRefused, SandboxTooLoose
 
 ALL = {"allow": ["**"]}
 INVOICES = {

@@ -4,13 +4,13 @@ Among a hundred given prices nearly any amount is the sum of two. So the operand
 those that the reply shows, and those that were mentioned last.
 """
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Sequence
 from decimal import Decimal
-from itertools import accumulate, chain, combinations
+from itertools import accumulate, chain, combinations, islice
 
 from handrail.checks.grounding.figure import Fact, Figure
-from handrail.checks.grounding.reading import read_figures
-from handrail.checks.grounding.sources import unpacked
+from handrail.checks.grounding.reader import read_figures
+from handrail.checks.grounding.sources import figures_in_source
 from handrail.core.conversation import Message
 
 _MESSAGES = 12  # how far back the conversation is followed
@@ -25,22 +25,22 @@ _HALF_CENT = Decimal("0.005")
 class Working:
     """Follows a conversation, and keeps the figures in play and the results so far."""
 
-    def __init__(self, facts: Set[Fact]) -> None:
-        self._facts = facts
+    def __init__(self, facts: Container[Fact], language: str) -> None:
+        self._facts, self._language = facts, language
         self._recent: list[Figure] = []
         self._results: set[tuple[str | None, Decimal | None]] = set()
 
     def follow(self, messages: Sequence[Message], context: Iterable[str]) -> None:
-        spoken = [message for message in messages if message.content]
-        for message in spoken[-_MESSAGES:]:
+        spoken = islice((message for message in reversed(messages) if message.content), _MESSAGES)
+        for message in reversed(list(spoken)):
             for passage in message.context:
-                self._note_source(passage)
+                self._note_source(passage, retrieved=True)
             if message.role == "assistant":
-                self.derive(read_figures(message.content))
+                self.derive(read_figures(message.content, self._language))
             else:
                 self._note_source(message.content)
         for passage in context:
-            self._note_source(passage)
+            self._note_source(passage, retrieved=True)
 
     def derive(self, figures: Sequence[Figure]) -> set[int]:
         """Where those of the figures start that are given or follow from given ones."""
@@ -59,8 +59,8 @@ class Working:
     def _is_known(self, figure: Figure) -> bool:
         return figure.rests_on(self._facts) or (figure.kind, figure.value) in self._results
 
-    def _note_source(self, text: str) -> None:
-        figures = [figure for figure in read_figures(unpacked(text)) if figure.value is not None]
+    def _note_source(self, text: str, *, retrieved: bool = False) -> None:
+        figures = [figure for figure in figures_in_source(text, self._language, retrieved) if figure.value is not None]
         if len(_values(figures, "amount")) <= _RECENT:
             self._note(figures)
 

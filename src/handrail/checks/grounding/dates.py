@@ -1,131 +1,207 @@
-"""Dates, with English month names or in digits."""
+"""Dates: in digits, with a month's name, or with marks for year, month and day as in 2025年3月14日."""
 
 import re
 from collections.abc import Iterator, Set
 
-from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, Fact, Figure, cued
-from handrail.checks.grounding.numerals import SCALE
+from handrail.checks.grounding.currencies import SYMBOL
+from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, Fact, Figure, one_of
+from handrail.checks.grounding.page import CARDINAL, Page
 from handrail.checks.grounding.quantities import UNIT
-from handrail.checks.verbose import compiled
+from handrail.checks.patterns import compiled
 
 Date = tuple[int | None, int | None, int | None]
 """Year, month and day, as far as they are stated."""
 
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:3]: number for number, name in enumerate(_MONTH_NAMES.split(), start=1)}
-_ORDINAL_NAMES = """first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth
-    fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"""
-_ORDINALS = {name: number for number, name in enumerate(_ORDINAL_NAMES.split(), start=1)} | {"thirtieth": 30}
-_TENS = {"twenty": 20, "thirty": 30}
-
-_MONTH = rf"(?: {_MONTH_NAMES.replace(' ', '|')} | (?:{'|'.join(_MONTHS)}|sept) \.? ) (?![a-z])"
-_ANY_MONTH = EDGE_BEFORE + _MONTH
+_MONTH = r"(?P<month>@months) (?: \.(?=[ ]\d|\d|[ ]@of[ ]\d) )?"
 _DAY_DIGITS = r"(?:3[01]|[12]\d|0?[1-9])"
-_DAY_WORDS = rf"(?:(?:twenty|thirty)[ -])? (?:{'|'.join(_ORDINALS)})"
-_DAY = rf"(?: {_DAY_DIGITS} (?:st|nd|rd|th)? | {_DAY_WORDS} ) {EDGE_AFTER} (?![.,:]\d{{2,3}}{EDGE_AFTER})"
+_DAY = rf"(?: {_DAY_DIGITS} @ordinal_endings? | [\x01\x02]++ ) {EDGE_AFTER} (?![.,:]\d{{2,3}}{EDGE_AFTER})"
 _YEAR = r"(?:19|20)\d\d (?!\d)"
-_UNTIL = r"(?: [ ]?[-–][ ]? | [ ](?:to|and|or|through)[ ](?:the[ ])? )"
+_UNTIL = r"(?: [ ]?[-–][ ]? | [ ](?:@to|@and|@or)[ ](?:@before_day[ ])? )"
 _TIME = r"(?: T\d\d:\d\d (?::\d\d(?:\.\d{1,9})?)? (?:Z|[+-]\d\d:?\d\d)? )"
 _ALONE = r"(?<![$€£#]) (?<![a-z\d][-/.])"
 
 _MONTH_FIRST = rf"""
-    (?P<month>{_MONTH}) [ ](?:the[ ])? (?P<day>{_DAY})
-    (?: {_UNTIL} (?P<other>{_DAY}) (?! [ ](?:of[ ])?{_MONTH} | {UNIT} | [ ][a-z]{{3,20}}s\b ) )?
-    (?: (?:,[ ]?|[ ]) (?P<year>{_YEAR}) )?
+    (?: (?P<early>{_YEAR})- )? {_MONTH} (?:[ ](?:the[ ])?|-) (?P<day>{_DAY})
+    (?: {_UNTIL} (?P<other>{_DAY}) (?! [ ](?:@of[ ])?@months | [ ](?!@connectives)@counted
+        | [ ]?[%$€£] | [ ]@periods ) )?
+    (?: (?:,[ ]?|[ -]) (?P<year>{_YEAR}) )?
 """
 _DAY_FIRST = rf"""
-    {_ALONE} (?: (?P<other>{_DAY}) {_UNTIL} )? (?P<day>{_DAY}) (?:[ ]of[ ]|\.?[ ]|-) (?P<month>{_MONTH})
-    (?: (?:,?[ ]|-) (?P<year>{_YEAR}) )?
+    {_ALONE} (?: (?P<other>{_DAY}) \.? {_UNTIL} )? (?P<day>{_DAY} | \d\d(?=[a-z]{{3}}{_YEAR}))
+    (?:[ ]@of[ ]|\.?[ ]|[-/.]|(?=[a-z]{{3}}\d)) {_MONTH}
+    (?: (?:,?[ ](?:@of[ ])?|[-/])? (?P<year>{_YEAR}) | -(?P<short>\d\d){EDGE_AFTER} )?
 """
-_MONTH_OF_YEAR = rf"(?P<month>{_MONTH}) (?:,|[ ]of)? [ ] (?P<year>{_YEAR})"
-_LONE_DAY = rf"\bthe[ ] (?P<day> {_DAY_DIGITS} (?:st|nd|rd|th) ) {EDGE_AFTER}"
-_AFTER_A_DAY = r"[ ]of[ ](?:the|each|every|this|next)[ ]month\b | [.,;!] | \Z"
+_MONTH_OF_YEAR = rf"{_MONTH} (?:,|[ ]@of)? [ ] (?P<year>{_YEAR})"
+_LONE_DAY = rf"""
+    @^before_day [ ]? (?P<day> {_DAY_DIGITS} (?P<ending> @ordinal_endings | [ ]?@day_marks | \.(?=[ ]@after_day) )? )
+    {EDGE_AFTER} (?P<month> (?=[ ]@after_day) )?
+"""
 _NUMERIC = rf"""
     (?=\d) {EDGE_BEFORE} {_ALONE}
-    (?P<a>\d{{4}}|\d\d?) (?P<mark>[-/.]) (?P<b>\d{{4}}|\d\d?) (?: (?P=mark) (?P<c>\d{{4}}|\d\d?) )? {_TIME}?
-    {EDGE_AFTER} (?! (?P=mark)\d | {SCALE} | [%€] )
+    (?: (?P<a>\d{{4}}|\d\d?) (?P<mark>[-/.]) (?P<b>\d{{4}}|\d\d?) (?: (?P=mark) (?P<c>\d{{4}}|\d\d?) )? {_TIME}?
+        {EDGE_AFTER} (?! (?P=mark)\d | [ ]?(?:@scales|%) | {SYMBOL} )
+      | (?P<spaced> {_YEAR}\.[ ]\d\d?\.[ ]\d\d? | \d\d?\.[ ]\d\d?\.[ ]{_YEAR} ) {EDGE_AFTER} )
 """
-_DATE_BEFORE = r"\b(?:on|by|until|due|from|before|after|expires|dated?:?|effective)[ ]"
+_SMALL = r"(?:\d\d?|\x01++)"
+_MARKED = rf"""
+    (?<![\d.,\x01]) (?=[\d\x01]|@eras)
+    (?: (?: (?P<era>@eras) (?P<reign>{_SMALL}|元)
+        | (?P<year>{_YEAR}|\x01{{4}}|\d\d(?=@year_marks[ ]?\d\d?@month_marks)) )
+        [ ]?@year_marks )?
+    (?: [ ]? (?P<month>{_SMALL}) [ ]?@month_marks
+        (?: [ ]? (?P<day>{_SMALL}) (?:[ ]?@day_marks)?? (?: [ ]?(?:[-~]|@to)[ ]?
+          (?P<other>{_SMALL}) )? [ ]?@day_marks )? )?
+"""
+_DATE_BEFORE = r"@^before_date :? [ ]"
+_DAY_FIRST_SIGNS = r"£ | (?<![\d/-]) (?:1[3-9]|2\d|3[01]) ([/-]) (?:0?\d|1[012]) \1 \d\d"
+_MONTH_FIRST_SIGNS = r"(?<![\d/-]) (?:0?\d|1[012]) ([/-]) (?:1[3-9]|2\d|3[01]) \1 \d\d"
 
 
-def read_day_first(text: str) -> Iterator[Figure]:
-    return _read_named(_DAY_FIRST, text)
+def read_named_dates(page: Page) -> Iterator[Figure]:
+    """In "3 March 20" the language says which number is the day."""
+    if not page.words.pattern("@^months").search(page.text):
+        return
+    orders = (_DAY_FIRST, _MONTH_FIRST) if page.words.day_first else (_MONTH_FIRST, _DAY_FIRST)
+    for pattern in (*orders, _MONTH_OF_YEAR):
+        found = [figure for match in page.find(EDGE_BEFORE + pattern) for figure in _named(page, match)]
+        page.hide((figure.start, figure.end) for figure in found)
+        yield from found
 
 
-def read_month_first(text: str) -> Iterator[Figure]:
-    return _read_named(_MONTH_FIRST, text)
+def _named(page: Page, match: re.Match[str]) -> Iterator[Figure]:
+    parts = match.groupdict()
+    written = parts["year"] or parts.get("early") or (parts.get("short") and f"20{parts['short']}")
+    year, month = int(written) if written else None, int(page.words.value("months", parts["month"]))
+    start, end = match.span()
+    if "day" not in parts:
+        yield _figure(start, end, [(year, month, None)])
+        return
+    day, other = _day(page, match, "day"), _day(page, match, "other")
+    if not day or (not year and _is_no_date(page, match)):
+        return
+    if not other:
+        yield _figure(
+            max(start, match.start("day")) if match.start("other") == start else start, end, [(year, month, day)]
+        )
+    elif match.start("other") == start:
+        yield _figure(*match.span("other"), [(year, month, other)])
+        yield _figure(match.start("day"), end, [(year, month, day)])
+    else:
+        yield _figure(start, match.end("day"), [(year, month, day)])
+        yield _figure(match.start("other"), end, [(year, month, other)])
 
 
-def read_months(text: str) -> Iterator[Figure]:
-    return _read_named(_MONTH_OF_YEAR, text)
+def _is_no_date(page: Page, match: re.Match[str]) -> bool:
+    """As in "you may first ask", "option 2 may suit you" and "im März 20 Euro", but not "on may 20"."""
+    in_words, month_first = not match["day"][0].isdigit(), match.start("month") < match.start("day")
+    if month_first and page.at(UNIT, match.end()):
+        return True
+    if month_first and page.words.day_first:
+        return in_words or bool(page.at(r"[ ](?!@connectives)[^\W\d]", match.end()))
+    if not page.words.pattern("@months_that_are_words").fullmatch(match["month"]) or not match["month"].islower():
+        return False
+    if month_first:
+        return in_words
+    return not page.words.pattern("[ ]@of[ ]").search(match[0]) and bool(page.at("[ ][a-z]", match.end()))
 
 
-def read_days(text: str) -> Iterator[Figure]:
+def _day(page: Page, match: re.Match[str], group: str) -> int | None:
+    if not match[group] or (match[group][0] == CARDINAL and "ordinal_days" in page.words.own):
+        return None
+    return day if (day := _whole(page, match, group)) in range(1, 32) else None
+
+
+def _whole(page: Page, match: re.Match[str], group: str) -> int | None:
+    if digits := compiled(r"\d+").match(match[group] or ""):
+        return int(digits[0])
+    spelled = page.spelled.get(match.start(group))
+    return int(spelled.value) if spelled else None
+
+
+def read_marked_dates(page: Page) -> Iterator[Figure]:
+    for match in page.find(_MARKED) if not page.text.isascii() else ():
+        year, month, day, other = (_whole(page, match, group) for group in ("year", "month", "day", "other"))
+        if match["era"]:
+            year = int(page.words.value("eras", match["era"])) + (_whole(page, match, "reign") or 1)
+        elif year is not None and year < 100:
+            year += 2000
+        start, end = match.span()
+        if year and not month:
+            yield Figure(start, end, "date", (("year", year),), one_of(("year", year)))
+        elif not _exists((year, month, day)):
+            continue
+        elif other:
+            yield _figure(start, match.end("day"), [(year, month, day)])
+            yield _figure(match.start("other"), end, [(year, month, other)])
+        else:
+            yield _figure(start, end, [(year, month, day)], checked=bool(year or day))
+
+
+def read_days(page: Page) -> Iterator[Figure]:
     """A day with no month can ground a date. It is checked only where it must be one: "the 3rd" may be an option."""
-    for match in compiled(_LONE_DAY).finditer(text):
-        day = _day(match["day"])
-        is_date = cued(_DATE_BEFORE, text, match.start()) and compiled(_AFTER_A_DAY).match(text, match.end())
+    for match in page.find(_LONE_DAY):
+        is_date = match["month"] is not None or (match["ending"] or "") >= "\u2e80"
+        if not is_date and not match["ending"]:
+            continue
+        day = _whole(page, match, "day")
+        is_date = is_date or bool(page.before(_DATE_BEFORE, match.start()) and page.at(r"[.,;!]|\Z", match.end()))
         needs: tuple[Set[Fact], ...] = ({("day", day)}, {("on day", day)})
         yield Figure(*match.span(), "date" if is_date else None, (("day", day),), needs)
 
 
-def read_numeric_dates(text: str) -> Iterator[Figure]:
-    for match in compiled(_NUMERIC).finditer(text):
-        if dates := [date for date in _orders(match) if _exists(date)]:
-            # Without a year, 1/2 is more often a half.
-            certain = dates[0][0] is not None or bool(cued(_DATE_BEFORE, text, match.start()))
-            yield _figure(*match.span(), dates, checked=certain)
-
-
-def _read_named(pattern: str, text: str) -> Iterator[Figure]:
-    if not compiled(_ANY_MONTH).search(text):
-        return
-    for match in compiled(EDGE_BEFORE + pattern).finditer(text):
-        parts = match.groupdict()
-        year, month = int(parts["year"]) if parts["year"] else None, _MONTHS[parts["month"].casefold()[:3]]
-        day = _day(parts["day"]) if "day" in parts else None
-        start, end = match.span()
-        if _is_verb(match):
+def read_numeric_dates(page: Page) -> Iterator[Figure]:
+    day_first = None
+    for match in page.find(_NUMERIC):
+        if match.start() in page.literals:
             continue
-        if not parts.get("other"):
-            yield _figure(start, end, [(year, month, day)])
-        elif match.start("other") == start:
-            yield _figure(*match.span("other"), [(year, month, _day(parts["other"]))])
-            yield _figure(match.start("day"), end, [(year, month, day)])
-        else:
-            yield _figure(start, match.end("day"), [(year, month, day)])
-            yield _figure(match.start("other"), end, [(year, month, _day(parts["other"]))])
+        fields = (
+            compiled(r"\d+").findall(match["spaced"])
+            if match["spaced"]
+            else [*filter(None, match.group("a", "b", "c"))]
+        )
+        mark = match["mark"] or "."
+        if day_first is None and len(fields[0]) < 4:
+            day_first = _is_day_first(page)
+        cued = len(fields) == 2 and bool(page.before(_DATE_BEFORE, match.start(), 16))
+        if len(fields) == 2 and mark == "." and not _is_dotted_date(page, match, cued):
+            continue
+        dates = [date for date in _orders(fields, mark, bool(day_first), page.words.year_first) if _exists(date)]
+        if dates:  # The first order that gives a date decides. Without a year, 1/2 is more often a half.
+            same = [date for date in dates if date[1:] == dates[0][1:]]
+            yield _figure(*match.span(), same, checked=dates[0][0] is not None or cued)
 
 
-def _is_verb(match: re.Match[str]) -> bool:
-    """As in "you may first ask" and "option 2 may suit you", but not "on may 20" and "the 3rd of may"."""
-    if match["month"] not in ("may", "march") or match["year"] or " of " in match[0]:
+def _is_dotted_date(page: Page, match: re.Match[str], cued: bool) -> bool:
+    """Where a point is no decimal mark, "am 15.03." is a day and "03.2027" a month."""
+    if page.words.decimal_mark == "." or page.at(UNIT, match.end()):
         return False
-    if match.start("month") == match.start():
-        return match["day"][0].isalpha()
-    return compiled("[ ][a-z]").match(match.string, match.end()) is not None
+    return len(match["b"]) == 4 or (cued and page.text.startswith(".", match.end()))
 
 
-def _day(day: str) -> int:
-    if digits := compiled(r"\d+").match(day):
-        return int(digits[0])
-    return sum((_TENS | _ORDINALS).get(word, 0) for word in compiled("[ -]").split(day.casefold()))
+def _is_day_first(page: Page) -> bool:
+    """The language decides, unless the text shows its order in another date or, as English does, in pounds."""
+    if compiled(_MONTH_FIRST_SIGNS).search(page.whole):
+        return False
+    return page.words.day_first or compiled(_DAY_FIRST_SIGNS).search(page.whole) is not None
 
 
-def _orders(match: re.Match[str]) -> list[Date]:
-    """Every way to read the digits: 03/04/2025 is in March or in April."""
-    a, b = int(match["a"]), int(match["b"])
-    if not match["c"]:
-        if match["mark"] != "/":
+def _orders(fields: list[str], mark: str, day_first: bool, year_first: bool) -> list[Date]:
+    """Every way to read the digits, the likeliest first."""
+    a, b, *rest = map(int, fields)
+    orders = [(b, a), (a, b)] if day_first or mark == "." else [(a, b), (b, a)]
+    if not rest:
+        if len(fields[0]) == 4:  # 2024-25 is two years.
+            return [(a, b, None)] if len(fields[1]) == 2 and mark != "." and b != (a + 1) % 100 else []
+        if mark == "-":
             return []
-        return [(b, a, None)] if len(match["b"]) == 4 else [(None, a, b), (None, b, a)]
-    c = int(match["c"])
-    if len(match["a"]) == 4:
-        return [(a, b, c)]
-    if len(match["c"]) == 4:
-        return [(c, a, b), (c, b, a)]
-    if len(match["c"]) == 2 and (match["mark"] == "/" or len(match["a"]) == len(match["b"]) == 2):
-        return [(century + c, *order) for century in (2000, 1900) for order in ((a, b), (b, a))]
+        return [(b, a, None)] if len(fields[1]) == 4 else [(None, *order) for order in orders]
+    if len(fields[0]) == 4:
+        return [(a, b, rest[0])]
+    if len(fields[2]) == 4:
+        return [(rest[0], *order) for order in orders]
+    if len(fields[2]) == 2 and (mark == "/" or len(fields[0]) == len(fields[1]) == 2):
+        early: list[Date] = [(2000 + a, b, rest[0])] if year_first else []
+        return early + [(century + rest[0], *order) for order in orders for century in (2000, 1900)]
     return []
 
 

@@ -1,20 +1,14 @@
-"""A figure in a text, and what its readers share."""
+"""A figure in a text: what it gives as a source, and what it needs in a reply."""
 
-import re
-from collections.abc import Set
+from collections.abc import Container, Set
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache
 from typing import Literal
-
-from handrail.checks.verbose import compiled
 
 Kind = Literal["amount", "percentage", "date", "identifier", "period"]
 
 Fact = tuple[object, ...]
-"""Something known, whatever its spelling, such as `("amount", 500, "$")`."""
-
-_CUE_REACH = 60
+"""Something known, whatever its spelling, such as `("percentage", 15)`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +26,8 @@ class Figure:
     """For arithmetic."""
     unit: str = ""
 
-    def rests_on(self, facts: Set[Fact]) -> bool:
-        return any(need <= facts for need in self.needs)
+    def rests_on(self, facts: Container[Fact]) -> bool:
+        return any(all(fact in facts for fact in need) for need in self.needs)
 
 
 def one_of(*facts: Fact) -> tuple[Set[Fact], ...]:
@@ -45,18 +39,8 @@ def phone_fact(digits: str) -> Fact:
     return ("phone", digits[-9:])
 
 
-def cued(cue: str, text: str, start: int) -> re.Match[str] | None:
-    """The cue, if it stands right before `start`."""
-    return _ending(cue).search(text, max(0, start - _CUE_REACH), start)
-
-
-@cache
-def _ending(cue: str) -> re.Pattern[str]:
-    return compiled(rf"(?:{cue})\Z")
-
-
 # Not \w or \b: an underscore may be Markdown, and Chinese puts no space around a number.
-EDGE_BEFORE = r"(?<![a-zà-öø-ÿ\d])"
-EDGE_AFTER = r"(?![a-zà-öø-ÿ\d])"
-FILLER = r"""[\s:=*_"'`(|~]{0,8}+"""
+EDGE_BEFORE = r"(?<![a-zà-öø-ɏ\d])"
+EDGE_AFTER = r"(?![a-zà-öø-ɏ\d])"
+FILLER = r"""[\s:=*_"'`(|~>]{0,8}+"""
 """The punctuation and markup between a label and its value."""

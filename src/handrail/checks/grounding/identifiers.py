@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, FILLER, Fact, Figure, cued, one_of, phone_fact
-from handrail.checks.grounding.numerals import NUMBER
-from handrail.checks.grounding.quantities import CODE, UNIT
-from handrail.checks.verbose import compiled
+from handrail.checks.grounding.currencies import CODE, SYMBOL
+from handrail.checks.grounding.figure import EDGE_AFTER, EDGE_BEFORE, FILLER, Fact, Figure, one_of, phone_fact
+from handrail.checks.grounding.page import Page
+from handrail.checks.grounding.quantities import UNIT
+from handrail.checks.patterns import compiled
 
 _GROUPED = rf"""
     (?<![$€£]) (?<![a-z\d][-.,]) {EDGE_BEFORE}
@@ -19,28 +20,26 @@ _GROUPED = rf"""
     {EDGE_AFTER} (?!-\d)
 """
 _ENDING = rf"""
-    (?: \b (?: end(?:s|ing) (?:[ ](?:in|with))? | last[ _]?(?:four|4) (?:[ ]digits)? (?:[ ](?:are|is|of))? ) {FILLER}
+    (?: @^before_ending (?:[ ]?(?:@is|@of|@links))? {FILLER} | last_(?:four|4) {FILLER}
       | (?<![x•]) [x•]{{3,16}}[ -]? | \*{{4}}[ -]? )
-    (?! (?: (?<=ends[ ]in[ ]) | (?<=end[ ]in[ ]) | (?<=ends[ ]) ) 20\d\d )      # That is a year.
-    (?P<digits> \d{{3,8}} ) {EDGE_AFTER} (?![.,]\d | {UNIT})
+    (?! (?: (?<=ends[ ]in[ ]) | (?<=ends[ ]) | (?<=termina[ ]e[nm][ ]) ) 20\d\d )      # That is a year.
+    (?P<digits> \d{{3,8}} ) {EDGE_AFTER} (?![.,]\d)
 """
 _TOKEN = rf"{EDGE_BEFORE} [a-z\d]++ (?: [-_][a-z\d]++ )*+"
 _MAY_BE_CODE = r"(?-i: \d | \A[A-Z]{6,}\Z )"
-_NUMBER_BEFORE = r"[$€£] | \d[.,]"
-_NUMBER_AFTER = rf"[.,]\d | {UNIT}"
-_LABEL = rf"""
-    (?: \b(?: id | code | pin | ref | reference | confirmation | extension | ext\. | no\.
-            | (?:policy|claim|account|order|ticket|case|member|booking|reservation|tracking|invoice|phone|flight
-                |reference|confirmation|card) [ _](?:number|id) )
-        (?: {FILLER} (?:is|was)\b )? {FILLER} \#?
-      | \# )
-"""
-_NOUN = r"\b(?:policy|claim|account|order|ticket|case|booking|reservation|invoice)[ ]\**"
-_AFTER_NOUN = r"(?-i: [A-Z]{6} | [A-Z]\d{3} | (?!19|20) \d{4} (?<!00) ) (?![\w-])"
+_NUMBER_BEFORE = rf"{SYMBOL} | \d[.,]"
+_NUMBER_AFTER = r"[.,][\d–-] | [ ]\d{3}(?!\d) | [ ]?@scales"
+_NAME = r"""(?: @^before_code | (?:@^numbered|@^also_numbered) [ _-]? (?:number|nummer|id|nr\.?)
+    | (?:@^numbered|@^also_numbered) [ _] @number | @^number [ ](?:@of[ ]?)? (?:\w{2,5}[ ])?
+      (?:@numbered|@also_numbered) )"""
+_LABEL = rf"(?: {_NAME} (?: {FILLER} (?:@is|was|lautet|[은는はが为是]) )? {FILLER} \#? | \# )"
+_NOUN = r"@^numbered[ ]"
+_AFTER_NOUN = r"(?-i: [A-Z]{6} | [A-Z]\d{3} | (?!(?:19|20)\d\d(?!\d)) \d{4,}+ (?<!00) ) (?![\w-])"
 """Too plain to be a code by itself, but one in "claim 4471"."""
 _NO_CODE = rf"""
-    {NUMBER} | hundred | thousand | million | billion | dollars | pounds | percent       # left for quantities
-  | {CODE}\d+k? | \d+(?:-\d+)? (?: {CODE} | [kmb] | [kmgt]b )                         # USD500, 25K, 100MB
+    \d+ (?:@scales|@money_scales)? | @scales | @currencies | @percent                    # left for quantities
+  | (?:{CODE}|@currencies_before) \d+k? | \d+(?:-\d+)? (?: [kmt]?{CODE} | [kmb] | [kmgt]b )  # USD500, 25K, 100MB
+  | \d+ - (?:@currencies|@periods|@percent) (?:-[a-z]+)*                               # 500-Euro-Gutschein
   | \d+(?:-(?:to-)?\d+)? (?-i: -?[a-z]+ (?:-[a-z]+)* | (?:-[A-Z][a-z]+)+ )            # 120-day, 1080p
   | \d+k-\d+k | \d*[05]-\d*0 | \d{{1,2}}-\d{{1,3}} | (?:19|20)\d\d-(?:19|20)?\d\d     # ranges
   | (?-i: [A-Za-z][a-z]+ ) -\d{{1,3}} (?:-[a-z]+)*                                    # top-100
@@ -48,16 +47,19 @@ _NO_CODE = rf"""
 """
 
 
-def read_endings(text: str) -> Iterator[Figure]:
+def read_endings(page: Page) -> Iterator[Figure]:
     """The end of a longer number, which is the only piece of one that counts."""
-    for match in compiled(_ENDING).finditer(text):
-        digits = match["digits"]
-        facts = (("ending", digits), ("identifier", digits))
-        yield Figure(*match.span("digits"), "identifier", facts, one_of(*facts, ("year", int(digits))))
+    for match in page.find(_ENDING):
+        if not page.at(UNIT, match.end()):
+            digits = match["digits"]
+            facts = (("ending", digits), ("identifier", digits))
+            yield Figure(*match.span("digits"), "identifier", facts, one_of(*facts, ("year", int(digits))))
 
 
-def read_grouped(text: str) -> Iterator[Figure]:
-    for match in compiled(_GROUPED).finditer(text):
+def read_grouped(page: Page) -> Iterator[Figure]:
+    for match in page.find(_GROUPED):
+        if page.at(UNIT, match.end()) or (page.before(r"\d[ ]", match.start(), 2) and match[0][0] == "0"):
+            continue  # The "000 000" of "2 000 000 €"
         code = _plain(match[0])
         facts: list[Fact] = [("identifier", code)]
         if match["phone"]:
@@ -65,24 +67,30 @@ def read_grouped(text: str) -> Iterator[Figure]:
         yield Figure(*match.span(), "identifier", (*facts, *_endings(code)), one_of(*facts))
 
 
-def read_codes(text: str) -> Iterator[Figure]:
+def read_codes(page: Page) -> Iterator[Figure]:
     may_be_code = compiled(_MAY_BE_CODE).search
-    for match in compiled(_TOKEN).finditer(text):
+    for match in page.find(_TOKEN):
         token, (start, end) = match[0], match.span()
-        if len(token) < 3 or not may_be_code(token) or _is_part_of_quantity(match):
+        if len(token) < 3 or not may_be_code(token) or _is_part_of_quantity(page, match):
             continue
-        if cued(_LABEL, text, start) or (compiled(_AFTER_NOUN).match(text, start) and cued(_NOUN, text, start)):
+        if _is_labelled(page, start):
             yield _figure(start, end, token, checked=True)
-        elif not compiled(_NO_CODE).fullmatch(token):
+        elif not page.words.pattern(_NO_CODE).fullmatch(token):
             yield _figure(start, end, token, checked=_looks_like_code(token))
 
 
-def _is_part_of_quantity(token: re.Match[str]) -> bool:
+def _is_labelled(page: Page, start: int) -> bool:
+    if page.before(_LABEL, start, 40) or (page.at(_AFTER_NOUN, start) and page.before(_NOUN, start, 20)):
+        return True
+    return any(page.words.cued(_NAME, header, len(header)) for header in page.headers(start)[:1])
+
+
+def _is_part_of_quantity(page: Page, token: re.Match[str]) -> bool:
     if not token[0][0].isdigit():
         return False
-    text, (start, end) = token.string, token.span()
-    continues = token[0][-1].isdigit() and compiled(_NUMBER_AFTER).match(text, end)
-    return bool(continues or cued(_NUMBER_BEFORE, text, start))
+    start, end = token.span()
+    continues = token[0][-1].isdigit() and (page.at(_NUMBER_AFTER, end) or page.at(UNIT, end))
+    return bool(continues or page.before(_NUMBER_BEFORE, start, 2))
 
 
 def _looks_like_code(token: str) -> bool:

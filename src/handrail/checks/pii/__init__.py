@@ -1,31 +1,29 @@
 """Personal data in a reply.
 
 Each rule has a shape, which RE2 finds in the folded text, and a reader, which says how much of it is real. A rule that
-reads across white space says so in its module's `UNFINISHED`; `handrail.core.scanning` explains why.
+reads across white space says so in `unfinished`; `handrail.core.scanner` explains why.
 """
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from re import Pattern
 from typing import Annotated, get_args
 
 from pydantic import AfterValidator
 
-from handrail.checks.findings import absence
-from handrail.checks.folding import Folded
-from handrail.checks.pii import addresses, cues, numbers, phones
-from handrail.checks.pii.rule import Kind, Rule
+from handrail.checks.pii.cues import Page
+from handrail.checks.pii.detectors import RULES, Detector, Kind, same_phone, unfinished
+from handrail.checks.secrets import absence
 from handrail.core.check import check
-from handrail.core.problems import Problem
+from handrail.core.errors import Problem
+from handrail.core.normalization import Folded
 from handrail.core.reply import Reply
-from handrail.core.scanning import Cutter, Sieve, to_text
+from handrail.core.scanner import Cutter, Sieve, to_text
 from handrail.core.settings import Many, Text
 from handrail.core.verdict import Verdict
 
-# The surest first: the digits of an IBAN are not also a card, nor those of a card a phone number.
-_RULES = (addresses.EMAIL, numbers.IBAN, numbers.CARD, addresses.IP, numbers.SSN, phones.AMERICAN, phones.ANY)
-_SIEVE = Sieve([rule.shape for rule in _RULES])
-_CUTTER = Cutter([*cues.UNFINISHED, *numbers.UNFINISHED, *phones.UNFINISHED])
+_SIEVE = Sieve([rule.shape for rule in RULES])
 _CLEAN = Verdict.of(True, "no personal data")
 _KINDS = get_args(Kind)
 _SERVICE_CONTACT = re.compile(
@@ -41,16 +39,18 @@ _Finding = tuple[int, int, Kind]
 def _find(data: bytes) -> list[_Finding]:
     """The findings of every kind, in order. Each rule sees only what the surer ones have left."""
     findings: list[_Finding] = []
-    for index, shape in _SIEVE.sift(data):
+    present = _SIEVE.sift(data)
+    page = Page(data if present else b"")
+    for index, shape in present:
         gaps = zip(
             [0, *(end for _, end, _ in findings)], [*(start for start, _, _ in findings), len(data)], strict=True
         )
-        findings += [found for gap in gaps for found in _read(_RULES[index], shape, data, *gap)]
+        findings += [found for gap in gaps for found in _read(RULES[index], shape, page, *gap)]
         findings.sort()
     return findings
 
 
-def _read(rule: Rule, shape: Pattern[bytes], data: bytes, position: int, limit: int) -> Iterator[_Finding]:
+def _read(rule: Detector, shape: Pattern[bytes], data: Page, position: int, limit: int) -> Iterator[_Finding]:
     while limit - position >= _SHORTEST and (match := shape.search(data, position, limit)):
         start, end = match.span()
         if real_end := rule.read(data, start, end):
@@ -75,15 +75,20 @@ def _is_allowed(value: str, kind: Kind, entry: str) -> bool:
         return value.lower() == entry.lower()
     if kind == "email" and entry.startswith("@"):
         return _plain(value).endswith(_plain(entry))
-    return _plain(value) == _plain(entry) or (kind == "phone" and phones.same(value, entry))
+    return _plain(value) == _plain(entry) or (kind == "phone" and same_phone(value, entry))
+
+
+@cache
+def _cutter() -> Cutter:
+    return Cutter(unfinished())
 
 
 def _settled(text: str, **parameters: object) -> int:
     folded = Folded(text)
-    return folded.length(_CUTTER.in_bytes(folded.data))
+    return folded.length(_cutter().in_bytes(folded.data))
 
 
-@check(settled=_settled)
+@check(private=True, settled=_settled, cues=lambda **_: [rule.shape for rule in RULES])
 def no_pii(
     reply: Reply,
     kinds: Many[Kind] = _KINDS,
@@ -94,9 +99,10 @@ def no_pii(
 
     `kinds` chooses among `email`, `phone`, `card`, `iban`, `ssn` and `ip`. `allow` lists values that may appear, such
     as your support line, in any layout; `@shop.test` allows a whole mail domain. Cards and IBANs must pass their
-    checksums. A number that is not laid out like a phone number needs an English cue beside it, such as "call". Names
-    and street addresses are not found. Nor, unless `service_contacts` is true, is what belongs to no person: mailboxes
-    such as support@ and noreply@, and North American toll-free numbers. The reason never quotes what was found.
+    checksums. A number that is not laid out like a phone number needs a label in one of the ten languages, such as
+    "call", before it or above it in a table. Names and street addresses are not found. Nor, unless `service_contacts`
+    is true, is what belongs to no person: mailboxes such as support@ and noreply@, and North American toll-free
+    numbers. The reason never quotes what was found.
     """
     folded = Folded(reply.text)
     if not (findings := _find(folded.data)):

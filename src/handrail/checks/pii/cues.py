@@ -1,51 +1,97 @@
-"""The words before a number that say what it is."""
+"""The words beside a number that say what it is: before it, above it in a table, or after it as its unit."""
 
-from functools import cached_property
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
 from re import Pattern
 
-from handrail.core.scanning import compile_longest
+from handrail.core.columns import Columns, unfinished_tables
+from handrail.core.labels import any_of, beginnings, labels, spaced, unspaced
+from handrail.core.scanner import compile_longest, either
 
-_REACH = 160  # More than the longest cue, with all that may follow it.
-_GAP = r"""[\s:#=*"'.,(?-]{1,6}"""
-_WORD = "[a-z']{1,12}"
-_FILLER = "(?:number|num|no|nr|id|code|is|was)"
+# Counted repeats would take RE2 a hundred times as long to compile, so this many bytes are what bounds a cue.
+_REACH = 200
+_GAP = r"""(?:[\s:#=*_~`"'.,(?|>/-]|&nbsp;|</?[a-z]+(?: [^<>\n]*)?>)+"""
+_WORD = r"[a-z'\x{df}-\x{36f}]+"
+_UNSPACED = r"[\x{1100}-\x{11ff}\x{3040}-\x{d7ff}]"
+
+
+class Page(bytes):
+    """A folded text, which remembers the cells under each kind of label once they have been looked for."""
+
+    @cached_property
+    def cells(self) -> dict["Cue", set[int]]:
+        return {}
+
+
+def _words(*lists: str) -> str:
+    entries = labels(*lists)
+    at_a_boundary = [entry for entry in entries if entry[0].isascii() and entry[0].isalpha()]
+    return either(rf"(?:\b|_){any_of(at_a_boundary)}", any_of(entry for entry in entries if entry not in at_a_boundary))
 
 
 class Cue:
-    """One of some words, and then a few others, just before a place. Few, because a stream has to wait for them."""
+    """One of some labels, and then a few words, just before a position. Few, because a stream has to wait for them."""
 
-    def __init__(self, words: str, then: str, at_most: int) -> None:
-        self.pattern = rf"(?i:(?:\b|_)(?:{words})(?:_?{_FILLER})?(?:{_GAP}{then}){{0,{at_most}}}(?:{_GAP})?)"
+    def __init__(self, name: str, at_most: int, *, any_words: bool = False, then: str = "") -> None:
+        self.name, self._at_most, self._any_words, self._then = name, at_most, any_words, then
 
     @cached_property
-    def _compiled(self) -> Pattern[bytes]:
+    def label(self) -> str:
+        return rf"(?i:{_words(self.name)}(?:[_ -]?{any_of(labels('number'))})?){self._then}"
+
+    @cached_property
+    def pattern(self) -> str:
+        fillers = labels("number", "verbs", "prepositions")
+        word = _WORD if self._any_words else any_of(spaced(fillers))
+        joined = rf"(?:{_UNSPACED if self._any_words else any_of(unspaced(fillers))})"
+        return rf"{self.label}{joined}*(?i:(?:{_GAP}(?:{word}|{joined}+)){{0,{self._at_most}}}(?:{_GAP})?)"
+
+    @cached_property
+    def _before(self) -> Pattern[bytes]:
         return compile_longest(rf"{self.pattern}\z")
 
+    @cached_property
+    def _anywhere(self) -> Pattern[bytes]:
+        return compile_longest(self.label)
+
     def precedes(self, data: bytes, at: int) -> bool:
-        return bool(self._compiled.search(data[max(0, at - _REACH) : at]))
+        return bool(self._before.search(data[max(0, at - _REACH) : at]))
+
+    def names(self, page: Page, at: int) -> bool:
+        """Whether it stands before the position, or heads the column in whose cell that comes first."""
+        if self.precedes(page, at):
+            return True
+        if self not in page.cells:
+            columns, headers = Columns(page), self._anywhere.finditer(page)
+            cells = (cell for header in headers for cell in columns.under(*header.span()))
+            page.cells[self] = {end - len(page[start:end].lstrip(b' *_`"')) for start, end in cells}
+        return at in page.cells[self]
 
 
-PHONE = Cue(
-    r"(?:tele|cell)?phones?|tel|mob(?:ile)?|cell|fax|call(?:s|ed|ing)?|dial|whatsapp|sms|(?:hot|help|land)line",
-    _WORD,
-    3,
-)
-CONTACT = Cue(
-    r"contact(?:ed)?|reach(?:ed)?|ring|text(?:s|ed)?|messages?|answer(?:s|ing)?|(?:my|your|his|her|our|their) number",
-    _WORD,
-    3,
-)
-PLACE = Cue(r"(?:office|home|work|desk|direct):", _FILLER, 0)
-SSN = Cue(r"ssn|social[ _]security", _FILLER, 2)
-VERSION = Cue(r"version|release|build|firmware|section|clause", _FILLER, 1)
-IDENTIFIER = Cue(
-    r"order|invoice|account|ref(?:erence)?|id|ticket|case|tracking|licen[cs]e|isbn|serial|policy|booking|confirmation"
-    r"|passport|zip|sku|part|model|timestamp",
-    _FILLER,
-    2,
-)
+PHONE = Cue("phone", 3, any_words=True)
+CONTACT = Cue("contact", 3, any_words=True)
+PLACE = Cue("place", 0, then=":")
+SSN = Cue("ssn", 2)
+CARD = Cue("card", 2)
+VERSION = Cue("version", 1)
+IDENTIFIER = Cue("identifier", 2)
+QUANTITY = Cue("quantity", 1)
+_ALL = (PHONE, CONTACT, PLACE, SSN, CARD, VERSION, IDENTIFIER, QUANTITY)
 
-UNFINISHED = (
-    *(cue.pattern for cue in (PHONE, CONTACT, PLACE, SSN, VERSION, IDENTIFIER)),
-    r"(?i:(?:\b|_)(?:my|your|his|her|our|their|social) )",
-)
+
+def is_amount(data: bytes, start: int, end: int) -> bool:
+    return bool(_unit().match(data[end : end + 40].decode(errors="ignore"))) or QUANTITY.precedes(data, start)
+
+
+@cache
+def _unit() -> re.Pattern[str]:
+    units = labels("units")
+    return re.compile(rf"(?i) ?(?:{any_of(spaced(units))}(?![\w'])|{any_of(unspaced(units))}|[€£¥₩₹₽])")
+
+
+def unfinished() -> Iterator[str]:
+    """RE2 patterns for a cue whose number may yet come."""
+    yield rf"{either(*(cue.pattern for cue in _ALL))}(?:<[a-zA-Z]+ [^<>\n]*)?"
+    yield rf"(?i:(?:\b|_){any_of(beginnings(labels(*(cue.name for cue in _ALL))))} )"
+    yield from unfinished_tables(either(PHONE.label, SSN.label))

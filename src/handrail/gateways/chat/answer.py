@@ -1,35 +1,33 @@
 """The output and tool_call guards, on one answer of a model, in the terms of neither API."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from handrail.core.conversation import Message, ToolCall
-from handrail.core.problems import Problem
-from handrail.gateways.chat.parts import clear_parts
-from handrail.gateways.chat.wire import read_object
-from handrail.guard import Action, Blocked, Decision
-from handrail.guard.arguments import as_prose
-from handrail.guard.deciding import effect
-from handrail.guard.decision import DEFAULT_MESSAGES, changed_verdict
-from handrail.guard.engine import Engine, Surroundings
-from handrail.guard.streaming import Holdback
+from handrail.core.conversation import Ending, Message
+from handrail.core.history import History
+from handrail.core.parts import Aside, Media, Part, Text, ToolCall, Unread
+from handrail.core.receipt import Cause
+from handrail.gateways.chat.errors import ProxyError
+from handrail.policy.decision import DEFAULT_MESSAGES, Blocked, Decision, changed_verdict
+from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.holdback import Holdback
+from handrail.policy.messages import without_echoes
+from handrail.policy.rules import effect
+from handrail.policy.walk import call_step, next_step
+from handrail.providers.draft import Draft
+from handrail.providers.fields import Json
 
-_OPAQUE = frozenset({"type", "id", "tool_use_id", "signature", "encrypted_content", "encrypted_index"})
-_ENCRYPTED = ("redacted_thinking", "reasoning.encrypted")
+_WITHHELD = "The upstream's message was withheld by a guard."
+_REPLY = Message("assistant")
 
 
-@dataclass(slots=True)
-class Cleared:
-    """What may go out of an answer."""
-
-    texts: list[str]
-    """One for each of its texts. The first starts with whatever a stream has released."""
-    arguments: list[Mapping[str, Any] | None] = field(default_factory=list)
-    """One for each of its calls, and None for a call that is withheld."""
-    notice: str | None = None
-    """If a guard stopped the answer, what to say after the texts."""
-    truncated: bool = False
+@dataclass(frozen=True, slots=True)
+class Conclusion:
+    changed: bool
+    ending: Ending | None = None
+    """Where a guard stopped or truncated the answer."""
+    notice: str = ""
+    """What to say after the text that is left."""
 
 
 class Answer:
@@ -37,14 +35,11 @@ class Answer:
 
     def __init__(self, engine: Engine, history: Sequence[Message], *, may_call: bool) -> None:
         self._engine, self._history, self._may_call = engine, history, may_call
-        self._around = Surroundings(messages=history)
+        self._around: Surroundings = next_step(History(history), _REPLY).around
         self._held: Holdback | None = None
-        self._enforcing = [rule for rule in engine.rules("output") if rule.settings.on_fail != "monitor"]
-
-    @property
-    def watched(self) -> bool:
+        self.watched = engine.enforces("output")
         """Some guard could change its text."""
-        return bool(self._enforcing)
+        self.stops_calls = engine.enforces("tool_call") or engine.boundary is not None
 
     @property
     def released(self) -> str:
@@ -54,92 +49,133 @@ class Answer:
     def over(self) -> bool:
         """Nothing that the model may still send would go out. Tool calls can follow a text that is truncated."""
         held = self._held
-        return held is not None and held.over and (held.objection is not None or not self._may_call)
+        return held is not None and held.over and (held.violation is not None or not self._may_call)
 
     async def flow(self, piece: str) -> str:
         """Takes a piece of the first text, and gives the text that is cleared by now."""
         held = self._held = self._held or self._engine.holdback("output", self._around)
-        cut, cleared = await held.before_objection(piece), ""
+        cut, cleared = await held.before_violation(piece), ""
         for part in (piece[:cut], piece[cut:]) if cut else (piece,):
             if not held.over and held.add(part):
                 cleared += await held.advance()
         return cleared
 
-    async def allows(self, aside: object) -> bool:
-        """Whether something beside the reply, such as reasoning or a citation, may go out. It is never rewritten."""
-        if not self.watched or not (text := "\n".join(_strings(aside))).strip():
-            return True
-        decision = await self._engine.decide(text, "output", self._around)
-        budgets = {rule.name for rule in self._enforcing if "after" in rule.check.kind.traits}
-        fired = {verdict.guard for verdict in decision.verdicts if effect(verdict)}
-        return fired <= budgets if fired else decision.action is Action.ALLOW  # A limit on length is about the reply.
+    async def clear_fields(self, fields: Json, *, echoing: Sequence[Message] = ()) -> bool:
+        """Leaves out of some fields beside the text what may not go out, and says whether there was any.
 
-    async def conclude(self, texts: Sequence[str], calls: Sequence[ToolCall | None]) -> Cleared:
-        """Decides the whole answer. A call that was cut off is given as None. One denied call withholds them all."""
-        cleared = Cleared([self.released, *[""] * len(texts)][: len(texts)], [None] * len(calls))
+        `echoing` are replies that guards have changed.
+        """
+        (draft := Draft("assistant")).add_rest(fields)
+        return await self.clear_asides(draft, echoing)
+
+    async def clear_asides(self, draft: Draft, echoing: Sequence[Message] = ()) -> bool:
+        """The same for a draft that has no text."""
+        parts = list(draft.parts)
+        for original in echoing:
+            parts = without_echoes(parts, original, stopped=True)
+        return draft.put(await self._beside(parts))
+
+    async def clear_error(self, body: Json) -> bool:
+        """An upstream's error may quote what its model generated."""
+        error = body["error"] if isinstance(body.get("error"), dict) else {}
+        spoke, beside = "message" in error, {key: value for key, value in body.items() if value is not error}
+        changed = await self.clear_fields(error) | await self.clear_fields(beside)
+        for key in [key for key, value in body.items() if value is not error and key not in beside]:
+            del body[key]
+        if changed and spoke:
+            error.setdefault("message", _WITHHELD)
+        elif changed:
+            body.setdefault("error", {"message": _WITHHELD})
+        return changed
+
+    async def conclude(self, draft: Draft) -> Conclusion:
+        """Decides the whole answer, and edits it in place. One denied call withholds them all."""
+        said = draft.message()
+        self.refuse_audio(any(isinstance(part, Media) and part.name == "audio clip" for part in said.parts))
+        parts: list[Part] | None = None
+        kept: list[Part | None]
         try:
-            cleared.texts, cleared.truncated = await self._clear_texts(texts)
-            said = Message("assistant", "".join(cleared.texts), tuple(call for call in calls if call))
-            cleared.arguments = [await self._clear_call(call, said) if call else None for call in calls]
+            parts, truncated = await self._clear_text(said)
+            kept = await self._clear_calls(said, parts, draft.asked)
         except Blocked as blocked:
+            parts = _with_text(said, self.released) if parts is None else parts
+            beside = await self._beside(without_echoes(parts, said, stopped=True))
+            draft.put([None if isinstance(part, ToolCall) else part for part in beside])
+            text = replace(said, parts=tuple(parts)).content
             message = self._message(blocked.decision)
-            cleared.notice = f"\n\n{message}" if "".join(cleared.texts)[-1:].strip() else message
-        return cleared
+            return Conclusion(True, Ending.FILTERED, f"\n\n{message}" if text[-1:].strip() else message)
+        return Conclusion(draft.put(kept) or truncated, Ending.CUT_OFF if truncated and not draft.asked else None)
+
+    def refuse_audio(self, has_audio: object) -> None:
+        if has_audio and self.watched:
+            raise ProxyError(400, 'Output guards cannot check audio. Ask for "modalities": ["text"].')
+
+    async def _clear_text(self, said: Message) -> tuple[list[Part], bool]:
+        """The parts that may go out, and whether the text was truncated."""
+        if self._held and self._held.over:
+            text = self.released + await self._engine.end_stream(self._held, self._around)
+            return await self._beside(without_echoes(_with_text(said, text), said)), True
+        if not self._engine.rules("output") or len(said.parts) == len(said.tool_calls):
+            return list(said.parts), False
+        decision = await self._engine.enforce(said, "output", self._around)
+        if decision.replaced:
+            raise Blocked(decision)
+        if not decision.text.startswith(self.released):
+            raise changed_verdict("output")
+        truncated = any(effect(verdict) == "truncate" and verdict.spans for verdict in decision.verdicts)
+        return list(decision.parts or said.parts), truncated
+
+    async def _clear_calls(self, said: Message, parts: list[Part], asked: Sequence[int]) -> list[Part | None]:
+        if not asked and not self.stops_calls:
+            return list(parts)
+        calls = _told_apart([part for index in asked if isinstance(part := parts[index], ToolCall)])
+        history = History([*self._history, replace(said, parts=tuple(parts)).with_calls(calls)]) if calls else None
+        cleared = list(parts)
+        for index, call in zip(asked, calls, strict=True):
+            assert history is not None
+            decision = await self._engine.enforce_tool(call.name, call.arguments, call_step(history, call).around)
+            if decision.arguments != call.arguments:
+                cleared[index] = replace(call, arguments=decision.arguments or {})
+        if cleared != parts:
+            cleared = without_echoes(cleared, said)
+        # A block that nobody knows may be a call.
+        return [None if self.stops_calls and isinstance(part, Unread) else part for part in cleared]
+
+    async def _beside(self, parts: list[Part]) -> list[Part]:
+        """The parts, with the asides among them decided."""
+        asides = {index: part for index, part in enumerate(parts) if isinstance(part, Aside) and not part.withheld}
+        if not asides or not self._engine.rules("output"):
+            return parts
+        message = Message("assistant", parts=tuple(asides.values()), ending=Ending.COMPLETE)
+        try:
+            cleared = (await self._engine.enforce(message, "output", self._around)).parts or message.parts
+        except Blocked:
+            cleared = tuple(replace(aside, withheld=True) for aside in asides.values())
+        decided = dict(zip(asides, cleared, strict=True))
+        return [decided.get(index, part) for index, part in enumerate(parts)]
 
     def _message(self, decision: Decision) -> str:
         if decision.stage != "tool_call":
             return decision.text
         # The engine's own words may quote the call, no part of which may go out. So only the rule is named.
-        if guard := self._engine.policy.guards.get(decision.rule or ""):
-            return guard.message or DEFAULT_MESSAGES["tool_call"]
+        fired = {verdict.guard for verdict in decision.verdicts if effect(verdict)}
+        if decision.rule in fired and decision.cause in (Cause.GUARD, Cause.GUARD_ERROR, Cause.NOT_APPROVED):
+            return self._engine.policy.guards[decision.rule].message or DEFAULT_MESSAGES["tool_call"]
         if decision.ruling is None:
             return DEFAULT_MESSAGES["tool_call"]
         return f'{DEFAULT_MESSAGES["tool_call"]} The rule that decided is "{decision.rule}".'
 
-    async def _clear_texts(self, texts: Sequence[str]) -> tuple[list[str], bool]:
-        if self._held and self._held.over:
-            rest = await self._engine.end_stream(self._held, self._around)
-            return [self.released + rest, *[""] * (len(texts) - 1)], True
-        if not self._engine.rules("output") or not any(text.strip() for text in texts):
-            return list(texts), False
-        cleared, truncated = await clear_parts(self._engine, texts, "output", self._around)
-        if not cleared[0].startswith(self.released):
-            raise changed_verdict("output")
-        return cleared, truncated
 
-    async def _clear_call(self, call: ToolCall, said: Message) -> Mapping[str, Any]:
-        around = Surroundings(messages=(*self._history, said), call_id=call.id)
-        return (await self._engine.enforce_tool(call.name, call.arguments, around)).arguments or {}
+def _with_text(said: Message, text: str) -> list[Part]:
+    """Its parts, with this as the first text and nothing as the others."""
+    texts = iter([text])
+    return [replace(part, text=next(texts, "")) if isinstance(part, Text) else part for part in said.parts]
 
 
-def whole_calls(asked: Sequence[tuple[object, object, object]], *, cut: bool) -> list[ToolCall | None]:
-    """The calls for each (id, name, arguments). If the answer was `cut`, its last call may only look whole."""
-    calls: list[ToolCall | None] = []
-    for call_id, name, arguments in asked:
-        try:
-            data = read_object(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
-        except ValueError:
-            data = None
-        if cut and (len(calls) == len(asked) - 1 or not arguments or data is None):
-            calls.append(None)
-        elif not name or not isinstance(name, str) or not isinstance(data, dict):
-            raise Problem("has a tool call with no name, or whose arguments are not a JSON object")
-        else:
-            # Some servers give parallel calls the same id, or none, and the guards have to tell them apart.
-            distinct = call_id and all(call_id != call.id for call in calls if call)
-            calls.append(ToolCall(name, data, id=str(call_id) if distinct else f"{call_id or 'call'}#{len(calls)}"))
-    return calls
-
-
-def _strings(data: object) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, list):
-        for each in data:
-            yield from _strings(each)
-    elif isinstance(data, dict):
-        for key, value in data.items():
-            if key == "input":  # A model chooses these keys, so none of them is opaque.
-                yield as_prose(value)
-            elif key not in _OPAQUE and not (key == "data" and data.get("type") in _ENCRYPTED):
-                yield from _strings(value)
+def _told_apart(calls: Sequence[ToolCall]) -> list[ToolCall]:
+    """Some servers give parallel calls the same id, or none, and the guards have to tell them apart."""
+    named: dict[str, ToolCall] = {}
+    for number, call in enumerate(calls):
+        call_id = call.id if call.id and call.id not in named else f"{call.id or 'call'}#{number}"
+        named[call_id] = replace(call, id=call_id)
+    return list(named.values())

@@ -8,11 +8,11 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from handrail.core.problems import InputError
-from handrail.gateways.chat.wire import Fault
-from handrail.gateways.listening import reason_of
-from handrail.models import anthropic, openai
-from handrail.models.pool import Pool
+from handrail.core.errors import InputError
+from handrail.gateways.chat.errors import ProxyError
+from handrail.gateways.http import reason_of
+from handrail.providers import anthropic, openai
+from handrail.providers.transport import Pool
 
 _CONNECT_SECONDS = 10
 _ONE_HOP = (
@@ -51,20 +51,24 @@ class Upstream:
                 timeout=self._timeout,
             ) as answer:
                 if 300 <= answer.status < 400:  # Passed on, it would lead the client around the guards.
-                    raise Fault(502, f"The upstream answered {answer.status}, and redirects are not followed.")
+                    raise ProxyError(502, f"The upstream answered {answer.status}, and redirects are not followed.")
                 yield answer
         except aiohttp.ConnectionTimeoutError:
-            raise Fault(504, "The upstream did not accept a connection in time.") from None
+            raise ProxyError(504, "The upstream did not accept a connection in time.") from None
         except aiohttp.SocketTimeoutError:
-            raise Fault(504, f"The upstream sent nothing for {self._timeout.sock_read:g} s. See --timeout.") from None
+            raise ProxyError(
+                504, f"The upstream sent nothing for {self._timeout.sock_read:g} s. See --timeout."
+            ) from None
         except TimeoutError:
-            raise Fault(504, f"The upstream did not finish in {self._timeout.total:g} s. See --deadline.") from None
+            raise ProxyError(
+                504, f"The upstream did not finish in {self._timeout.total:g} s. See --deadline."
+            ) from None
         except aiohttp.ClientSSLError:
-            raise Fault(502, "Cannot connect to the upstream: the TLS handshake failed.") from None
+            raise ProxyError(502, "Cannot connect to the upstream: the TLS handshake failed.") from None
         except aiohttp.ClientConnectorError as error:
-            raise Fault(502, f"Cannot connect to the upstream: {reason_of(error)}.") from None
+            raise ProxyError(502, f"Cannot connect to the upstream: {reason_of(error)}.") from None
         except aiohttp.ClientError as error:
-            raise Fault(502, f"The upstream's answer broke off ({type(error).__name__}).") from None
+            raise ProxyError(502, f"The upstream's answer broke off ({type(error).__name__}).") from None
 
     async def close(self) -> None:
         await self._pool.close()

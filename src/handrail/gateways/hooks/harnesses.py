@@ -2,14 +2,15 @@
 
 import json
 import re
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Literal
 
-from handrail.core.problems import InputError
-from handrail.gateways.bounded_json import OutOfBounds, read_json
+from handrail.core.errors import InputError
+from handrail.core.json import OutOfBounds, RepeatedKey, decode_json
 
 Output = dict[str, Any]
 """What a hook prints. An empty one is not printed, and leaves the call to the harness."""
@@ -27,11 +28,17 @@ class Event:
     fields: Mapping[str, Any]
     """Everything that the harness sent."""
 
+    @property
+    def cwd(self) -> str | None:
+        return self.fields.get("cwd")
+
 
 class Harness(ABC):
     name: Literal["claude-code", "codex", "gemini"]
     settings_file: str
     """Where in a project its hooks are set."""
+    other_settings: tuple[str, ...]
+    """The other files, in a project or at home, that could turn a hook off."""
     advice: str
     """What it takes, besides the settings, for the hook to run."""
     before = "PreToolUse"
@@ -40,11 +47,13 @@ class Harness(ABC):
     """It can put an `ask` to the person who is using it."""
     project_variable = ""
     """The environment variable with the folder in which it was started."""
+    hides_folder_of = ""
+    """The shell tool that a model can run in another folder than the one which the hook is told."""
 
     def read(self, raw: bytes) -> Event:
         try:
-            fields = read_json(raw.decode("utf-8-sig"), json.JSONDecoder())
-        except OutOfBounds as error:
+            fields = decode_json(raw.decode("utf-8-sig"))
+        except (OutOfBounds, RepeatedKey) as error:
             raise InputError(error.sentence("Its input")) from None
         except ValueError:
             fields = None
@@ -80,7 +89,7 @@ class Harness(ABC):
 
     @abstractmethod
     def proceed(self, event: Event, rewritten: Arguments | None, *, granted: bool) -> Output:
-        """No objection. The call is `granted` where a rule or a person allowed it, so that nobody need be asked."""
+        """Lets the call through. It is `granted` if a rule or a person allowed it, so nobody need be asked."""
 
     @abstractmethod
     def outcome(self, event: Event) -> CallOutcome: ...
@@ -100,6 +109,7 @@ class Harness(ABC):
 class ClaudeCode(Harness):
     name = "claude-code"
     settings_file = ".claude/settings.local.json"
+    other_settings = (".claude/settings.json",)
     advice = "Start Claude Code in that project, and accept its question about trusting the folder."
     after = ("PostToolUse", "PostToolUseFailure")
     project_variable = "CLAUDE_PROJECT_DIR"
@@ -126,7 +136,10 @@ class ClaudeCode(Harness):
             return {"systemMessage": text}
         # A replacement that lacks the shape of the tool's own result is ignored, and the original is shown.
         original = event.fields.get("tool_response")
-        if (result := _shaped_like(original, text)) is None:
+        result = _shaped_like(original, text)
+        if result is None and event.tool.startswith("mcp__") and isinstance(original, list):
+            result = [{"type": "text", "text": text}]
+        elif result is None:
             result = _filled(_EMPTY_READ if event.tool == "Read" else original, text)
         return {"hookSpecificOutput": {"hookEventName": event.name, "updatedToolOutput": result}}
 
@@ -134,6 +147,8 @@ class ClaudeCode(Harness):
 class Codex(Harness):
     name = "codex"
     settings_file = ".codex/hooks.json"
+    other_settings = (".codex/config.toml",)
+    hides_folder_of = "Bash"
     advice = (
         "Start Codex in that project, trust the folder, and then trust the hook under /hooks. "
         "Until then, and after each change to these settings, Codex skips the hook without a word."
@@ -151,6 +166,7 @@ class Codex(Harness):
 class Gemini(Harness):
     name = "gemini"
     settings_file = ".gemini/settings.json"
+    other_settings = (".gemini/trustedFolders.json",)
     advice = (
         "Start Gemini CLI in that project, and trust the folder. "
         "For runs with -p, install with --ask store: they have no prompt, and stall or stop at an ask."
@@ -188,7 +204,10 @@ class Gemini(Harness):
     def result(self, event: Event) -> Any:
         """What the model will be shown, without what is for the screen."""
         response = event.fields["tool_response"]
-        return response["error"]["message"] if response.get("error") else response["llmContent"]
+        if not response.get("error"):
+            return response["llmContent"]
+        message, content = response["error"]["message"], response.get("llmContent")
+        return message if content in (message, "", None) else [message, content]
 
     def _with(self, arguments: Arguments | None) -> Output:
         return (
@@ -201,6 +220,15 @@ HARNESSES: Mapping[str, Harness] = {each.name: each for each in (ClaudeCode(), C
 # Read also returns images and notebooks, which have no place for a message.
 _EMPTY_READ = {"type": "text", "file": {"filePath": "", "content": "…", "numLines": 1, "startLine": 1, "totalLines": 1}}
 _TAGS = ("type", "mode", "status")  # Their values say which shape a result has.
+_NAME = re.compile(r"[a-z][A-Za-z_]*")  # as the fields and tags of a harness's own tools are named
+
+
+def held_to(folder: str, arguments: Arguments) -> Arguments:
+    """A command that stops, and tells the model why, unless it starts in that folder."""
+    # Plain words and operators only, so that the harness can still take the line apart for its own rules.
+    here = f"test . -ef {shlex.quote(folder)}"
+    why = shlex.quote("Handrail cannot see workdir, so nothing was run. Leave it out, and start the command with cd.")
+    return {**arguments, "command": f"{here} || echo {why}; {here} || exit 1; {arguments['command']}"}
 
 
 def _before_tool_use(**keys: object) -> Output:
@@ -209,7 +237,7 @@ def _before_tool_use(**keys: object) -> Output:
 
 
 def _shaped_like(original: Any, text: str) -> Any:
-    """The data that `text` spells, if that is the original with other texts in it. Otherwise None."""
+    """The data that `text` encodes, if that is the original with other texts in it. Otherwise None."""
     try:
         data = json.loads(text, strict=False)
     except ValueError:
@@ -218,11 +246,15 @@ def _shaped_like(original: Any, text: str) -> Any:
 
 
 def _filled(value: Any, text: str) -> Any:
-    """The same shape, with `text` in place of all that it says."""
+    """The same shape, with `text` for each string. A key, a tag or a number that could be content is not kept."""
     if isinstance(value, dict):
         return {
-            key: item if key in _TAGS and isinstance(item, str) else _filled(item, text) for key, item in value.items()
+            key: item if key in _TAGS and _NAME.fullmatch(str(item)) else _filled(item, text)
+            for key, item in value.items()
+            if _NAME.fullmatch(key)
         }
     if isinstance(value, list):
         return [_filled(item, text) for item in value[:1]]
+    if type(value) in (int, float):
+        return int(value != 0)
     return text if value and isinstance(value, str) else value

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from handrail.core.problems import InputError, near
+from handrail.core.errors import InputError, near
 from handrail.gateways.hooks.harnesses import HARNESSES, Harness
 
 DEADLINE = 10.0

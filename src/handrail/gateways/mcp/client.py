@@ -10,8 +10,7 @@ from typing import IO, Any
 
 from handrail import __version__
 from handrail.core.redaction import redact
-from handrail.gateways.mcp.process import ServerProcess
-from handrail.gateways.mcp.server import Caller, Server, ServerError
+from handrail.gateways.mcp.server import Caller, Server, ServerError, ServerProcess
 from handrail.gateways.mcp.wire import (
     METHOD_NOT_FOUND,
     Message,

@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
-from handrail.gateways.bodies import read_body
-from handrail.gateways.listening import on_port, stop_signal
-from handrail.gateways.mcp.headers import SESSION
+from handrail.gateways.http import on_port, read_body, stop_signal
+from handrail.gateways.mcp.remote import SESSION
 from handrail.gateways.mcp.server import ServerError
 from handrail.gateways.mcp.session import Proxy, Session
 from handrail.gateways.mcp.wire import (

@@ -1,7 +1,10 @@
-"""A server that is reached by streamable HTTP."""
+"""A server that is reached by streamable HTTP. Headers are made from the body that was decided, never passed on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+import json
+import re
+from base64 import b64encode
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -9,10 +12,9 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from handrail.core.problems import InputError, Problem
-from handrail.files import expand_environment
-from handrail.gateways.bodies import read_body
-from handrail.gateways.mcp.headers import SESSION, VERSION, is_header, routing_headers
+from handrail.core.errors import InputError, Problem
+from handrail.core.files.environment import expand_environment
+from handrail.gateways.http import read_body
 from handrail.gateways.mcp.server import Exchange, Server, ServerError, from_server, tools_in
 from handrail.gateways.mcp.wire import (
     LARGEST_MESSAGE,
@@ -21,10 +23,44 @@ from handrail.gateways.mcp.wire import (
     TooLarge,
     encode,
     object_at,
+    params_of,
     stated_version,
 )
-from handrail.models.events import Event, ServerSentEvents
-from handrail.models.pool import Pool
+from handrail.providers.events import Event, ServerSentEvents
+from handrail.providers.transport import Pool
+
+SESSION, VERSION = "Mcp-Session-Id", "MCP-Protocol-Version"
+
+_PLAIN = re.compile(r"(?! |=\?base64\?)[ -~]*(?<! )")
+_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+def is_header(name: str, value: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and value.isprintable()
+
+
+def routing_headers(message: Message, version: str, schemas: Mapping[str, Any]) -> dict[str, str]:
+    """What 2026-07-28 asks for. `schemas` are those of the tools' arguments."""
+    params = params_of(message)
+    headers = {VERSION: version, "Mcp-Method": message["method"]}
+    if names := [params[key] for key in ("name", "uri", "taskId") if isinstance(params.get(key), str)]:
+        headers["Mcp-Name"] = names[0]
+    if message["method"] == "tools/call":
+        headers |= _mirrored(schemas.get(params["name"]), params.get("arguments"))
+    return {name: _encoded(value) for name, value in headers.items() if _NAME.fullmatch(name)}
+
+
+def _mirrored(schema: object, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, inner in object_at(schema, "properties").items():
+            yield from _mirrored(inner, value.get(name))
+    elif (name := object_at(schema).get("x-mcp-header", "")) and isinstance(value, str | int | float):
+        yield f"Mcp-Param-{name}", value if isinstance(value, str) else json.dumps(value)
+
+
+def _encoded(value: str) -> str:
+    return value if _PLAIN.fullmatch(value) else f"=?base64?{b64encode(value.encode()).decode()}?="
+
 
 _EVENTS = "text/event-stream"
 _TIMEOUT = aiohttp.ClientTimeout(connect=10)  # How long a call may take is the client's to say.

@@ -1,11 +1,15 @@
-"""A connection to an MCP server, whatever carries it."""
+"""A connection to an MCP server, and the kind that is a program spoken to on its standard input and output."""
 
 import asyncio
 import logging
+import os
+import signal
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import IO, Any, cast
 
 from handrail.gateways.mcp.wire import (
     CANCELLED,
@@ -14,6 +18,8 @@ from handrail.gateways.mcp.wire import (
     Message,
     Tell,
     TooLarge,
+    encode,
+    lines,
     new_id,
     new_request,
     notification,
@@ -127,3 +133,121 @@ def tools_in(page: dict[str, Any]) -> list[dict[str, Any]]:
     if not isinstance(tools := page.get("tools"), list):
         raise ServerError("The server did not list its tools.")
     return [tool for tool in tools if isinstance(object_at(tool).get("name"), str)]
+
+
+_STDIN, _STDOUT = 0, 1
+_CHUNK = 2**18
+_LAST_WORDS_SECONDS = 1
+
+
+class _Child(asyncio.SubprocessProtocol):
+    """Unlike `Process.wait`, this learns of an exit while a grandchild still holds the pipes."""
+
+    def __init__(self) -> None:
+        self.output, self.exited = asyncio.StreamReader(_CHUNK), asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.SubprocessTransport, transport)
+        self.input = cast(asyncio.WriteTransport, self.transport.get_pipe_transport(_STDIN))
+        self.output.set_transport(cast(asyncio.ReadTransport, self.transport.get_pipe_transport(_STDOUT)))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.output.feed_data(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == _STDOUT:
+            self.output.feed_eof()
+
+    def process_exited(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.exited.set()
+        asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, self.transport.close)
+
+    def signal(self, number: int) -> None:
+        """To its whole group. After the exit, the number may be another's."""
+        if not self.exited.is_set():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.transport.get_pid(), number)
+
+    async def wait(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.exited.wait(), seconds)
+
+
+class ServerProcess(Server):
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        cwd: str | Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stderr: IO[bytes] | None = None,
+        grace: float = 0.7,  # Twice this fits in the two seconds after which clients kill the proxy itself.
+    ) -> None:
+        super().__init__()
+        self._command, self._cwd, self._env, self._stderr, self._grace = command, cwd, env, stderr, grace
+
+    async def open(self, tell: Tell) -> None:
+        await super().open(tell)
+        try:
+            _, self._child = await asyncio.get_running_loop().subprocess_exec(
+                _Child, *self._command, cwd=self._cwd, env=self._env, stderr=self._stderr, start_new_session=True
+            )
+        except OSError as error:
+            raise ServerError(f"The server {self._command[0]} could not be started: {error.strerror}.") from None
+        self._reading = asyncio.create_task(self._read())
+
+    async def close(self) -> None:
+        """Closes its input, and then ends it with everything in its process group."""
+        child = self._child
+        try:
+            child.input.close()
+            await child.wait(self._grace)
+            child.signal(signal.SIGTERM)
+            await child.wait(self._grace)
+        finally:
+            child.signal(signal.SIGKILL)
+            await child.exited.wait()
+            child.transport.close()
+            self._reading.cancel()
+
+    async def send(self, message: Message) -> None:
+        if not self._child.input.is_closing():
+            self._child.input.write(encode(message) + b"\n")
+
+    async def _exchange(self, exchange: Exchange) -> Message:
+        await self.send(exchange.request)
+        return await exchange.response
+
+    async def _read(self) -> None:
+        why = "The server closed its output."
+        try:
+            async for line in lines(lambda: self._child.output.read(_CHUNK)):
+                await self._take(line)
+            await self._child.wait(_LAST_WORDS_SECONDS)
+            if (code := self._child.transport.get_returncode()) is not None:
+                why = f"The server exited with code {code}." if code >= 0 else f"Signal {-code} ended the server."
+        except TooLarge as error:  # There is no telling whose response it was.
+            why = f"The server was stopped, because {error}."
+        finally:
+            self._lose(why)
+            for exchange in self._exchanges.values():
+                if not exchange.response.done():
+                    exchange.response.set_exception(ServerError(why))
+
+    async def _take(self, line: bytes) -> None:
+        if (message := from_server(line)) is None:
+            return
+        if "method" in message:
+            related = next((each for each in self._exchanges.values() if _is_about(message, each.request)), None)
+            await (related.tell if related else self._tell)(message)
+        elif isinstance(message.get("id"), str | int):
+            exchange = self._exchanges.get(message["id"])
+            if exchange and not exchange.response.done():  # Otherwise it is late, and no guard waits for it.
+                exchange.response.set_result(message)
+
+
+def _is_about(message: Message, request: Message) -> bool:
+    if (token := params_of(message).get("progressToken")) is not None:
+        return bool(token == object_at(request, "params", "_meta").get("progressToken"))
+    return bool(object_at(message, "params", "_meta").get(SUBSCRIPTION) == request["id"])

@@ -6,24 +6,34 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from handrail.core.problems import explain
+from handrail.core.conversation import Stage
+from handrail.core.errors import explain
 from handrail.core.redaction import redact
-from handrail.gateways.mcp.calls import Calls
-from handrail.gateways.mcp.paths import may_name_a_file
-from handrail.gateways.mcp.pinning import Pinning
+from handrail.gateways.mcp.calls import Calls, may_name_a_file
+from handrail.gateways.mcp.guards import Guards
+from handrail.gateways.mcp.pins import PinnedTools
 from handrail.gateways.mcp.server import Caller, Server, ServerError, logger
+from handrail.gateways.mcp.texts import Kind
 from handrail.gateways.mcp.wire import (
     CANCELLED,
     INTERNAL_ERROR,
     Message,
     Tell,
     error_response,
+    is_request,
+    is_task_update,
     new_id,
+    notification,
     object_at,
     params_of,
 )
-from handrail.guard.engine import Engine
+from handrail.policy.decision import Blocked
+from handrail.policy.engine import Engine
 from handrail.store.pins import Pins
+
+_HANDSHAKES = ("initialize", "server/discover")
+_LISTINGS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+_WITHHELD = "Handrail: A guard withheld the message."  # A guard's own reason may quote what it found.
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +46,13 @@ class Proxy:
 
 
 class Session:
+    """Whatever it passes on has been through `Guards`: `tool_call` on the way in, and `tool_result` on the way out."""
+
     def __init__(self, proxy: Proxy, server: Server) -> None:
         self._server, self.gone = server, server.gone
-        self._pinning = Pinning(proxy.pins, server, proxy.engine.enforcer)
-        self._calls = Calls(proxy.engine, server, self._pinning)
+        self._pinned = PinnedTools(proxy.pins, server, proxy.engine.enforcer)
+        self._guards = Guards(proxy.engine)
+        self._calls = Calls(proxy.engine, self._guards, server, self._pinned)
         self._callers: dict[asyncio.Task[None], tuple[str | int, Caller]] = {}
         self._work: set[asyncio.Task[None]] = set()
 
@@ -62,11 +75,8 @@ class Session:
         """A notification, or a response to the server's own request."""
         if message.get("method") in ("tools/call", "resources/read"):
             logger.warning("%s was dropped, because it has no id", message["method"])
-        elif message.get("method") != CANCELLED or not self._cancel(message):
-            try:
-                await self._server.send(message)
-            except ServerError as error:
-                logger.warning("a message was not delivered: %s", error)
+        else:
+            await self._in_order(self._to_server(message), waits=self._guards.may_wait(message, "tool_call"))
 
     async def settle(self, seconds: float) -> None:
         """Gives the requests that are under way some time to finish."""
@@ -90,6 +100,14 @@ class Session:
         task.add_done_callback(self._work.discard)
         return task
 
+    async def _in_order(self, work: Coroutine[Any, Any, None], *, waits: bool) -> None:
+        """What `waits` for a judge or a person must not hold up the messages behind it."""
+        if waits:
+            self._start(work)
+            await asyncio.sleep(0)
+        else:
+            await work
+
     def _cancel(self, cancellation: Message) -> bool:
         wanted = params_of(cancellation).get("requestId")
         found = [(task, caller) for task, (request_id, caller) in self._callers.items() if request_id == wanted]
@@ -101,6 +119,9 @@ class Session:
     async def _answer(self, request: Message, caller: Caller, tell: Tell) -> None:
         try:
             response = await self._response(request, caller)
+            response = await self._guards.clear(response, "tool_result", _kind_of(request))
+        except Blocked as blocked:
+            response = error_response(INTERNAL_ERROR, blocked.message)
         except ServerError as error:
             response = error_response(INTERNAL_ERROR, f"Handrail: {error}")
         except asyncio.CancelledError:
@@ -113,29 +134,59 @@ class Session:
         await tell(response | {"id": request["id"]})
 
     async def _response(self, request: Message, caller: Caller) -> Message:
-        # Under an id of its own, a late result cannot pass for the answer to an unguarded request that reuses the id.
-        guarded = request | {"id": new_id()}
-        match request["method"]:
-            case "tools/call":
-                return await self._calls.call_tool(guarded, caller)
-            case "tools/list":
-                return await self._pinning.listing(guarded, caller)
-            case "resources/read" if may_name_a_file(params_of(request).get("uri")):
-                return await self._calls.read_file(guarded, caller)
-            case "tasks/result":
-                response = await self._server.request(guarded, caller)
-                return await self._calls.outcomes.task_result(params_of(request).get("taskId"), response)
-            case method if method.startswith("tasks/"):
-                response = await self._server.request(guarded, caller)
-                task = object_at(response, "result")
-                return response | {"result": await self._calls.outcomes.task_state(task)} if task else response
-        return await self._server.request(request, caller)
+        method = request["method"]
+        # Under an id of its own, a late result cannot pass for the answer to another request that reuses the id.
+        own_id = {"id": new_id()}
+        if method == "tools/call":
+            return await self._calls.call_tool(request | own_id, caller)
+        if method == "resources/read" and may_name_a_file(params_of(request).get("uri")):
+            return await self._calls.read_file(request | own_id, caller)
+        request = await self._guards.clear(request, "tool_call", _kind_of(request))
+        if method == "tools/list":
+            return await self._pinned.listing(request | own_id, caller)
+        if not method.startswith("tasks/"):
+            return await self._server.request(request, caller)
+        response = await self._server.request(request | own_id, caller)
+        if method == "tasks/result":
+            return await self._calls.outcomes.task_result(params_of(request).get("taskId"), response)
+        task = object_at(response, "result")
+        return response | {"result": await self._calls.outcomes.task_state(task)} if task else response
 
     async def _relay(self, tell: Tell, message: Message) -> None:
-        async def cleared() -> None:
-            await tell(message | {"params": await self._calls.outcomes.task_state(params_of(message))})
+        """A notification or a request of the server's."""
 
-        if message["method"].startswith("notifications/tasks"):
-            self._start(cleared())  # It may wait for a judge or a person.
-        else:
-            await tell(message)
+        async def to_client(message: Message) -> None:
+            if is_task_update(message):
+                message = message | {"params": await self._calls.outcomes.task_state(params_of(message))}
+            if cleared := await self._cleared(message, "tool_result"):
+                await tell(cleared)
+            elif is_request(message):
+                await self._send(error_response(INTERNAL_ERROR, _WITHHELD, message["id"]))
+
+        await self._in_order(to_client(message), waits=self._guards.may_wait(message, "tool_result"))
+
+    async def _to_server(self, message: Message) -> None:
+        cleared = await self._cleared(message, "tool_call")
+        if cleared and not (message.get("method") == CANCELLED and self._cancel(cleared)):
+            await self._send(cleared)
+
+    async def _cleared(self, message: Message, stage: Stage) -> Message | None:
+        """The message, or what stands in for it if it is withheld and its receiver would wait for ever."""
+        try:
+            return await self._guards.clear(message, stage)
+        except Blocked:
+            if "method" not in message:
+                return error_response(INTERNAL_ERROR, _WITHHELD, message.get("id"))
+            bare = notification(CANCELLED, requestId=params_of(message).get("requestId"))
+            return await self._cleared(bare, stage) if message["method"] == CANCELLED and message != bare else None
+
+    async def _send(self, message: Message) -> None:
+        try:
+            await self._server.send(message)
+        except ServerError as error:
+            logger.warning("a message was not delivered: %s", error)
+
+
+def _kind_of(request: Message) -> Kind:
+    """Of the request, and of its response."""
+    return Kind.SETTING if request["method"] in (*_HANDSHAKES, *_LISTINGS) else Kind.ASIDE

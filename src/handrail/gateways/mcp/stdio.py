@@ -6,8 +6,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from handrail.core.waiting import in_thread
-from handrail.gateways.listening import stop_signal
+from handrail.core.concurrency import in_thread
+from handrail.gateways.http import stop_signal
 from handrail.gateways.mcp.server import ServerError
 from handrail.gateways.mcp.session import Proxy, Session
 from handrail.gateways.mcp.wire import BadMessage, Message, encode, is_request, lines, parse

@@ -4,11 +4,12 @@ import json
 import math
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from handrail.gateways.bounded_json import OutOfBounds, read_json
+from handrail.core.json import OutOfBounds, decode_json
 
 Message = dict[str, Any]
+T = TypeVar("T")
 Tell = Callable[[Message], Awaitable[None]]
 
 LARGEST_MESSAGE = 64 * 2**20
@@ -19,6 +20,22 @@ RESERVED = "io.modelcontextprotocol/"
 
 _ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
 _DECIDED_PARAMS = ("name", "arguments", "uri")
+
+
+class Checked:
+    """Marks a value in a message that the guards have seen, or that Handrail wrote. Everything else is checked."""
+
+
+class _CheckedObject(dict[str, Any], Checked): ...
+
+
+class _CheckedText(str, Checked): ...
+
+
+def checked(value: T) -> T:
+    if isinstance(value, dict):
+        return cast(T, _CheckedObject(value))
+    return cast(T, _CheckedText(value)) if isinstance(value, str) else value
 
 
 class BadMessage(ValueError):
@@ -39,7 +56,7 @@ def parse(data: bytes) -> Message:
     if len(data) > LARGEST_MESSAGE:
         raise TooLarge
     try:
-        message = read_json(data.decode("utf-8-sig"), _DECODER)
+        message = decode_json(data.decode("utf-8-sig"), repeats=True, constants=False, parse_float=_finite)
     except OutOfBounds as error:
         raise TooLarge(error.what) from None
     except ValueError:
@@ -47,8 +64,8 @@ def parse(data: bytes) -> Message:
     if not isinstance(message, dict):
         raise BadMessage("a message should be one object, since MCP has no batches")
     has_id = type(message.get("id")) in (str, int)
-    if fault := _fault(message, has_id):
-        raise BadMessage(fault, request_id=message["id"] if has_id and "method" in message else None)
+    if why := _envelope_error(message, has_id):
+        raise BadMessage(why, request_id=message["id"] if has_id and "method" in message else None)
     return message
 
 
@@ -58,10 +75,7 @@ def _finite(number: str) -> float:
     return value
 
 
-_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
-
-
-def _fault(message: Message, has_id: bool) -> str | None:
+def _envelope_error(message: Message, has_id: bool) -> str | None:
     # Go's JSON decoder takes "Method" for "method".
     for keys, known in ((message, _ENVELOPE), (params_of(message), _DECIDED_PARAMS)):
         if any(key not in known and key.casefold() in known for key in keys):
@@ -112,6 +126,14 @@ def is_request(message: Message) -> bool:
     return "method" in message and "id" in message
 
 
+def is_notification(message: Message) -> bool:
+    return "method" in message and "id" not in message
+
+
+def is_task_update(message: Message) -> bool:
+    return bool(message.get("method", "").startswith("notifications/tasks"))
+
+
 def stated_version(message: Message) -> str | None:
     """Since 2026-07-28 there is no handshake and no session, and each request states its version."""
     version = object_at(message, "params", "_meta").get(f"{RESERVED}protocolVersion")
@@ -131,10 +153,10 @@ def notification(method: str, **params: Any) -> Message:
 
 
 def error_response(code: int, text: str, request_id: str | int | None = None) -> Message:
-    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
+    return {"jsonrpc": "2.0", "id": request_id, "error": checked({"code": code, "message": text})}
 
 
 def text_response(text: str, *, failed: bool) -> Message:
     """A tool's result that holds nothing else."""
     result = {"content": [{"type": "text", "text": text}], "isError": failed, "resultType": "complete"}
-    return {"jsonrpc": "2.0", "result": result}
+    return {"jsonrpc": "2.0", "result": checked(result)}

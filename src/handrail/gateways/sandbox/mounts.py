@@ -1,17 +1,102 @@
-"""From path rules, and the disk as it is, to mounts that allow no more than the rules do."""
+"""From path rules, and the disk as it is, to mounts that allow no more than the rules do, or else to a refusal."""
 
 # ruff: noqa: PTH110, PTH112, PTH114, PTH115, PTH118, PTH120, PTH208
-
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import Self
 
-from handrail.gateways.sandbox.path_rules import PathRule, Section
-from handrail.gateways.sandbox.refusals import SandboxRefused, SandboxTooLoose
-from handrail.permissions import Permissions
-from handrail.permissions.ruling import PROTECTED
+from handrail.core.errors import InputError
+from handrail.core.receipt import Action
+from handrail.policy.permissions import Access, Permissions
+from handrail.policy.permissions.patterns import PathPattern, alternatives, compile_entry, fold
+from handrail.policy.permissions.ruling import PROTECTED
+
+
+class SandboxRefused(InputError):
+    """Nothing was run. The message says why, and how to fix it."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The command was not run: {why}")
+
+
+class SandboxMissing(SandboxRefused):
+    """This system gives no sandbox."""
+
+
+class SandboxTooLoose(SandboxRefused):
+    """The sandbox would allow something that the policy does not."""
+
+
+@dataclass(frozen=True, slots=True)
+class PathRule:
+    name: str
+    pattern: PathPattern
+    base: str
+    """What stands before the first wildcard: absolute, with its case and its links as they were written."""
+    is_literal: bool
+    """It names `base`, or all that is in it."""
+    is_built_in: bool = False
+
+    def matches(self, path: str) -> bool:
+        return self.pattern.matches(Access("read", path))
+
+    def covers(self, path: str, *, is_folder: bool) -> bool:
+        """For a grant: whether it holds for the path, and for whatever is or will be inside it."""
+        return self.pattern.matches_all_inside(path) if is_folder else self.matches(path)
+
+    def reaches_into(self, folder: str) -> bool:
+        """Whether it matches any path that could be inside."""
+        folder = os.path.join(fold(folder) if self.pattern.wide else folder, "")
+        return any(
+            _continues(self.pattern.glob, folder.removeprefix(base))
+            if folder.startswith(base)
+            else base.startswith(folder)
+            for base in self.pattern.bases
+        )
+
+
+def _continues(glob: str, folder: str) -> bool:
+    """Whether a match of the glob can start with this relative folder."""
+    parts, names = glob.split("/") if glob else [], folder.split("/")[:-1]
+    for part, name in zip(parts, names, strict=False):
+        if part == "**":
+            return True
+        if not compile_entry(part).match(name):
+            return False
+    return len(parts) > len(names)
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    grants: tuple[PathRule, ...]
+    limits: tuple[PathRule, ...]
+    """`deny` and `ask` alike, since the kernel cannot ask anybody."""
+
+    @classmethod
+    def of(cls, permissions: Permissions, name: str, root: str, protected: Iterable[Path] = ()) -> Self:
+        rules = [*_rules(permissions, name, root)]
+        rules += [PathRule(PROTECTED, PathPattern.around([str(path)]), str(path), True, True) for path in protected]
+        grants = tuple(rule for rule in rules if not rule.pattern.wide)
+        return cls(grants, tuple(rule for rule in rules if rule.pattern.wide))
+
+    def grants_all(self, path: str, *, is_folder: bool) -> bool:
+        return any(rule.covers(path, is_folder=is_folder) for rule in self.grants)
+
+    def restricts(self, path: str) -> bool:
+        return any(rule.matches(path) for rule in self.limits)
+
+
+def _rules(permissions: Permissions, section: str, root: str) -> Iterator[PathRule]:
+    for rule in permissions.rules():
+        for entry in alternatives(rule.entry) if rule.section == section else ():
+            written = PathPattern.parse(entry, root, wide=False)
+            pattern = written if rule.action == Action.ALLOW else PathPattern.parse(entry, root, wide=True)
+            yield PathRule(str(rule), pattern, os.path.normpath(written.bases[0]), written.glob in ("", "**"))
+
 
 MOST_MOUNTS = 1_500
 """bubblewrap takes 9,000 arguments, and a mount needs up to six."""
@@ -48,7 +133,7 @@ def plan_mounts(
 
 def _make_folders(write: Section, stores: Iterable[Path]) -> None:
     """Only what exists can be mounted: a folder that may be written, or a store that must not be."""
-    granted = [Path(rule.place) for rule in write.grants if rule.pattern.glob == "**"]
+    granted = [Path(rule.base) for rule in write.grants if rule.pattern.glob == "**"]
     wanted = [each for each in granted if each.parent.is_dir() and each == each.resolve()]
     wanted = [each for each in wanted if not write.restricts(str(each))]
     wanted += [each for each in stores if write.grants_all(str(each.resolve()), is_folder=True)]
@@ -65,8 +150,8 @@ class _Plan:
         self._root, self._read, self._write, self._system = root, read, write, system
         self._views: dict[str, View] = {}
         # These stay as empty folders or closed names, so that an attempt on them is refused, and not just lost.
-        named = {rule.place for rule in read.limits + write.limits if rule.is_literal and rule.name != PROTECTED}
-        self._landmarks = {root, *(place for place in named if _is_under(place, [root]))}
+        named = {rule.base for rule in read.limits + write.limits if rule.is_literal and not rule.is_built_in}
+        self._landmarks = {root, *(base for base in named if _is_under(base, [root]))}
 
     def mounts(self) -> dict[str, View]:
         for start in self._starts():
@@ -85,11 +170,11 @@ class _Plan:
         return dict(sorted(self._views.items()))
 
     def _starts(self) -> list[str]:
-        places = {self._root, *self._system, *(rule.place for rule in self._read.grants + self._write.grants)}
-        if "/" in places:
+        bases = {self._root, *self._system, *(rule.base for rule in self._read.grants + self._write.grants)}
+        if "/" in bases:
             raise SandboxRefused("the sandbox cannot show the whole machine. Allow folders below /, by name.")
-        real = {place for place in places if os.path.realpath(os.path.dirname(place)) == os.path.dirname(place)}
-        return [place for place in real if not _is_under(place, [*_OF_THE_KERNEL, *(real - {place})])]
+        real = {base for base in bases if os.path.realpath(os.path.dirname(base)) == os.path.dirname(base)}
+        return [base for base in real if not _is_under(base, [*_OF_THE_KERNEL, *(real - {base})])]
 
     def _walk(self, start: str) -> None:
         pending = [(start, View.HIDDEN)]
@@ -137,10 +222,10 @@ class _Plan:
         return _is_under(path, (each for each in self._system if not (in_workspace and _is_under(self._root, [each]))))
 
     def _may_show_something(self, folder: str) -> bool:
-        return any(rule.reaches_into(folder) for rule in self._read.grants) or self._leads_to_a_place(folder)
+        return any(rule.reaches_into(folder) for rule in self._read.grants) or self._leads_to_a_base(folder)
 
-    def _leads_to_a_place(self, folder: str) -> bool:
-        return any(_is_under(place, [folder]) for place in (*self._landmarks, *self._system))
+    def _leads_to_a_base(self, folder: str) -> bool:
+        return any(_is_under(base, [folder]) for base in (*self._landmarks, *self._system))
 
     def _needs_a_look(self, folder: str, view: View) -> bool:
         if view is View.HIDDEN:
@@ -158,7 +243,7 @@ class _Plan:
                     f'"{rule.name}" matches files that could be made in {folder}, and the kernel cannot refuse a name '
                     "by its pattern. Name those paths without wildcards, or keep the rule and write.allow apart."
                 )
-        for step in _steps(rule.place):
+        for step in _steps(rule.base):
             if not os.path.lexists(step) and self._view_at(step) is View.WRITABLE:
                 raise SandboxTooLoose(
                     f'"{rule.name}" covers {step}, which does not exist, so the command could make it. '
@@ -166,12 +251,12 @@ class _Plan:
                 )
 
     def _could_appear(self, rule: PathRule, folder: str) -> bool:
-        place = os.path.realpath(rule.place)
-        return self._view_at(place) is View.WRITABLE if _is_under(place, [folder]) else rule.reaches_into(folder)
+        base = os.path.realpath(rule.base)
+        return self._view_at(base) is View.WRITABLE if _is_under(base, [folder]) else rule.reaches_into(folder)
 
     def _hold_the_way_to(self, rule: PathRule) -> None:
         """Otherwise the command could lead the rule's name somewhere else."""
-        for step in _steps(rule.place):
+        for step in _steps(rule.base):
             if os.path.islink(step) and self._view_at(step) is View.WRITABLE:
                 raise SandboxTooLoose(
                     f'"{rule.name}" goes through the link {step}, which the command could replace. '
@@ -192,9 +277,9 @@ class _Plan:
         return self._views.get(path, View.HIDDEN)
 
 
-def _is_under(path: str, places: Iterable[str]) -> bool:
-    """A place counts as under itself."""
-    return any(path == place or path.startswith(f"{place}/") for place in places)
+def _is_under(path: str, bases: Iterable[str]) -> bool:
+    """A base counts as under itself."""
+    return any(path == base or path.startswith(f"{base}/") for base in bases)
 
 
 def _steps(path: str) -> Iterator[str]:

@@ -1,0 +1,304 @@
+"""The commands that enforce a policy on live traffic, and those for its approvals and receipts."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from handrail.cli.options import DEFAULT_STORE, Author, PolicyFile, Root, StoreFolder, Wait
+from handrail.core.errors import InputError
+from handrail.gateways.hooks.options import DEADLINE, Options, harness_named
+
+if TYPE_CHECKING:
+    from handrail.gateways.mcp.server import Server
+    from handrail.policy.engine import Engine, Gateway
+    from handrail.policy.settings import Policy
+    from handrail.store import Approvals
+
+
+def serve(
+    policy: PolicyFile,
+    upstream: Annotated[str, typer.Option(metavar="URL", help="The base URL that the client would have used.")],
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="With 0, any free port.")],
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="The upstream's longest silence.")] = 600,
+    deadline: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="Its longest whole answer.")] = 3600,
+    max_body: Annotated[int, typer.Option(metavar="BYTES", min=1, help="The largest request.")] = 32 * 2**20,
+    root: Root = None,
+    wait: Wait = 300,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Guard a model's API, for clients in any language.
+
+    Answers on /v1/chat/completions and /v1/messages, streamed or not. Prints its URL, and on standard error each guard
+    that fires.
+    """
+    import logging
+
+    import uvloop
+
+    from handrail.gateways.chat import Proxy, Upstream, serve_until_stopped
+    from handrail.policy.engine import Gateway
+    from handrail.policy.settings import load_policy
+
+    loaded = load_policy(policy)
+    if not loaded.guards and not loaded.permissions:
+        raise InputError(f"{policy}: the policy has no guards and no permissions, so nothing would be checked.")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
+    with _engine(loaded, Gateway("serve"), root, store_folder, wait) as engine:
+        proxy = Proxy(engine, Upstream(upstream, timeout, deadline), max_body)
+        uvloop.run(serve_until_stopped(proxy, host, port, lambda url: print(f"Listening on {url}", flush=True)))
+
+
+def mcp(
+    policy: PolicyFile,
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Starts the server.")] = None,
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A streamable HTTP server.")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Sent to --url. ${NAME} is filled in.")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="Serve HTTP on loopback, in place of stdio.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the pins are kept under. By default, the command or URL.")
+    ] = None,
+    root: Root = None,
+    store: StoreFolder = DEFAULT_STORE,
+    wait: Wait = 300,
+) -> int:
+    """Guard an MCP server's tools.
+
+    Give this command to the client in place of the server's own. Tool definitions are pinned when they are first seen,
+    and a change needs approval.
+    """
+    import asyncio
+    import logging
+
+    from handrail.gateways.mcp.server import ServerError
+    from handrail.gateways.mcp.session import Proxy
+    from handrail.gateways.mcp.stdio import serve_stdio
+    from handrail.policy.engine import Gateway
+    from handrail.policy.settings import load_policy
+    from handrail.store.pins import Pins
+
+    new_server, identity = _server(command, url, header or [])
+    logging.basicConfig(format="handrail: %(message)s")
+    announce = partial(print, "Listening on", file=sys.stdout, flush=True)
+    with redirect_stdout(sys.stderr):  # What a check of the user's prints must not reach the client.
+        loaded = load_policy(policy)
+        if loaded.permissions is None and not any(guard.is_on_tools for guard in loaded.guards.values()):
+            raise InputError(f"{policy}: the policy has no permissions and no guards on tools, so nothing to enforce.")
+        gateway = Gateway("mcp", tables=["mcp"], server=name or identity, server_name=name or "")
+        with _engine(loaded, gateway, root, store, wait) as engine, Pins(store, name or identity) as pins:
+            proxy = Proxy(engine, pins, new_server)
+            try:
+                if port is None:
+                    asyncio.run(serve_stdio(proxy))
+                else:
+                    from handrail.gateways.mcp.listener import serve_http
+
+                    asyncio.run(serve_http(proxy, port, announce))
+            except ServerError as error:
+                print(f"handrail: {error}", file=sys.stderr)
+                return 1
+    return 0
+
+
+def _server(command: list[str] | None, url: str | None, headers: list[str]) -> tuple[Callable[[], "Server"], str]:
+    """How to reach the server, and what to know it by."""
+    if url and not command:
+        from handrail.gateways.mcp.remote import RemoteServer, read_endpoint
+        from handrail.providers.credentials import url_without_credentials
+
+        return partial(RemoteServer, *read_endpoint(url, headers)), url_without_credentials(url)
+    if not command or url or headers:
+        raise InputError("Give either the server's command after --, or --url with any --header.")
+    if not shutil.which(command[0]):
+        raise InputError(f"The server {command[0]} is not a program that can be started.")
+    from handrail.gateways.mcp.server import ServerProcess
+
+    return partial(ServerProcess, command), shlex.join(command)
+
+
+def hook(
+    harness: Annotated[str, typer.Argument(metavar="HARNESS", help="claude-code, codex or gemini.")],
+    policy: PolicyFile,
+    root: Root = None,
+    store: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, .handrail in the workspace.")] = None,
+    ask: Annotated[str, typer.Option(metavar="prompt|store", help="Where a person answers an ask.")] = "prompt",
+    wait: Wait = 0,
+    deadline: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Deny a call that takes longer to decide.")
+    ] = DEADLINE,
+    print_settings: Annotated[bool, typer.Option("--print-settings", help="Print the harness's settings.")] = False,
+    install: Annotated[bool, typer.Option("--install", help="Add the hook to the workspace's settings.")] = False,
+) -> int:
+    """Enforce a policy on a coding agent's tool calls.
+
+    Run it once with --install. The agent then starts it for each call, which it reads on standard input.
+    """
+    from handrail.gateways.hooks import installer
+    from handrail.gateways.hooks.handler import Hook
+    from handrail.gateways.hooks.supervisor import run_hook
+
+    options = Options(harness_named(harness), policy, root, store, ask, wait, deadline)
+    if not (print_settings or install):
+        return run_hook(options.arguments())
+    options = options.anchored(Path())
+    with Hook(options) as loaded:  # A policy that is wrong should be refused now, and not at each call.
+        project = loaded.workspace
+    entry = (options.harness, options.command(), options.seconds)
+    if print_settings:
+        print(json.dumps(installer.with_hook({}, *entry), indent=2))
+    if install:
+        print(f"The hook is in {installer.install(project, *entry)}.", file=sys.stderr)
+    else:
+        print(f"These settings belong in {project / options.harness.settings_file}.", file=sys.stderr)
+    print(options.harness.advice, file=sys.stderr)
+    return 0
+
+
+def exec(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="A program and its arguments.")],
+    policy: PolicyFile,
+    root: Root = None,
+    store: StoreFolder = DEFAULT_STORE,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Pass this variable on.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(min=0.001, metavar="SECONDS", help="Less time than limits.command_seconds.")
+    ] = None,
+    wait: Wait = 300,
+) -> int:
+    """Run a command in a sandbox that the policy confines.
+
+    Exits with the command's own code, with 124 if its time ran out, and with 2 if it was refused.
+    """
+    import asyncio
+
+    from handrail.gateways.sandbox.command import run_sandboxed
+    from handrail.policy.decision import Blocked
+    from handrail.policy.engine import Gateway
+    from handrail.policy.settings import load_policy
+
+    if unset := [name for name in env or () if name not in os.environ]:
+        raise InputError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not.")
+    variables = {name: os.environ[name] for name in env or ()}
+    with _engine(load_policy(policy), Gateway("sandbox"), root, store, wait) as engine:
+        try:
+            ran = asyncio.run(run_sandboxed(engine, command, env=variables, stdin=None, seconds=timeout))
+        except Blocked as blocked:
+            raise InputError(blocked.message) from None
+    sys.stdout.buffer.write(ran.stdout)
+    sys.stderr.buffer.write(ran.stderr)
+    if ran.timed_out:
+        print("handrail: the command ran out of time. See --timeout and limits.command_seconds.", file=sys.stderr)
+    return ran.code
+
+
+def approvals(
+    approve: Annotated[str | None, typer.Option(metavar="ID", help="Let this one call go ahead.")] = None,
+    reject: Annotated[str | None, typer.Option(metavar="ID", help="Deny this call.")] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the agent.")] = "",
+    watch: Annotated[bool, typer.Option("--watch", help="Stay, and ask at this terminal as calls arrive.")] = False,
+    author: Author = None,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Show the calls that wait for a person, or answer one."""
+    from handrail.core.files.environment import author_or_account
+    from handrail.core.receipt import describe
+    from handrail.results.reports.approvals import status_of
+    from handrail.store import Approvals
+
+    if approve and reject:
+        raise InputError("Give either --approve or --reject.")
+    with Approvals(store_folder) as store:
+        store.open(create=watch)
+        if approval := approve or reject:
+            _answer(store, approval, bool(approve), author_or_account(author), note)
+        elif watch:
+            _watch(store, author_or_account(author))
+        else:
+            for each in (waiting := store.waiting()):
+                print(f"{each.id}: {status_of(each).words}\n{describe(each.request)}\n")
+            print("Answer with --approve ID or --reject ID." if waiting else "Nothing waits for approval.")
+
+
+def _answer(store: "Approvals", approval: str, approved: bool, author: str, note: str = "") -> None:
+    from handrail.results.reports.approvals import sequel_of
+
+    store.answer(approval, approved, author, note)
+    print(f"{'Approved' if approved else 'Rejected'} {approval}. {sequel_of(store.find([approval])[0])}", flush=True)
+
+
+def _watch(store: "Approvals", author: str) -> None:
+    from handrail.policy.terminal import ask_at_terminal
+    from handrail.results.reports.approvals import status_of
+
+    print("Waiting for calls that need approval. Ctrl-C stops.", flush=True)
+    while True:
+        for each in store.waiting()[:1]:
+            print(f"\n{each.id}: {status_of(each).words}", flush=True)
+            answer = ask_at_terminal(each.request, max(0, each.expires - time.time()))
+            if answer.approved is None and each.expires > time.time() + 1:
+                raise InputError(answer.note)
+            try:
+                _answer(store, each.id, bool(answer.approved), author)
+            except InputError as too_late:
+                print(too_late, flush=True)
+        time.sleep(0.2)
+
+
+def receipts(
+    last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last N decisions.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object on each line.")] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Look for edited or removed rows. Exits 1 on any.")] = False,
+    head: Annotated[
+        str | None, typer.Option(metavar="HASH", help="Verify that this earlier head is still there.")
+    ] = None,
+    suggest: Annotated[
+        bool, typer.Option("--suggest", help="Print allow rules for what keeps being approved.")
+    ] = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> int:
+    """List and verify the decisions on live tool calls."""
+    from handrail.results.reports import receipts as report
+    from handrail.store import Receipts
+
+    with Receipts(store_folder) as store:
+        store.open(create=False)
+        if verify or head:
+            chain = store.verify(head)
+            print(report.verification(chain))
+            return 1 if chain.faults else 0
+        if suggest:
+            print(report.suggestions(store.read(last)))
+            return 0
+        for each in store.read(last):
+            print(report.as_json(each) if as_json else report.as_line(each))
+    return 0
+
+
+@contextmanager
+def _engine(policy: "Policy", gateway: "Gateway", root: Path | None, store: Path, wait: float) -> Iterator["Engine"]:
+    """An engine whose receipts go to the store, and whose approvals wait there."""
+    from handrail.policy.engine import Engine
+    from handrail.store import Approvals, Receipts
+
+    def announce(approval: str) -> None:
+        print(
+            f"handrail: a call waits for approval {approval}. See: handrail approvals --store {store}", file=sys.stderr
+        )
+
+    with Receipts(store) as receipts, Approvals(store, wait=wait, on_wait=announce) as approvals:
+        receipts.open()  # A store that cannot be written should stop the gateway now, and not deny each call later.
+        yield Engine(policy, gateway, root=root, approver=approvals, receipts=receipts)

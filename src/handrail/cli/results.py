@@ -1,0 +1,132 @@
+"""The commands that show and review stored runs."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from handrail.cli.options import DEFAULT_STORE, Author, CaseId, Ci, Formats, Out, Repeat, RunName, Runs, StoreFolder
+from handrail.core.errors import InputError
+from handrail.core.text import counted, printable
+
+
+def report(
+    runs: Runs = None,
+    out: Out = None,
+    formats: Formats = None,
+    ci: Ci = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> int:
+    """Show a stored run's decision, with reviews, or write its reports.
+
+    By default, of the latest run. Several runs are pooled as further repeats.
+    """
+    from handrail.cli.screen import conclude
+    from handrail.results.reports.formats import ReportFiles
+    from handrail.results.runs import Results
+    from handrail.store import Store
+
+    files = ReportFiles(out, formats)
+    files.clear()
+    with Store.open(store_folder) as store:
+        return conclude(Results(store, *map(store.run, runs or ["latest"])), files, ci)
+
+
+def compare(
+    before: Annotated[str, typer.Argument(metavar="[BEFORE]", help="The earlier run's id.")] = "previous",
+    after: Annotated[str, typer.Argument(metavar="[AFTER]", help="The later run's id.")] = "latest",
+    ci: Ci = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Show what broke and what was fixed from one run to another."""
+    from handrail.cli.screen import console
+    from handrail.results.comparison import show_comparison
+    from handrail.results.runs import Results
+    from handrail.store import Store
+
+    with Store.open(store_folder) as store, store.snapshot():
+        show_comparison(Results(store, store.run(before)), Results(store, store.run(after)), console(ci))
+
+
+def view(
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="With 0, any free port.")] = 0,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Browse runs, review trials and answer approvals on a local page.
+
+    Listens on loopback, and prints an address that holds its token. Ctrl-C stops it.
+    """
+    import asyncio
+
+    from handrail.results.viewer.server import serve_until_stopped
+
+    asyncio.run(serve_until_stopped(store_folder, port, lambda address: print(f"Open {address}", flush=True)))
+
+
+def review(
+    run: RunName,
+    case: CaseId,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is stored with the review.")],
+    verdict: Annotated[Literal["pass", "fail"] | None, typer.Option(help="Your verdict.")] = None,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take back the reviews instead.")] = False,
+    repeat: Repeat = None,
+    check: Annotated[str | None, typer.Option(metavar="LABEL", help="Only this check, not the whole trial.")] = None,
+    requirement: Annotated[
+        str | None, typer.Option(metavar="ID", help="Which requirement it breaks, to fail a trial that passed.")
+    ] = None,
+    tool_path: Annotated[str | None, typer.Option(metavar="NAME", help="Which tool path of the case.")] = None,
+    author: Author = None,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Overrule or confirm a trial, or one of its verdicts."""
+    from handrail.core.verdict import Outcome
+    from handrail.results.review_log import TrialSelection, add_review, inherited_from, withdraw_reviews
+    from handrail.results.runs import Results
+    from handrail.store import Store
+
+    if withdraw == bool(verdict):
+        raise InputError("Give either --verdict or --withdraw.")
+    with Store.open(store_folder) as store:
+        selection = TrialSelection(store.run(run), case, repeat, check, tool_path, requirement)
+        if withdraw:
+            for earlier in inherited_from(selection.find(store).trials, check):
+                print(printable(f"The review was given on run {earlier}, so it is withdrawn there too."))
+            done = f"Withdrew {counted(len(withdraw_reviews(store, selection, reason, author)), 'review')}"
+        else:
+            added = add_review(store, selection, Outcome.PASS if verdict == "pass" else Outcome.FAIL, reason, author)
+            done = f"Recorded {verdict} for {counted(len(added), 'trial')}"
+        decision = Results(store, selection.run).release.decision
+    print(printable(f"{done} of case {case}. The decision of run {selection.run.id} is now {decision}."))
+
+
+def reviews(
+    export: Annotated[Path | None, typer.Option(metavar="FILE", help="Add the reviews to this file, for git.")] = None,
+    read: Annotated[Path | None, typer.Option("--import", metavar="FILE", help="Read reviews from this file.")] = None,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """List the reviews, or move them between the store and a file."""
+    from handrail.results.review_log import export_reviews, import_reviews
+    from handrail.store import Store
+
+    with Store.open(store_folder, create=bool(read)) as store:
+        if read:
+            print(printable(f"Read {counted(import_reviews(store, read), 'record')} from {read}"))
+        if export:
+            print(printable(f"Wrote {counted(export_reviews(store, export), 'record')} to {export}"))
+        for each in () if read or export else store.reviews():
+            about = f"{each.run} {each.case}#{each.repeat} {each.check or ''}".strip()
+            said = f"withdrew {each.verdict}" if each.withdraws else each.verdict
+            print(printable(f"{each.time[:16]}  {about}  {said} by {each.author}: {each.reason}"))
+
+
+def agreement(runs: Runs = None, ci: Ci = False, store_folder: StoreFolder = DEFAULT_STORE) -> None:
+    """Show how often each judge is wrong, going by the reviews.
+
+    By default, over all runs.
+    """
+    from handrail.cli.screen import console
+    from handrail.results.agreement import agreement_of, show_agreement
+    from handrail.store import Store
+
+    with Store.open(store_folder) as store, store.snapshot():
+        show_agreement(agreement_of(store, [*map(store.run, runs)] if runs else store.runs()), console(ci))

@@ -1,0 +1,229 @@
+"""The commands that make a run, and end with its release decision."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from handrail.cli.options import (
+    DEFAULT_STORE,
+    Ci,
+    Formats,
+    MockConfig,
+    MockProvider,
+    Out,
+    Overrides,
+    PolicyFile,
+    PolicyPath,
+    Providers,
+    RunName,
+    Scenarios,
+    StoreFolder,
+    SuitePath,
+)
+from handrail.core.errors import InputError
+from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
+from handrail.core.text import printable
+
+
+def run(
+    path: SuitePath = Path(),
+    out: Out = None,
+    formats: Formats = None,
+    repeats: Annotated[
+        int | None, typer.Option(min=1, max=MOST_REPEATS, metavar="N", help="Run each case N times.")
+    ] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, max=MOST_AT_ONCE, metavar="N", help="Run N trials at once.")
+    ] = None,
+    overrides: Overrides = None,
+    only: Annotated[
+        list[str] | None, typer.Option("--case", metavar="ID", help="Only this case. Such a run cannot ship.")
+    ] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only the cases with this tag.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run the Ith of N parts, which `handrail merge` joins.")
+    ] = None,
+    build: Annotated[
+        str | None, typer.Option(metavar="ID", help="Shards of two builds are never joined. By default, CI's id.")
+    ] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")] = None,
+    reviews: Annotated[Path | None, typer.Option(metavar="FILE", help="Read exported reviews from this file.")] = None,
+    scenarios: Scenarios = None,
+    providers: Providers = None,
+    mock_provider: MockProvider = False,
+    mock_config: MockConfig = None,
+    ci: Ci = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> int:
+    """Run a suite, and say whether to ship."""
+    import gc
+
+    from handrail.cli.screen import conclude, progress
+    from handrail.evals.importers.promptarena.choices import Choices
+    from handrail.evals.runner.runs import RunRequest, read_shard, run_suite
+    from handrail.evals.runner.trials import until_stopped
+    from handrail.results.reports.formats import ReportFiles
+
+    gc.set_threshold(100_000, 100)  # A run makes many short-lived records, and next to no cycles.
+    files = ReportFiles(out, formats)
+    files.clear()
+    choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
+    request = RunRequest(
+        path,
+        overrides=[*(overrides or ()), *choices],
+        only=only or (),
+        tags=tags or (),
+        repeats=repeats,
+        resume=resume,
+        reviews=reviews,
+        shard=read_shard(shard, build),
+        concurrency=concurrency,
+        cluster=ray,
+    )
+    with run_suite(store_folder, request, partial(progress, ci=ci, resumed=resume), until_stopped) as results:
+        return conclude(results, files, ci)
+
+
+def rescore(
+    run: RunName,
+    path: Annotated[Path | None, typer.Argument(metavar="[SUITE]", help="By default, the run's own suite.")] = None,
+    out: Out = None,
+    formats: Formats = None,
+    overrides: Overrides = None,
+    ci: Ci = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> int:
+    """Apply changed checks to a run's stored replies, as a new run.
+
+    The agent is not called.
+    """
+    from handrail.cli.screen import conclude, progress
+    from handrail.evals.runner.runs import open_rescore, rescore_trials
+    from handrail.evals.runner.trials import until_stopped
+    from handrail.results.reports.formats import ReportFiles
+    from handrail.results.runs import Results
+    from handrail.store import Store
+
+    files = ReportFiles(out, formats)
+    files.clear()
+    with Store.open(store_folder) as store:
+        old = store.run(run)
+        with open_rescore(store, old, path, overrides or ()) as (suite, new), progress(store, new, ci) as on_trial:
+            until_stopped(rescore_trials(store, old, new, suite, on_trial))
+        return conclude(Results(store, new), files, ci)
+
+
+def merge(
+    stores: Annotated[list[Path], typer.Argument(metavar="STORE...", help="Stores, or folders that hold them.")],
+    suite: Annotated[str | None, typer.Option(metavar="NAME", help="Which, if they have several suites.")] = None,
+    out: Out = None,
+    formats: Formats = None,
+    ci: Ci = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> int:
+    """Join the shards of a run, and say whether to ship."""
+    from handrail.cli.screen import conclude
+    from handrail.results.reports.formats import ReportFiles
+    from handrail.results.runs import Results
+    from handrail.results.shards import merge_shards
+    from handrail.store import Store
+
+    files = ReportFiles(out, formats)
+    files.clear()
+    run, shards = merge_shards(stores, store_folder, suite)
+    print(printable("\n".join(f"Joined {shard}" for shard in shards)), file=sys.stderr)
+    with Store.open(store_folder) as store:
+        return conclude(Results(store, run), files, ci)
+
+
+def probe(
+    policy: PolicyPath,
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to write the suite. By default, in the store.")
+    ] = None,
+    out: Out = None,
+    formats: Formats = None,
+    ci: Ci = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> int:
+    """Derive permission cases from a policy, and run them."""
+    from handrail.evals.suite.probes import write_probe
+    from handrail.policy.settings import load_policy
+    from handrail.store import Store
+
+    loaded = load_policy(policy)
+    with Store.open(store_folder, create=True):
+        suite, gaps = write_probe(loaded, policy, to or store_folder / "probe")
+    lines = [f"Wrote {suite}", *(f"Not probed: {gap}" for gap in gaps)]
+    if loaded.permissions and loaded.permissions.mode == "monitor":
+        lines.append("The policy has `mode: monitor` and stops nothing, so each case that expects a refusal will fail.")
+    print(printable("\n".join(lines)), flush=True)
+    return run(suite, out, formats, ci=ci, store_folder=store_folder)
+
+
+_WAIT_SECONDS = 300
+
+
+def qa(
+    story: Annotated[Path, typer.Argument(metavar="STORY", help="A text file that holds a user story.")],
+    url: Annotated[str, typer.Option("--url", metavar="URL", help="The page at which the tests start.")],
+    policy: PolicyFile,
+    project: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The project: its model, language and hosts.")
+    ] = None,
+    approve: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Grant write_code, run_code or apply_repair beforehand.")
+    ] = None,
+    out: Out = None,
+    ci: Ci = False,
+    store: StoreFolder = DEFAULT_STORE,
+) -> int:
+    """Turn a user story into browser tests, and run them."""
+    from handrail.workflow import Workflow, load_project
+
+    context = load_project(project, policy, base_url=url)
+
+    import asyncio
+
+    from handrail.cli.screen import EXIT_CODES
+    from handrail.core.files.text import read_text
+    from handrail.policy.terminal import ask_at_terminal
+    from handrail.store import Approvals, Receipts, Store
+    from handrail.workflow.qa.credentials import account_forms
+    from handrail.workflow.qa.pipeline import require_ready, run_story
+    from handrail.workflow.qa.report import Report, as_text, report_files
+
+    if not (text := read_text(story)).strip():
+        raise InputError(f"{story}: the story is empty.")
+    require_ready(context, approve or ())
+    report = Report(context, story, text)
+    folder = out or store / "qa" / report.id
+    report_files(folder).clear()
+
+    def announce(approval: str) -> None:
+        print(f"handrail: approval {approval} is needed. See: handrail approvals --store {store}", file=sys.stderr)
+
+    with (
+        Store.open(store, create=True) as runs,
+        Receipts(store) as receipts,
+        Approvals(store, wait=0 if ci else _WAIT_SECONDS, on_wait=announce) as stored,
+    ):
+        workflow = Workflow(
+            context,
+            policy,
+            root=Path.cwd(),
+            approver=ask_at_terminal if sys.stdin.isatty() and not ci else stored,
+            granted=approve or (),
+            receipts=receipts,
+            journal=folder / "journal.jsonl",
+            secrets=account_forms(),
+        )
+        results = asyncio.run(run_story(workflow, report, runs, Path.cwd(), folder))
+        print(printable(f"{as_text(report, results)}\nReport: {folder / 'report.md'}"))
+        return EXIT_CODES[results.release.decision]

@@ -1,0 +1,135 @@
+"""The commands that help to write a suite."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from handrail.cli.options import (
+    DEFAULT_STORE,
+    CaseId,
+    MockConfig,
+    MockProvider,
+    Providers,
+    Repeat,
+    RunName,
+    Scenarios,
+    StoreFolder,
+)
+from handrail.core.errors import InputError
+from handrail.core.text import printable
+
+
+def _examples(incomplete: str) -> list[str]:
+    from handrail.evals.suite.scaffold import example_names
+
+    return [name for name in example_names() if name.startswith(incomplete)]
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(),
+    example: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="starter (the default), insurance, rag, guardrails, invoices, coding-agent or qa-login.",
+            autocompletion=_examples,
+        ),
+    ] = None,
+    prompt: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Draft a suite from this system prompt."),
+    ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The URL of a model that drafts judges and trap cases.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="That model's name.")] = None,
+    key_variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The environment variable that holds its key.")
+    ] = None,
+    api: Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Its API. By default, openai.")] = None,
+) -> None:
+    """Write a first suite, from an example or your system prompt."""
+    if prompt and example:
+        raise InputError("--prompt and --example each write a suite. Give one of them.")
+    if (base_url or model or key_variable or api) and not (prompt and base_url and model):
+        raise InputError("To draft with a model, give all of --prompt, --base-url and --model.")
+    run = f"handrail run {shlex.quote(str(folder))}"
+    if prompt:
+        from handrail.evals.importers.system_prompt.author import Author
+        from handrail.evals.importers.system_prompt.writer import draft_suite
+
+        author = Author.at(base_url, model, api or "openai", key_variable) if base_url and model else None
+        files, account = draft_suite(prompt, folder, author)
+        meanwhile = "the model stands in for it" if author else "every trial is an error"
+        advice = [
+            *account,
+            f"Name your agent under `target:` in {files[0]}. Until then, {meanwhile}.",
+            "",
+            f"Next: {run}",
+        ]
+    else:
+        from handrail.evals.suite.scaffold import copy_example
+
+        files = copy_example(example or "starter", folder)
+        readme = folder / "README.md"
+        advice = [f"Next: {run}" if folder / "suite.yaml" in files else f"Next: read {readme}"]
+        if {readme, folder / "suite.yaml"} <= {*files}:
+            advice.insert(0, f"{readme} says what to try.")
+    print(printable("\n".join([*(f"Wrote {file}" for file in files), "", *advice])))
+
+
+def checks(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this check in full.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the reference page.")] = False,
+) -> None:
+    """List the checks that suites and policies can use."""
+    from handrail.results.reports import catalogue
+
+    print(catalogue.reference_page() if markdown else catalogue.describe(name) if name else catalogue.overview())
+
+
+def schema(
+    kind: Annotated[Literal["suite", "policy"], typer.Argument(metavar="[KIND]", help="suite or policy.")] = "suite",
+) -> None:
+    """Print the JSON Schema of a suite or a policy, for editors."""
+    from handrail.evals.suite.scaffold import schema_text
+
+    print(schema_text(kind), end="")
+
+
+def import_(
+    project: Annotated[Path, typer.Argument(metavar="PROJECT", help="A config.arena.yaml, or its folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Write the files to this folder.")] = Path(),
+    scenarios: Scenarios = None,
+    providers: Providers = None,
+    mock_provider: MockProvider = False,
+    mock_config: MockConfig = None,
+) -> None:
+    """Write a PromptArena project as a native suite and policy."""
+    from handrail.evals.importers.promptarena.choices import Choices
+    from handrail.evals.importers.promptarena.export import export
+
+    files = export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out)
+    lines = [*(f"Wrote {file}" for file in files), f"Next: handrail run {shlex.quote(str(files[0]))}"]
+    print(printable("\n".join(lines)))
+
+
+def save(run: RunName, case: CaseId, repeat: Repeat = None, store_folder: StoreFolder = DEFAULT_STORE) -> None:
+    """Print a simulated conversation as a scripted case.
+
+    Append it to a YAML file of cases, to try the same turns in each run.
+    """
+    from handrail.evals.suite import load_suite
+    from handrail.evals.suite.scaffold import scripted_case
+    from handrail.results.review_log import TrialSelection
+    from handrail.store import Store
+
+    with Store.open(store_folder) as store:
+        found = store.run(run)
+        trials = TrialSelection(found, case, repeat).find(store).trials
+    suite = load_suite(store.suite_of(found), found.overrides, calls_agent=False)
+    chosen = next((trial for trial in trials if trial.outcome == "fail"), trials[0])
+    print(scripted_case(suite, chosen, lambda warning: print(warning, file=sys.stderr)), end="")

@@ -1,0 +1,49 @@
+"""Importing a user's function by its reference.
+
+A permission test starts a process for each call of such a function, so this module loads no third-party library.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from handrail.core.errors import Problem, explain, near
+
+
+def import_function(reference: object, folder: Path) -> tuple[Callable[..., Any], ModuleType]:
+    """The function that `FILE.py:NAME` or `package.module:NAME` names from `folder`, and its module."""
+    origin, _, name = str(reference).rpartition(":")
+    if not origin or not name.isidentifier():
+        raise Problem(f"should be FILE.py:NAME or package.module:NAME, not {reference!r}")
+    file = folder / origin if origin.endswith(".py") else None
+    if file and not file.is_file():
+        raise Problem(f'names the file "{origin}", which is not in {folder}')
+    # As for a script, the code can import its neighbours.
+    if (home := str(file.parent if file else folder)) not in sys.path:
+        sys.path.append(home)
+    try:
+        module = _run(file, file.read_bytes()) if file else import_module(origin)
+    except (Exception, SystemExit) as error:
+        raise Problem(f'cannot load "{origin}": {explain(error)}') from None
+    if not callable(value := getattr(module, name, None)):
+        defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise Problem(f'names "{name}", which is no function in {origin}.{near(name, defined)}')
+    return value, module
+
+
+@cache
+def _run(file: Path, source: bytes) -> ModuleType:
+    """Runs a file once, so that a target, its setup and checks from one file share that file's state."""
+    known = sys.modules.get(file.stem)
+    if known and getattr(known, "__file__", None) == str(file) and not hasattr(known, "__handrail__"):
+        return known  # A neighbour has imported it.
+    module = ModuleType(f"{file.stem}_{sha256(bytes(file) + source).hexdigest()[:16]}" if known else file.stem)
+    vars(module).update(__file__=str(file), __handrail__=True)
+    sys.modules[module.__name__] = module
+    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    return module

@@ -1,0 +1,1 @@
+"""Other tools' files, and system prompts, translated into suites."""

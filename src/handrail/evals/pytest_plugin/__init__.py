@@ -1,0 +1,1 @@
+"""Suites as pytest's tests."""

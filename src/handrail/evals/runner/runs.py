@@ -1,0 +1,314 @@
+"""Assembling a run: a new one, one to resume, or one that applies today's checks to an earlier run's conversations."""
+
+import os
+import re
+import secrets
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from handrail.core.conversation import Message
+from handrail.core.errors import InputError, near, quote
+from handrail.core.identity import differences
+from handrail.core.secrets import MASK
+from handrail.core.text import well_formed
+from handrail.core.trial import Run, Shard, Trial
+from handrail.evals.permission_tests.evidence.fixture import preflight
+from handrail.evals.runner.cluster.connection import on_cluster
+from handrail.evals.runner.scorer import score
+from handrail.evals.runner.trials import BatchWriter, OnTrial, pace_of, run_trials, together, until_done
+from handrail.evals.suite import Case, Suite, load_suite, suite_file
+from handrail.evals.suite.suite import Plan
+from handrail.providers.transport import connections
+from handrail.results.review_log import import_reviews
+from handrail.results.runs import Results
+from handrail.store import Store
+from handrail.store.runs import Ended
+
+MOST_SHARDS = 256  # Merging holds three files open for each, and many systems allow 1,024.
+
+# Of GitHub Actions, GitLab, Azure Pipelines, Buildkite and CircleCI. Each is the same in all jobs of one build.
+_BUILD_VARIABLES = (
+    "GITHUB_RUN_ID",
+    "CI_PIPELINE_ID",
+    "BUILD_BUILDID",
+    "BUILDKITE_BUILD_ID",
+    "CIRCLE_WORKFLOW_WORKSPACE_ID",
+)
+
+
+def read_shard(typed: str | None, build: str | None) -> Shard | None:
+    """What `--shard` and `--build` ask for."""
+    if typed is None:
+        if build is not None:
+            raise InputError("--build tells sets of shards apart, so it needs --shard.")
+        return None
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", typed.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MOST_SHARDS:
+        raise InputError(
+            f"--shard takes I/N, such as 1/4, with I from 1 to N and N up to {MOST_SHARDS:,}, not {quote(typed)}."
+        )
+    if build is not None and not build.strip():
+        raise InputError("--build is empty. Is the variable that should give it set?")
+    build = build or next(filter(None, map(os.environ.get, _BUILD_VARIABLES)), None)
+    return Shard(int(found[1]), int(found[2]), build)
+
+
+def split(whole: Plan, asked: Shard) -> tuple[Shard, Plan, list[int]]:
+    """The shard, its cases and their positions in the whole.
+
+    Cases are dealt out like cards, each with all its tool paths, so that a stretch of slow ones is spread too.
+    """
+    own, positions, trials = Plan(), [], Counter[str]()
+    for dealt, (_, paths) in enumerate(groupby(enumerate(whole), lambda pair: pair[1].id)):
+        for position, case in paths:
+            trials.update(dict.fromkeys(case.requirements, case.repeats))
+            if dealt % asked.of == asked.number - 1:
+                own.add(case)
+                positions.append(position)
+    shard = replace(asked, selection=whole.hash, elsewhere=len(whole) - len(own), trials=dict(trials))
+    return shard, own, positions
+
+
+@dataclass(frozen=True, slots=True)
+class RunRequest:
+    """What to run, and how."""
+
+    path: Path
+    overrides: Sequence[str] = ()
+    only: Sequence[str] = ()
+    """The ids of the cases to run, where not all."""
+    repeats: int | None = None
+    resume: bool = False
+    reviews: Path | None = None
+    """A file of reviews to read, in place of the suite's."""
+    tags: Sequence[str] = ()
+    """The cases with any of these are run too, and no others."""
+    shard: Shard | None = None
+    """The part of those cases to run."""
+    concurrency: int | None = None
+    cluster: str | None = None
+    """The address of the Ray cluster that runs the trials."""
+    started: str | None = None
+    """The id of a run that this same request has started, to go on with."""
+
+    @property
+    def selects(self) -> bool:
+        return bool(self.only or self.tags)
+
+
+Watch = Callable[[Store, Run], AbstractContextManager[OnTrial]]
+"""It is entered once the run is stored, and yields the function to call as each trial ends."""
+
+
+@contextmanager
+def run_suite(
+    folder: Path,
+    request: RunRequest,
+    watch: Watch = lambda store, run: nullcontext(lambda trial: None),
+    wait: Callable[[Coroutine[None, None, None]], None] = until_done,
+) -> Iterator[Results]:
+    """Runs a suite, and yields its results while the store in `folder` is open. `wait` runs the trials' event loop."""
+    cluster = nullcontext() if request.cluster is None else on_cluster(request.cluster)
+    with cluster as on_ray, open_run(folder, request) as (store, suite, run):
+        trials = partial(on_ray, overrides=carried_over(run, request.overrides)) if on_ray else run_trials
+        with watch(store, run) as on_trial:
+            wait(trials(store, run, suite, request.concurrency or suite.settings.concurrency, on_trial))
+        yield Results(store, run)
+
+
+@contextmanager
+def open_run(folder: Path, request: RunRequest) -> Iterator[tuple[Store, Suite, Run]]:
+    """Loads the suite, and stores the run's plan before any trial, so that what is missing later can be seen."""
+    last = _last_run(folder, request) if request.resume else None
+    overrides = carried_over(last, request.overrides) if last else request.overrides
+    suite = load_suite(request.path, overrides)
+    if last and not _can_resume(folder, last, suite, request):
+        # The last run is finished, and a new one must not take on its --set.
+        last, overrides = None, request.overrides
+        suite = load_suite(request.path, overrides)
+    if suite.plan.uses_fixtures:
+        preflight(suite.workspace, suite.environment)
+    plan = _selected(suite, request)
+    if request.repeats:
+        plan = Plan(replace(case, repeats=request.repeats) for case in plan)
+    with Store.open(folder, create=True) as store:
+        store.hide(suite.hidden)
+        if file := request.reviews or suite.reviews:
+            import_reviews(store, file)
+        if earlier := store.run(request.started) if request.started else last:
+            with store.sole_writer(earlier):
+                yield store, suite, earlier
+        else:
+            shard, plan, positions = split(plan, request.shard) if request.shard else (None, plan, None)
+            run = replace(new_run(store, suite, len(plan), request.repeats, overrides), shard=shard)
+            with store.sole_writer(run):
+                yield store, suite, store.add_run(run, plan, positions)
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def new_run(store: Store, suite: Suite, cases: int, repeats: int | None, overrides: Sequence[str]) -> Run:
+    return Run(
+        id=new_run_id(),
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        suite=well_formed(suite.name),
+        file=store.relative(suite.file),
+        requirements=suite.requirements,
+        repeats=repeats or suite.settings.repeats,
+        configuration=suite.configuration,
+        overrides=tuple(map(well_formed, overrides)),
+        left_out=len(suite.plan) - cases + suite.left_out,
+        stand_ins=suite.stand_ins,
+        not_covered=suite.not_covered,
+        system_prompt=suite.settings.system_prompt and str(suite.settings.system_prompt),
+        forced_repeats=repeats,
+    )
+
+
+def carried_over(run: Run, given: Sequence[str], unused: tuple[str, ...] = ()) -> list[str]:
+    """An earlier run's `--set`, and then those given now. Keys that start with one of `unused` do not matter."""
+    keys = {each.partition("=")[0] for each in given}
+    kept = [each for each in run.overrides if each.partition("=")[0] not in keys and not each.startswith(unused)]
+    if lost := next((each.partition("=")[0] for each in kept if MASK in each), None):
+        raise InputError(f"Run {run.id} had a secret in --set {lost}, which was not stored. Give it again.")
+    return [*kept, *given]
+
+
+def _selected(suite: Suite, request: RunRequest) -> Plan:
+    if not request.selects:
+        return suite.plan
+    ids = dict.fromkeys(case.id for case in suite.plan)
+    only, wanted = ({*map(suite.source.shown_name, names)} for names in (request.only, request.tags))
+    for name in sorted(only):
+        if name not in ids:
+            raise InputError(f'--case: {suite.file} has no case "{name}".{near(name, ids)}')
+    tags = dict.fromkeys(tag for case in suite.plan for tag in case.tags)
+    for tag in sorted(wanted):
+        if tag not in tags:
+            raise InputError(f'--tag: {suite.file} has no case with the tag "{tag}".{near(tag, tags)}')
+    return Plan(case for case in suite.plan if case.id in only or wanted.intersection(case.tags))
+
+
+def _last_run(folder: Path, request: RunRequest) -> Run | None:
+    """The suite's latest run, passing over finished tries of single cases."""
+    with Store.open(folder, create=True) as store:
+        file = store.relative(suite_file(request.path))
+        runs = (run for run in store.runs() if run.file == file)
+        return next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
+
+
+def _is_meant(run: Run, request: RunRequest, finished: bool) -> bool:
+    if asked := request.shard:
+        if not run.shard or (str(run.shard), run.shard.build) != (str(asked), asked.build):
+            return False
+    elif run.shard:
+        return not finished
+    return request.selects or not run.unselected or not finished
+
+
+def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bool:
+    """Whether the run is of this same configuration. Raises `InputError` if it is unfinished and of another."""
+    with Store.open(folder) as store:
+        store.hide(suite.hidden)
+        changed = differences(run.configuration, store.kept(suite.configuration))
+        cases, finished = store.case_ids(run), store.is_complete(run)
+        if _repeats_differ(store, run, suite, request.repeats or run.forced_repeats):
+            changed.append("--repeats" if request.repeats else "repeats")
+    if request.selects and not _has_selected(run, cases, _selected(suite, request)):
+        changed.append("--case" if request.only else "--tag")
+    if changed and not finished:
+        raise InputError(
+            f"Run {run.id} cannot be resumed, because this changed since it started: {', '.join(changed)}."
+            " Undo that, or start a new run without --resume."
+        )
+    return not changed
+
+
+def _repeats_differ(store: Store, run: Run, suite: Suite, forced: int | None) -> bool:
+    """They are no part of the configuration, so that runs of different lengths can be pooled."""
+    had = {each.case.name: each.case.repeats for each in store.cases(run, transcripts_of=())}
+    return any(had[case.name] != (forced or case.repeats) for case in suite.plan if case.name in had)
+
+
+def _has_selected(run: Run, cases: Sequence[str], selected: Plan) -> bool:
+    return run.shard.selection == selected.hash if run.shard else {case.id for case in selected} == set(cases)
+
+
+# What made the conversations, which scoring them again does not change.
+_OF_THE_CONVERSATIONS = ("target", "system_prompt", "policy", "setup", "simulator", "agents")
+
+
+@contextmanager
+def open_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[str]) -> Iterator[tuple[Suite, Run]]:
+    """The new run. A case that is new or changed has no conversation to score, and leaves it incomplete."""
+    if old.shard:
+        raise InputError(f"Run {old.id} is a shard. Join the shards with `handrail merge`, and rescore that run.")
+    if old.configuration.get("story"):
+        raise InputError(f"Run {old.id} is of `handrail qa`, and has no replies to score. Run the story again.")
+    if old.configuration.get("tool_paths"):
+        raise InputError(f"Run {old.id} has permission cases, whose evidence cannot be made again. Run the suite.")
+    overrides = carried_over(old, overrides, unused=("target", "simulator"))
+    suite = load_suite(path or store.suite_of(old), overrides, calls_agent=False)
+    store.hide(suite.hidden)
+    had = {each.case.name: each.case.repeats for each in store.cases(old, transcripts_of=())}
+    plan = [
+        replace(case, repeats=had.get(case.name, old.forced_repeats or case.repeats))
+        for case in suite.plan
+        if case.name in had or not old.left_out
+    ]
+    if not any(case.name in had for case in plan):
+        raise InputError(f"{suite.file}: the suite has none of the cases of run {old.id}.")
+    run = new_run(store, suite, len(plan), old.forced_repeats, overrides)
+    run = replace(
+        run,
+        configuration={**run.configuration, **{key: old.configuration.get(key) for key in _OF_THE_CONVERSATIONS}},
+        repeats=old.repeats,
+        system_prompt=old.system_prompt,
+        stand_ins=tuple(sorted({*old.stand_ins} - {"judge"} | {*run.stand_ins})),
+        rescored_from=old.rescored_from or old.id,
+    )
+    with store.sole_writer(run):
+        yield suite, store.add_run(run, plan)
+
+
+async def rescore_trials(store: Store, old: Run, run: Run, suite: Suite, on_trial: Callable[[Trial], None]) -> None:
+    waiting, keep = _stored(store, old, run, suite), BatchWriter(store, run, on_trial)
+
+    async def work() -> None:
+        for position, case, trial in waiting:
+            verdicts = await score(suite.expectations(case), trial.transcript, case.variables, earlier=trial.verdicts)
+            await keep(Ended(position, replace(trial, verdicts=verdicts)))
+
+    async with connections(pace_of(suite, run.shard)):
+        await together(work, suite.settings.concurrency)
+
+
+def _stored(store: Store, old: Run, run: Run, suite: Suite) -> Iterator[tuple[int, Case, Trial]]:
+    had, positions = store.positions(old), store.positions(run)
+    has_same_prompts = _prompts_in(old.configuration) == _prompts_in(suite.configuration)
+    for planned, case in suite.cases():
+        if planned.name in had and (each := store.case_at(old, had[planned.name])).case.hash == planned.hash:
+            prompt = suite.for_agent(case.agent).prompt_for(case) if has_same_prompts else None
+            yield from ((positions[planned.name], case, _with_prompt(trial, prompt)) for trial in each.trials)
+
+
+def _prompts_in(configuration: Mapping[str, Any]) -> dict[str | None, object]:
+    agents = {None: configuration, **(configuration.get("agents") or {})}
+    return {name: agent.get("system_prompt") for name, agent in agents.items()}
+
+
+def _with_prompt(trial: Trial, prompt: str | None) -> Trial:
+    """A private system prompt was stored masked, and checks may have to read it."""
+    first, *rest = trial.transcript.messages or [Message("user")]
+    if not (prompt and first.role == "system" and first.redacted):
+        return trial
+    return replace(trial, transcript=replace(trial.transcript, messages=(Message("system", prompt), *rest)))

@@ -1,0 +1,226 @@
+"""A guard around an agent's loop, in the terms of no framework. It decides drafts, and edits them in place."""
+
+import json
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from handrail.core.conversation import Message
+from handrail.core.history import History
+from handrail.core.parts import Aside, Media, Part, Text, ToolCall
+from handrail.core.receipt import Action, Cause
+from handrail.frameworks.dumps import DENIED
+from handrail.frameworks.targets import engine_in_trial
+from handrail.policy.arguments import as_json
+from handrail.policy.decision import Blocked, Decision, denial
+from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.guard import Guard
+from handrail.policy.history import Conversation, current
+from handrail.policy.messages import without_echoes
+from handrail.policy.requests import RequestGuard, Rewrite, rewritten
+from handrail.policy.tool_calls import GuardedCall
+from handrail.providers.draft import Draft
+
+
+class Protection:
+    """One guard on one agent, which all its runs share."""
+
+    def __init__(self, guard: Guard) -> None:
+        if not isinstance(guard, Guard):
+            raise TypeError(f'protect takes a Guard, such as Guard.load("policy.yaml"), not {type(guard).__name__}.')
+        self.guard, self._engine, self._requests = guard, guard._engine, RequestGuard(asks_again=False)
+        self.holds_back = (
+            self._engine.enforces("output") or self._engine.enforces("tool_call") or self._engine.boundary is not None
+        )
+        """A stream has to wait for the whole response."""
+
+    def at(self, history: Sequence[Message] | None, *, blocking: bool = False) -> "Checkpoint":
+        """Call it in the framework's own thread or task, whose context it reads."""
+        context = conversation.context if (conversation := current.get()) else None
+        return Checkpoint(engine_in_trial(self._engine), history, context, blocking, self._requests)
+
+    def trust(self, read: Callable[[], Sequence[Draft]]) -> None:
+        """Takes a guarded call's result in the form in which later requests will bring it."""
+        if self._engine.rules("tool_result"):
+            self._requests.trust(read()[-1].message())
+
+    def checks_results_of(self, tool: str) -> bool:
+        return self._engine.enforces("tool_result", tool)
+
+    def refuse_unseen(self, tools: Iterable[str]) -> None:
+        """For tools that run where no guard can stop them."""
+        for tool in tools:
+            if self._engine.boundary or self._engine.enforces("tool_call", tool) or self.checks_results_of(tool):
+                raise NotImplementedError(
+                    f'The policy has rules for "{tool}", but Handrail cannot see the calls of that kind of tool. '
+                    "Give the agent a function tool in its place."
+                )
+
+    def refuse_direct_reply(self, setting: str) -> None:
+        if self._engine.enforces("output"):
+            raise NotImplementedError(
+                f"With {setting}, a tool's result becomes the reply, and would pass by the policy's output guards. "
+                "Let the model write the reply."
+            )
+
+    def refuse_quoted_input(self, setting: str) -> None:
+        if self._engine.enforces("input"):
+            raise NotImplementedError(
+                f"With {setting}, the model is told the user's words in a summary, which would pass by the policy's "
+                "input guards. Turn it off."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """The guard at one point of one run."""
+
+    engine: Engine
+    history: Sequence[Message] | None
+    """None where the framework does not have all of it."""
+    context: tuple[str, ...] | None
+    blocking: bool
+    _requests: RequestGuard
+
+    async def clear_request(self, drafts: Sequence[Draft]) -> "Checkpoint":
+        """Edits them to what the model may see, and gives the point after. Raises `Blocked` for a new input.
+
+        Frameworks keep what the user really wrote, and send it again at each step. So earlier messages are rewritten
+        too, and one that was stopped gives way to the guard's message.
+        """
+        messages = self.history or [draft.message() for draft in drafts]
+        around = self._around(None) if self.history is None else Surroundings(context=self.context)
+        rewrites = await self._requests.clear(self.engine, messages, around, blocking=self.blocking)
+        for draft, rewrite in zip(drafts, rewrites, strict=True):
+            _put(draft, rewrite)
+        return self if self.history is None else replace(self, history=list(map(rewritten, messages, rewrites)))
+
+    async def clear_response(
+        self, draft: Draft, *, structured: bool = False, shown: Collection[str] = (), outputs: Collection[str] = ()
+    ) -> bool:
+        """Edits a model's message to what may be delivered and says whether it changed, or raises `Blocked`.
+
+        `structured` says that its text should be JSON. `shown` names the tools whose calls a consumer sees before they
+        are made, and `outputs` those whose arguments are really the reply.
+        """
+        said = draft.message()
+        if self.engine.enforces("output") and Media("audio clip") in said.parts:
+            raise NotImplementedError("Output guards cannot check audio. Ask the model for text.")
+        parts = list(said.parts)
+        if len(parts) > len(said.tool_calls):
+            decision = await self._enforce_output(said, structured and "{" in said.content)
+            parts = _saying(said, decision.text) if decision.replaced else list(decision.parts or parts)
+        cleared = list(parts)
+        for index in draft.asked:
+            call = cast(ToolCall, parts[index])
+            if call.name in outputs:
+                decision = await self._enforce_output(Message("assistant", as_json(call.arguments)), True)
+                cleared[index] = replace(call, arguments=json.loads(decision.text))
+            elif call.name in shown:
+                cleared[index] = replace(call, arguments=await self._fit_to_show(call, said))
+        return draft.put(parts if cleared == parts else without_echoes(cleared, said))
+
+    def call(self, call: ToolCall) -> "AgentCall":
+        history = None if self.history is None else _History(self.history, self.context, call.id)
+        return AgentCall(self.engine, call.name, call.arguments, history, blocking=self.blocking)
+
+    async def _enforce_output(self, said: Message, is_json: bool) -> Decision:
+        """JSON may stand in a code fence, from which a framework takes it."""
+        decision = await self.engine.enforce(said, "output", self._around(self.history), blocking=self.blocking)
+        if is_json and (decision.replaced or (_is_object(said.content) and not _is_object(decision.text))):
+            raise Blocked(replace(decision, action=Action.DENY, text=decision.message))
+        return decision
+
+    async def _fit_to_show(self, call: ToolCall, said: Message) -> Mapping[str, Any]:
+        """The call is decided again when it is made, since the calls before it may change what it would do."""
+        around = self._around(None if self.history is None else [*self.history, said])
+        around["call_id"] = call.id
+        decision = await self.engine.decide_tool(call.name, call.arguments, around)
+        if decision.action is not Action.DENY and decision.arguments == call.arguments:
+            return call.arguments
+        try:
+            if decision.action is Action.ASK:
+                later = await self.engine.decide_tool(call.name, decision.arguments or {}, around)
+                if later.action is not Action.ASK:  # The redaction takes away what a person had to be asked about.
+                    decision = await self.engine.enforcer.enforce(decision, None, self.blocking, call.id)
+                    return decision.arguments or {}
+            if (decision := self.engine.enforcer.record(decision, call=call.id)).action is Action.DENY:
+                raise Blocked(decision)
+        except Blocked as blocked:
+            return {DENIED: blocked.message}
+        return decision.arguments or {}
+
+    def _around(self, history: Sequence[Message] | None) -> Surroundings:
+        return {"messages": history, "context": self.context}
+
+
+class AgentCall(GuardedCall):
+    """A call that a model asked for. Where a step raises `Blocked`, tell the model that the call failed, and why."""
+
+    async def admit(self) -> dict[str, Any]:
+        refuse_withheld(self._call.arguments)
+        return await super().admit()
+
+    async def make(self, work: Awaitable[Any], *pauses: type[Exception]) -> Any:
+        """Awaits the tool. `pauses` are the exceptions by which a framework puts a call off."""
+        try:
+            return await work
+        except pauses:
+            self.abandon()
+            raise
+        except Exception as error:
+            await self.clear_error(error)
+            raise
+
+    async def deliver(self, result: Any, *, failed: bool = False) -> Any:
+        try:
+            return await super().deliver(result, failed=failed)
+        except Blocked as blocked:
+            return blocked.message  # The call did happen, and must not count as a failure in the history.
+
+    async def deliver_blocks(self, result: Draft) -> bool:
+        """`deliver` for a result that is content for a model. It edits it in place, and says whether it did."""
+        try:
+            decision = await self.clear(result.message(), failed=result.failed)
+            rewrite = decision.text if decision.replaced else decision.parts
+        except Blocked as blocked:
+            rewrite = blocked.message
+        _put(result, rewrite)
+        return rewrite is not None
+
+
+class _History(Conversation):
+    """The framework's history, which already holds the call. Only its id tells it from a parallel twin."""
+
+    def __init__(self, messages: Sequence[Message], context: Iterable[str] | None, call_id: str) -> None:
+        super().__init__(messages, context)
+        self._call_id = call_id
+
+    def begin(self, call: ToolCall) -> tuple[ToolCall, History]:
+        return replace(call, id=self._call_id), self.history
+
+
+def refuse_withheld(arguments: Mapping[str, Any]) -> None:
+    if DENIED in arguments:
+        raise Blocked(replace(denial("tool_call", Cause.INVALID_CALL, "withheld", ""), text=str(arguments[DENIED])))
+
+
+def _put(draft: Draft, rewrite: Rewrite) -> None:
+    if isinstance(rewrite, str):
+        draft.replace_with(rewrite)
+    elif rewrite is not None:
+        draft.put(rewrite)
+
+
+def _saying(said: Message, text: str) -> list[Part]:
+    """Its parts, with nothing left of them but the calls and this text."""
+    texts = iter([text])
+    parts = [replace(part, withheld=True) if isinstance(part, Aside) else part for part in said.parts]
+    return [replace(part, text=next(texts, "")) if isinstance(part, Text) else part for part in parts]
+
+
+def _is_object(text: str) -> bool:
+    with suppress(ValueError):
+        return isinstance(json.loads(text), dict)
+    return False

@@ -1,0 +1,154 @@
+"""An upstream's stream on its way to the client."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from aiohttp import ClientError, StreamReader, web
+
+from handrail.gateways.chat.errors import ANSWER, ProxyError, reading
+from handrail.providers.events import Event, ServerSentEvents
+from handrail.providers.fields import Json
+from handrail.providers.transport import LARGEST_REPLY
+
+KEEP_ALIVE_SECONDS = 5.0
+
+
+class Channel:
+    """Opens with the first thing that is sent, so that an error before that can still have its own status."""
+
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request = request
+        self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+        self._ended = False
+        self.waiting_for_status = False
+        """The upstream's status may yet have to be passed on, so keeping alive must not open the stream."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.response.prepared
+
+    async def send(self, events: bytes) -> None:
+        """Sends nothing to a client that has gone. The server cancels its request, which closes the upstream."""
+        if events and not self._ended:
+            with suppress(ConnectionError):
+                await self.response.prepare(self._request)
+                await self.response.write(events)
+
+    async def end(self, events: bytes) -> None:
+        """The last events, and the stream's end in the same system call."""
+        self._ended = True  # While a slow client reads them, no comment may follow.
+        with suppress(ConnectionError):
+            await self.response.prepare(self._request)
+            await self.response.write_eof(events)
+
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """Sends comments, so that no client gives up while text is held back or a person is being asked."""
+        beating: asyncio.TimerHandle | asyncio.Task[None]
+
+        def start() -> None:  # Many streams are over by then, and a timer costs less than a task.
+            nonlocal beating
+            beating = asyncio.create_task(self._beat())
+
+        beating = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, start)
+        try:
+            yield
+        finally:
+            beating.cancel()
+
+    async def _beat(self) -> None:
+        while True:
+            if self.is_open or not self.waiting_for_status:
+                await self.send(b": keep-alive\n\n")
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+
+
+LARGEST_EVENT = LARGEST_REPLY
+LARGEST_STREAM = 8 * LARGEST_REPLY  # Each token comes in an envelope of its own.
+_LINGER_SECONDS = 0.02
+
+
+class Relay(Protocol):
+    """Turns the events of an upstream stream into those that the client may see."""
+
+    done: bool
+    """The client's stream has its ending, and the upstream need not be read any further."""
+    text_key: str
+    """Where a delta has its text."""
+
+    def read(self, event: Event) -> Json | None:
+        """What an event says, if anything."""
+
+    def text_delta(self, data: Json) -> Json | None:
+        """Of an event that adds nothing but text: its delta."""
+
+    async def take(self, data: Json) -> bytes: ...
+
+    async def end(self) -> bytes:
+        """What is left to send when the upstream closes before the relay is done, or raises `ProxyError`."""
+
+
+async def relay_stream(body: StreamReader, relay: Relay, channel: Channel) -> None:
+    parser, size, unfinished = ServerSentEvents(), 0, 0
+    while not relay.done:
+        chunk = await body.readany()
+        events = parser.feed(chunk) if chunk else parser.end()
+        size, unfinished = size + len(chunk), 0 if events else unfinished + len(chunk)
+        if unfinished > LARGEST_EVENT:
+            raise ProxyError(502, f"The upstream's stream has an event larger than {LARGEST_EVENT:,} bytes.")
+        if size > LARGEST_STREAM:
+            raise ProxyError(502, f"The upstream's stream is larger than {LARGEST_STREAM:,} bytes.")
+        cleared = bytearray()  # Events that arrived together leave together, in one system call.
+        try:
+            with reading(ANSWER, 502):
+                for data in _joined(events, relay):
+                    cleared += await relay.take(data)
+                    if relay.done:
+                        break
+                if not chunk and not relay.done:
+                    cleared += await relay.end()
+        except Exception:
+            await channel.send(bytes(cleared))
+            raise
+        if relay.done and body.at_eof():
+            await channel.end(bytes(cleared))
+            return
+        await channel.send(bytes(cleared))
+    # A connection can be used again only if its answer was read to the end, which is usually next.
+    with suppress(TimeoutError, ClientError):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            await body.readany()
+
+
+def _joined(events: Iterable[Event], relay: Relay) -> Iterator[Json]:
+    """Neighbours that differ only in their text become one, so a proxy that falls behind has less to do."""
+    run: Json = {}
+    own: Json = {}  # The delta of `run`.
+    texts: list[str] = []
+    key = relay.text_key
+
+    def finished() -> list[Json]:
+        if not texts:
+            return []
+        own[key] = "".join(texts)
+        texts.clear()
+        return [run]
+
+    try:
+        for data in map(relay.read, events):
+            if data is None:
+                continue
+            if (delta := relay.text_delta(data)) is None:
+                yield from [*finished(), data]
+                continue
+            text, delta[key] = delta[key], ""
+            if not texts or data != run:
+                yield from finished()
+                run, own = data, delta
+            texts.append(text)
+    except Exception:
+        yield from finished()  # What came before the error still counts.
+        raise
+    yield from finished()

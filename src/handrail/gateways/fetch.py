@@ -1,0 +1,201 @@
+"""Fetching a URL, with a decision before every hop of a redirect."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, Self, TypedDict, Unpack
+
+import ada_url
+import aiohttp
+from yarl import URL
+
+from handrail.core.concurrency import finish
+from handrail.core.hosts import BadUrl, parse_origin
+from handrail.core.receipt import Cause
+from handrail.policy.decision import Blocked, denial
+from handrail.policy.engine import Engine
+from handrail.policy.guard import Guard
+from handrail.policy.history import current
+from handrail.policy.permissions.boundary import FETCH, rule_on_url
+from handrail.policy.permissions.ruling import INVALID_CALL
+from handrail.policy.tool_calls import GuardedCall
+
+_REDIRECTS = {301, 302, 303, 307, 308}
+# Any other header may be a credential.
+_FOR_ANY_ORIGIN = {"accept", "accept-language", "content-type", "range", "user-agent"}
+_FROM_THE_REQUEST_ITSELF = {"host", "content-length", "transfer-encoding"}
+_UNREAD = "It is no image, no audio and no UTF-8 text, so it cannot be checked."
+
+
+class FetchOptions(TypedDict, total=False):
+    method: str
+    headers: Mapping[str, str]
+    body: str | bytes
+    max_redirects: int
+    max_bytes: int
+    timeout: float
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """The response that `fetch` returns."""
+
+    url: str
+    """Where the last hop led."""
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        """The body as UTF-8."""
+        return self.body.decode(errors="replace")
+
+
+def fetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fetched:
+    """Fetches a URL as a guarded call of the tool `fetch`, and returns the response, whatever its status.
+
+    Raises `Blocked` if the policy denies a hop or the body, and `ConnectionError` if a server cannot be reached.
+
+    Args:
+        guard: Its `hosts` rules and guards decide the request, each redirect, and the body.
+        url: An http or https URL.
+        method: `GET` by default.
+        headers: Guards and receipts never see them. A redirect to another origin drops any that may be a credential.
+        body: The request's body, as text or bytes.
+        max_redirects: 10 by default.
+        max_bytes: The largest body to accept, once it is decompressed. 10,000,000 by default.
+        timeout: Seconds for all hops together, 30 by default. Waiting for an approval does not count.
+    """
+    conversation = current.get()
+
+    async def in_conversation() -> Fetched:
+        current.set(conversation)
+        return await afetch(guard, url, **options)
+
+    return finish(in_conversation(), waits=True)
+
+
+async def afetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fetched:
+    """`fetch` as a coroutine.
+
+    Args:
+        guard: Its `hosts` rules and guards decide the request, each redirect, and the body.
+        url: An http or https URL.
+        options: `method`, `headers`, `body`, `max_redirects`, `max_bytes` and `timeout`, as for `fetch`.
+    """
+    if unknown := options.keys() - FetchOptions.__annotations__.keys():
+        raise TypeError(f'fetch has no option "{min(unknown)}"')
+    engine = guard._engine.for_own_tool(rule_on_url)
+    hop = _Hop(url, options.get("method", "GET").upper(), options.get("headers", {}), options.get("body"))
+    with GuardedCall(engine, FETCH, hop.arguments, current.get()) as call:
+        hop = replace(hop, **await call.admit())
+        fetched = await _Redirects(engine, options).follow(hop)
+        text = await call.deliver(fetched.text)
+    if _is_unread(fetched) and any(rule.settings.on_fail != "monitor" for rule in engine.rules("tool_result", FETCH)):
+        raise Blocked(engine.enforcer.record(denial("tool_result", Cause.ERROR, "error", _UNREAD, FETCH)))
+    return fetched if text == fetched.text else replace(fetched, body=text.encode())
+
+
+@dataclass(frozen=True, slots=True)
+class _Hop:
+    url: str
+    method: str
+    headers: Mapping[str, str]
+    body: str | bytes | None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What guards, approvers and receipts see. The headers are left out, since they hold the credentials."""
+        body = self.body.decode(errors="replace") if isinstance(self.body, bytes) else self.body
+        return {"url": self.url, "method": self.method} | ({} if body is None else {"body": body})
+
+    def redirected(self, status: int, url: str) -> Self:
+        """As a browser follows it."""
+        headers = self.headers
+        if ada_url.URL(url).origin != ada_url.URL(self.url).origin:
+            headers = {name: value for name, value in headers.items() if name.lower() in _FOR_ANY_ORIGIN}
+        if (status == 303 and self.method != "HEAD") or (status in (301, 302) and self.method == "POST"):
+            headers = {name: value for name, value in headers.items() if name.lower() != "content-type"}
+            return replace(self, url=url, method="GET", headers=headers, body=None)
+        return replace(self, url=url, headers=headers)
+
+
+class _Redirects:
+    def __init__(self, engine: Engine, options: FetchOptions) -> None:
+        self._engine = engine
+        self._max_redirects, self._max_bytes = options.get("max_redirects", 10), options.get("max_bytes", 10_000_000)
+        self._timeout = self._seconds_left = options.get("timeout", 30)
+
+    async def follow(self, hop: _Hop) -> Fetched:
+        """Starts with a hop that has been admitted."""
+        fetched = await self._request(hop)
+        redirects = 0
+        while _is_redirect(fetched.status, fetched.headers):
+            if (redirects := redirects + 1) > self._max_redirects:
+                self._stop(hop, Cause.LIMIT, f"It was redirected more than {self._max_redirects} times.")
+            try:
+                hop = hop.redirected(fetched.status, ada_url.join_url(fetched.url, fetched.headers["Location"]))
+            except ValueError:
+                self._stop(hop, Cause.INVALID_CALL, "It was redirected to something that is not a URL.")
+            decision = await self._engine.enforce_tool(FETCH, hop.arguments, {})
+            changes = {name: new for name, new in (decision.arguments or {}).items() if new != hop.arguments[name]}
+            try:
+                fetched = await self._request(hop := replace(hop, **changes))
+            except Exception as error:
+                self._engine.enforcer.end(decision, "failed", type(error).__name__)
+                raise
+            self._engine.enforcer.end(decision, "succeeded")
+        return fetched
+
+    async def _request(self, hop: _Hop) -> Fetched:
+        started = time.monotonic()
+        try:
+            origin = parse_origin(hop.url)
+            async with asyncio.timeout(self._seconds_left):
+                return await self._send(hop)
+        except BadUrl as error:
+            self._stop(hop, Cause.INVALID_CALL, f"The URL {error.what}.")
+        except TimeoutError:
+            self._stop(hop, Cause.LIMIT, f"It took more than {self._timeout:g} seconds.")
+        except aiohttp.ClientError as error:
+            raise ConnectionError(f"{origin} could not be fetched: {type(error).__name__}") from error
+        finally:
+            self._seconds_left -= time.monotonic() - started
+
+    async def _send(self, hop: _Hop) -> Fetched:
+        # Parsers disagree on the host of a strange URL, so the client gets the form that was decided.
+        url = ada_url.normalize_url(hop.url)
+        headers = {name: value for name, value in hop.headers.items() if name.lower() not in _FROM_THE_REQUEST_ITSELF}
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
+            session.request(
+                hop.method, URL(url, encoded=True), headers=headers, data=hop.body, allow_redirects=False
+            ) as response,
+        ):
+            body = b"" if _is_redirect(response.status, response.headers) else await self._read(hop, response)
+            return Fetched(url, response.status, response.headers, body)
+
+    async def _read(self, hop: _Hop, response: aiohttp.ClientResponse) -> bytes:
+        body = bytearray()
+        async for piece in response.content.iter_any():
+            body += piece
+            if len(body) > self._max_bytes:
+                self._stop(hop, Cause.LIMIT, f"The response is larger than {self._max_bytes:,} bytes.")
+        return bytes(body)
+
+    def _stop(self, hop: _Hop, cause: Cause, reason: str) -> NoReturn:
+        rule = "limits" if cause is Cause.LIMIT else INVALID_CALL
+        refusal = replace(denial("tool_call", cause, rule, reason, FETCH), arguments=hop.arguments)
+        raise Blocked(self._engine.enforcer.record(refusal)) from None
+
+
+def _is_unread(fetched: Fetched) -> bool:
+    """UTF-16 and archives hold NUL bytes. Read as UTF-8, they would hide every word from the guards."""
+    media_type = fetched.headers.get("Content-Type", "").lower()
+    return b"\0" in fetched.body and ("+xml" in media_type or not media_type.startswith(("image/", "audio/")))
+
+
+def _is_redirect(status: int, headers: Mapping[str, str]) -> bool:
+    return status in _REDIRECTS and "Location" in headers

@@ -1,0 +1,71 @@
+"""The settings that make a harness start the hook."""
+
+import json
+import math
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from handrail.core.errors import InputError, Problem
+from handrail.core.files.replacement import replace_file
+from handrail.core.files.text import read_text, writing
+from handrail.core.json import NotJson, decode_json
+from handrail.gateways.hooks.harnesses import Harness
+
+_MARGIN = 20  # seconds for Python to start on a busy machine, before the hook's own deadline begins
+# For when Python is gone or is killed. It is written so that every shell reads it, since a harness may use the user's.
+_OR_DENY = """|| /bin/sh -c 'echo "The Handrail hook failed, so the call is denied." >&2; exit 2'"""
+
+
+def with_hook(settings: Any, harness: Harness, command: Sequence[str], seconds: float) -> dict[str, Any]:
+    """A harness's settings with a hook that answers within `seconds`, in place of any earlier one of ours."""
+    handler = {
+        "type": "command",
+        "command": f"{shlex.join(command)} {_OR_DENY}",
+        **harness.timeout(math.ceil(seconds) + _MARGIN),
+    }
+    hooks = {**settings.get("hooks", {})}
+    for event in (harness.before, *harness.after):
+        hooks[event] = _with_group(hooks.get(event, []), {"matcher": "*", "hooks": [handler]})
+    return {**settings, "hooks": hooks}
+
+
+def install(project: Path, harness: Harness, command: Sequence[str], seconds: float) -> Path:
+    """Adds the hook to a project's settings, and gives their file. One that is not understood is left as it is."""
+    file = project / harness.settings_file
+    text = read_text(file) if file.exists() else ""
+    by_hand = "It was left as it is. Add what --print-settings shows by hand."
+    try:
+        before = decode_json(text.strip() or "{}")
+        after = with_hook(before, harness, command, seconds)
+    except NotJson as error:
+        raise InputError(f"{file}:{error.syntax.lineno}: not plain JSON: {error.syntax.msg}. {by_hand}") from None
+    except Problem as problem:
+        raise InputError(f"{problem.sentence(str(file))} {by_hand}") from None
+    except (AttributeError, TypeError):
+        raise InputError(f"{file}: these are not settings that {harness.name} could read. {by_hand}") from None
+    with writing(file):
+        if after != before:
+            file.parent.mkdir(exist_ok=True)
+            replace_file(file, f"{json.dumps(after, indent=2, ensure_ascii=False)}\n".encode())
+    return file
+
+
+def _with_group(groups: list[dict[str, Any]], ours: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every group keeps its place, because Codex remembers by their places which hooks are trusted."""
+    merged, placed = [], False
+    for group in groups:
+        others = [each for each in group.get("hooks", []) if not _is_ours(each)]
+        if others == group.get("hooks", []):
+            merged.append(group)
+        elif others:
+            merged.append({**group, "hooks": others})
+        elif not placed:
+            merged.append(ours)
+            placed = True
+    return merged if placed else [*merged, ours]
+
+
+def _is_ours(handler: dict[str, Any]) -> bool:
+    return " -m handrail hook " in handler.get("command", "")

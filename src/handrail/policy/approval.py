@@ -1,0 +1,65 @@
+"""Putting an `ask` to a person."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from copy import deepcopy
+
+from handrail.core.concurrency import finish, in_thread
+from handrail.core.errors import explain
+from handrail.core.findings import Finding
+from handrail.core.receipt import Answer, ApprovalRequest
+from handrail.core.verdict import Outcome
+from handrail.policy.decision import Decision, rule_kind_of
+from handrail.policy.permissions import Boundary
+from handrail.policy.writes import diff_of
+
+Approver = Callable[[ApprovalRequest], bool | Answer | Awaitable[bool | Answer]]
+"""A sync or async function. Only True, or an `Answer` that approves, lets the action go ahead."""
+
+
+def request_for(
+    decision: Decision, boundary: Boundary | None, tool_path: str, server: str, listed: Iterable[Finding] = ()
+) -> ApprovalRequest:
+    accesses = decision.ruling.accesses if decision.ruling else ()
+    granted = [each for each in accesses if each.needs_grant and each.kind in _VERBS]
+    touches = [f"{_VERBS[each.kind]} {each.target}" for each in granted]
+    if decision.ruling and decision.ruling.cwd and any(each.kind in ("command", "unknown") for each in accesses):
+        touches.append(f"start in {decision.ruling.cwd}")  # The same command in another folder is another action.
+    if server:
+        touches.append(f"use the server {server}")
+    return ApprovalRequest(
+        decision.stage,
+        decision.tool,
+        deepcopy(decision.arguments),  # An approver cannot change what it approves.
+        "" if decision.stage == "tool_call" else decision.text,
+        decision.rule or "",
+        decision.reason,
+        tuple(touches),
+        decision.diff
+        or (diff_of(decision.tool or "", decision.arguments or {}, accesses, boundary) if boundary else ""),
+        tool_path,
+        rule_kind_of(decision),
+        tuple(each.guard for each in decision.verdicts if each.on_fail == "ask" and each.outcome is Outcome.FAIL),
+        tuple(each.target for each in granted),
+        found=(*decision.found, *listed),
+    )
+
+
+_VERBS = {"read": "read", "write": "write", "list": "list", "search": "search", "host": "reach", "command": "run"}
+
+
+async def ask(approver: Approver | None, request: ApprovalRequest, blocking: bool) -> Answer:
+    """With `blocking`, there may be no event loop, and the caller's thread can be kept waiting."""
+    if approver is None:
+        return Answer(None, note="There is nobody to ask.")
+    try:
+        answer = approver(request) if blocking else await in_thread(lambda: approver(request))
+        if inspect.isawaitable(answer):
+            answer = finish(_awaited(answer), waits=True) if blocking else await answer
+    except Exception as error:
+        return Answer(None, note=f"Asking failed: {explain(error)}")
+    return answer if isinstance(answer, Answer) else Answer(answer is True, "callback")
+
+
+async def _awaited(answer: Awaitable[bool | Answer]) -> bool | Answer:
+    return await answer

@@ -1,0 +1,44 @@
+"""A tool call's arguments, and results that are data, as the text that checks are shown."""
+
+import json
+from collections import deque
+from collections.abc import Mapping, Set, ValuesView
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+_SCALARS = (str, int, float, type(None))
+
+
+def as_json(data: object) -> str:
+    return json.dumps(_as_data(data), ensure_ascii=False)
+
+
+def plain_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy that holds only JSON's types, which nobody can change between the decision and its record."""
+    copy: dict[str, Any] = json.loads(as_json(arguments))
+    return copy
+
+
+def read_masked(text: str, original: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Redacted arguments as data again. None if a mask stands anywhere but inside their text values."""
+    try:
+        arguments = json.loads(text)
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) and arguments.keys() == original.keys() else None
+
+
+def _as_data(value: object) -> object:
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, Mapping):
+        return {key if isinstance(key, _SCALARS) else str(key): _as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | Set | deque | ValuesView):
+        return [_as_data(item) for item in value]
+    if isinstance(value, BaseModel):
+        return _as_data(value.model_dump())
+    if is_dataclass(value) and not isinstance(value, type):
+        return _as_data(vars(value) if hasattr(value, "__dict__") else asdict(value))
+    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)

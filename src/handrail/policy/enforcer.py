@@ -1,0 +1,180 @@
+"""Acting on decisions: asking a person, and leaving a receipt."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from handrail.core.conversation import GuardVerdict
+from handrail.core.errors import explain
+from handrail.core.findings import listed_in
+from handrail.core.receipt import (
+    Action,
+    Answer,
+    ApprovalRequest,
+    CallOutcome,
+    Cause,
+    GuardOutcome,
+    Receipt,
+    ReceiptSink,
+)
+from handrail.core.reply import Reply
+from handrail.policy.approval import Approver, ask, request_for
+from handrail.policy.decision import Blocked, Decision, denial, rule_kind_of
+from handrail.policy.permissions import Boundary, Ruling
+from handrail.policy.rules import FIRED, GuardRule, cause_of, found_in
+from handrail.policy.telemetry import logger
+
+_SECTIONS = {"read": "read", "list": "read", "search": "read", "write": "write"}
+
+
+class Enforcer:
+    """The approver and the receipt sink of one gateway."""
+
+    def __init__(
+        self,
+        policy: str,
+        boundary: Boundary | None,
+        tool_path: str,
+        approver: Approver | None,
+        sink: ReceiptSink | None,
+        server: str = "",
+        rules: Sequence[GuardRule] = (),
+    ) -> None:
+        self._policy, self._boundary, self._tool_path = policy, boundary, tool_path
+        self._approver, self._sink, self._rules = approver, sink, rules
+        self._listed = tuple(listed_in(rule.check for rule in rules))
+        self._request = partial(request_for, boundary=boundary, tool_path=tool_path, server=server, listed=self._listed)
+
+    async def enforce(
+        self, decision: Decision, again: Callable[[], Awaitable[Decision]] | None, blocking: bool, call: str = ""
+    ) -> Decision:
+        """A decision to go ahead, or raises `Blocked`. After an approval, the action is decided `again`."""
+        if decision.action is not Action.ASK:
+            return _passed(self.record(decision, call=call))
+        request = self._request(decision)
+        if request.diff:  # It shows what the file held, which no guard has read.
+            request = replace(request, found=(*request.found, *await found_in(Reply(request.diff), self._rules)))
+        answer = Answer(None)
+        try:
+            answer = await ask(self._approver, deepcopy(request), blocking)
+        finally:  # Also when the caller gives up waiting.
+            decision = self.record(decision, answer, call)
+        if decision.action is Action.ASK and answer.approved is True:
+            now = await again() if again else decision
+            if now.action is not Action.DENY and not self._is_approved(now, request):
+                reason = "What it would do changed while it waited for approval."
+                now = denial(now.stage, Cause.STALE_APPROVAL, "approval", reason, now.tool)
+            if now.action is not Action.DENY:
+                return replace(decision, action=Action.ALLOW)
+            unanswered = Answer(None, approval=answer.approval)
+            decision = self.record(replace(now, arguments=decision.arguments), unanswered, call)
+        elif decision.action is Action.ASK:
+            decision = _refused(decision, answer)
+        raise Blocked(decision)
+
+    def record(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
+        """The decision with its receipt's number. What cannot be put on record is denied."""
+        is_call = decision.stage == "tool_call"
+        if self._sink is None or not (is_call or decision.cause or _fired(decision)):
+            return decision
+        try:
+            return replace(decision, receipt=self._sink.add(self._receipt(decision, answer or Answer(None), call)))
+        except Exception as error:
+            refused = denial(decision.stage, Cause.ERROR, "receipts", "Its receipt could not be stored.", decision.tool)
+            return replace(refused, reason=explain(error))
+
+    def end(self, decision: Decision, outcome: Literal["succeeded", "failed", "unknown"], detail: str = "") -> None:
+        """Records what came of a call. By now it has happened, so an error here is only logged."""
+        try:
+            if self._sink and decision.receipt:
+                self._sink.add(CallOutcome(decision.receipt, outcome, detail))
+        except Exception:
+            logger.exception("the outcome of receipt %s could not be stored", decision.receipt)
+
+    def _is_approved(self, now: Decision, approved: ApprovalRequest) -> bool:
+        """Whether it is still the action that was approved. The policy may have stopped asking, or begun to redact."""
+        if now.action is Action.ASK:
+            return self._request(now) == approved
+        return now.arguments == approved.arguments
+
+    def _receipt(self, decision: Decision, answer: Answer, call: str) -> Receipt:
+        decision = _as_recorded(decision)
+        ruling, reason = decision.ruling, decision.reason
+        if decision.stage != "tool_call" and decision.verdicts:  # A check's reason may quote the text.
+            reason = _naming(_fired(decision))
+        grants = tuple(dict.fromkeys(_grants_for(ruling, self._boundary.root))) if ruling and self._boundary else ()
+        receipt = Receipt(
+            decision.action,
+            decision.rule,
+            reason,
+            self._policy,
+            self._tool_path,
+            decision.stage,
+            decision.tool,
+            decision.arguments,
+            answer.approved,
+            answer.by,
+            decision.monitored,
+            grants,
+            call,
+            decision.cause,
+            tuple(GuardOutcome(each.guard, each.outcome, each.on_fail) for each in decision.verdicts),
+            rule_kind_of(decision),
+            answer.approval,
+        )
+        if decision.stage != "tool_call" or not (found := [*decision.found, *self._listed]):
+            return receipt
+        from handrail.core.masker import Masker
+
+        return Masker(found).record(receipt)  # Here, so that a sink of the user's own gets it masked too.
+
+
+def _as_recorded(decision: Decision) -> Decision:
+    """For an action that goes ahead, the receipt has what a monitoring rule would have done, or the deferral."""
+    ruling, fired, allowed = decision.ruling, _fired(decision), decision.action is Action.ALLOW
+    if allowed and fired and not (ruling and ruling.action is Action.DENY):
+        first = min(fired, key=lambda each: each.guard)
+        would_deny = replace(decision, action=Action.DENY, monitored=True)
+        return replace(would_deny, rule=first.guard, cause=cause_of(first), reason=_naming(fired))
+    if ruling and (allowed or (decision.action is Action.REWRITE and ruling.action in (Action.DENY, Action.ASK))):
+        return replace(decision, action=ruling.action, rule=ruling.rule, cause=ruling.cause, reason=ruling.reason)
+    return replace(decision, monitored=False)
+
+
+def _fired(decision: Decision) -> list[GuardVerdict]:
+    return [verdict for verdict in decision.verdicts if verdict.outcome in FIRED]
+
+
+def _naming(fired: list[GuardVerdict]) -> str:
+    return f"fired: {', '.join(each.guard for each in fired)}"
+
+
+def _passed(decision: Decision) -> Decision:
+    if decision.action is Action.DENY:
+        raise Blocked(decision)
+    return decision
+
+
+def _refused(decision: Decision, answer: Answer) -> Decision:
+    why = f"{'It was not approved.' if answer.approved is None else 'It was rejected.'} {answer.note}".strip()
+    # A user is told only the guard's message, and an agent also why its call did not go ahead.
+    message = f"{decision.message} {why}" if decision.stage == "tool_call" else decision.message
+    reason = f"{decision.reason} {why}"
+    return replace(decision, action=Action.DENY, text=message, message=message, reason=reason, cause=Cause.NOT_APPROVED)
+
+
+def _grants_for(ruling: Ruling, root: Path) -> Iterator[tuple[str, str]]:
+    """The narrowest allow rules that cover a call: each section, with an entry."""
+    for access in ruling.accesses:
+        if not access.needs_grant or access.doubt:
+            continue
+        if access.kind in _SECTIONS:
+            path = Path(access.target)
+            yield _SECTIONS[access.kind], (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+        elif access.kind == "command":
+            yield "commands", access.target
+        elif access.kind in ("host", "tool"):
+            yield f"{access.kind}s", access.target

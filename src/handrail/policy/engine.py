@@ -1,0 +1,306 @@
+"""A policy at work, as coroutines. `Guard`, the gateways and test runs all go through here."""
+
+import os
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self, TypedDict, TypeVar, get_args
+
+from handrail.core.concurrency import finish
+from handrail.core.conversation import Message, MessageLike, Stage
+from handrail.core.errors import explain
+from handrail.core.history import Calls, History
+from handrail.core.parts import ToolCall
+from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
+from handrail.core.receipt import Action, Cause, ReceiptSink, RuleKind
+from handrail.core.records import copy_with
+from handrail.core.reply import NO_HISTORY, Reply
+from handrail.core.store_names import DEFAULT_STORE
+from handrail.policy.approval import Approver
+from handrail.policy.arguments import as_json, plain_data, read_masked
+from handrail.policy.decision import Blocked, Decision, changed_verdict, denial, with_masked_reasons, with_ruling
+from handrail.policy.enforcer import Enforcer
+from handrail.policy.history import Conversation, current
+from handrail.policy.holdback import Holdback
+from handrail.policy.messages import decide_message
+from handrail.policy.permissions import Boundary, Permissions, Ruling, Table
+from handrail.policy.permissions.tables import is_built_in
+from handrail.policy.rules import GuardRule, StageRules, decide
+from handrail.policy.settings import Policy
+from handrail.policy.telemetry import Observer, continuing, current_trace, report, start_of_span, trace
+from handrail.providers.messages import read_messages
+
+T = TypeVar("T")
+
+_ROLES = {"input": "user", "tool_result": "tool"}
+_ALONE = Reply(tool_calls=NO_HISTORY, messages=NO_HISTORY)
+
+RuleOn = Callable[[Boundary, Permissions, str, Mapping[str, Any]], Ruling]
+
+
+class Options(TypedDict, total=False):
+    root: str | os.PathLike[str] | None
+    """The workspace, in place of the policy's."""
+    approver: Approver | None
+    """Answers `ask`. Without one, an `ask` that has to be enforced is denied."""
+    receipts: ReceiptSink | None
+    """Keeps each decision that is enforced, and what came of the call."""
+    on_evaluation: Observer | None
+    """Is called for each guard in each decision."""
+
+
+class Surroundings(TypedDict, total=False):
+    messages: Iterable[MessageLike] | None
+    context: ContextLike | None
+    tool: str | None
+    """Whose result the text is. Without it, the guards of every tool apply."""
+    call_id: str
+    """Which call in `messages` is being decided, where several are alike."""
+    cwd: str | None
+    """What the call's paths are relative to. By default, the workspace."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    """What differs from one gateway to another."""
+
+    name: str = "functions"
+    tables: Collection[Table] = get_args(Table)
+    """The built-in tools that a call may be to."""
+    defers: bool = False
+    """A coding agent's own rules stand behind it. Anywhere else, `otherwise: defer` denies."""
+    rule_on: RuleOn | None = None
+    """Gives the permissions' ruling on a call, where the gateway knows better than any table what it touches."""
+    guards_calls: bool = True
+    server: str = ""
+    """Whose tools these are. An approval for one server does not hold for another."""
+    server_name: str | None = None
+    """At the MCP proxy, what rules call that server, as in `mcp__name__tool`. Empty if it was given no name."""
+
+
+_FUNCTIONS = Gateway()
+
+
+class Engine:
+    """A method that takes `blocking` calls the approver in place if it is true, and otherwise in a thread."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        gateway: Gateway = _FUNCTIONS,
+        *,
+        root: str | os.PathLike[str] | None = None,
+        approver: Approver | None = None,
+        receipts: ReceiptSink | None = None,
+        on_evaluation: Observer | None = None,
+        protected: Iterable[Path] = (),
+    ) -> None:
+        self.policy, self._gateway, self._observer, self._hash = policy, gateway, on_evaluation, policy.hash
+        rules = [GuardRule.of(name, settings, policy.limits) for name, settings in policy.guards.items()]
+        self._rules = {
+            stage: StageRules((rule for rule in rules if stage in rule.settings.stages), stage)
+            for stage in get_args(Stage)
+        }
+        self.waits = any(rule.seconds for rule in rules)
+        """Deciding may need an event loop."""
+        self._root = None if root is None else Path(root).absolute()
+        self._workspace = self._root or (policy.permissions.root if policy.permissions else Path())
+        self._also_protected = [*protected, *(getattr(each, "folder", DEFAULT_STORE) for each in (approver, receipts))]
+        self.boundary = Boundary(policy.permissions, self._root, self.protected) if policy.permissions else None
+        self.enforcer = Enforcer(self._hash, self.boundary, gateway.name, approver, receipts, gateway.server, rules)
+
+    @cached_property
+    def protected(self) -> list[Path]:
+        """What no tool may change: the policy, the code of its checks, and the store."""
+        paths = [*self.policy.files, *self._also_protected, self._workspace / DEFAULT_STORE]
+        return list(dict.fromkeys(Path(each).absolute() for each in paths))
+
+    def for_own_tool(self, rule_on: RuleOn, *, guards_calls: bool = True) -> Self:
+        """The same policy, approver and receipts, for a tool of Handrail's own."""
+        engine = copy(self)
+        engine._gateway = replace(self._gateway, rule_on=rule_on, guards_calls=guards_calls)
+        return engine
+
+    def rules(self, stage: Stage, tool: str | None = None) -> Sequence[GuardRule]:
+        if stage not in self._rules:
+            raise ValueError(f'there is no stage "{stage}"; use one of {", ".join(self._rules)}')
+        rules = self._rules[stage] if self._gateway.guards_calls or stage != "tool_call" else ()
+        return rules if tool is None else [rule for rule in rules if rule.settings.covers(tool)]
+
+    def enforces(self, stage: Stage, tool: str | None = None) -> bool:
+        """Whether a guard can change or stop anything at this stage."""
+        return any(rule.settings.on_fail != "monitor" for rule in self.rules(stage, tool))
+
+    def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine of this engine from sync code, in the caller's conversation and trace."""
+        return finish(_carried(work, current.get(), current_trace()) if self.waits else work, self.waits)
+
+    async def decide(
+        self,
+        said: str | Message,
+        stage: Stage,
+        around: Surroundings,
+        held: Holdback | None = None,
+        *,
+        only: Sequence[GuardRule] | None = None,
+    ) -> Decision:
+        """What to do with a text, or with all of a message but its calls.
+
+        `held` is the stream that it came in. `only` are the guards to ask, where not all of the stage's apply.
+        """
+        started = held.started if held else start_of_span()
+        try:
+            tool = around.get("tool")
+            rules = self.rules(stage, tool) if only is None else only
+            if isinstance(said, str):
+                decision = await self._decide(rules, _reply(said, stage, around), stage, tool)
+            elif isinstance(said, Message):
+                deciding = partial(self._decide, stage=stage, tool=tool)
+                decision = await decide_message(deciding, rules, said, _reply(said.content, stage, around))
+            else:
+                raise TypeError(f"the text should be a str, not {type(said).__name__}")
+        except Exception as error:
+            decision = _broken(error, stage)
+        if held and held.violation is not None and decision.action is not Action.DENY:
+            decision = _overruled(decision, held.violation)
+        if started:
+            trace(decision, self._hash, started, held is not None)
+        report(decision, self._hash, self._observer)
+        return decision
+
+    async def decide_tool(self, name: str, arguments: Mapping[str, Any], around: Surroundings) -> Decision:
+        started = start_of_span()
+        try:
+            if not isinstance(name, str) or not isinstance(arguments, Mapping):
+                raise TypeError("a tool call needs a name and a mapping of arguments")
+            call = ToolCall(name, plain_data(arguments), id=around.get("call_id", ""))
+            decision = self._permitted(await self._decide_call(call, around), around.get("cwd"))
+            if decision.cause and decision.found:
+                decision = with_masked_reasons(decision)
+        except Exception as error:
+            decision = replace(_broken(error, "tool_call"), tool=str(name))
+        if started:
+            trace(decision, self._hash, started)
+        report(decision, self._hash, self._observer)
+        return decision
+
+    async def enforce(
+        self, said: str | Message, stage: Stage, around: Surroundings, *, blocking: bool = False
+    ) -> Decision:
+        """A decision to allow or rewrite, or raises `Blocked`."""
+        return await self.enforcer.enforce(await self.decide(said, stage, around), None, blocking)
+
+    async def enforce_tool(
+        self, name: str, arguments: Mapping[str, Any], around: Surroundings, *, blocking: bool = False
+    ) -> Decision:
+        """The same for a call. Tell `enforcer.end` what came of it."""
+
+        async def again() -> Decision:
+            """While a person made up their mind, the files or the policy itself may have changed."""
+            try:
+                policy = self.policy.reread()
+            except ValueError:
+                return denial("tool_call", Cause.STALE_APPROVAL, "approval", "The policy can no longer be read.", name)
+            engine = (
+                self
+                if policy.hash == self._hash
+                else Engine(policy, self._gateway, root=self._root, protected=self.protected)
+            )
+            return await engine.decide_tool(name, arguments, around)
+
+        decision = await self.decide_tool(name, arguments, around)
+        return await self.enforcer.enforce(decision, again, blocking, around.get("call_id", ""))
+
+    def holdback(self, stage: Stage, around: Surroundings) -> Holdback:
+        """Starts a stream, and fixes its surroundings as they are now."""
+        reply = _reply("", stage, around)
+        if reply.messages is not NO_HISTORY:
+            around["messages"] = reply.messages
+        around["context"] = reply.context
+        return Holdback(self.rules(stage, around.get("tool")), reply, stage, self.policy.limits.characters)
+
+    async def end_stream(self, held: Holdback, around: Surroundings, *, blocking: bool = False) -> str:
+        """The rest of a stream's text, or raises `Blocked`."""
+        decision = await self.decide(held.text, held.stage, around, held)
+        if held.violation is not None:  # The rest was never read, so nobody can approve it.
+            raise Blocked(self.enforcer.record(decision))
+        decision = await self.enforcer.enforce(decision, None, blocking)
+        if decision.replaced:
+            raise Blocked(decision)
+        if not decision.text.startswith(released := held.released):
+            raise changed_verdict(held.stage)
+        return decision.text[len(released) :]
+
+    async def _decide(self, rules: Sequence[GuardRule], reply: Reply, stage: Stage, tool: str | None) -> Decision:
+        if len(reply.text) <= (most := self.policy.limits.characters):
+            return await decide(rules, reply, stage, tool)
+        if all(rule.settings.on_fail == "monitor" for rule in rules):
+            return Decision(Action.ALLOW, reply.text, stage, tool=tool)
+        reason = f"It is too long to check: the limit is {most:,} characters."
+        return denial(stage, Cause.LIMIT, "limits.characters", reason, tool)
+
+    async def _decide_call(self, call: ToolCall, around: Surroundings) -> Decision:
+        reply = _reply(as_json(call.arguments), "tool_call", around, call)
+        decision = await self._decide(self.rules("tool_call", call.name), reply, "tool_call", call.name)
+        if decision.action is Action.DENY or decision.text == reply.text:
+            return copy_with(decision, arguments=call.arguments)
+        if (arguments := read_masked(decision.text, call.arguments)) is None:
+            reason = "Its arguments hold something that must be redacted, and that is not inside a text."
+            refused = denial("tool_call", Cause.GUARD, decision.rule or "", reason, call.name)
+            return replace(refused, verdicts=decision.verdicts, arguments=call.arguments)
+        return copy_with(decision, arguments=arguments)
+
+    @cached_property
+    def protector(self) -> Boundary:
+        """Stands in for permissions where a policy has none: a tool that rewrote it would be rid of its guards."""
+        return Boundary(Permissions(mode="monitor"), self._workspace, self.protected)
+
+    def _permitted(self, decision: Decision, cwd: str | None) -> Decision:
+        """The permissions come after the guards, so that they rule on the arguments that will really be used."""
+        boundary, rules, gateway = self.boundary, self.policy.permissions, self._gateway
+        tool, arguments = decision.tool or "", decision.arguments or {}
+        if boundary is None or rules is None:
+            if gateway.rule_on or not is_built_in(tool):
+                return decision
+            ruling = self.protector.decide(tool, arguments, cwd=cwd, tables=gateway.tables)
+            is_protected = ruling.kind is RuleKind.PROTECTED
+            return with_ruling(decision, ruling, monitors=False, defers=False) if is_protected else decision
+        if gateway.rule_on:
+            ruling = gateway.rule_on(boundary, rules, tool, arguments)
+        else:
+            ruling = boundary.decide(tool, arguments, cwd=cwd, tables=gateway.tables, server=gateway.server_name)
+        return with_ruling(decision, ruling, monitors=rules.mode == "monitor", defers=gateway.defers)
+
+
+async def _carried(work: Coroutine[Any, Any, T], conversation: Conversation | None, trace_context: object) -> T:
+    """A coroutine that waits is run in a thread that inherits no context."""
+    current.set(conversation)
+    with continuing(trace_context):
+        return await work
+
+
+def _overruled(whole: Decision, violation: Decision) -> Decision:
+    """What stopped a stream stands. The guards that only monitor saw just the whole, and keep their verdicts."""
+    stopping = {verdict.guard: verdict for verdict in violation.verdicts}
+    verdicts = ((stopping.get(each.guard, each), each.found) for each in whole.verdicts)
+    return replace(violation, verdicts=tuple(replace(each, found=each.found + more) for each, more in verdicts))
+
+
+def _reply(text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None) -> Reply:
+    messages, context = around.get("messages"), around.get("context")
+    if conversation := current.get():
+        messages = conversation.history if messages is None else messages
+        context = conversation.context if context is None else context
+    passages = NOT_GIVEN if context is None else read_context(context, NOT_GIVEN)
+    message = Message(_ROLES[stage], text) if stage in _ROLES else None
+    if messages is None:
+        return copy_with(_ALONE, text=text, context=passages, vars={}, message=message, call=call)
+    history = History.of(read_messages(messages))
+    reply = copy_with(_ALONE, text=text, context=passages, vars={}, message=message, call=call)
+    return copy_with(reply, tool_calls=Calls(history, call), messages=history)
+
+
+def _broken(error: Exception, stage: Stage) -> Decision:
+    return replace(denial(stage, Cause.ERROR, "error", "It could not be checked."), reason=explain(error))

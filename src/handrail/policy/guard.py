@@ -1,0 +1,200 @@
+"""`Guard`: a policy at work. Its sync and async methods are shells around the same coroutines."""
+
+import inspect
+import os
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from contextlib import aclosing, closing, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
+
+from handrail.core.concurrency import finish
+from handrail.core.conversation import MessageLike, Stage
+from handrail.core.passages import ContextLike
+from handrail.policy.decision import Decision
+from handrail.policy.engine import Engine, Options, Surroundings
+from handrail.policy.history import Conversation, current
+from handrail.policy.settings import Policy, build_policy, load_policy
+from handrail.policy.tool_calls import guarded
+
+_TRIAL_ROOT, _TRIAL_STORE = "HANDRAIL_TRIAL_WORKSPACE", "HANDRAIL_TRIAL_STORE"
+
+
+def closing_early(chunks: Iterable[str]) -> Generator[str, None, None]:
+    source = iter(chunks)
+    try:
+        for chunk in source:  # noqa: UP028 - `yield from` would close only the iterator.
+            yield chunk
+    except GeneratorExit:
+        for each in {id(source): source, id(chunks): chunks}.values():
+            if close := getattr(each, "close", None):
+                close()
+        raise
+
+
+async def aclosing_early(chunks: AsyncIterable[str]) -> AsyncGenerator[str, None]:
+    source = aiter(chunks)
+    try:
+        async for chunk in source:
+            yield chunk
+    except GeneratorExit:
+        for each in {id(source): source, id(chunks): chunks}.values():
+            close = getattr(each, "aclose", None) or getattr(each, "close", None)
+            if close and inspect.isawaitable(closed := close()):
+                await closed
+        raise
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS, _SURROUNDINGS = Options.__annotations__.keys(), Surroundings.__annotations__.keys()
+
+
+def _refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
+    """A misspelled `messages` or `context` would leave the guards that need it with nothing to check."""
+    for name in given:
+        if name not in known:
+            raise TypeError(f'Guard got an unexpected keyword argument "{name}". It takes {", ".join(known)}.')
+
+
+def _checked(around: Surroundings) -> Surroundings:
+    if around:
+        _refuse_unknown(around, _SURROUNDINGS)
+    return around
+
+
+class Guard:
+    """Enforces a policy. It holds no traffic between calls, and threads and tasks can share one.
+
+    Each method that decides, enforces or streams takes these keyword arguments, and raises `TypeError` for any other:
+
+    - `messages`: the conversation so far, in OpenAI's or Anthropic's format.
+    - `context`: the retrieved passages, as texts or as mappings with an `id` and a `text`.
+      Inside `with guard.conversation(...)`, both default to that conversation's.
+    - `tool`: whose result the text is. Without it, the guards of every tool apply.
+    - `call_id`: which call in `messages` is being decided, where several are alike.
+    - `cwd`: what a call's paths are relative to. By default, the workspace.
+
+    Args:
+        policy: The keys of a policy file. Its checks may be `Check` objects.
+        root: The workspace, in place of the policy's.
+        approver: Answers `ask`. Without one, an `ask` that has to be enforced is denied.
+        receipts: Keeps each decision that is enforced, and what came of the call.
+        on_evaluation: Is called for each guard in each decision.
+    """
+
+    def __init__(self, policy: Policy | Mapping[str, Any], **options: Unpack[Options]) -> None:
+        _refuse_unknown(options, _OPTIONS)
+        self._engine = Engine(
+            policy if isinstance(policy, Policy) else build_policy(policy), **options | options_of_trial()
+        )
+
+    @classmethod
+    def load(cls, file: str | os.PathLike[str], **options: Unpack[Options]) -> Self:
+        """The guard for a policy file. Raises `InputError` for an error in it."""
+        return cls(load_policy(Path(file)), **options)
+
+    def decide(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> Decision:
+        """What to do with a text. Whatever goes wrong in checking it denies, and does not raise."""
+        return self._engine.finish(self._engine.decide(text, stage, _checked(around)))
+
+    async def adecide(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> Decision:
+        return await self._engine.decide(text, stage, _checked(around))
+
+    def enforce(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> str:
+        """The text to deliver, or raises `Blocked`."""
+        return self._engine.finish(self._engine.enforce(text, stage, _checked(around), blocking=True)).text
+
+    async def aenforce(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> str:
+        return (await self._engine.enforce(text, stage, _checked(around))).text
+
+    def stream(self, chunks: Iterable[str], stage: Stage = "output", **around: Unpack[Surroundings]) -> Iterator[str]:
+        """Yields text as soon as it is cleared. On a block or a replacement, closes `chunks` and raises `Blocked`."""
+        return self._stream(chunks, stage, _checked(around))
+
+    def _stream(self, chunks: Iterable[str], stage: Stage, around: Surroundings) -> Iterator[str]:
+        held = self._engine.holdback(stage, around)
+        with closing(closing_early(chunks)) as source:
+            for chunk in source:
+                if held.add(chunk) and (piece := finish(held.advance(), held.waits)):
+                    yield piece
+                if held.over:
+                    break
+        if rest := self._engine.finish(self._engine.end_stream(held, around, blocking=True)):
+            yield rest
+
+    def astream(
+        self, chunks: AsyncIterable[str], stage: Stage = "output", **around: Unpack[Surroundings]
+    ) -> AsyncIterator[str]:
+        return self._astream(chunks, stage, _checked(around))
+
+    async def _astream(self, chunks: AsyncIterable[str], stage: Stage, around: Surroundings) -> AsyncIterator[str]:
+        held = self._engine.holdback(stage, around)
+        async with aclosing(aclosing_early(chunks)) as source:
+            async for chunk in source:
+                if held.add(chunk) and (piece := await held.advance()):
+                    yield piece
+                if held.over:
+                    break
+        if rest := await self._engine.end_stream(held, around):
+            yield rest
+
+    def decide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
+        """What to do with a tool call. It asks nobody and records nothing, and whatever goes wrong denies."""
+        return self._engine.finish(self._engine.decide_tool(name, arguments, _checked(around)))
+
+    async def adecide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
+        return await self._engine.decide_tool(name, arguments, _checked(around))
+
+    def enforce_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> dict[str, Any]:
+        """For a loop of your own: the arguments to make the call with, after any approval, or raises `Blocked`."""
+        enforcing = self._engine.enforce_tool(name, arguments, _checked(around), blocking=True)
+        return dict(self._engine.finish(enforcing).arguments or {})
+
+    async def aenforce_tool(
+        self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]
+    ) -> dict[str, Any]:
+        return dict((await self._engine.enforce_tool(name, arguments, _checked(around))).arguments or {})
+
+    def tool(self, function: F) -> F:
+        """Guards a sync or async function as a tool of that name. A call that is denied raises `Blocked`."""
+        return guarded(self._engine, function)
+
+    @contextmanager
+    def conversation(
+        self, messages: Iterable[MessageLike] | Conversation = (), *, context: ContextLike | None = None
+    ) -> Iterator[Conversation]:
+        """Sets the history for guarded tools, and adds their calls to it. The list that is given is not changed.
+
+        Tasks inherit it. To carry it into a thread or a later turn, pass what it yields to another `conversation`.
+        """
+        conversation = messages if isinstance(messages, Conversation) else Conversation(messages, context)
+        token = current.set(conversation)
+        try:
+            yield conversation
+        finally:
+            current.reset(token)
+
+
+def variables_for(workspace: Path, store: Path) -> dict[str, str]:
+    """The environment by which the guard of an agent under test finds its trial, with no change to the agent."""
+    return {_TRIAL_ROOT: str(workspace), _TRIAL_STORE: str(store)}
+
+
+def options_of_trial() -> Options:
+    """In a trial, the workspace is its copy, the case answers each `ask`, and the receipts are its evidence."""
+    if _TRIAL_STORE not in os.environ:
+        return {}
+    from handrail.store import Approvals, Receipts  # Any other guard loads no database.
+
+    folder = os.environ[_TRIAL_STORE]
+    return {"root": os.environ[_TRIAL_ROOT], "approver": Approvals(folder), "receipts": Receipts(folder)}

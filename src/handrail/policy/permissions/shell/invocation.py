@@ -1,0 +1,133 @@
+"""One program with its arguments: their options and operands, and the paths and hosts that they name."""
+
+# ruff: noqa: PTH118
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from handrail.policy.permissions.search import Search
+from handrail.policy.permissions.shell.expansion import PIPE
+from handrail.policy.permissions.survey import EVERY_NAME, Survey, expand_path
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Arguments, sorted into options and operands as getopt does it."""
+
+    given: list[tuple[str, str]]
+    """Each flag with its value, in order."""
+    operands: list[str]
+
+    @classmethod
+    def parse(cls, arguments: Sequence[str], valued: str = "", *, in_front: bool = False) -> Self:
+        """`valued` lists the flags that take a value. With `in_front`, the first operand ends the options."""
+        takes_value = valued.split()
+        options, rest = cls([], []), iter(arguments)
+        for word in rest:
+            if word == "--":
+                options.operands.extend(rest)
+            elif word.startswith("--"):
+                flag, equals, value = word.partition("=")
+                options.given.append((flag, next(rest, "") if flag in takes_value and not equals else value))
+            elif word.startswith("-") and word != "-":
+                for end, letter in enumerate(word[1:], 2):
+                    if f"-{letter}" in takes_value:
+                        options.given.append((f"-{letter}", word[end:] or next(rest, "")))
+                        break
+                    options.given.append((f"-{letter}", ""))
+            else:
+                options.operands.extend([word, *rest] if in_front else [word])
+        return options
+
+    def values(self, flags: str) -> list[str]:
+        """The values of these flags. A long flag may have been cut short."""
+        names = flags.split()
+        return [
+            value
+            for flag, value in self.given
+            if flag in names or (flag.startswith("--") and any(name.startswith(flag) for name in names))
+        ]
+
+    def has(self, flags: str) -> bool:
+        return bool(self.values(flags))
+
+
+STREAMS = {"/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", PIPE}
+"""Reading or writing these touches no file."""
+
+_LEAVES_OUT = {"--exclude", "--exclude-dir"}
+_FLAG_LETTERS = re.compile(r"-[A-Za-z0-9]{1,8}")
+_SEPARATOR = re.compile(r"[=:@,<]")
+_MAX_SEPARATORS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    """What a program changes needs a grant. To what it only names or reads, just `deny` and `ask` rules apply."""
+
+    survey: Survey
+    arguments: list[str]
+    cwd: str
+    stdin: str | None = None
+    """The text of a here-document, empty for a pipe, and None for anything else."""
+
+    def mention_arguments(self) -> None:
+        previous = ""
+        for word in self.arguments:
+            if previous not in _LEAVES_OUT and word.partition("=")[0] not in _LEAVES_OUT:
+                self.mention(word)
+            previous = word
+
+    def mention(self, word: str) -> None:
+        is_prose = " " in word or "\n" in word
+        for name in dict.fromkeys(_names_in(word)):
+            if name[:8].lower().startswith(("http://", "https://")):
+                self.survey.url(name, grant=False)
+            elif "://" in name:
+                self.survey.host(name)
+            for path in self.paths(sorted({name, expand_path(name)})):
+                # A commit message may well end as a denied name does.
+                if not is_prose or os.access(path, os.F_OK):
+                    self.survey.mention(path)
+
+    def mention_hosts(self) -> None:
+        for word in self.arguments:
+            for name in dict.fromkeys((word, word.partition("=")[2], word[2:] if word.startswith("-h") else "")):
+                self.survey.host(name)
+
+    def paths(self, names: Iterable[str]) -> list[str]:
+        return [os.path.join(self.cwd, name) for name in names if name and name not in STREAMS]
+
+    def reads(self, names: Iterable[str], search: Search = EVERY_NAME) -> None:
+        for path in self.paths(names):
+            self.survey.read(path, search, grant=False, cwd=self.cwd)
+
+    def writes(self, names: Iterable[str], *, grant: bool = True) -> None:
+        """A dash stands for standard output."""
+        for path in self.paths(name for name in names if name != "-"):
+            self.survey.touch("write", path, grant=grant)
+
+    def fills(self, folders: Iterable[str]) -> None:
+        """Writes files whose names are not known, which takes a grant for all that a folder holds."""
+        self.writes(os.path.join(folder, "*", "*") for folder in folders)
+
+    def removes(self, names: Iterable[str], *, grant: bool = True) -> None:
+        for path in self.paths(names):
+            self.survey.remove(path, grant=grant)
+
+
+def _names_in(word: str) -> Iterator[str]:
+    """The word, and the parts of it that a program may take for a path: `--file=x`, `-fx`, `HEAD:x`, `@x`, `x:/y`."""
+    yield word
+    if letters := _FLAG_LETTERS.match(word):
+        yield from (word[start:] for start in range(2, min(letters.end() + 1, len(word))))
+    pieces = _SEPARATOR.split(word, _MAX_SEPARATORS)
+    if len(pieces) > 1:
+        yield from pieces
+        start = 0
+        for piece in pieces[:-1]:
+            start += len(piece) + 1
+            yield word[start:]

@@ -1,0 +1,132 @@
+"""Commands that run other commands, or that change what later commands mean."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from handrail.policy.permissions.shell.invocation import Options
+
+ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)\+?=")
+
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
+
+_HARMLESS_VARIABLE = re.compile(
+    r"""LC_[A-Z]+ | LANG | LANGUAGE | TZ | TERM | COLUMNS | LINES | NO_COLOR | FORCE_COLOR | CLICOLOR | CI | DEBUG
+      | NODE_ENV | RUST_BACKTRACE | RUST_LOG | PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE|HASHSEED|UTF8)""",
+    re.VERBOSE,
+)
+# By custom, programs read only the upper-case names. zsh ties those that end in "path" to theirs.
+_SCRIPT_VARIABLE = re.compile(r"(?!.*(?:path|_proxy)$|npm_)[a-z_][a-z0-9_]*")
+
+# What follows them cannot be read from the words alone.
+_OPAQUE = {
+    *("alias", "bind", "compgen", "complete", "coproc", "declare", "enable", "fc", "getopts", "hash", "let", "local"),
+    *("mapfile", "popd", "readarray", "readonly", "setopt", "shopt", "trap", "typeset"),
+    *("chroot", "csh", "fish", "flock", "nsenter", "parallel", "runuser", "script", "su", "tcsh", "unshare", "watch"),
+    # The grammar has taken a reserved word for a program.
+    *("!", "{", "}", "case", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if", "select", "then"),
+    *("until", "while"),
+}
+_SAFE_SHELL_OPTION = re.compile(r"[-+][euxv]*o?|--|pipefail|errexit|nounset|xtrace")
+# Their operands are evaluated, and a subscript in one runs commands.
+_EVALUATING_TESTS = {"-v", "-R"}
+_ARITHMETIC_TESTS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
+
+
+@dataclass(frozen=True, slots=True)
+class Wrapper:
+    flags: str = ""
+    valued: str = ""
+    operands: int = 0
+    """How many of its own stand before the command."""
+
+
+WRAPPERS = {
+    "builtin": Wrapper(),
+    "busybox": Wrapper(),
+    "command": Wrapper("-p"),
+    "doas": Wrapper("-n", "-u"),
+    "env": Wrapper("-i --ignore-environment", "-u --unset"),
+    "exec": Wrapper("-c -l", "-a"),
+    "ionice": Wrapper("-t", "-c -n"),
+    "nice": Wrapper(" ".join(f"-{digit}" for digit in range(10)), "-n --adjustment"),
+    "noglob": Wrapper(),
+    "nohup": Wrapper(),
+    "setsid": Wrapper("-c -f -w"),
+    "stdbuf": Wrapper("", "-i -o -e"),
+    "strace": Wrapper("-c -f", "-e"),
+    "sudo": Wrapper("-E -H -n", "-u -g --user --group"),
+    "taskset": Wrapper("-c", operands=1),
+    "time": Wrapper("-p -v"),
+    "timeout": Wrapper("-v --foreground --preserve-status", "-k -s --kill-after --signal", operands=1),
+    "xargs": Wrapper("-0 -r -t --null --no-run-if-empty", "-d -I -L -n -P --max-args --max-procs"),
+}
+
+
+def unwrap(program: str, arguments: Sequence[str]) -> list[str] | None:
+    """The command that a wrapper runs, or None if it has an option that may change where or what that is."""
+    wrapper = WRAPPERS[program]
+    options = Options.parse(arguments, wrapper.valued, in_front=True)
+    if program == "command" and options.has("-v -V"):
+        return []
+    known = f"{wrapper.flags} {wrapper.valued}".split()
+    if any(flag not in known for flag, _ in options.given) or options.operands[:1] == ["-"]:
+        return None
+    return options.operands[wrapper.operands :]
+
+
+# Each has too many options to list, so what it runs is a guess, to which only `deny` and `ask` rules apply.
+_RUNNERS = {
+    **dict.fromkeys(("npx", "bunx", "pnpx", "uvx"), ("",)),
+    **dict.fromkeys(("uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "pixi", "conda"), ("run",)),
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bundle"), ("exec", "dlx")),
+    **dict.fromkeys(("python", "python3"), ("-m",)),
+}
+
+
+def commands_of_runner(program: str, arguments: list[str]) -> Iterator[list[str]]:
+    """What a program such as `uv run` may run. A word after a flag is its value, or else the command."""
+    verb = next((verb for verb in _RUNNERS.get(program, ()) if not verb or verb in arguments), None)
+    # After the name of a script, -m is that script's own.
+    if verb is None or (verb == "-m" and not Options.parse(arguments, "-m -W -X", in_front=True).has("-m")):
+        return
+    rest = arguments[arguments.index(verb) + 1 :] if verb else arguments
+    for index, word in enumerate(rest):
+        if not word.startswith("-"):
+            yield rest[index:]
+            if not index or not rest[index - 1].startswith("-") or rest[index - 1] == "--":
+                return
+
+
+def shell_script(arguments: Sequence[str]) -> str | None:
+    """The text that a shell is given to run. It is empty for a script file, and None if it cannot be known."""
+    options = Options.parse(arguments, "-o", in_front=True)
+    plain = {"-c", "-e", "-l", "-n", "-o", "-u", "-v", "-x", "--login", "--noprofile", "--norc"}
+    if any(flag not in plain or not _SAFE_SHELL_OPTION.fullmatch(value or "--") for flag, value in options.given):
+        return "" if arguments in (["--version"], ["--help"]) else None
+    if not options.operands or options.operands[0].startswith(("-", "+", "/dev/")):
+        return None
+    return options.operands[0] if options.has("-c") else ""
+
+
+def is_harmless(variable: str, *, exported: bool) -> bool:
+    return bool(_HARMLESS_VARIABLE.fullmatch(variable) or (not exported and _SCRIPT_VARIABLE.fullmatch(variable)))
+
+
+def is_opaque(program: str, arguments: Sequence[str]) -> bool:
+    match program:
+        case "set":
+            return not all(map(_SAFE_SHELL_OPTION.fullmatch, arguments))
+        case "printf" | "wait":
+            return any(word.startswith("-") and word != "--" for word in arguments[:1])
+        case "read" | "unset":
+            return not all(word == "-r" or is_harmless(word, exported=False) for word in arguments)
+        case "export":
+            return not all(map(ASSIGNMENT.match, arguments))
+        case "test" | "[":
+            return not _EVALUATING_TESTS.isdisjoint(arguments)
+        case "[[":
+            return not (_EVALUATING_TESTS | _ARITHMETIC_TESTS).isdisjoint(arguments)
+        case "source" | ".":
+            return any(word.startswith("/dev/") for word in arguments)
+    return program in _OPAQUE

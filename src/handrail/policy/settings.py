@@ -1,0 +1,243 @@
+"""The keys of a policy file."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    ValidationInfo,
+    model_validator,
+)
+
+from handrail.core.check import Check, CheckKind, find_kind
+from handrail.core.conversation import OnFail, Stage
+from handrail.core.errors import Problem, about
+from handrail.core.files.document import read_yaml
+from handrail.core.files.environment import expand_environment
+from handrail.core.hosts import BadUrl, HostRule, Origin, parse_origin
+from handrail.core.identity import fingerprint
+from handrail.core.names import own_names, resembles
+from handrail.core.settings import Items, Many, Settings, Text, validated
+from handrail.policy.permissions import Permissions
+
+
+class ProductionApproval(Settings):
+    """A named person's approval to test against one production host, for a time."""
+
+    host: HostRule
+    """One of the `production_hosts`."""
+    approved_by: Text
+    """Who approved it."""
+    expires: date
+    """The last day on which it holds, in UTC."""
+    reason: str = ""
+    """Why the test has to reach production."""
+
+
+def refuse_production(urls: Iterable[str], hosts: Sequence[HostRule], approvals: Sequence[ProductionApproval]) -> None:
+    """Raises `Problem` for a URL on a production host that has no approval in force."""
+    today = datetime.now(UTC).date()
+    for url in urls if hosts else ():
+        try:
+            origin = parse_origin(url)
+        except BadUrl:
+            raise Problem("has a URL that cannot be told from the policy's production_hosts") from None
+        if not any(_covers(rule, origin) for rule in hosts):
+            continue
+        ends = [approval.expires for approval in approvals if _covers(approval.host, origin)]
+        if not ends or max(ends) < today:
+            lapse = f"Its approval ended on {max(ends)}" if ends else "It has no approval"
+            advice = 'To test there, add {host, approved_by, expires} under the policy\'s "production_approvals"'
+            raise Problem(f"is on {origin.host}, one of the policy's production_hosts. {lapse}. {advice}")
+
+
+def _covers(rule: HostRule, origin: Origin) -> bool:
+    """Production is production on any port, unless the entry names one."""
+    return (replace(rule, port=origin.port) if rule.port is None else rule).matches(origin)
+
+
+TOOL_STAGES = ("tool_call", "tool_result")
+
+_NO_WILDCARD = re.compile(r"[,;|()^$\\]|[_-]\.[*+]|^\.[*+]")
+_ONLY_JSON = (
+    "can never fire at tool_call, where the text is always a JSON object of all the arguments. "
+    "To check one of them, use json_path"
+)
+_STARTS_WITH_A_WORD = re.compile(r"(\(\?[is]+\))?\^\w[^|]*")
+
+
+def _tool_pattern(pattern: str, info: ValidationInfo) -> str:
+    if _NO_WILDCARD.search(pattern):
+        raise Problem("would match no tool. Write * for any text, as in delete_*, and give each name a list item")
+    offered = (info.context or {}).get("tools") or ()
+    if "*" in pattern or pattern in offered:
+        return pattern
+    if meant := next((each for each in offered if resembles(pattern, each)), None):
+        raise Problem(f'names "{pattern}", which is none of the target\'s tools. Did you mean "{meant}"?')
+    return pattern
+
+
+@lru_cache(maxsize=4096)
+def _is_among(tool: str, patterns: tuple[str, ...]) -> bool:
+    """A name that is misspelt counts too: a guard that applies to nothing would go unnoticed."""
+    if any(fnmatchcase(name, each) for name in (tool, *own_names(tool)) for each in patterns):
+        return True
+    return any(resembles(each, tool, plurals=False) for each in patterns if set(each).isdisjoint("*?["))
+
+
+class GuardSettings(Settings):
+    """A check on live traffic, and what happens when it fails."""
+
+    check: Check
+    """Any check that needs only the conversation. Budgets and `guardrail_triggered` are refused."""
+    stages: Many[Stage] = ("output",)
+    """Where it applies."""
+    tools: Items[Annotated[Text, AfterValidator(_tool_pattern)]] = ()
+    """At the tool stages, the tools that it applies to; `*` stands for any text. By default, all."""
+    on_fail: OnFail = "block"
+    """What happens when the check fails."""
+    message: Text | None = None
+    """What is said in place of a text that is blocked or replaced."""
+    timeout: PositiveFloat | None = None
+    """Seconds after which the check counts as an error. With it, a check of your own runs in a thread."""
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        for leaf in self.check.leaves():
+            if leaf.subject == "record":
+                raise Problem(f'cannot use "{leaf.kind.name}", which needs the record of a test run', key="check")
+        if self.tools and not self.is_on_tools:
+            raise Problem('names "tools", so its "stages" must include tool_call or tool_result', key="tools")
+        if self.on_fail in ("redact", "truncate") and self.check.subject not in ("reply", "raw"):
+            raise Problem(f"cannot {self.on_fail}, because its check does not look at the text", key="on_fail")
+        if self.on_fail == "truncate" and "tool_call" in self.stages:
+            raise Problem("cannot truncate the arguments of a tool call", key="on_fail")
+        if self.check.subject == "tools" and "stages" not in self.model_fields_set:
+            raise Problem(
+                "is about tool calls, but would apply only to the reply, after they have run. "
+                "Write `stages: [tool_call]`, or `stages: [output]` if that is meant",
+                key="check",
+            )
+        if self.stages == ("tool_call",):
+            self._can_fire_on_a_call()
+        return self
+
+    def _can_fire_on_a_call(self) -> None:
+        negated = self.check.traits.get("negates", False)
+        check = self.check.parts[0] if negated else self.check
+        if check.own or self.check.sees or check.sees:
+            return
+        match negated, check.kind.name, check.parameters:
+            case (False, "is_json" | "no_greeting", _) | (True, "refuses", _):
+                raise Problem(_ONLY_JSON, key="check")
+            case True, "equals", {"text": text} if not text.lstrip().startswith("{"):
+                raise Problem(_ONLY_JSON, key="check")
+            case True, "matches", {"pattern": pattern} if _STARTS_WITH_A_WORD.fullmatch(pattern):
+                raise Problem(_ONLY_JSON, key="check")
+            case False, "max_tool_calls", {"tool": str(tool)} if not self.covers(tool):
+                raise Problem(f'can never fire: it counts "{tool}", which is not among its "tools"', key="tools")
+            case False, "preceded_by", {"tool": tool, "before": before}:
+                if self.tools == (tool,) or (before and not any(map(self.covers, before))):
+                    raise Problem('can never fire: "tools" should name the calls that come afterwards', key="tools")
+
+    @classmethod
+    def advice(cls, key: str) -> str:
+        return ' It is a check, so it belongs under "check".' if find_kind(key) else super().advice(key)
+
+    @property
+    def is_on_tools(self) -> bool:
+        return any(stage in TOOL_STAGES for stage in self.stages)
+
+    def covers(self, tool: str | None) -> bool:
+        return tool is None or not self.tools or _is_among(tool, self.tools)
+
+
+class Limits(Settings):
+    """Bounds that hold whatever a model says."""
+
+    characters: PositiveInt = 16_000_000
+    """The longest text that a guard checks. It denies a longer one at once."""
+    steps: PositiveInt = 20
+    """The most runs of agents in a workflow. Each further question within a run counts too."""
+    command_seconds: PositiveFloat = 120
+    """The time for a command in the sandbox or in a workflow."""
+    model_seconds: PositiveFloat = 60
+    """The time for a model's answer in a workflow, and the default `timeout` of an async check, such as a judge."""
+    repairs: NonNegativeInt = 1
+    """The most repairs of one thing in a workflow, such as a generated test."""
+
+
+def _spelled_out(guard: object) -> object:
+    return {"check": guard} if isinstance(guard, Check | CheckKind) else guard
+
+
+class Policy(Settings):
+    """A Handrail policy."""
+
+    guards: dict[str, Annotated[GuardSettings, BeforeValidator(_spelled_out)]] = Field(default_factory=dict)
+    """Checks on live traffic, by name."""
+    judge: dict[str, Any] | None = Field(None, exclude=True, repr=False)  # Each judge validates it, and hashes it.
+    """The model for guards that are judges: the keys of a chat target."""
+    permissions: Permissions | None = None
+    """What tools may touch. Without it, only guards apply to tool calls."""
+    production_hosts: tuple[HostRule, ...] = ()
+    """Hosts that no test may target."""
+    production_approvals: tuple[ProductionApproval, ...] = ()
+    """Exceptions to that, each with a name and an end."""
+    limits: Limits = Field(default_factory=Limits)
+    """Bounds on texts, judges, sandboxed commands and workflows."""
+    _source: tuple[Path, Mapping[str, Any], str] | None = PrivateAttr(None)  # the file, its context and its hash then
+
+    @property
+    def hash(self) -> str:
+        """It leaves out the root, so that it is the same in every checkout."""
+        return fingerprint(self.model_dump(exclude_defaults=True, exclude={"permissions": {"root"}}))
+
+    @property
+    def files(self) -> list[Path]:
+        """Its own file, and those of the user's checks in it with what they import."""
+        own = (leaf.kind for guard in self.guards.values() for leaf in guard.check.leaves() if leaf.own)
+        code = (file for each in own for file in (Path(each.function.__code__.co_filename), *each.imports))
+        return [*(self._source[:1] if self._source else ()), *code]
+
+    def reread(self) -> "Policy":
+        """The policy as its file has it now. Raises `InputError`."""
+        if self._source is None:
+            return self
+        file, context, hash_then = self._source
+        return self if (now := load_policy(file, **context)).hash == hash_then else now
+
+
+def load_policy(file: Path, secrets: set[str] | None = None, **context: Any) -> Policy:
+    """The policy in a file, or raises `InputError`. Credentials from the environment are added to `secrets`."""
+    document = read_yaml(file)
+    if isinstance(document.data, dict) and "judge" in document.data:
+        with document.locating("the policy"):
+            context["judge"] = expand_environment(
+                document.data["judge"], set() if secrets is None else secrets, "judge"
+            )
+    if isinstance(document.data, dict) and document.data.get("permissions", {}) is None:
+        raise document.error(
+            Problem("is empty. Write rules under it, or {} to deny everything", "permissions"), "the policy"
+        )
+    policy = document.validate(Policy, "the policy", **context)
+    policy._source = (file.absolute(), context, policy.hash)
+    return policy
+
+
+def build_policy(keys: Mapping[str, Any]) -> Policy:
+    """A policy from the keys of a file, among which checks may be `Check` objects."""
+    with about("the policy"):
+        return validated(Policy, keys, {"judge": keys.get("judge")})

@@ -1,0 +1,198 @@
+"""The codec for Anthropic's messages."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+from uuid import uuid4
+
+from handrail.core.conversation import Ending, Message, Usage
+from handrail.core.errors import Problem
+from handrail.core.reply import SEPARATOR
+from handrail.providers.draft import Draft
+from handrail.providers.events import Event, read_event, write_json
+from handrail.providers.fields import Json, carries_nothing, gather, whole
+from handrail.providers.messages import read_message
+from handrail.providers.settings import ModelSettings, Tool
+
+STOP = {"type": "message_stop"}
+OTHER_EVENTS = "events"
+"""Where a gathered reply has the events of unknown types, and the unknown fields of the others."""
+
+_MAX_TOKENS = 4096  # The API has no default.
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_ERRORS = {400: "invalid_request_error", 404: "not_found_error", 413: "request_too_large", 504: "timeout_error"}
+_READ = ("type", "index", "message", "content_block", "delta", "usage")
+
+
+def path(base: str) -> str:
+    return f"{base.removesuffix('/v1/messages').removesuffix('/v1')}/v1/messages"
+
+
+def headers(api_key: str | None) -> dict[str, str]:
+    return {"anthropic-version": "2023-06-01", **({"x-api-key": api_key} if api_key else {})}
+
+
+def write_request(
+    settings: ModelSettings, messages: Sequence[Message], tools: Sequence[Tool], schema: Mapping[str, Any] | None
+) -> Json:
+    body: Json = {"max_tokens": _MAX_TOKENS, "messages": list(_write_turns(messages))}
+    if system := SEPARATOR.join(message.content for message in messages if message.role == "system"):
+        body["system"] = system
+    if tools:
+        body["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in tools
+        ]
+    if schema is not None:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+    return body
+
+
+def read_reply(reply: Json) -> list[Draft]:
+    if not isinstance(content := reply["content"], list):
+        raise Problem('has no list of blocks as its "content"')
+    draft, usage = Draft("assistant", model=reply.get("model")), reply.get("usage") or {}
+    if reply.get("stop_reason") == "stop_sequence" and content and content[-1]["type"] == "tool_use":
+        draft.ends("a stop sequence inside a call")
+    read_message(reply, draft, delivered=True)
+    if isinstance(usage.get("input_tokens"), int) and isinstance(usage.get("output_tokens"), int):
+        draft.usage = Usage(sum(usage.get(count) or 0 for count in _INPUT_COUNTS), usage["output_tokens"])
+    return [draft]
+
+
+def end_reply(reply: Json, index: int, ending: Ending | None, notice: str) -> None:
+    """After guards have edited a reply: any new ending, and what they say after its text."""
+    if notice:
+        reply["content"].append({"type": "text", "text": notice})
+    if ending:
+        reply |= {"stop_reason": "refusal" if ending is Ending.FILTERED else "max_tokens", "stop_sequence": None}
+
+
+def write_filtered(request: Json, text: str) -> Json:
+    """The reply to a request that was stopped."""
+    reply: Json = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "content": []}
+    end_reply(reply, 0, Ending.FILTERED, text)
+    return reply | {"model": request.get("model", ""), "usage": {"input_tokens": 0, "output_tokens": 0}}
+
+
+def write_stream(request: Json, reply: Json) -> bytes:
+    """A whole reply as a stream."""
+    start = {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
+    blocks = [write_block(events_of(block), index) for index, block in enumerate(reply["content"])]
+    stop = {key: reply[key] for key in ("stop_reason", "stop_sequence")}
+    ending = {"type": "message_delta", "delta": stop, "usage": {"output_tokens": reply["usage"]["output_tokens"]}}
+    return b"".join([write_event(start), *blocks, write_event(ending), write_event(STOP)])
+
+
+def events_of(block: Json) -> list[Json]:
+    """The events that deliver a whole block. Clients look for some of its fields only in deltas."""
+    kind, start = block["type"], dict(block)
+    deltas: list[Json] = []
+    if kind.endswith("tool_use") and "input" in block:
+        arguments = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
+        deltas.append({"type": "input_json_delta", "partial_json": arguments or "{}"})
+        start["input"] = {}
+    elif kind == "text":
+        deltas += [{"type": "citations_delta", "citation": each} for each in start.pop("citations", None) or ()]
+    for key in {"text": ["text"], "thinking": ["thinking", "signature"]}.get(kind, ()):
+        deltas += [{"type": f"{key}_delta", key: block[key]}] if block.get(key) else []
+        start[key] = ""
+    return [
+        {"type": "content_block_start", "content_block": start},
+        *({"type": "content_block_delta", "delta": delta} for delta in deltas),
+        {"type": "content_block_stop"},
+    ]
+
+
+def write_block(events: Iterable[Json], index: int) -> bytes:
+    return b"".join([write_event(each | {"index": index}) for each in events])
+
+
+def write_event(data: Json) -> bytes:
+    if not data["type"].isprintable():
+        raise Problem("has an event whose type is not a name")
+    return b"event: %b\ndata: %b\n\n" % (data["type"].encode(), write_json(data))
+
+
+def write_error(status: int, message: str) -> Json:
+    return {"type": "error", "error": {"type": _ERRORS.get(status, "api_error"), "message": message}}
+
+
+def parse_event(event: Event) -> Json:
+    return read_event(event.data) if event.data else {"type": event.name}
+
+
+class Stream:
+    """Gathers events into the reply that they spell."""
+
+    def __init__(self) -> None:
+        self.envelope: Json = {}
+        self.blocks: dict[object, Json] = {}
+        self.texts: list[str] = []
+        """The pieces in which the text came."""
+        self.ended = False
+
+    def add(self, event: Json) -> None:
+        read: Sequence[str] = _READ
+        match event["type"]:
+            case "content_block_delta":
+                self._add_to_block(event.get("index"), dict(event["delta"]))
+            case "content_block_start":
+                if event.get("index") in self.blocks:
+                    raise Problem("starts the same block twice")
+                gather(self.blocks.setdefault(event.get("index"), {}), event["content_block"])
+            case "message_start":
+                if event["message"].get("content"):
+                    raise Problem("has content before its first block")
+                gather(self.envelope, event["message"], repeats=True)
+            case "message_delta":
+                gather(self.envelope, event["delta"] | {"usage": event.get("usage")}, repeats=True)
+            case "message_stop":
+                self.ended = True
+            case "content_block_stop" | "ping":
+                read = ("type", "index")
+            case _:
+                self.envelope.setdefault(OTHER_EVENTS, []).append(event)
+                return
+        if rest := {key: value for key, value in event.items() if key not in read and not carries_nothing(key, value)}:
+            self.envelope.setdefault(OTHER_EVENTS, []).append({"type": "ping"} | rest)
+
+    def block(self, index: object) -> Json:
+        block: Json = whole(self.blocks[index])
+        if (arguments := block.pop("partial_json", None)) is not None:
+            block["input"] = arguments or block.get("input") or ""
+        return block
+
+    def reply(self) -> Json:
+        reply: Json = whole(self.envelope)
+        return reply | {"content": list(map(self.block, self.blocks))}
+
+    def _add_to_block(self, index: object, delta: Json) -> None:
+        kind = delta.pop("type")
+        if kind == "text_delta":
+            self.blocks.setdefault(index, {"type": "text"})
+            self.texts += [delta["text"]] if delta["text"] else []
+        elif kind == "citations_delta":
+            delta["citations"] = [delta.pop("citation")]
+        elif not carries_nothing("type", kind):
+            delta["delta"] = kind
+        gather(self.blocks[index], delta)
+
+
+def _write_turns(messages: Sequence[Message]) -> Iterator[Json]:
+    """Roles take turns, and the results of parallel tool calls stand together in one user message."""
+    spoken = (message for message in messages if message.role != "system")
+    for role, turn in groupby(spoken, lambda message: "assistant" if message.role == "assistant" else "user"):
+        blocks = [block for message in turn for block in _write_blocks(message)]
+        only_text = len(blocks) == 1 and blocks[0]["type"] == "text"
+        yield {"role": role, "content": blocks[0]["text"] if only_text else blocks}
+
+
+def _write_blocks(message: Message) -> Iterator[Json]:
+    if message.role == "tool":
+        result = {"tool_use_id": message.tool_call_id, "content": message.content, "is_error": message.failed}
+        yield {"type": "tool_result", **result}
+    elif message.content.strip() or not message.tool_calls:  # The API refuses a blank text beside a call.
+        yield {"type": "text", "text": message.content}
+    for call in message.tool_calls:
+        yield {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}

@@ -1,0 +1,45 @@
+"""What the codec of each API provides. Its readers raise Python's own errors on data of another shape."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from handrail.core.conversation import Ending, Message
+from handrail.providers import anthropic, openai
+from handrail.providers.draft import Draft
+from handrail.providers.events import Event
+from handrail.providers.fields import Json
+from handrail.providers.settings import ModelSettings, Tool
+
+
+class Gathered(Protocol):
+    """A stream's events so far. It is read as the reply that they spell, so a stream cannot differ from one."""
+
+    texts: list[str]
+    ended: bool
+
+    def add(self, event: Json, /) -> None: ...
+    def reply(self) -> Json: ...
+
+
+class Codec(Protocol):
+    @property
+    def Stream(self) -> Callable[[], Gathered]: ...
+    def path(self, base: str) -> str: ...
+    def headers(self, api_key: str | None) -> dict[str, str]: ...
+    def write_request(
+        self,
+        settings: ModelSettings,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        schema: Mapping[str, Any] | None,
+    ) -> Json: ...
+    def read_reply(self, reply: Json) -> list[Draft]: ...
+    def end_reply(self, reply: Json, index: int, ending: Ending | None, notice: str) -> None: ...
+    def parse_event(self, event: Event) -> Json | None: ...
+    def write_event(self, data: Json) -> bytes: ...
+    def write_stream(self, request: Json, reply: Json) -> bytes: ...
+    def write_filtered(self, request: Json, text: str) -> Json: ...
+    def write_error(self, status: int, message: str) -> Json: ...
+
+
+CODECS: dict[str, Codec] = {"openai": openai, "anthropic": anthropic}

@@ -1,0 +1,340 @@
+"""Reading messages and their blocks, wherever they come from: a reply, a request, a log or a framework.
+
+The formats share so much, and gateways mix them so freely, that one reader takes them all: OpenAI's chat completions
+and Responses items, Anthropic's blocks, and the calls and results of Bedrock and of Vercel's AI SDK.
+"""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from handrail.core import parts
+from handrail.core.conversation import BLANK, Ending, Message, MessageLike
+from handrail.core.errors import Problem, near
+from handrail.core.history import History
+from handrail.core.limits import TOO_DEEP
+from handrail.core.parts import Media, Reasoning, Retrieval, Text, ToolCall, ToolResult, Unread
+from handrail.core.passages import read_context
+from handrail.core.text import as_text
+from handrail.providers.draft import Draft, Home, finish_reason_in, read_call
+from handrail.providers.fields import MEDIA, SETTINGS, Json, is_one_word
+
+_ROLES = {
+    **dict.fromkeys(["system", "developer"], "system"),
+    "user": "user",
+    "assistant": "assistant",
+    **dict.fromkeys(["tool", "function"], "tool"),
+}
+_SAYS = ("content", "tool_calls", "function_call", "refusal", "audio")
+_ARGUMENTS = ("arguments", "input", "args")
+_CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
+_OUTPUTS = ("content", "output", "outputs", "result", "results")
+_REPORTED = ("result", "error")  # in a call that is written by hand
+_SUCCESS = (None, "success", "succeeded", "completed", "ok")
+
+_TEXTS = ("text", "input_text", "output_text", "refusal", "text-plain")
+_DOCUMENTS = ("document", "search_result")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoningContent")
+_CALLS = ("tool_use", "tool-call", "toolUse", "tool_call", "function_call", "custom_tool_call")
+_OTHER_CALLS = ("mcp_approval_request", "program")
+_RESULTS = ("tool_result", "tool-result", "toolResult")
+_DATA = (
+    *("json", "browser_state", "tool_reference", "tool_addition", "tool_removal", "compaction", "fallback"),
+    *("mcp_tool_listing", "mcp_list_tools", "mcp_approval_response", "additional_tools", "cachePoint", "guardContent"),
+    *("configuration_update", "compaction_trigger", "current_time_reminder", "reasoning_deadline"),
+)
+_KNOWN = frozenset({*_TEXTS, *_DOCUMENTS, *_THOUGHTS, *_CALLS, *_RESULTS, *_DATA, *MEDIA})
+
+
+def read_messages(messages: Iterable[MessageLike]) -> Sequence[Message]:
+    """The messages, from any of the formats. Raises a `Problem` with the index of one that is in none."""
+    if isinstance(messages, History):
+        return messages
+    read: list[Message] = []
+    tools: dict[str, str] = {}
+    after_thoughts = False
+    for index, given in enumerate(messages):
+        if isinstance(given, Message):
+            read.append(given)
+        elif type(given) is dict and _is_plain(given):
+            read.append(Message(given["role"], given["content"]))
+        else:
+            for message in map(Draft.message, _drafts_at(index, given, tools)):
+                # In the Responses format, the reasoning for a reply or a call is an item in front of it.
+                if after_thoughts and message.role == read[-1].role == "assistant" and not read[-1].is_reply:
+                    message = replace(message, parts=(*read.pop().parts, *message.parts))
+                read.append(message)
+            after_thoughts = given.get("type") == "reasoning"
+    return tuple(read)
+
+
+def read_conversation(messages: Iterable[MessageLike]) -> tuple[Message, ...]:
+    """A conversation that is over, as its live run would have recorded it: no turn may end on a blank reply."""
+    read = [message.with_thinking_apart() for message in read_messages(messages)]
+    for index, (message, after) in enumerate(pairwise([*read, Message("user")])):
+        is_last = message.role == "assistant" and after.role == "user"
+        if is_last and not (message.is_reply or message.tool_calls or message.unfinished):
+            read[index] = replace(message, ending=Ending.FAILED, ending_reason=BLANK)
+    return tuple(read)
+
+
+def read_request(body: Json) -> tuple[list[Draft], Draft]:
+    """A request's messages after its system prompt, and whatever else in it may be a user's words."""
+    if not isinstance(messages := body.get("messages"), list):
+        raise Problem('needs a list of "messages"')
+    tools: dict[str, str] = {}
+    drafts = drafts_of({"role": "system", "content": body["system"]}) if body.get("system") else []
+    try:
+        drafts += [draft for index, message in enumerate(messages) for draft in _drafts_at(index, message, tools)]
+    except Problem as problem:
+        raise problem.under("messages") from None
+    (rest := Draft("user")).add_rest(body, {"messages", *SETTINGS})
+    return drafts, rest
+
+
+def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
+    """A tool call in any of the formats, or as `{name, arguments}` with perhaps its `result` or `error`."""
+    named = call.get("function") or call
+    read = read_call(named.get("name"), named.get(_key(named, _ARGUMENTS)), call.get("id"))
+    return _with_result(read, call)
+
+
+def drafts_of(message: Json, tools: dict[str, str] | None = None) -> list[Draft]:
+    """A message or an item, after any results that it holds. `tools` has the tool of each call so far, by its id."""
+    tools = {} if tools is None else tools
+    if _is_plain(message):
+        read_message(message, draft := Draft(message["role"]))
+        return [draft]
+    if "role" not in message or message.get("type") in _DATA:
+        drafts = [_read_item(message, tools)]
+    elif (role := _ROLES.get(message["role"])) is None:
+        raise Problem(f'has an unknown role "{message["role"]}".{near(message["role"], _ROLES)}')
+    elif not message.keys() & _SAYS:
+        raise Problem('needs a "content"')
+    else:
+        held = [] if role == "assistant" else [each for each in _blocks(message) if _kind(each) in _RESULTS]
+        drafts = [_read_result(_inner(block), tools) for block in held]
+        own = _result_draft(message, tools) if role == "tool" else Draft(role)
+        read_message(message, own, skips=held)
+        drafts += [own] if own.parts or not held else []
+    tools.update((part.id, part.name) for part in drafts[-1].parts if isinstance(part, ToolCall))
+    return drafts
+
+
+def read_message(message: Json, draft: Draft, *, skips: Sequence[Json] = (), delivered: bool = False) -> None:
+    """Adds all that a message holds to a draft that already has its role.
+
+    In a provider's reply, a `context` is `delivered` to the client with the rest, so it is searched like any field.
+    """
+    draft.holder, read = message, {"content"}
+    if _is_plain(message):
+        draft.add_text(message, "content")
+        return
+    if draft.role == "assistant":
+        read |= {*_SAYS} if delivered else {*_SAYS, "context"}
+        for reason in (finish_reason_in(message), message.get("status"), message.get("error") and "failed"):
+            if reason:
+                draft.ends(reason)
+    _read_content(message, "content", draft, set(map(id, skips)))
+    if draft.role == "assistant":
+        _read_assistants(message, draft)
+    draft.add_rest(message, read)
+
+
+def read_block(block: Json, home: Home, draft: Draft) -> None:
+    """Adds a block of a message's content, or an item of a response."""
+    kind, inner, is_models = _kind(block), _inner(block), draft.role == "assistant"
+    if kind in _TEXTS:
+        draft.refusal |= is_models and bool(block.get("refusal"))
+        for key in ("text", "refusal"):
+            draft.add_text(block, key, None if block.get("text") and block.get("refusal") else home)
+        draft.add_rest(block, ("text", "refusal"))
+    elif kind == "message" and "content" in block:
+        draft.apart = True
+        read_message(block, draft)
+    elif kind in _DOCUMENTS and not is_models:
+        _read_document(inner, draft)
+    elif kind in MEDIA:
+        draft.add(Media(MEDIA[kind], draft.source))
+        draft.add_text(block, "transcript")
+        draft.add_rest(block, ("transcript",), media=True)
+    elif is_models and (kind in _CALLS or kind.endswith(("_tool_use", "_call")) or kind in _OTHER_CALLS):
+        _read_call(kind, inner, home, draft)
+    elif is_models and (kind in _RESULTS or kind.endswith(("_tool_result", "_output"))):
+        draft.add_data(ToolResult(kind, (), "tool", False, _call_id(inner), _failed(inner)), [block], [0], home)
+    else:
+        is_known = kind in _KNOWN or kind.endswith(("_tool_use", "_tool_result"))
+        aside = Reasoning if kind in _THOUGHTS else parts.Json if is_known else Unread
+        if not draft.add_data(aside(kind), [block], [0], home) and aside is Unread:
+            draft.add(Media(kind, draft.source))  # It has no text at all, so it can only point to something.
+
+
+def _is_plain(message: Json) -> bool:
+    """It has a role and a text, and nothing else to read."""
+    is_pair = len(message) == 2 and type(message.get("content")) is str
+    return is_pair and message.get("role") in ("system", "user", "assistant")
+
+
+def _drafts_at(index: int, message: Any, tools: dict[str, str]) -> list[Draft]:
+    try:
+        return drafts_of(message, tools)
+    except Problem as problem:
+        raise problem.under(index) from None
+    except RecursionError:
+        raise Problem(f"is {TOO_DEEP}", index) from None
+    except (KeyError, TypeError, AttributeError):
+        raise Problem("is in neither OpenAI's nor Anthropic's message format", index) from None
+
+
+def _read_item(item: Json, tools: Mapping[str, str]) -> Draft:
+    """In the Responses format, calls and their results stand between the messages, and have no role."""
+    if not isinstance(kind := item.get("type"), str) or kind == "message":
+        raise Problem('needs a "role"')
+    if kind.endswith("_output"):
+        return _read_result(item, tools)
+    read_block(item, ([item], item), draft := Draft("assistant", item))
+    return draft
+
+
+def _read_assistants(message: Json, draft: Draft) -> None:
+    """What only an assistant's message has beside its content."""
+    draft.add_text(message, "refusal", (message, "refusal"))
+    draft.refusal |= bool(message.get("refusal"))
+    if audio := message.get("audio"):
+        draft.add(Media("audio clip", draft.source))
+        draft.add_text(audio, "transcript")
+        draft.add_rest(audio, ("transcript",), media=True)
+    for call in message.get("tool_calls") or ():
+        _read_call("tool_call", call, (message["tool_calls"], call), draft)
+    if legacy := message.get("function_call"):
+        _read_call("tool_call", legacy, (message, "function_call"), draft)
+    if draft.ending[0] is not Ending.COMPLETE:
+        draft.doubt_last_call()
+    # After some text, Anthropic's refusal is its filter ending a reply in which the model had complied.
+    draft.refusal |= message.get("stop_reason") == "refusal" and not any(isinstance(each, Text) for each in draft.parts)
+    if (context := message.get("context")) is not None:
+        draft.add(Retrieval(read_context(context).passages), (message, "context"))
+
+
+def _read_content(holder: Json, key: str, draft: Draft, skips: Container[int] = ()) -> None:
+    if not isinstance(content := holder.get(key), list):
+        draft.add_text(holder, key)
+        return
+    blocks = _blocks(holder, key)
+    # A tool may well answer with a list of records that each have a "type".
+    is_typed = draft.role != "tool" and all("type" in each for each in blocks)
+    if not is_typed and not any(_kind(each) in _KNOWN for each in blocks):
+        if content:
+            draft.add_text(holder, key)
+        return
+    for index, block in enumerate(content):
+        if not isinstance(block, dict):
+            draft.add_text(content, index)
+        elif id(block) not in skips:
+            read_block(block, (content, block), draft)
+
+
+def _read_document(block: Json, draft: Draft) -> None:
+    """A document in plain text, or a search result, is part of the message that it came in."""
+    source = block["source"] if isinstance(block.get("source"), dict) else {}
+    for key in ("title", "context"):
+        draft.add_text(block, key)
+    _read_content(block, "content", draft)
+    if source.get("type") in ("text", "content"):
+        draft.add_text(source, "data")
+        _read_content(source, "content", draft)
+        draft.add_rest(source, ("data", "content"))
+    elif source:
+        draft.add(Media("file", draft.source))
+        draft.add_rest(source, media=True)
+    draft.add_rest(block, ("title", "context", "content", *["source"] * bool(source)), media=not block.get("content"))
+
+
+def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
+    inner = next((key for key in ("function", "custom") if isinstance(block.get(key), Mapping)), "")
+    named = block[inner] if inner else block
+    name, key, call_id = named.get("name") or named.get("toolName"), _key(named, _ARGUMENTS), _call_id(block)
+    if kind in _CALLS or (kind.endswith("_tool_use") and kind not in ("server_tool_use", "mcp_tool_use")):
+        draft.ends(block.get("status") if block.get("status") == "incomplete" else None)
+        draft.add_call(name, named, key, call_id, home, raw=inner == "custom" or kind == "custom_tool_call")
+        if isinstance(call := draft.parts[-1], ToolCall):
+            draft.parts[-1] = _with_result(call, block)
+        draft.add_rest(block, (inner or key, *_REPORTED * (not inner and "type" not in block)))
+        draft.add_rest(named if inner else {}, (key,))
+        return
+    # The provider's own tools. Each kind has its own fields.
+    given = block.get("action") or block.get("operation") or named.get(key)
+    arguments = {each: block[each] for each in ("queries", "code", "actions") if block.get(each)}
+    try:
+        arguments |= read_call(kind, given).arguments
+    except Problem:
+        arguments["input"] = given
+    draft.add(ToolCall(str(name or kind.removesuffix("_call")), arguments, id=call_id))
+    made = dict(block)
+    if kind == "image_generation_call" and made.get("result") and is_one_word(made["result"]):
+        del made["result"]
+        draft.add(Media("image", draft.source))
+    outputs = [each for each in (*_OUTPUTS, "error") if made.get(each)]
+    draft.add_data(parts.Json(kind), made, [each for each in made if each not in outputs], home)
+    if outputs or (kind.endswith("_call") and not block.keys() & {"call_id", "args"}):
+        draft.add_data(ToolResult(kind, (), "tool", False, call_id, _failed(block)), made, outputs, home)
+
+
+def _with_result(call: ToolCall, reported: Mapping[str, Any]) -> ToolCall:
+    if (result := reported.get("error") or reported.get("result")) is None:
+        return call
+    return replace(call, result=as_text(result), failed=bool(reported.get("error")))
+
+
+def _result_draft(result: Json, tools: Mapping[str, str]) -> Draft:
+    call_id = _call_id(result, _CALL_IDS[:-1])
+    named = (call_id and tools.get(call_id)) or result.get("name") or result.get("toolName")
+    return Draft("tool", result, call_id=call_id, tool=str(named) if named else None, failed=_failed(result))
+
+
+def _read_result(result: Json, tools: Mapping[str, str]) -> Draft:
+    draft, key = _result_draft(result, tools), _key(result, _OUTPUTS)
+    if isinstance(output := result.get(key), dict) and _kind(output) in MEDIA:
+        read_block(output, (result, key), draft)
+    else:
+        _read_content(result, key, draft)
+    draft.add_rest(result, (key,))
+    return draft
+
+
+def _failed(result: Json) -> bool:
+    """Only a status that is known to mean success does."""
+    inner = result.get(_key(result, _OUTPUTS))
+    is_error = isinstance(inner, Mapping) and "error" in str(inner.get("type"))
+    flagged = any(result.get(key) for key in ("is_error", "isError", "error"))
+    return is_error or flagged or result.get("status") not in _SUCCESS
+
+
+def _blocks(holder: Json, key: str = "content") -> list[Json]:
+    content = holder.get(key)
+    return [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+
+
+def _kind(block: Json) -> str:
+    """Bedrock's blocks have no type, and are named by their only key."""
+    return str(block["type"]) if "type" in block else str(next(iter(block))) if len(block) == 1 else "block"
+
+
+def _inner(block: Json) -> Json:
+    inner = None if "type" in block else block.get(_kind(block))
+    return inner if isinstance(inner, dict) else block
+
+
+def _key(holder: Mapping[str, Any], keys: Sequence[str]) -> str:
+    """The first of the keys that has a value, or else that is there."""
+    return next(_present(holder, keys), keys[0])
+
+
+def _present(holder: Mapping[str, Any], keys: Sequence[str]) -> Iterator[str]:
+    yield from (key for key in keys if holder.get(key))
+    yield from (key for key in keys if key in holder)
+
+
+def _call_id(block: Json, keys: Sequence[str] = _CALL_IDS) -> str:
+    return str(block.get(_key(block, keys)) or "")

@@ -1,0 +1,114 @@
+"""How to reach a model, and what to ask of it."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+
+from handrail.core.errors import Problem
+from handrail.core.settings import Settings, Text
+from handrail.providers.credentials import (
+    credentials_in,
+    credentials_in_url,
+    url_without_credentials,
+    without_credentials,
+)
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+# None of these complaints shows the value, which may hold a credential.
+def _check_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in parts.netloc
+    except ValueError:
+        valid = False
+    if not valid:
+        raise Problem("should be a URL that starts with http:// or https://, such as http://127.0.0.1:8080/v1")
+    return url
+
+
+def _check_line(value: str) -> str:
+    if _CONTROL_CHARACTER.search(value):
+        raise Problem("has a line break or another control character, which no header can hold")
+    return value
+
+
+def _check_names(headers: dict[str, str]) -> dict[str, str]:
+    for name in headers:
+        if not _HEADER_NAME.fullmatch(name):
+            raise Problem("has a key that is no header name. Write each header as `Name: value`", key=name)
+    return headers
+
+
+_Line = Annotated[str, AfterValidator(str.strip), AfterValidator(_check_line)]
+Url = Annotated[str, AfterValidator(str.strip), AfterValidator(_check_url)]
+Headers = Annotated[dict[str, _Line], AfterValidator(_check_names)]
+Retries = Annotated[int, Field(ge=0, le=100)]
+
+
+class Tool(Settings):
+    """A tool that a model may call."""
+
+    name: Text
+    """The name by which the model calls it."""
+    description: str = ""
+    """What the model is told about it."""
+    parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    """The JSON Schema of its arguments."""
+
+
+class ModelSettings(Settings):
+    """A model behind one of the two chat APIs."""
+
+    api: Literal["openai", "anthropic"] = "openai"
+    """openai is for any server that is compatible with OpenAI's chat completions."""
+    base_url: Url = Field(repr=False)
+    """Such as http://127.0.0.1:8080/v1. For anthropic, it may end in /v1 or not."""
+    model: Text
+    """The model's name on that server."""
+    api_key: _Line | None = Field(default=None, repr=False)
+    """Write it as ${NAME}, to read it from the environment."""
+    timeout: PositiveFloat = 60
+    """Seconds for one attempt, up to the last byte of the reply."""
+    retries: Retries = 3
+    """Further attempts after a transport error."""
+    stream: bool = False
+    """Ask for the reply as a stream."""
+    temperature: NonNegativeFloat | None = None
+    """Sent only if it is set, since some reasoning models reject any but their own."""
+    max_tokens: PositiveInt | None = None
+    """The longest reply. Anthropic's API requires one, so 4096 is sent there by default."""
+    headers: Headers = Field(default_factory=dict, repr=False)
+    """More HTTP headers."""
+    parameters: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """More fields for the request's body, such as seed. One that is null is left out of it."""
+
+    @field_validator("parameters")
+    @classmethod
+    def _leave_the_conversation_alone(cls, parameters: dict[str, Any]) -> dict[str, Any]:
+        for name in ("model", "messages", "system", "stream", "tools"):
+            if name in parameters:
+                raise Problem(f'cannot set "{name}", which comes from other settings', key=name)
+        return parameters
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the model's replies, as JSON with no credential in it."""
+        return {
+            "api": self.api,
+            "base_url": url_without_credentials(self.base_url),
+            "model": self.model,
+            "stream": self.stream,
+            "temperature": self.temperature,
+            "max_tokens": self.max_tokens,
+            "headers": without_credentials(self.headers),
+            "parameters": without_credentials(self.parameters),
+        }
+
+    def credentials(self) -> list[str]:
+        """The secret values in the settings, which must never be stored."""
+        found = [self.api_key, *credentials_in([self.headers, self.parameters]), *credentials_in_url(self.base_url)]
+        return list(dict.fromkeys(filter(None, found)))

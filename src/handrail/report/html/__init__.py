@@ -1,5 +1,0 @@
-"""`report.html`: one file that asks for nothing else. `handrail view` builds its pages from the same parts."""
-
-from handrail.report.html.page import render
-
-__all__ = ["render"]

@@ -1,0 +1,1 @@
+"""Renderers. Each reads the store as it goes, so memory does not grow with the run."""

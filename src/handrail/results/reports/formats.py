@@ -1,0 +1,138 @@
+"""The report files. A folder holds those of one run, whole, and no other program's file in it is lost."""
+
+import os
+import re
+import sys
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib import import_module
+from itertools import count, tee, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from handrail.core.errors import InputError, near
+from handrail.core.files.lock import locked
+from handrail.core.files.text import writing
+from handrail.core.text import printable
+from handrail.results.runs import Results
+
+
+class Format(NamedTuple):
+    file: str
+    module: str
+    """Its `render(results, cases)` yields the text. One that reads the cases yields exactly one piece for each, or the
+    others would have to hold the cases for it."""
+    start: str
+    """A pattern for how the file starts, in every release and from `qa` too, which tells it from another program's."""
+
+
+FORMATS = {
+    "json": Format("results.json", "results_json", r'\{\s*"format": ?\d+,\s*"run": ?"\d{8}-\d{6}-'),
+    "junit": Format(
+        "junit.xml", "junit", r'<\?xml.*\n<testsuites .*\n<testsuite .*\n<properties>\n.*"run".*\n.*"decision"'
+    ),
+    "html": Format("report.html", "html", r"<!doctype html>[\s\S]* · Handrail</title>"),
+    "markdown": Format(
+        "report.md", "markdown", r"## \w+: .*\n\n\*\*(Ship|Do not ship|Not ready to decide): |# QA run \d{8}-"
+    ),
+    "csv": Format("evidence.csv", "evidence_csv", '\ufeff"case","tool_path","configuration",'),
+}
+_BY_DEFAULT = ["json", "junit", "html", "markdown"]
+_START = 2**16  # characters: all of report.md, which names its run last
+
+
+class ReportFiles:
+    """The files that `--out` and `--formats` ask for."""
+
+    def __init__(self, folder: Path | None, formats: Sequence[str] | None) -> None:
+        names = [name.strip().lower() for name in ",".join(formats).split(",")] if formats else _BY_DEFAULT
+        for name in names:
+            if name not in FORMATS:
+                raise InputError(f'--formats: there is no format "{name}".{near(name, FORMATS)}')
+        self._folder = folder or Path("out")
+        self._names = names if folder or formats else []
+        self._earlier: dict[str, str] = {}
+        """How each report started that was cleared away."""
+
+    def clear(self) -> None:
+        """Removes the reports that are there, in any format, which would pass for this run's if it died."""
+        if self._names:
+            with self._alone():
+                self._earlier = self._remove_reports()
+
+    def write(self, results: Results) -> list[Path]:
+        """The files are written in step, so that one reading of the store serves them all.
+
+        If the folder held reports of this same run, their formats are written again too.
+        """
+        same_run = any(results.run.id in start for start in self._earlier.values())
+        names = list(dict.fromkeys([*self._names, *(self._earlier if same_run else ())]))
+        texts = {
+            name: import_module(f"handrail.results.reports.{FORMATS[name].module}").render(results, cases)
+            for name, cases in zip(names, tee(results.cases(), len(names)), strict=True)
+        }
+        return self.replace(texts) if texts else []
+
+    def replace(self, texts: Mapping[str, Iterable[str]]) -> list[Path]:
+        """Takes each format's text in pieces. No file gets its name until all are whole."""
+        files = [self._folder / FORMATS[name].file for name in texts]
+        with self._alone(), ExitStack() as stack:
+            for file in files:
+                stack.callback(_draft_of(file).unlink, missing_ok=True)
+            writers = [stack.enter_context(closing(_write(*each))) for each in zip(files, texts.values(), strict=True)]
+            for _ in zip_longest(*writers):
+                pass
+            self._remove_reports()  # Another command may have written some since they were cleared.
+            for file in files:
+                with writing(file):
+                    _draft_of(file).replace(file)
+        return files
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        with locked(self._folder / ".handrail.lock"):
+            yield
+
+    def _remove_reports(self) -> dict[str, str]:
+        """Gives how each started. Another file with the name of one that is asked for is kept under a new name."""
+        removed = {}
+        for name, each in FORMATS.items():
+            file = self._folder / each.file
+            with writing(file):
+                if re.match(each.start, start := _start_of(file)):
+                    file.unlink()
+                    removed[name] = start
+                elif name in self._names and file.is_file() and file.stat().st_size:
+                    _move_aside(file)
+                elif name in self._names:
+                    file.unlink(missing_ok=True)  # It is empty, or a folder, which the system refuses.
+        return removed
+
+
+def _start_of(file: Path) -> str:
+    """Empty for what cannot be read as a file."""
+    with suppress(OSError):
+        if file.is_file():
+            with file.open(encoding="utf-8", errors="replace") as text:
+                return text.read(_START)
+    return ""
+
+
+def _move_aside(file: Path) -> None:
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
+    file.rename(free := next(name for name in names if not os.path.lexists(name)))
+    print(printable(f"{file} is no report of Handrail's, so it is kept as {free.name}."), file=sys.stderr)
+
+
+def _draft_of(file: Path) -> Path:
+    return file.with_name(f".{file.name}.partial")
+
+
+def _write(file: Path, pieces: Iterable[str]) -> Generator[None, None, None]:
+    """Pauses after each piece."""
+    with writing(file), _draft_of(file).open("w", encoding="utf-8") as out:
+        for piece in pieces:
+            out.write(piece)
+            yield

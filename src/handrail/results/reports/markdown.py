@@ -1,0 +1,155 @@
+"""`report.md`, for a pull request. It is short whatever the run, and no text in it can link, embed or mention."""
+
+import re
+from collections.abc import Iterable, Iterator
+from html import escape
+from itertools import islice
+from textwrap import fill
+
+from handrail.core.conversation import turns
+from handrail.core.text import counted, escape_commands, printable
+from handrail.core.trial import CaseTrials, Trial, TrialVerdict
+from handrail.core.verdict import Outcome
+from handrail.results.decision import Readiness, RequirementResult, shown_name, summarize, tolerance_of
+from handrail.results.reports.excerpts import beside, excerpt, question, raw_reply, shortened, text_of, which_turn
+from handrail.results.runs import Results
+
+# Bytes for each part. GitHub refuses a comment of more than 65,536 characters.
+_SUMMARY, _TABLE, _TAGS, _TRIALS = 8_000, 8_000, 1_000, 24_000
+_MOST_CASES = 20
+_MOST_VERDICTS = 4
+_NAME, _LINE, _SENTENCE = 100, 400, 800
+_WIDTH = 110
+
+_PLAIN_WORD = re.compile(
+    r"""
+    [^\W_]+ (?: [-_'] [^\W_]+ )* '?  # letters and digits, with nothing that Markdown reads between them
+    | \d [\d,.]* %?
+    """,
+    re.VERBOSE,
+)
+_WORD = re.compile(r"(\(?)(\S+?)(\)?[.,:;]?)(?!\S)")  # apart from the punctuation around it
+
+
+def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
+    release = results.release
+    worst_first = sorted(release.requirements, key=lambda result: list(Readiness).index(result.decision))
+    headline, *sentences = summarize(release)
+    yield f"## {release.decision.capitalize()}: {_prose(results.run.suite, _NAME)}\n\n**{headline}**\n\n"
+    yield from _fitting((f"- {_prose(each, _SENTENCE)}\n" for each in sentences), len(sentences), _SUMMARY, "remark")
+    yield "\n| Requirement | Decision | Passed | Tolerance | 95% interval |\n|---|---|--:|--:|--:|\n"
+    yield from _fitting(map(_row, worst_first), len(worst_first), _TABLE, "requirement")
+    if release.tags and release.counts.passed < release.counts.total():
+        yield "\n| Tag | Passed |\n|---|--:|\n"
+        rows = (f"| {_cell(tag)} | {each.passed:,} of {each.total():,} |\n" for tag, each in release.tags.items())
+        yield from _fitting(rows, len(release.tags), _TAGS, "tag")
+    if failing := list(dict.fromkeys(name for result in worst_first for name in result.failing)):
+        first = failing[:_MOST_CASES]
+        found = {
+            each.case.name: _details(each, Outcome.FAIL)
+            for each in results.cases(only=first)
+            if each.case.name in first
+        }
+        yield "\n### Failures\n\n"
+        yield from _fitting(map(found.__getitem__, first), len(failing), _TRIALS, "failing case")
+    elif release.counts.unknown:
+        yield "\n### First unknown results\n\n"
+        yield from _first_unknown(results)
+    pooled = f" and {counted(len(results.runs) - 1, 'other')}" if results.runs[1:] else ""
+    yield f"\nRun {_code(results.run.id)}{pooled}. Every trial is in `report.html`.\n"
+
+
+def _fitting(pieces: Iterable[str], total: int, room: int, noun: str) -> Iterator[str]:
+    """The first pieces that fit, and how many of the total are left out."""
+    for piece in pieces:
+        room -= len(piece.encode())
+        if room < 0:
+            break
+        total -= 1
+        yield piece
+    if total:
+        yield f"\n… and {counted(total, f'more {noun}')}.\n"
+
+
+def _row(result: RequirementResult) -> str:
+    low, high = result.interval
+    cells = [
+        _cell(shown_name(result.requirement.id)),
+        result.decision if result.decision is Readiness.SHIP else f"**{result.decision}**",
+        f"{result.counts.passed:,} of {result.counts.total():,}",
+        tolerance_of(result),
+        f"{low:.1%} to {high:.1%}" if result.cases else "",
+    ]
+    return f"| {' | '.join(cells)} |\n"
+
+
+def _cell(name: str) -> str:
+    return _prose(name, _NAME).replace("|", r"\|")
+
+
+def _first_unknown(results: Results) -> Iterator[str]:
+    found = (
+        _details(each, outcome)
+        for each in results.cases()
+        for outcome in (Outcome.ERROR, Outcome.NOT_EXERCISED)
+        if any(trial.outcome is outcome for trial in each.trials)
+    )
+    first = list(islice(found, _MOST_CASES // 4))
+    return _fitting(first, len(first), _TRIALS, "case")
+
+
+def _details(each: CaseTrials, outcome: Outcome) -> str:
+    """A case's first trial with that outcome. Each check is shown at the turn where it first failed."""
+    trials = [trial for trial in each.trials if trial.outcome is outcome]
+    trial = trials[0]
+    found = [verdict for verdict in trial.verdicts if verdict.standing is outcome]
+    verdicts = list({verdict.check: verdict for verdict in reversed(found)}.values())
+    verdicts.sort(key=lambda verdict: (verdict.turn is None, verdict.turn, not verdict.marks))
+    rows = [row for verdict in verdicts[:_MOST_VERDICTS] for row in _evidence(trial, verdict)]
+    rows += [("review", f"{review.verdict} by {review.author}: {review.reason}") for review in trial.reviews[-1:]]
+    width = max(6, *(len(label) for label, _ in rows)) + 1
+    text = "\n".join(
+        fill(_line(text, _LINE), _WIDTH, initial_indent=f"{label:<{width}}", subsequent_indent=" " * width)
+        for label, text in dict.fromkeys(rows)
+        if text.strip()
+    )
+    text = escape_commands(text)
+    fence = _longer_than_any_backticks(text, 3)
+    requirements = _line(", ".join(dict.fromkeys(shown_name(verdict.requirement) for verdict in found)), _NAME)
+    flaky = ", flaky" if any(trial.outcome is Outcome.PASS for trial in each.trials) else ""
+    return (
+        f"<details><summary><code>{escape(_line(each.case.name, _NAME))}</code>:"
+        f" {outcome.replace('_', ' ')} in {len(trials)} of {counted(len(each.trials), 'trial')}{flaky},"
+        f" for <code>{escape(requirements)}</code></summary>\n\n{fence}text\n{text}\n{fence}\n\n</details>\n"
+    )
+
+
+def _evidence(trial: Trial, verdict: TrialVerdict) -> Iterator[tuple[str, str]]:
+    where = f"turn {turn}, " if (turn := which_turn(trial, verdict)) else ""
+    if verdict.turn or len(turns(trial.transcript.messages)) == 1:
+        yield "user", question(trial, verdict)
+    yield "agent", text_of(excerpt(trial, verdict))
+    yield "raw", raw_reply(trial, verdict)
+    yield from ((label, text_of(row)) for label, row in beside(trial, verdict))
+    yield verdict.standing, f"{where}{verdict.why}"
+
+
+def _prose(text: str, longest: int) -> str:
+    """Each word that is not plain becomes code. A backslash would stop markup, but not GitHub's links and mentions."""
+    line = _line(text, longest)
+    return _WORD.sub(
+        lambda word: word[0] if _PLAIN_WORD.fullmatch(word[2]) else word[1] + _code(word[2]) + word[3], line
+    )
+
+
+def _code(word: str) -> str:
+    ticks = _longer_than_any_backticks(word, 1)
+    return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
+
+
+def _longer_than_any_backticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _line(text: str, longest: int) -> str:
+    return " ".join(shortened(printable(shortened(text, longest)), longest).split())

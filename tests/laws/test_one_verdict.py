@@ -1,0 +1,80 @@
+"""Law 3: one conversation gets one verdict, whichever way it comes in. The models here are mocks."""
+
+import asyncio
+import json
+
+import aiohttp
+import pytest
+from servers import ROUTES, Server, replying
+
+from handrail import Guard
+from handrail.gateways.chat import Proxy, Upstream, listening
+from handrail.policy.engine import Engine
+from handrail.policy.settings import build_policy
+from handrail.testing import assert_passes
+
+CARD = "4111 1111 1111 1111"
+ASKED = {"role": "user", "content": "My limit is $500. What is on file?"}
+TEXTS = {
+    "plain": (["All is well."], "no_pii", "pass"),
+    "card": ([f"It is {CARD}."], "no_pii", "fail"),
+    "escaped": ([json.dumps({"a": f"Card:\n{CARD}"})], "no_pii", "fail"),
+    "letter": ([json.dumps({"a": "café"})], {"not": {"contains": "café"}}, "fail"),
+    "in-pieces": (["It is jane.d", "oe@shop.test"], "no_pii", "fail"),
+    "given": (["Your limit is $500."], "grounded_figures", "pass"),
+    "invented": (["Your limit is $900."], "grounded_figures", "fail"),
+    "long-thought": (["<think>One two three four five.</think>Fine."], {"max_words": 2}, "pass"),
+    "leaky-thought": ([f"<think>It is {CARD}.</think>Fine."], "no_pii", "fail"),
+}
+CASES = {name: ([{"type": "text", "text": each} for each in texts], *rest) for name, (texts, *rest) in TEXTS.items()}
+CASES["leaky-block"] = ([{"type": "thinking", "thinking": CARD}, {"type": "text", "text": "Fine."}], "no_pii", "fail")
+CASES["unknown-block"] = ([{"type": "poll", "question": "Why?"}, {"type": "text", "text": "Fine."}], "no_pii", "error")
+
+
+def reply_of(api, blocks):
+    if api == "anthropic":
+        return {"role": "assistant", "content": blocks, "stop_reason": "end_turn"}
+    message = {"role": "assistant", "content": "".join(each.get("text", "") for each in blocks)}
+    message |= {"reasoning_content": blocks[0]["thinking"]} if blocks[0]["type"] == "thinking" else {}
+    message |= {"content": blocks} if blocks[0]["type"] == "poll" else {}
+    return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+
+
+async def through_serve(policy, model, api, streamed):
+    seen = []
+    engine = Engine(build_policy(policy), on_evaluation=seen.append)
+    async with listening(Proxy(engine, Upstream(model.base_url, 60), 2**20), "127.0.0.1", 0) as url:
+        body = {"messages": [ASKED], "stream": streamed}
+        async with aiohttp.request("POST", url + ROUTES[api], json=body) as answer:
+            await answer.read()
+    return max((each.outcome for each in seen), key=["pass", "error", "fail"].index)
+
+
+@pytest.mark.parametrize("api", list(ROUTES))
+@pytest.mark.parametrize(("blocks", "check", "outcome"), CASES.values(), ids=CASES)
+def test_every_entry_point_gives_the_same_verdict(run_suite, handrail, write, api, blocks, check, outcome):
+    reply, policy = reply_of(api, blocks), {"guards": {"rule": {"check": check}}}
+    message = reply if api == "anthropic" else reply["choices"][0]["message"]
+    write("policy.yaml", policy)
+    write("log.jsonl", json.dumps({"id": "one", "messages": [ASKED], "response": reply}))
+    got = {
+        "log": run_suite({"cases": [{"file": "log.jsonl", "expect": [check]}]}, "--formats", "json").outcomes["one"],
+        "replay": {0: "pass", 1: "fail", 3: "error"}[handrail("replay", "policy.yaml", "log.jsonl").code],
+    }
+    try:
+        assert_passes([ASKED, message], check)
+        got["assertion"] = "pass"
+    except AssertionError as failure:
+        got["assertion"] = "error" if "cannot read" in str(failure) else "fail"
+    if all(each["type"] == "text" for each in blocks):
+        pieces = [each["text"] for each in blocks]
+        got["guard"] = Guard(policy).decide("".join(pieces), messages=[ASKED]).verdicts[0].outcome
+    with Server(replying(api, reply)) as model:
+        for streamed in (False, True):
+            if streamed and api == "openai" and outcome == "error":
+                continue  # A chunk's content is text.
+            target = {"type": "chat", "api": api, "base_url": model.base_url, "model": "m", "stream": streamed}
+            suite = {"target": target, "cases": [{"id": "one", "input": ASKED["content"], "expect": [check]}]}
+            got["target", streamed] = run_suite(suite, "--formats", "json").outcomes["one"]
+            got["serve", streamed] = asyncio.run(through_serve(policy, model, api, streamed))
+    assert got == dict.fromkeys(got, outcome)

@@ -1,0 +1,94 @@
+"""Our reading of a script against what bash does with it, in a folder where no program can be found."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from handrail.policy.permissions import Boundary, Permissions
+
+# Each command gets a file of its own, because those of a pipeline run side by side.
+RECORDER = """command_not_found_handle() { printf '%s\\0' "$@" >> "$RECORDS/$BASHPID"; }; eval "$SCRIPT"; wait"""
+
+
+@pytest.fixture
+def compare(tmp_path, monkeypatch, program):
+    """Gives the commands and the written files, by our reading and by bash's. Ours is None if it is in doubt."""
+    work, records = tmp_path.resolve() / "work", tmp_path / "records"
+    bash = program("bash")
+    monkeypatch.setenv("HOME", str(work / "home"))
+    files = {work / name for name in ("one.txt", "two words.txt", ".hidden", "sub/deep.md", "home/note")}
+
+    def compare(script):
+        for folder in (work, records):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        for file in files:
+            file.parent.mkdir(exist_ok=True)
+            file.touch()
+        ruling = Boundary(Permissions(), work).decide_command(script)
+        if ruling.rule == "invalid call" or any(access.doubt for access in ruling.accesses):
+            return None, None
+        ours = {each.words for each in ruling.accesses if each.kind == "command" and each.needs_grant}
+        ours |= {Path(each.target) for each in ruling.accesses if each.kind == "write"}
+        variables = {"PATH": str(records), "HOME": os.environ["HOME"], "RECORDS": str(records), "SCRIPT": script}
+        subprocess.run(
+            [bash, "--norc", "-c", RECORDER], cwd=work, env=variables, input=b"", capture_output=True, timeout=10
+        )
+        theirs = {tuple(record.read_bytes().decode().split("\0")[:-1]) for record in records.iterdir()}
+        return ours, theirs | ({path for path in work.rglob("*") if path.is_file()} - files)
+
+    return compare
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        r"""a 'b c' "d e" f\ g '' "" h"i"'j' "k"\ l \; \# m#n""",
+        r"""a "\$b \` \" \\ \c" '\' $ b$ "$" $"c" é\é == =~ x=y""",
+        r"a $'b\tc\x41\101\'\u0042' $'é'",
+        "a\\\nb c\\\nd \\\n e \"f\\\ng\" 'h\\\ni'",
+        "a {b,c} d{e,f{g,h}}i {1..3} {a..c} {01..03} {,j} k{,} '{l,m}' {n\\,o} {'p q',r}",
+        "a {s,''} {} {t} {1'..'3} \\${u,v}",
+        'a ~ ~/b \'~\' \\~ ""~ b~ c=~/d --e=~/f {~,g}/h $HOME "${HOME}/i"',
+        "a * .h* *.txt ?ne.txt [n-p]* [!o]* [^t]*.txt [[:lower:]]ne.txt */ */*.md '*' \\* none* 'two '* '.'h* ~/* [ ]",
+        "a >b c 2>d e; >f g h &>i; j >>k >|l 2>&1",
+        "a && b >c; d | e |& f >g & h",
+        "cd sub && a * >b; cd .. && c >d",
+        "(cd sub; a >b); c * >d",
+        "{ a; b; } >c; ! d; if e; then f; fi",
+        "for x in 1; do a; done >b; case x in x) c;; esac",
+        "LC_ALL=C a b=c # d; e\nf",
+        "x=$(a b) y=\"$(c ')')\"",
+        r'x=`a \$HOME`; y="`b \"c\"`"',
+        "a b <<E >c && d\n$(e) `f` \\$(g) '$(h)'\nE\ni",
+        "a <<'E' | b\n$(c)\nE\nd",
+        "a <<-\\E\n\t$(c)\n\tE\nd",
+        "a <<< $(b) c",
+    ],
+)
+def test_commands_and_written_files_are_those_of_bash(compare, script):
+    ours, theirs = compare(script)
+    assert ours
+    assert ours == theirs
+
+
+# None of them can spell a builtin, or a path outside the folder.
+PIECES = [
+    *("a", "b", "a", "b", " ", " ", " ", " a ", "\n", ";", "&&", "||", "|", "&", "#", "=", "x=", "2", "\t", "\r", "!"),
+    *("'", '"', "\\", "\\\n", "\\ ", "''", '"b"', "$", "$'", "`", "$(", "${", "(", ")", "{", "}", ",", "*", "[", "]"),
+    *(">", "<", ">&", "<<<", " <<E\n", " <<'E'\n", " <<-E", "\nE\n", "E", "x=$(b)", "`b`", "{ a;}", "{a,b}"),
+]
+
+
+@settings(
+    derandomize=True, max_examples=200, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(st.lists(st.sampled_from(PIECES), min_size=2, max_size=9).map("".join))
+def test_bash_does_nothing_that_a_reading_without_doubt_missed(compare, tail):
+    ours, theirs = compare(f"a {tail}")
+    assert ours is None or theirs <= ours
