@@ -7,7 +7,7 @@ from servers import chat_model
 
 from handrail import Guard
 
-EXAMPLES = [filter(needs_a_framework, blocks(page, "python")) for page in ("gateways.md", "0.1.0/frameworks.md")]
+EXAMPLES = [filter(needs_a_framework, blocks(page, "python")) for page in ("frameworks.md", "0.1.0/frameworks.md")]
 *AGENTS, TARGETS = (sorted(set(versions)) for versions in zip(*EXAMPLES, strict=True))
 RIGS = [OpenAIAgents, PydanticAI, LangChain, LangChain]
 WORDS = {"check": {"banned_words": "damn"}, "stages": ["input", "tool_result"], "on_fail": "redact"}

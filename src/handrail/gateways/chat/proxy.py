@@ -2,7 +2,7 @@
 
 import gc
 import logging
-import resource
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
@@ -213,7 +213,11 @@ async def serve_until_stopped(proxy: Proxy, host: str, port: int, on_ready: Call
 
 
 def _allow_many_files() -> None:
-    """A stream takes two descriptors, and a shell starts with 1,024 or 256."""
+    """A stream takes two descriptors, and a shell starts with 1,024 or 256. Windows has no such limit."""
+    if sys.platform == "win32":
+        return
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES) if hard > 0 else _OPEN_FILES, hard))
