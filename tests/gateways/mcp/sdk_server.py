@@ -13,6 +13,12 @@ class Name(BaseModel):
     name: str
 
 
+class Payment(BaseModel):
+    card: int
+    payer: Annotated[str, Field(pattern="@")]
+    total: float
+
+
 def ask_name() -> Elicit[Name]:
     return Elicit("Who are you?", Name)
 
@@ -47,6 +53,10 @@ def build():
             with anyio.CancelScope(shield=True):
                 await anyio.Path(mark).touch()
         return mark
+
+    @server.tool()
+    def pay() -> list[Payment]:
+        return [Payment(card=4111111111111111, payer="kim@shop.test", total=9.5)]
 
     @server.resource("note://today")
     def note() -> str:

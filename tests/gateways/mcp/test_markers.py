@@ -185,6 +185,8 @@ def test_a_sentence_does_not_pass_even_there(run):
 def test_what_no_guard_objects_to_arrives_as_it_was_sent(run, chosen):
     # In place of a file's bytes, the marker is neither a picture nor base64 of a text.
     chosen = [each for each in chosen if each.position.field != "BlobResourceContents.blob"]
+    # The proxy follows this cursor itself.
+    chosen = [each for each in chosen if each.position.field != "ListToolsResult.nextCursor"]
     arrivals = run({"check": {"banned_words": "walrus"}}, chosen)
     assert [str(sample) for sample, sent, heard in arrivals if sent not in heard] == []
 

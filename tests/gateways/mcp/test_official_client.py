@@ -45,6 +45,18 @@ async def test_the_rest_of_the_protocol_works_between_any_transports(
     assert store.outcomes() == ["succeeded", "unknown", None]
 
 
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_a_redacted_model_is_still_a_structured_success(mode, front, policy, sdk_url):
+    policy(REDACTS)
+    async with (
+        asyncio.timeout(60),
+        Client(front("http", "--policy", "policy.yaml", "--url", sdk_url), mode=mode) as agent,
+    ):
+        paid = await agent.call_tool("pay")
+    assert paid.structured_content == {"result": [{"card": "[REDACTED]", "payer": "[REDACTED]", "total": 9.5}]}
+    assert (paid.is_error, "4111" in paid.model_dump_json(), "kim" in paid.model_dump_json()) == (False, False, False)
+
+
 async def test_the_filesystem_server_touches_the_file_that_was_decided(front, policy, program, write, tmp_path):
     policy(REDACTS)
     write("a.txt", "open, from kim@shop.test")

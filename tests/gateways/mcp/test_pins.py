@@ -53,7 +53,7 @@ def test_a_new_tool_shows_only_its_name_and_an_unlisted_one_is_denied(proxy, pol
 def test_every_page_is_pinned_at_first_sight(proxy, scripted):
     scripted.offer(scripted.tools[1:], scripted.tools[:1])
     client = proxy("--wait", 0)
-    assert client.ask("tools/list")["result"]["nextCursor"] == "1"
+    assert client.ask("tools/list")["result"] == {"tools": [*scripted.tools[1:], scripted.tools[0]]}
     scripted.offer(scripted.tools[1:], changed(scripted.tools)[:1])
     assert client.ask("tools/list", cursor="1")["result"]["tools"] == scripted.tools[:1]
     assert "has changed" in client.call("echo")

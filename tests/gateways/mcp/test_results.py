@@ -16,6 +16,10 @@ def text(words):
     return {"type": "text", "text": words}
 
 
+def repeated(data):
+    return {"content": [text(json.dumps(data))], "structuredContent": data}
+
+
 async def delivered(response, check="no_pii", on_fail="redact"):
     guard = {"check": check, "stages": ["tool_result"], "on_fail": on_fail}
     return await Guards(Engine(build_policy({"guards": {"guard": guard}}))).clear_result(response, None, None)
@@ -30,6 +34,7 @@ async def delivered(response, check="no_pii", on_fail="redact"):
         lambda x: {"result": {"content": [{"type": "resource_link", "uri": "note://a", "description": x}]}},
         lambda x: {"result": {"content": [text("a")], "structuredContent": {x: [1, f"line\n{x}"], "type": x}}},
         lambda x: {"result": {"content": [text(json.dumps({"to": x}))], "structuredContent": {"to": x}}},
+        lambda x: {"result": repeated({"name": "a", "data": b64encode(x.encode()).decode()})},
         lambda x: {"result": {"content": [], "_meta": {"shop/owner": x}, "new": [x]}},
         lambda x: {"error": {"code": 7, "message": f"no {x}", "data": {"to": x}}},
     ],
@@ -44,11 +49,24 @@ async def test_a_secret_that_is_known_by_its_label_in_one_place_is_masked_in_all
     assert cleared == json.loads(json.dumps({"result": result}).replace("hunter2", "[REDACTED]"))
 
 
-async def test_a_mask_that_does_not_fit_the_structure_leaves_only_text():
-    result = {"content": [text("paid")], "structuredContent": {"card": 4111111111111111}}
-    cleared = (await delivered({"result": result}))["result"]
-    assert (cleared["content"], cleared["isError"]) == ([text('paid\n{"card": [REDACTED]}')], True)
-    assert "structuredContent" not in cleared
+async def test_a_masked_number_becomes_a_string():
+    def shape(card):
+        return {"result": {"content": [text("paid")], "structuredContent": {"card": card, "all": [card, 7, 'a"b']}}}
+
+    assert await delivered(shape(4111111111111111)) == shape("[REDACTED]")
+
+
+async def test_masks_that_do_not_fit_the_structure_leave_all_of_the_text():
+    result = {"content": [text("owed")], "structuredContent": {MAIL: 1, "lee@shop.test": 2}}
+    cleared, words = (await delivered({"result": result}))["result"], 'owed\n{"[REDACTED]": 1, "[REDACTED]": 2}'
+    assert (cleared["content"], cleared["isError"]) == ([text(words)], False)
+    assert cleared["structuredContent"] == {"result": words}
+
+
+async def test_structured_content_that_is_null_stays_null():
+    response = {"result": {"content": [text("one two"), text("three")], "structuredContent": None}}
+    cut = (await delivered(response, {"max_words": 2}, "truncate"))["result"]
+    assert (cut["content"], cut["structuredContent"], cut["isError"]) == ([text("one two")], None, False)
 
 
 async def test_what_is_cut_off_or_replaced_survives_nowhere():

@@ -9,6 +9,8 @@ from handrail.core.conversation import Stage
 from handrail.core.receipt import Action
 from handrail.core.reply import SEPARATOR
 from handrail.core.secrets import MASK
+from handrail.gateways.mcp.output_schemas import as_structured, keeps_shape, relaxed
+from handrail.gateways.mcp.server import tools_in
 from handrail.gateways.mcp.texts import UNREAD_FILE, Kind, Texts
 from handrail.gateways.mcp.wire import (
     INTERNAL_ERROR,
@@ -20,6 +22,7 @@ from handrail.gateways.mcp.wire import (
     object_at,
     text_response,
 )
+from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine, Surroundings
 from handrail.policy.history import Conversation
@@ -27,6 +30,7 @@ from handrail.policy.rules import GuardRule, effect, has_fired
 from handrail.policy.tool_calls import GuardedCall
 
 _LISTINGS_KEPT = 16
+_STRUCTURED = "structuredContent"
 
 
 class Guards:
@@ -90,15 +94,32 @@ class Guards:
                 decision = await self._engine.enforce(texts.shown, "tool_result", self.around(None))
         except Blocked as blocked:
             raise _explained(blocked, texts) from None
-        if (kept := texts.rewritten(decision)) is None:
-            text = decision.text if decision.replaced else "\n".join(filter(None, texts.cleared(decision)))
-            if "content" not in result:
+        kept, data = texts.rewritten(decision), _structured(response)
+        if kept is not None and (kept is response or keeps_shape(data, _structured(kept))):
+            kept = await self.clear(kept, "tool_result", Kind.RESULT, tool)
+        else:
+            text = decision.text if decision.replaced else texts.as_text(decision)
+            if "content" not in result and _STRUCTURED not in result:
                 code = object_at(response, "error").get("code")
                 return error_response(code if isinstance(code, int) else INTERNAL_ERROR, text)
-            # Clients refuse a success that lacks the structured content that its tool declares.
-            return text_response(text, failed=failed or decision.replaced or "structuredContent" in result)
-        kept = await self.clear(kept, "tool_result", Kind.RESULT, tool)
+            kept = text_response(text, failed=failed or decision.replaced)
+            if _STRUCTURED in result and not kept["result"]["isError"]:
+                kept["result"][_STRUCTURED] = as_structured(text, data)
+        if _structured(kept) not in (None, data) and not self._relaxes_schema(tool):
+            kept = _unstructured(kept)
         return {key: checked(value) if key in ("result", "error") else value for key, value in kept.items()}
+
+    async def clear_tools(self, response: Message) -> Message:
+        """For the response to `tools/list`. No client is given an output schema that a guard would make it fail."""
+        cleared = await self.clear(response, "tool_result", Kind.SETTING)
+        if "error" in response:
+            return cleared
+        tools = []
+        for offered, tool in zip(tools_in(response["result"]), tools_in(cleared["result"]), strict=True):
+            schema = object_at(tool, "outputSchema")
+            gives_way = schema and (schema != offered["outputSchema"] or self._relaxes_schema(offered["name"]))
+            tools.append(tool | {"outputSchema": relaxed(schema)} if gives_way else tool)
+        return cleared | {"result": cleared["result"] | {"tools": tools}}
 
     async def clear_status(self, status: str) -> str:
         """A task's status message stands in for its result, so every guard applies."""
@@ -106,6 +127,13 @@ class Guards:
             return checked((await self._engine.enforce(status, "tool_result", self.around(None))).text)
         except Blocked as blocked:
             return checked(blocked.message)
+
+    def _relaxes_schema(self, tool: str | None) -> bool:
+        """Whether a guard is there to edit this tool's results. For None, whether that is so of every tool."""
+        return any(
+            rule.settings.on_fail in ("redact", "truncate") and (tool is not None or not rule.settings.tools)
+            for rule in self._engine.rules("tool_result", tool)
+        )
 
     async def _clear_settings(self, message: Message, stage: Stage, root: Kind) -> Message:
         """Masks each string of a handshake or a listing that a guard objects to."""
@@ -129,6 +157,18 @@ class Guards:
             self._engine.enforcer.record(whole)
         self._settings[stage, text] = changes
         return settings.changed(changes)
+
+
+def _structured(response: Message) -> object:
+    return object_at(response, "result").get(_STRUCTURED)
+
+
+def _unstructured(response: Message) -> Message:
+    """With its structured content as text, and as an error: all that a client with the exact schema is sure to take."""
+    result = dict(response["result"])
+    data, blocks = result.pop(_STRUCTURED), result["content"] if isinstance(result.get("content"), list) else []
+    added = {"type": "text", "text": as_json(data)}
+    return response | {"result": result | {"content": blocks if added in blocks else [*blocks, added], "isError": True}}
 
 
 def _explained(blocked: Blocked, texts: Texts) -> Blocked:

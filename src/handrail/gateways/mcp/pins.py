@@ -8,6 +8,7 @@ from difflib import unified_diff
 from typing import Any
 
 from handrail.core.receipt import Action, Cause
+from handrail.gateways.mcp.listing import as_one_page, list_tools
 from handrail.gateways.mcp.server import Caller, Server, tools_in
 from handrail.gateways.mcp.wire import RESERVED, Message, notification, object_at, params_of, stated_version
 from handrail.policy.decision import Blocked, Decision, denial
@@ -27,21 +28,21 @@ class PinnedTools:
 
     async def listing(self, request: Message, caller: Caller) -> Message:
         """The response to `tools/list`. A description does its harm by being read, so none is shown unapproved."""
-        response = await self._server.request(request, caller)
+        response = await as_one_page(self._server, request, caller)
         if "error" in response:
             return response
         page = object_at(response, "result")
         tools = tools_in(page)
         if not self._pins.has_seen_server():
-            whole = not params_of(request).get("cursor") and not page.get("nextCursor")
-            self._pins.pin_first(tools if whole else await self._server.list_tools(_envelope(request), caller))
+            whole = params_of(request).get("cursor") is None
+            self._pins.pin_first(tools if whole else await list_tools(self._server, _envelope(request), caller))
         shown = [each for each in map(self._shown, tools) if each]
         uncached = {"ttlMs": 0} if shown != tools and "ttlMs" in page else {}
         return response | {"result": page | {"tools": shown} | uncached}
 
     async def current(self, call: Message, caller: Caller) -> Definition | None:
         """The called tool as the server defines it now. It is asked each time, since it need not announce a change."""
-        tools = await self._server.list_tools(_envelope(call), caller)
+        tools = await list_tools(self._server, _envelope(call), caller)
         if not self._pins.has_seen_server():
             self._pins.pin_first(tools)
         return {tool["name"]: tool for tool in tools}.get(params_of(call)["name"])
@@ -73,7 +74,8 @@ class PinnedTools:
         if self._pins.holds(tool):
             return tool
         if pinned := self._pins.pinned(tool["name"]):
-            return pinned
+            # A call runs only under the new definition, and the client would hold its result to the old schema.
+            return {key: value for key, value in pinned.items() if key != "outputSchema"}
         if _PLAIN_NAME.fullmatch(tool["name"]):
             return {"name": tool["name"], "description": _WITHHELD, "inputSchema": {"type": "object"}}
         return None

@@ -119,7 +119,10 @@ class Session:
     async def _answer(self, request: Message, caller: Caller, tell: Tell) -> None:
         try:
             response = await self._response(request, caller)
-            response = await self._guards.clear(response, "tool_result", _kind_of(request))
+            if request["method"] == "tools/list":
+                response = await self._guards.clear_tools(response)
+            else:
+                response = await self._guards.clear(response, "tool_result", _kind_of(request))
         except Blocked as blocked:
             response = error_response(INTERNAL_ERROR, blocked.message)
         except ServerError as error:

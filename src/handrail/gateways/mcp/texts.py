@@ -76,6 +76,8 @@ _PROTOCOL = (OPAQUE | set(FORMS) | _ENUMS | _FREE_FORM | _SCHEMAS | _BY_ID | _OF
 _TOKEN = re.compile(r"[^\s@]*")
 _BASE64 = re.compile(r"[\w+/\r\n-]*+[=\r\n]*", re.ASCII)
 _CANONICAL_BASE64 = re.compile(r"[A-Za-z0-9+/]*+={0,2}")
+_JSON_VALUE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?:{re.escape(MASK)}|[\w.+-])++', re.DOTALL)
+_BLOB_IN_JSON = re.compile(r'("(?:blob|data)"\s*:\s*")([^"]+)')
 _MEDIA = ("image", "audio")
 _WRAPPERS = (["content"], ["result"])  # How the official SDKs repeat a text as structured content.
 _LONG_ENOUGH = 8  # A shorter value may stand inside a harmless word.
@@ -111,6 +113,7 @@ class Texts:
             texts.append(Text(piece, "tool", "\n" if self._blocks[before] and self._blocks[piece] else SEPARATOR))
         self.shown = conversation.Message("tool", parts=(*texts, *walk.files[kind]))
         """What guards decide."""
+        self._encoded = {value[:4] for value in walk.blobs}
 
     def _note(self, piece: str, kind: Kind) -> str:
         if piece and kind is self._kind and self._seen[piece] < (self._blocks[piece] or 1):
@@ -118,17 +121,22 @@ class Texts:
             self.pieces.append(piece)
         return piece
 
-    def cleared(self, decision: Decision) -> list[str]:
+    def _cleared(self, decision: Decision) -> list[str]:
         """What a rewrite leaves of each piece."""
         texts = [part.text for part in decision.parts or () if isinstance(part, Text)]
         removed = self._removed(decision) if len(texts) > 1 else ()
         return [_without(text, removed) for text in texts]
 
+    def as_text(self, decision: Decision) -> str:
+        """What a rewrite leaves, without the message's shape. Text in base64 is masked, since it was not decided."""
+        text = "\n".join(filter(None, self._cleared(decision)))
+        return _BLOB_IN_JSON.sub(lambda found: found[1] + MASK if found[2][:4] in self._encoded else found[0], text)
+
     def rewritten(self, decision: Decision) -> Message | None:
         """The message as a decision leaves it. None if a piece is gone, or the message cannot keep its shape."""
         if decision.parts is None:
             return None if decision.replaced else self.message
-        changes = dict(zip(self.pieces, cleared := self.cleared(decision), strict=True))
+        changes = dict(zip(self.pieces, cleared := self._cleared(decision), strict=True))
         if not all(cleared) or [changes[piece] for piece in self.pieces] != cleared:  # Equal blocks may differ now.
             return None
         try:
@@ -144,7 +152,16 @@ class Texts:
         def change(piece: str, kind: Kind) -> str:
             return changes[piece] if kind is self._kind and piece in changes else _without(piece, removed)
 
-        return _Walk(change).message(self.message, self._root)
+        message = (walk := _Walk(change)).message(self.message, self._root)
+        edited = {as_json(old): as_json(new) for old, new in walk.blobs.items() if old != new}
+
+        def repeat(piece: str, kind: Kind) -> str:
+            """A text that repeats structured content holds its base64 too."""
+            for old, new in edited.items():
+                piece = piece.replace(old, new).replace(old.replace("/", r"\/"), new)
+            return piece
+
+        return _Walk(repeat).message(message, self._root) if edited else message
 
     def _removed(self, decision: Decision) -> list[str]:
         text = self.shown.content
@@ -157,6 +174,8 @@ class _Walk:
     def __init__(self, change: Change) -> None:
         self._change = change
         self.files: dict[Kind, list[Media | Unread]] = {kind: [] for kind in Kind}
+        self.blobs: dict[str, str] = {}
+        """Each text in base64 inside data, and what became of it."""
 
     def message(self, message: Message, kind: Kind) -> Message:
         envelope = {"id": message["id"]} if _is_token(message.get("id")) else {}
@@ -246,7 +265,8 @@ class _Walk:
         if isinstance(value, list):
             return [self._blobs("", item, kind) for item in value]
         if key in ("blob", "data") and isinstance(value, str) and (text := _decoded(value)):
-            return self._encoded(value, text, _beside(kind))
+            self.blobs[value] = self._encoded(value, text, _beside(kind))
+            return self.blobs[value]
         return value
 
     def _bytes(self, value: str, holder: dict[str, Any], kind: Kind) -> str:
@@ -298,7 +318,9 @@ def _decoded(value: str) -> str | None:
 
 
 def _loads(text: str, expected: type) -> Any:
-    if not isinstance(value := json.loads(text, strict=False), expected):
+    """A number that holds a mask becomes a string."""
+    text = _JSON_VALUE.sub(lambda found: f'"{found[0]}"' if MASK in found[0] and found[0][0] != '"' else found[0], text)
+    if not isinstance(value := json.loads(text, strict=False), expected if expected in (dict, list) else object):
         raise ValueError("a mask changed the type of a value")
     return value
 
