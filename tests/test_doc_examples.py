@@ -58,7 +58,7 @@ def here(write, monkeypatch):
     )
     said = {"message": "Hi", "session_id": "1", "context": []}
     with chat_model(lambda request: "Hi") as model, Server(lambda request: said) as bot:
-        yield lambda code: A_MODELS_ADDRESS.sub(model.url, code.replace("http://127.0.0.1:8000/chat", bot.url))
+        yield lambda code: A_MODELS_ADDRESS.sub(model.url, code.replace("127.0.0.1:8000/chat", f"127.0.0.1:{bot.port}"))
 
 
 @pytest.mark.slow

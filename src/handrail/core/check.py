@@ -1,12 +1,13 @@
 """Checks: making one from a function, finding one by name, and reading one from its spec in a file."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack, get_args, get_type_hints, overload
+from typing import Any, Literal, TypedDict, Unpack, get_type_hints, overload
 
 from pydantic import Field, create_model
 from pydantic_core import core_schema
@@ -18,11 +19,13 @@ from handrail.core.executor import execute
 from handrail.core.history import History, calls_in
 from handrail.core.identity import fingerprint, repeatable
 from handrail.core.passages import ContextLike, read_context
-from handrail.core.reply import HIDDEN_CALLS, Reply, Sees
+from handrail.core.reply import FIELD_NAME, FIELDS, HIDDEN_CALLS, SEEN, Reply, Sees
 from handrail.core.settings import Settings, validated
 from handrail.core.verdict import Outcome, Verdict
 
 Reads = Literal["text", "tools", "record"]
+
+_OF_THE_REPLY = ("reply", "raw")
 
 
 class Traits(TypedDict, total=False):
@@ -138,8 +141,8 @@ class Check:
     """It runs a user's code."""
 
     @property
-    def subject(self) -> Sees | Literal["tools", "record"]:
-        """What the verdict is about."""
+    def subject(self) -> str:
+        """What the verdict is about: what it `sees`, or else `tools` or `record`."""
         if self.parts and not self.sees:
             subjects = {part.subject for part in self.parts}
             if len(subjects) == 1:
@@ -164,12 +167,14 @@ class Check:
         """The same check under another label, or shown another text."""
         if sees is None:
             return replace(self, label=label) if label else self
-        if sees not in get_args(Sees):
-            raise Problem(f'cannot see "{sees}".{near(sees, get_args(Sees))}', key="sees")
+        if sees not in SEEN and not re.fullmatch(re.escape(FIELDS) + FIELD_NAME, str(sees)):
+            raise Problem(f'cannot see "{sees}".{near(sees, [*SEEN, f"{FIELDS}NAME"])}', key="sees")
         if self.subject in ("tools", "record"):
-            if sees in ("input", "context"):
+            if sees not in (*_OF_THE_REPLY, "conversation"):
                 raise Problem(f'cannot see the {sees}, since it reads no text. Remove "sees"', key="sees")
             return self.named(label)  # It reads no text, and always gets the whole turn or conversation.
+        if sees not in _OF_THE_REPLY and any(part.sees in _OF_THE_REPLY for part in _inside(self)):
+            raise Problem('would hide the reply from a check inside it. Give each check its own "sees"', key="sees")
         return replace(self, label=label or self.label, sees=sees, hash=fingerprint([self.hash, sees]))
 
     def evaluate(
@@ -212,6 +217,16 @@ class Check:
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: object, handler: object) -> dict[str, Any]:
         return {"x-check": True}  # `handrail schema` puts every spec here.
+
+
+def _inside(check: Check) -> list[Check]:
+    return [each for part in check.parts for each in (part, *_inside(part))]
+
+
+def fields_seen(check: Check) -> list[str]:
+    """The names of the fields that a check sees, or that any of its parts does."""
+    seen = (each.sees or "" for each in (check, *_inside(check)))
+    return [sees.removeprefix(FIELDS) for sees in seen if sees.startswith(FIELDS)]
 
 
 @overload

@@ -13,7 +13,7 @@ from handrail.core.history import History, calls_in
 from handrail.core.parts import Aside, Media, Part, Text, ToolCall
 from handrail.core.passages import NOT_SHOWN, Context
 from handrail.core.records import copy_with
-from handrail.core.reply import HIDDEN_CALLS, SEPARATOR, Reply
+from handrail.core.reply import FIELDS, HIDDEN_CALLS, SEPARATOR, Reply
 from handrail.core.trial import Mark, Transcript
 from handrail.core.verdict import Verdict
 
@@ -62,12 +62,14 @@ class CheckInputs:
             return [self._all_at_once(turn)]
         if subject in ("input", "context"):
             return [self._question(number, turn) for number in self._numbers(turn)]
-        if turn:
-            return [self._answer(self._said_in(self._turns[turn - 1]), turn, turn)]
+        if turn or subject.startswith(FIELDS):  # A turn has its fields even where it has no text.
+            return [self._answer(self._said_in(self._turns[each - 1]), each, turn) for each in self._numbers(turn)]
         return self._each_reply
 
     def marks(self, check: Check, shown: CheckInput, verdict: Verdict) -> tuple[Mark, ...]:
         """Where the spans of a verdict on what was shown lie in the messages."""
+        if (subject := check.subject).startswith(FIELDS):
+            return self._field_marks(subject, shown)
         if not verdict.spans and not verdict.beside:
             return ()
         marks = [
@@ -75,7 +77,7 @@ class CheckInputs:
             for aside, span in verdict.beside
             if (home := self._asides.get(id(aside)))
         ]
-        if not verdict.spans or (subject := check.subject) == "context":
+        if not verdict.spans or subject == "context":
             return tuple(marks)
         if subject == "reply" and len(shown.sources) == 1:  # As most are: the text is that of one message.
             [index], length = shown.sources, len(self._messages[shown.sources[0]].content)
@@ -91,6 +93,15 @@ class CheckInputs:
                 if start < end:
                     marks.append(Mark(shown.sources[at], start, end, span.kind, raws[at] is not None))
         return tuple(sorted(marks, key=lambda mark: mark.message))
+
+    def _field_marks(self, name: str, shown: CheckInput) -> tuple[Mark, ...]:
+        """The whole value, since a span in its text is none in the JSON that is stored."""
+        asides = shown.reply.message.asides if shown.reply.message else ()
+        return tuple(
+            Mark(home[0], len(name.removeprefix(FIELDS) + ": "), len(aside.text), "text", aside=home[1])
+            for aside in asides
+            if aside.name == name and (home := self._asides.get(id(aside)))
+        )
 
     @cached_property
     def _asides(self) -> dict[int, tuple[int, int]]:

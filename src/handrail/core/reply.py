@@ -1,19 +1,29 @@
 """What a check is shown."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from itertools import islice
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 from handrail.core import prose, views
 from handrail.core.conversation import Message, is_blank
 from handrail.core.history import History, Ledger
-from handrail.core.parts import Text, ToolCall
+from handrail.core.parts import Aside, Json, Text, ToolCall
 from handrail.core.passages import NOT_GIVEN, NOT_SHOWN, Context, Passage, read_context
+from handrail.core.text import as_text
 from handrail.core.verdict import Verdict
 
-Sees = Literal["reply", "raw", "input", "context", "conversation"]
+Sees = str
+"""One of `SEEN`, or `fields.NAME`."""
+SEEN = ("reply", "raw", "input", "context", "conversation")
+
+FIELDS = "fields."
+FIELD_NAME = r"[A-Za-z0-9_-]+"
+CHANGING = ", as it changed"
+"""After a field's name, it names the values that a stream gave it besides any that counts."""
 
 _SENTENCES = "handrail.checks.languages.sentences"  # Named, since the core imports nothing above it.
 
@@ -44,6 +54,34 @@ class Unknown(Sequence[Any]):
 
 NO_HISTORY = Unknown(Verdict.error("this check needs the conversation so far, which was not given (messages=)"))
 HIDDEN_CALLS = Unknown(Verdict.not_exercised("the target does not show its tool calls"))
+
+
+def field_part(name: str, value: object) -> Json:
+    """A field as a message carries it: as JSON, after its name, which may show that it is a secret."""
+    return Json(FIELDS + name, (Text(json.dumps(value, ensure_ascii=False), "model", f"{name}: "),), "model")
+
+
+class Fields(dict[str, Any]):
+    """The fields among some asides. Looking up one that has no sure value ends the check."""
+
+    def __init__(self, asides: Sequence[Aside]) -> None:
+        texts: dict[str, set[str]] = {}
+        for aside in asides:
+            if aside.name.startswith(FIELDS):
+                texts.setdefault(aside.name.removeprefix(FIELDS), set()).add(aside.text)
+        self._named = {name.removesuffix(CHANGING) for name in texts}
+        for name, (text, *others) in texts.items():
+            if not others and name in self._named:
+                self[name] = text.removeprefix(f"{name}: ")
+                with suppress(ValueError):  # A mask may stand where a number did.
+                    self[name] = json.loads(self[name])
+
+    def __missing__(self, name: str) -> NoReturn:
+        if name in self._named:
+            why = f"{FIELDS}{name} had several values. Pick one by its `event`, or the last with `cumulative: true`"
+        else:
+            why = f"the answer had nothing for {FIELDS}{name}"
+        raise Unchecked(Verdict.error(why))
 
 
 @dataclass(frozen=True)
@@ -89,6 +127,11 @@ class Reply:
         if self.context is NOT_SHOWN:
             raise Unchecked(Verdict.not_exercised("there is no context to check: the target does not show any"))
         return read_context(self.context).passages
+
+    @property
+    def fields(self) -> Mapping[str, Any]:
+        """What an `http` target's `response.fields` found, as JSON data. Indexing an absent one ends the check."""
+        return Fields(self.message.asides if self.message else ())
 
     @property
     def words(self) -> list[str]:
@@ -146,6 +189,8 @@ class Reply:
         """The same moment, with another of its texts in front."""
         if sees in (self.sees, "reply"):
             return self
+        if sees.startswith(FIELDS):
+            return replace(self, text=as_text(self.fields[sees.removeprefix(FIELDS)]), sees=sees, silent=False)
         messages = self.messages
         if sees == "raw":
             text = self.text if self.message is None or self.message.raw is None else self.message.raw

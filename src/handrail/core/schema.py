@@ -2,18 +2,19 @@
 
 import ast
 import inspect
+import re
 import sys
 from functools import cache
 from itertools import pairwise
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from handrail.core.check import CheckKind, all_kinds
-from handrail.core.reply import Sees
+from handrail.core.reply import FIELD_NAME, FIELDS, SEEN
 from handrail.core.settings import listed
 
 _CHECK = {"$ref": "#/$defs/Check"}
@@ -93,7 +94,8 @@ def _spec_schema(kind: CheckKind, parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_schema(specs: dict[str, Any]) -> dict[str, Any]:
-    beside = {"label": {"type": "string"}, "sees": {"enum": list(get_args(Sees))}}
+    a_field = {"type": "string", "pattern": f"^{re.escape(FIELDS)}{FIELD_NAME}$"}
+    beside = {"label": {"type": "string"}, "sees": {"anyOf": [{"enum": list(SEEN)}, a_field]}}
     return {
         "anyOf": [
             {"enum": [name for name, each in specs.items() if {"type": "null"} in each["anyOf"]]},

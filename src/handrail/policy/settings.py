@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from handrail.core.check import Check, CheckKind, find_kind
+from handrail.core.check import Check, CheckKind, fields_seen, find_kind
 from handrail.core.conversation import OnFail, Stage
 from handrail.core.errors import Problem, about
 from handrail.core.files.document import read_yaml
@@ -118,6 +118,8 @@ class GuardSettings(Settings):
         for leaf in self.check.leaves():
             if leaf.subject == "record":
                 raise Problem(f'cannot use "{leaf.kind.name}", which needs the record of a test run', key="check")
+        for name in fields_seen(self.check):
+            raise Problem(f'cannot see "fields.{name}", which only the http target of a suite maps', key="check")
         if self.tools and not self.is_on_tools:
             raise Problem('names "tools", so its "stages" must include tool_call or tool_result', key="tools")
         if self.on_fail in ("redact", "truncate") and self.check.subject not in ("reply", "raw"):

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from servers import Server
 
 from handrail import Message
 from handrail.core.files.document import read_yaml
@@ -37,3 +38,32 @@ def talk():
         return session
 
     return talk
+
+
+@pytest.fixture
+def http(load):
+    ask = {"message": "{{ input }}"}
+    return lambda url="http://bot.test", **settings: load(type="http", url=url, **{"request": ask, **settings})
+
+
+@pytest.fixture
+def sent(http, talk):
+    """The last request that a target with these settings sends."""
+
+    async def sent(*inputs, path="", vars=None, system=None, **settings):
+        with Server(lambda _: "Hi") as server:
+            await talk(http(server.url + path, **settings), *inputs, system=system, **vars or {})
+        return server.requests[-1]
+
+    return sent
+
+
+@pytest.fixture
+def read(http, talk):
+    """The session after one turn with an endpoint that gives this answer."""
+
+    async def read(answer, session=None, **settings):
+        with Server(lambda _: answer) as server:
+            return await talk(http(server.url, retries=0, **settings), "Hi", session=session)
+
+    return read

@@ -14,34 +14,6 @@ ASK = {"message": "{{ input }}"}
 TOKEN = "fake-" + "token-" + "0123456789"
 
 
-@pytest.fixture
-def http(load):
-    return lambda url="http://bot.test", **settings: load(type="http", url=url, **{"request": ASK, **settings})
-
-
-@pytest.fixture
-def sent(http, talk):
-    """The last request that a target with these settings sends."""
-
-    async def sent(*inputs, path="", vars=None, system=None, **settings):
-        with Server(lambda _: "Hi") as server:
-            await talk(http(server.url + path, **settings), *inputs, system=system, **vars or {})
-        return server.requests[-1]
-
-    return sent
-
-
-@pytest.fixture
-def read(http, talk):
-    """The session after one turn with an endpoint that gives this answer."""
-
-    async def read(answer, session=None, **settings):
-        with Server(lambda _: answer) as server:
-            return await talk(http(server.url, retries=0, **settings), "Hi", session=session)
-
-    return read
-
-
 async def test_history_is_kept_by_an_id_that_the_first_turn_lacks(http, talk):
     request = {**ASK, "session_id": "{{ conversation_id }}", "system_prompt": "{{ system_prompt }}"}
     response = {"output": "$.message", "conversation_id": "$.session_id", "context": "$.context"}

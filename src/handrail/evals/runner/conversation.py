@@ -225,9 +225,12 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
     fault, answered, setup = None, 0, suite.settings.setup
     try:
         async with prepared(setup, session.vars) if setup else nullcontext(session.vars) as session.vars:
-            while message := await _next_input(suite, case, session.messages, answered):
-                await _take_turn(session, target, message if answered else message.with_context(case.context))
-                answered += 1
+            try:
+                while message := await _next_input(suite, case, session.messages, answered):
+                    await _take_turn(session, target, message if answered else message.with_context(case.context))
+                    answered += 1
+            finally:
+                await session.close()
     except (CallError, SetupError) as error:
         fault = Failure(answered + 1, str(error))
     messages, attempts = tuple(session.messages), tuple(session.attempts)

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from handrail.core.check import fields_seen
 from handrail.core.errors import InputError, Key, Problem, near
 from handrail.core.files.document import Document, from_yaml, read_yaml
 from handrail.core.files.environment import expand_environment
@@ -221,6 +222,8 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
             _vet_turns(case, expectations)
             met.prompt_for(case)
             counted_by = _counted_by(located, suite, expectations, watched=None not in paths)
+            if calls_agent:
+                _vet_fields(case, expectations, met.settings.target)
             if calls_agent and case.has_task:
                 _vet_target(case, met.settings)
                 users |= {id(user): user for user in map(suite.simulator_for, case.simulations)}
@@ -293,6 +296,17 @@ def _vet_target(case: Case, settings: SuiteSettings) -> None:
     # What `setup` yields is not known until it runs.
     if not settings.setup and (missing := settings.target.variables() - case.variables.keys()):
         raise Problem(f'lacks the variable "{min(missing)}" that the target uses. Add it under "vars"')
+
+
+def _vet_fields(case: Case, expectations: Sequence[Expectation], target: BaseTarget | None) -> None:
+    for check in (each.check for each in expectations):
+        for name in fields_seen(check):
+            what = f'has the check "{check.label}" on "fields.{name}"'
+            if not case.has_task:
+                raise Problem(f"{what}, but no input, so no target gives it that field")
+            if name not in (mapped := target.fields() if target else []):
+                advice = near(name, mapped) or ' Add it under "response.fields" of an http target.'
+                raise Problem(f"{what}, which its target does not map.{advice}")
 
 
 def _counted_by(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
-from handrail.core.conversation import BLANK, Attempt, Ending, Message
+from handrail.core.conversation import BLANK, Attempt, Ending, Message, Usage
 from handrail.core.errors import Problem, explain
 from handrail.core.parts import Aside, Text, ToolCall
 from handrail.core.passages import read_context
@@ -31,12 +31,13 @@ class AgentReply:
     """With their results. None where the agent does not say."""
 
     def add_to(self, session: Session, seconds: float) -> None:
-        """Appends the calls, their results and then the text. The last assistant message has the turn's time."""
+        """Appends the calls, their results and then the text. The last message has the turn's time and tokens."""
         session.shows_tool_calls |= self.tool_calls is not None
         reply = replace(self.said, seconds=seconds)
         if self.tool_calls:
             calls = session.with_ids(self.tool_calls)
-            asking = Message("assistant") if reply.is_reply else reply
+            free = Message("assistant", seconds=0.0, usage=reply.usage and Usage(0, 0))
+            asking = free if reply.is_reply else reply
             session.messages.append(asking.with_calls(map(unanswered, calls)))
             session.messages.extend(result_of(call) for call in calls if call.result is not None)
         if reply.is_reply or not self.tool_calls:

@@ -24,6 +24,10 @@ class Toolbox(Protocol):
     async def call(self, call: ToolCall, scripted: Perform) -> Message: ...
 
 
+class Connection(Protocol):
+    async def aclose(self) -> None: ...
+
+
 @dataclass(slots=True)
 class Session:
     """All the state of one trial. Targets keep none, so one target serves many trials at once."""
@@ -39,6 +43,8 @@ class Session:
     """The pieces in which the last reply's text arrived, if it was streamed."""
     cookies: dict[str, str] = field(default_factory=dict)
     """Those that an endpoint has set in this trial."""
+    connection: Connection | None = None
+    """What a target keeps open from one turn to the next."""
     credentials: set[str] = field(default_factory=set)
     """Secret values that the target made from `vars`, such as a token in a header. They must never be stored."""
     workplace: Workplace | None = None
@@ -63,6 +69,10 @@ class Session:
     async def call_tool(self, call: ToolCall, perform: Perform) -> Message:
         """The answer to a tool call, which the target then appends. Override it to decide whether a call may run."""
         return await (self.toolbox.call(call, perform) if self.toolbox else perform(call))
+
+    async def close(self) -> None:
+        if self.connection:
+            await self.connection.aclose()
 
     def with_ids(self, calls: Iterable[ToolCall]) -> tuple[ToolCall, ...]:
         """The next message's calls, where one that has no id is given its number in the conversation."""
@@ -92,6 +102,10 @@ class BaseTarget(Settings):
     def variables(self) -> set[str]:
         """The vars that every case has to give."""
         return set()
+
+    def fields(self) -> list[str]:
+        """The names of the further values that its replies have, for `sees: fields.NAME`."""
+        return []
 
     def urls(self) -> list[str]:
         """Where the target sends requests, with no credentials."""
