@@ -171,10 +171,11 @@ async def test_a_first_turn_is_tried_again_on_a_new_socket(ask, session):
 
 
 @pytest.mark.parametrize("script", [{1: [token("Hi"), DONE, 1000]}, {1: [token("Hi"), DONE], 2: [1012]}])
-async def test_a_conversation_does_not_go_on_with_an_agent_that_has_forgotten_it(ask, script):
+async def test_a_conversation_does_not_go_on_with_an_agent_that_has_forgotten_it(ask, session, script):
+    session.vars = {"history": "A var, and not the conversation."}
     bot = Bot(lambda text, number: script.get(number) or counting(text, number))
     with pytest.raises(CallError, match=r"would not know what was said|code 1012"):
-        await ask(bot, "a", "b", retries=3)
+        await ask(bot, "a", "b", retries=3, request=["{{ history }}", "{{ input }}"])
     assert len(bot.requests) == 1
 
 

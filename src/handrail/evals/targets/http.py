@@ -150,7 +150,7 @@ class HttpTarget(BaseTarget):
             if self._is_socket:
                 from handrail.evals.targets.websocket import on_socket
 
-                resumes = not self._names.isdisjoint(("history", "messages", "conversation_id"))
+                resumes = self._sends_history(session) or not self._names.isdisjoint(("messages", "conversation_id"))
                 answer, seconds = await on_socket(session, request, partial(self._talk, session, exchange), resumes)
             else:
                 answer, seconds = await send(request, partial(self._read, session, exchange), session.attempts)
@@ -227,9 +227,12 @@ class HttpTarget(BaseTarget):
             values["conversation_id"] = known
         return values
 
+    def _sends_history(self, session: Session) -> bool:
+        return "history" in self._names and (self.history is not None or "history" not in session.vars)
+
     def _conversation(self, session: Session, values: dict[str, Any]) -> dict[str, Any]:
         shape, sent = self.history, dict[str, Any]()
-        if "history" in self._names and (shape or "history" not in session.vars):
+        if self._sends_history(session):
             sent["history"] = (shape or HistoryFormat.model_construct()).earlier(session.messages, values)
         if "messages" in self._names:
             said = session.messages
