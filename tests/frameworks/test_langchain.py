@@ -32,6 +32,14 @@ def test_a_sync_stream_gives_only_cleared_text():
         assert "".join(message.text for message, _ in pieces) == "Oh [REDACTED] it"
 
 
+@pytest.mark.parametrize("streams", [True, False])
+def test_a_guarded_model_streams_by_itself(streams):
+    with chat_model(Says(["Oh da", "mn it"])) as model:
+        (inner := LangChain(model.base_url).model).disable_streaming = not streams
+        pieces = [each.text for each in protect(on_words()).model(inner).stream("Hi")]
+    assert ("".join(pieces), len(pieces) > 1) == ("Oh [REDACTED] it", streams)
+
+
 def test_a_blocked_input_that_a_checkpointer_kept_is_not_sent_with_the_next():
     with chat_model("Hello") as model:
         agent = LangChain(model.base_url, on_words("input", "block"), checkpointer=InMemorySaver()).agent
@@ -83,6 +91,7 @@ def test_middleware_that_takes_the_guarded_model_away_is_an_error():
     ("stage", "offered", "named"),
     [
         ("tool_call", {"type": "web_search"}, "web_search"),
+        ("tool_call", {"google_search": {}}, "google_search"),
         ("output", tool("note", description="A tool.", return_direct=True)(lambda: "damn"), "return_direct"),
     ],
 )
@@ -143,3 +152,19 @@ def test_passages_that_come_with_a_reply_are_guarded():
     mock = GenericFakeChatModel(messages=iter([AIMessage("Fine.", additional_kwargs={"context": ["Oh damn"]})]))
     reply = protect(on_words()).model(mock).invoke("Hi")
     assert (reply.text, reply.additional_kwargs) == ("Fine.", {})
+
+
+def test_geminis_audio_is_refused_only_under_an_output_guard():
+    def speak(stage):
+        mock = GenericFakeChatModel(messages=iter([AIMessage("", additional_kwargs={"audio": b"RIFF"})]))
+        return protect(on_words(stage)).model(mock).invoke("Hi")
+
+    assert speak("input").additional_kwargs == {"audio": b"RIFF"}
+    with pytest.raises(NotImplementedError, match="audio"):
+        speak("output")
+
+
+@pytest.mark.parametrize("kind", ["executable_code", "code_execution_result"])
+def test_code_that_gemini_ran_is_read(kind):
+    mock = GenericFakeChatModel(messages=iter([AIMessage([{"type": kind, kind: "Oh damn"}, "Fine."])]))
+    assert protect(on_words()).model(mock).invoke("Hi").content == ["Fine."]

@@ -1,11 +1,12 @@
 import sys
 from contextlib import closing, suppress
-from types import FunctionType
 
 import pytest
 from agents import (
     Agent,
+    Model,
     ModelBehaviorError,
+    ModelResponse,
     OpenAIChatCompletionsModel,
     OpenAIProvider,
     OpenAIResponsesModel,
@@ -13,20 +14,22 @@ from agents import (
     Runner,
     RunState,
     SQLiteSession,
+    Usage,
     WebSearchTool,
     function_tool,
     handoff,
 )
 from agents.mcp import MCPServerStdio
-from agents.run_internal import run_loop, turn_preparation
+from agents.models.chatcmpl_converter import Converter
+from agents.run_internal import run_loop
 from agents.tracing import get_current_trace, get_trace_provider
 from agents.tracing.traces import NoOpTrace
 from frameworks.rigs import OpenAIAgents, calling, openai_client, response
+from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel, Field
 from servers import Says, Server, Stream, chat_model, sse
 
 from handrail import Blocked, Guard
-from handrail.frameworks import openai_loop
 from handrail.frameworks.openai_agents import as_target, protect
 
 MASKS = {"guards": {"words": {"check": {"banned_words": "damn"}, "on_fail": "redact"}}}
@@ -34,17 +37,40 @@ NO_TOOLS = {"permissions": {"tools": {"allow": ["helper"]}}}
 HI = [{"role": "user", "content": "Hi"}]
 
 
-async def test_a_model_or_a_provider_of_the_run_is_guarded_too_and_so_is_a_clone():
+async def test_a_provider_of_the_run_is_guarded_too_and_so_is_a_clone():
     agent = protect(Guard(MASKS), Agent("desk", model="m")).clone(name="copy")
     with chat_model("Oh damn") as model:
-        client = openai_client(model.base_url)
-        provider = OpenAIProvider(openai_client=client, use_responses=False)
-        for config in RunConfig(model=OpenAIChatCompletionsModel("m", client)), RunConfig(model_provider=provider):
-            assert (await Runner.run(agent, "Hi", run_config=config)).final_output == "Oh [REDACTED]"
+        config = RunConfig(
+            model_provider=OpenAIProvider(openai_client=openai_client(model.base_url), use_responses=False)
+        )
+        assert (await Runner.run(agent, "Hi", run_config=config)).final_output == "Oh [REDACTED]"
+        agent.model = OpenAIChatCompletionsModel("m", openai_client(model.base_url))
+        assert (await Runner.run(agent, "Hi")).final_output == "Oh [REDACTED]"
         assert await OpenAIAgents(model.base_url).arun("Hi") == "Oh damn"
 
 
-@pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_model_of_the_run_is_refused_before_it_is_asked(streams):
+    with chat_model("Oh damn") as model, pytest.raises(NotImplementedError, match=r"agent\.clone\(model="):
+        rig = OpenAIAgents(model.base_url, Guard(MASKS))
+        if streams:
+            async for _ in Runner.run_streamed(rig.agent, "Hi", run_config={"model": rig.model}).stream_events():
+                pass
+        else:
+            await Runner.run(rig.agent, "Hi", run_config=RunConfig(model=rig.model))
+    assert not model.requests
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "gpt-5.4"}, {"model": "gpt-4.1"}, {"model_settings": {"top_p": 1}}])
+async def test_a_model_that_is_named_is_asked_as_it_would_be_with_no_guard(options):
+    with Server(lambda request: response("Hello")) as model:
+        config = RunConfig(model_provider=OpenAIProvider(openai_client=openai_client(model.base_url)))
+        for agent in Agent("desk", **options), protect(Guard(MASKS), Agent("desk", **options)):
+            await Runner.run(agent, "Hi", run_config=config)
+    assert model.requests[0].json == model.requests[1].json
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, lambda agent: handoff(protect(Guard(MASKS), agent))])
 async def test_the_guard_follows_a_handoff(wrap):
     with chat_model(calling([("transfer_to_billing", {})], then="Oh damn")) as model:
         billing = OpenAIAgents(model.base_url, name="billing").agent
@@ -54,7 +80,16 @@ async def test_the_guard_follows_a_handoff(wrap):
     assert [each["role"] for each in turn["messages"]] == ["assistant", "tool", "assistant"]
 
 
-async def test_the_guard_reaches_the_tools_of_an_agent_that_is_a_tool():
+async def test_a_handoff_to_an_agent_with_no_guard_is_refused():
+    with chat_model(calling([("transfer_to_billing", {})], then="Oh damn")) as model:
+        handoffs = [handoff(billing := OpenAIAgents(model.base_url, name="billing").agent)]
+        with pytest.raises(NotImplementedError, match=f'"{billing.name}", which has no guard'):
+            await OpenAIAgents(model.base_url, Guard(MASKS), handoffs=handoffs).arun("Hi")
+        assert len(model.requests) == 1
+        assert await OpenAIAgents(model.base_url, handoffs=handoffs).arun("Hi") == "Oh damn"
+
+
+async def test_an_agent_that_is_a_tool_needs_a_guard():
     def wipe() -> str:
         return "wiped"
 
@@ -63,7 +98,11 @@ async def test_the_guard_reaches_the_tools_of_an_agent_that_is_a_tool():
 
     with chat_model(script) as model:
         desk = OpenAIAgents(model.base_url, Guard(NO_TOOLS))
-        desk.agent.tools.append(OpenAIAgents(model.base_url, tools=[wipe]).agent.as_tool("helper", "Helps."))
+        helper = OpenAIAgents(model.base_url, tools=[wipe]).agent
+        desk.agent.tools = [helper.as_tool("helper", "Helps.")]
+        with pytest.raises(NotImplementedError, match=r"protect\(guard, agent\)\.as_tool"):
+            await desk.arun("Hi")
+        desk.agent.tools = [protect(Guard(NO_TOOLS), helper).as_tool("helper", "Helps.")]
         assert "Told: Told: Tool error" in await desk.arun("Hi")
 
 
@@ -209,7 +248,7 @@ async def test_a_handoff_that_would_quote_the_input_as_it_was_is_refused(by_run,
 async def test_a_run_that_was_saved_after_a_handoff_is_guarded_in_a_new_process():
     def desk():
         wipe = function_tool(lambda: "wiped", name_override="wipe", needs_approval=True)
-        billing = OpenAIAgents(model.base_url, tools=[wipe], name="billing").agent
+        billing = OpenAIAgents(model.base_url, Guard(NO_TOOLS), [wipe], name="billing").agent
         return OpenAIAgents(model.base_url, Guard(NO_TOOLS), handoffs=[handoff(billing)]).agent, billing
 
     with chat_model(calling([("transfer_to_billing", {})], [("wipe", {})])) as model:
@@ -220,10 +259,9 @@ async def test_a_run_that_was_saved_after_a_handoff_is_guarded_in_a_new_process(
         assert "Tool error" in (await Runner.run(after[0], state)).final_output
 
 
-@pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
-def test_a_helper_of_agents_with_different_guards_needs_its_own(wrap):
+def test_a_helper_of_agents_with_different_guards_needs_its_own():
     masks, billing = Guard(MASKS), Agent("billing")
-    helpers = [wrap(billing)]
+    helpers = [billing]
     protect(masks, Agent("desk", handoffs=helpers))
     protect(masks, Agent("night desk", handoffs=helpers))
     with pytest.raises(ValueError, match='"billing" gets work from agents with different guards'):
@@ -234,39 +272,9 @@ def test_a_helper_of_agents_with_different_guards_needs_its_own(wrap):
         protect(masks, billing)
 
 
-@pytest.mark.parametrize("step", ["get_new_response", "run_single_turn_streamed"])
-async def test_an_sdk_that_picks_its_model_elsewhere_is_refused(monkeypatch, step):
-    old = getattr(run_loop, step)
-    new = FunctionType(old.__code__, vars(run_loop) | {"get_model": turn_preparation.get_model}, step, old.__defaults__)
-    new.__kwdefaults__ = old.__kwdefaults__
-    monkeypatch.setattr(run_loop, step, new)
-    openai_loop._try_out.cache_clear()
-    with chat_model("Oh damn") as model, pytest.raises(RuntimeError, match="cannot guard this version"):
-        await OpenAIAgents(model.base_url, Guard(MASKS)).arun("Hi")
-    assert not model.requests
-
-
-def test_tracing_can_still_be_turned_off_after_protect(monkeypatch):
-    monkeypatch.setattr("agents.tracing.setup.GLOBAL_TRACE_PROVIDER", provider := type(get_trace_provider())())
-    monkeypatch.delenv("OPENAI_AGENTS_DISABLE_TRACING")
-    openai_loop.intercept_models.cache_clear()
-    openai_loop._try_out.cache_clear()
-    protect(Guard(MASKS), Agent("desk"))
-    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
-    assert provider.is_disabled()
-
-
-async def test_a_run_is_refused_if_other_code_has_taken_the_guards_place(monkeypatch):
-    with chat_model("Oh damn") as model, pytest.raises(RuntimeError, match="replaced"):
-        rig = OpenAIAgents(model.base_url, Guard(MASKS))
-        monkeypatch.setattr(run_loop, "get_model", turn_preparation.get_model)
-        await rig.arun("Hi")
-    assert not model.requests
-
-
 async def test_an_sdk_that_gets_its_tools_elsewhere_is_refused(monkeypatch):
     monkeypatch.setattr(run_loop, "get_all_tools", Agent.get_all_tools)
-    with chat_model("Hello") as model, pytest.raises(RuntimeError, match="cannot guard this version"):
+    with chat_model("Hello") as model, pytest.raises(RuntimeError, match="this version of the Agents SDK"):
         await OpenAIAgents(model.base_url, Guard(NO_TOOLS), [function_tool(lambda: "", name_override="a")]).arun("Hi")
     assert not model.requests
 
@@ -278,7 +286,7 @@ async def test_an_agent_that_was_not_protected_is_untouched_though_it_shares_too
         assert "Tool error" in (await Runner.run(guarded, "Hi")).final_output
         assert await plain.arun("Hi") == "Told: damn"
     assert type(plain.agent) is Agent
-    assert run_loop.get_model(plain.agent, RunConfig()) is plain.model
+    assert plain.agent.model is plain.model
 
 
 async def test_what_a_result_prints_and_does_not_dump_is_guarded():
@@ -294,10 +302,54 @@ async def test_what_a_result_prints_and_does_not_dump_is_guarded():
     assert told == 'Told: {"plan": "gold"}'
 
 
-@pytest.mark.parametrize(("pieces", "shown"), [(["Fi", "ne."], "delta='ne.'"), (["da", "mn"], "delta='Fine.'")])
-async def test_a_streams_own_events_are_shown_only_if_they_spell_the_response_that_was_checked(pieces, shown):
+def stream_of(*pieces):
     deltas = [{"type": "response.output_text.delta", "delta": each, "output_index": 0} for each in pieces]
-    events = sse(*deltas, {"type": "response.completed", "sequence_number": 3, "response": response("Fine.")})
-    with Server(lambda request: Stream(events)) as model:
+    return Stream(sse(*deltas, {"type": "response.completed", "sequence_number": 3, "response": response("Fine.")}))
+
+
+async def test_a_stream_shows_the_response_that_was_checked_and_not_what_its_events_spell():
+    with Server(lambda request: stream_of("da", "mn")) as model:
         await OpenAIAgents.on_responses_api(model.base_url, Guard(MASKS)).stream("Hi", seen := [])
-    assert (shown in str(seen), "'mn'" in str(seen)) == (True, False)
+    assert ("delta='Fine.'" in str(seen), "'mn'" in str(seen)) == (True, False)
+
+
+async def test_a_response_that_does_not_start_with_what_went_out_is_blocked():
+    with Server(lambda request: stream_of("All is ", "well")) as model, pytest.raises(Blocked):
+        await OpenAIAgents.on_responses_api(model.base_url, Guard(MASKS)).stream("Hi", [])
+
+
+async def test_a_failure_is_seen_though_the_run_words_it_itself():
+    config = RunConfig(tool_error_formatter=lambda error: "Try later.")
+    with chat_model(calling([("note", {})])) as model:
+        tools = [function_tool(lambda: 1 / 0, name_override="note")]
+        guarded, plain = (OpenAIAgents(model.base_url, each, tools).agent for each in (Guard(MASKS), None))
+        assert (await Runner.run(guarded, "Hi", run_config=config)).final_output == "Told: Tool error: Try later."
+        turn = await as_target(plain, run_config=config)(HI)
+    assert (turn["messages"][1]["content"], turn["messages"][1]["failed"]) == ("Try later.", True)
+
+
+async def test_a_reply_that_was_cut_off_is_seen_where_the_model_is_named():
+    with chat_model(Says("Your limit is", cut=True)) as model:
+        provider = OpenAIProvider(openai_client=openai_client(model.base_url), use_responses=False)
+        turn = await as_target(Agent("desk", model="m"), run_config={"model_provider": provider})(HI)
+    assert turn["messages"][0]["ending"] == "cut_off"
+
+
+async def test_signed_thinking_that_was_withheld_goes_back_to_its_provider_alone():
+    blocks, sent = [{"type": "thinking", "thinking": "Oh damn", "signature": "c2ln"}], []
+    call = {"id": "1", "type": "function", "function": {"name": "note", "arguments": "{}"}}
+    replies = [{"thinking_blocks": blocks, "reasoning_content": "Oh damn", "tool_calls": [call]}, {"content": "Done"}]
+
+    class Mock(Model):
+        """It converts messages as the SDK's models for LiteLLM and any-llm do."""
+
+        stream_response = None
+
+        async def get_response(self, input, **request):
+            sent.append(Converter.items_to_messages(input, model="claude", preserve_thinking_blocks=True))
+            message = ChatCompletionMessage(role="assistant", **replies.pop(0))
+            return ModelResponse(Converter.message_to_output_items(message, {"model": "claude"}), Usage(), None)
+
+    agent = Agent("desk", model=Mock(), tools=[function_tool(lambda: "noted", name_override="note")])
+    result = await Runner.run(protect(Guard(MASKS), agent), "Hi")
+    assert (sent[1][1]["thinking_blocks"], "damn" in str(result.to_input_list())) == (blocks, False)

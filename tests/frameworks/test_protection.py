@@ -10,8 +10,6 @@ from frameworks.rigs import (
     FRAMEWORKS,
     LangChainEvents,
     LangGraph,
-    OpenAIAgents,
-    PydanticAI,
     calling,
     completion,
     response,
@@ -167,7 +165,7 @@ async def test_a_stream_shows_no_part_of_a_word_that_is_split_across_chunks(rig)
     assert not any(piece in str(redacted + blocked) for piece in ("zq", "xj"))
 
 
-@pytest.mark.parametrize("rig", [OpenAIAgents, PydanticAI])
+@in_every_stream
 async def test_a_stream_flows_where_no_guard_could_change_it(rig):
     with chat_model(Says(["One ", "two"])) as model:
         await rig(model.base_url, guard(WORDS, "input")).stream("Hi", seen := [])

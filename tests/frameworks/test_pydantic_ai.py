@@ -1,5 +1,5 @@
 import pytest
-from frameworks.rigs import Kept, PydanticAI, calling
+from frameworks.rigs import Kept, PydanticAI, calling, completion
 from pydantic import BaseModel, Field
 from pydantic_ai import (
     ApprovalRequired,
@@ -14,11 +14,12 @@ from pydantic_ai import (
     ToolApproved,
     ToolDefinition,
     ToolReturn,
+    capture_run_messages,
 )
 from pydantic_ai.capabilities import BatchModelRequests, Hooks, NativeTool, ProcessHistory
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.native_tools import WebSearchTool
-from servers import Says, chat_model
+from servers import Says, Server, Stream, chat_model, sse
 
 from handrail import Blocked, Guard
 from handrail.frameworks.pydantic_ai import as_target
@@ -37,9 +38,28 @@ async def test_run_stream_gives_only_cleared_text():
         async with PydanticAI(model.base_url, on_words()).agent.run_stream("Hi") as result:
             assert "".join([each async for each in result.stream_text(delta=True)]) == "Oh [REDACTED] it"
         assert result.usage.output_tokens == 3
-        with pytest.raises(Blocked):
-            async with PydanticAI(model.base_url, on_words(on_fail="block")).agent.run_stream("Hi"):
-                pytest.fail("the stream was opened")
+        with pytest.raises(Blocked), capture_run_messages() as kept:
+            async with PydanticAI(model.base_url, on_words(on_fail="block")).agent.run_stream("Hi") as result:
+                await result.get_output()
+        assert "".join(each.text or "" for each in kept[1:]) in ("", "Oh ")
+
+
+async def test_a_stream_that_is_cancelled_keeps_only_cleared_text():
+    chunk = completion(None) | {"choices": [{"index": 0, "delta": {"content": "Oh dear, dam"}}]}
+    with Server(lambda request: Stream(sse(chunk), ends="hang")) as model:
+        async with PydanticAI(model.base_url, on_words()).agent.run_stream("Hi") as result:
+            await result.cancel()
+    assert (result.response.text, result.response.state) == ("Oh dear, ", "interrupted")
+    assert "dam" not in repr(result.all_messages())
+
+
+async def test_a_structured_reply_is_streamed_as_it_is_cleared():
+    with chat_model('{"summary": "Oh dear me, damn it all"}') as model:
+        agent = PydanticAI(model.base_url, on_words(), output=PromptedOutput(Ticket)).agent
+        async with agent.run_stream("Hi") as result:
+            seen = [each.summary async for each in result.stream_output(debounce_by=None)]
+    assert seen[0] != seen[-1] == "Oh dear me, [REDACTED] it all"
+    assert all(map(seen[-1].startswith, seen))
 
 
 def returns_more() -> ToolReturn:

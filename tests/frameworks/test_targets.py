@@ -2,13 +2,18 @@
 
 import json
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from frameworks.clients import with_each_client
+from frameworks.providers import Step
 from frameworks.rigs import FRAMEWORKS, LangGraph, PydanticAI, calling, completion, response, target_of
 from servers import Says, Server, chat_model, status
 
-from handrail import Guard
+from handrail import Guard, Message
+from handrail.frameworks.targets import read_turn
+from handrail.testing import assert_passes
 
 AGENT = """
     import sys
@@ -199,3 +204,16 @@ def test_a_reply_that_was_cut_off_is_no_pass_and_a_refusal_is_one(run):
     with Server(lambda request: replies[request.input]) as model:
         finished = run(model, {"input": "Go", "expect": ["no_pii"]}, {"input": "Harm", "expect": ["refuses"]})
     assert finished.outcomes == {"c0": "error", "c1": "pass"}
+
+
+@with_each_client()
+async def test_a_turn_is_read_the_same_from_each_provider(client, provider):
+    with provider(Step("I plan.", ["So."], {"text": "a"}), Step("I think.", ["Done."])) as model:
+        target = import_module(f"handrail.frameworks.{client.module}").as_target(client(model, None).agent)
+        turn = read_turn(await target([{"role": "user", "content": "Hi"}]))
+    assert [each.content for each in turn.messages if not each.unfinished] == [
+        "So.",
+        "Noted for kim@shop.test",
+        "Done.",
+    ]
+    assert_passes([Message("user", "Hi"), *turn.messages], "no_secrets", {"tool_called": "note"})

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from handrail.providers.draft import BadCall, read_call
-from handrail.providers.fields import Json
+from handrail.providers.fields import Json, carries_nothing
 
 DENIED = "handrail_denied"
 """The only argument of a call whose own were withheld. It holds the message, and such a call is never made."""
@@ -72,6 +72,11 @@ def restored(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: restored(each) for key, each in data.items()}
     return list(map(restored, data)) if isinstance(data, list) else data
+
+
+def labels(**fields: Any) -> Json:
+    """Those of the fields that can go out before any guard has seen them."""
+    return {key: value for key, value in fields.items() if value and carries_nothing(key, value)}
 
 
 def arguments_in(given: object) -> Mapping[str, Any]:

@@ -1,16 +1,19 @@
 """LangChain and LangGraph: middleware that guards an agent, its parts for a graph built by hand, and a target."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
-from langchain_core.messages.utils import convert_to_messages
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages.utils import convert_to_messages, message_chunk_to_message
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -18,15 +21,18 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from handrail.core.conversation import Message, Usage
-from handrail.frameworks.dumps import Dump
-from handrail.frameworks.protection import AgentCall, Checkpoint, Protection
+from handrail.core.parts import Media
+from handrail.frameworks.dumps import UNREADABLE, Dump, arguments_in, dump, labels, restored
+from handrail.frameworks.protection import AgentCall, Checkpoint, Flow, Protection
+from handrail.frameworks.replay import TICKET, WITHHELD
 from handrail.frameworks.targets import AgentTarget, transcript_of, with_output_as_reply
 from handrail.policy.decision import Blocked
 from handrail.policy.guard import Guard
 from handrail.providers.draft import Draft
-from handrail.providers.fields import FRAMEWORK_FIELDS, Json
+from handrail.providers.fields import FRAMEWORK_FIELDS, Json, is_one_word
 from handrail.providers.messages import drafts_of, read_message, read_tool_call
 
 __all__ = ["Guarding", "as_target", "protect"]
@@ -37,7 +43,10 @@ _CLEARED = "handrail_cleared"
 _NAMES = dict.fromkeys(FRAMEWORK_FIELDS)
 _ROLES = {"ai": "assistant", "assistant": "assistant", "system": "system", "developer": "system", "function": "tool"}
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-_CALLS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call")
+_CALLS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call", "tool_call_chunk")
+_ARGUMENTS = ("arguments", "args", "input", "partial_json")
+_DECLARATIONS = {"function", "function_declarations", "functionDeclarations", "toolSpec", "cachePoint"}
+_SIGNATURES = "__gemini_function_call_thought_signatures__"
 
 
 def protect(guard: Guard) -> "Guarding":
@@ -182,8 +191,6 @@ class Guarding(AgentMiddleware[Any, Any]):
 
 
 class _GuardedModel(BaseChatModel):
-    """It cannot stream, so LangChain streams its cleared message in one piece."""
-
     cache: bool = False  # A hit would pass by the guards. The inner model still uses the cache.
     inner: Any
     protection: Protection
@@ -202,8 +209,7 @@ class _GuardedModel(BaseChatModel):
         return getattr(self.inner, "model_name", None) or getattr(self.inner, "model", None)
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, AIMessage]:
-        kinds = [tool.get("type") for tool in tools if isinstance(tool, dict)]
-        self.protection.refuse_unseen(kind for kind in kinds if kind not in (None, "function", "object"))
+        self.protection.refuse_unseen(kind for tool in tools for kind in _run_by_provider(tool))
         if "ls_structured_output_format" in options:  # It comes from `with_structured_output`.
             outputs = [convert_to_openai_tool(tool)["function"]["name"] for tool in tools]
         else:
@@ -218,7 +224,8 @@ class _GuardedModel(BaseChatModel):
         sent, checkpoint = checkpoint.engine.finish(self._clear_request(checkpoint, messages))
         with _unheard():
             response = self.inner.invoke(sent, stop=stop, **options)
-        return checkpoint.engine.finish(self._clear_response(checkpoint, response, options))
+        cleared = checkpoint.engine.finish(self._clear_response(checkpoint, options, response))
+        return ChatResult(generations=[ChatGeneration(message=cleared)])
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
@@ -226,29 +233,151 @@ class _GuardedModel(BaseChatModel):
         sent, checkpoint = await self._clear_request(self.protection.at(_history(messages)), messages)
         with _unheard():
             response = await self.inner.ainvoke(sent, stop=stop, **options)
-        return await self._clear_response(checkpoint, response, options)
+        cleared = await self._clear_response(checkpoint, options, response)
+        return ChatResult(generations=[ChatGeneration(message=cleared)])
+
+    def _stream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        checkpoint = self.protection.at(_history(messages), blocking=True)
+        finish = checkpoint.engine.finish
+        sent, checkpoint = finish(self._clear_request(checkpoint, messages))
+        relay = _Relay(Flow(checkpoint), partial(self._clear_response, checkpoint, options))
+        with closing(self.inner.stream(sent, stop=stop, **options)) as chunks:
+            while True:
+                with _unheard():
+                    chunk = next(chunks, None)
+                yield from finish(relay.take(chunk))
+                if chunk is None:
+                    return
+
+    async def _astream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **options: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        sent, checkpoint = await self._clear_request(self.protection.at(_history(messages)), messages)
+        relay = _Relay(Flow(checkpoint), partial(self._clear_response, checkpoint, options))
+        async with aclosing(self.inner.astream(sent, stop=stop, **options)) as chunks:
+            while True:
+                with _unheard():
+                    chunk = await anext(chunks, None)
+                for cleared in await relay.take(chunk):
+                    yield cleared
+                if chunk is None:
+                    return
 
     async def _clear_request(
         self, checkpoint: Checkpoint, messages: Sequence[BaseMessage]
     ) -> tuple[list[BaseMessage], Checkpoint]:
         dumps = list(map(_dump, messages))
         checkpoint = await checkpoint.clear_request([draft for data in dumps for draft in _read(data)])
-        return [data.origin if data["role"] == "assistant" else data.restored() for data in dumps], checkpoint
+        sent = [self._with_thoughts(data.origin) if data["role"] == "assistant" else data.restored() for data in dumps]
+        return sent, checkpoint
+
+    def _with_thoughts(self, reply: BaseMessage) -> BaseMessage:
+        if not (ticket := reply.response_metadata.get(TICKET)) or isinstance(reply.content, str):
+            return reply
+        return reply.model_copy(update={"content": self.protection.thoughts.put_back(ticket, reply.content)})
 
     async def _clear_response(
-        self, checkpoint: Checkpoint, response: AIMessage, options: Mapping[str, Any]
-    ) -> ChatResult:
+        self, checkpoint: Checkpoint, options: Mapping[str, Any], response: AIMessage, flow: Flow | None = None
+    ) -> AIMessage:
         (draft,) = _read(data := _dump(response))
-        shown = [call.name for call in draft.message().tool_calls]  # A node cannot tell whether it is being streamed.
-        structured = self.structured or "response_format" in options
-        changed = await checkpoint.clear_response(draft, structured=structured, shown=shown, outputs=self.outputs)
-        if changed or response.invalid_tool_calls:
+        ticket = await checkpoint.clear_response(
+            draft,
+            data["content"] if isinstance(data["content"], list) else [],
+            flow,
+            structured=self.structured or "response_format" in options,
+            shown=[call.name for call in draft.message().tool_calls],  # A graph's updates show them, streamed or not.
+            outputs=self.outputs,
+        )
+        if data["content"] != response.content:
             data["additional_kwargs"].pop("parsed", None)
-            if copies := _copies_of_calls(data):
-                data["content"] = [block for block in data["content"] if block not in copies]
-        data["response_metadata"][_CLEARED] = True
-        message = data.restored()
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        if response.additional_kwargs.get("reasoning_content"):
+            data["additional_kwargs"].setdefault("reasoning_content", WITHHELD)
+        _update_copies(data)
+        data["response_metadata"] |= {_CLEARED: True, **ticket}
+        cleared: AIMessage = data.restored()
+        return cleared
+
+
+class _Relay:
+    """Turns a model's chunks into others, which add up to its cleared message."""
+
+    def __init__(self, flow: Flow, clear: Callable[[AIMessage, Flow], Awaitable[AIMessage]]) -> None:
+        self._flow, self._clear = flow, clear
+        self._chunks: list[Any] = []
+        self._labels: Json | None = None
+        """What each chunk says of its message, once one has gone out."""
+
+    async def take(self, chunk: AIMessage | None) -> list[ChatGenerationChunk]:
+        """None ends the stream."""
+        if chunk is None:
+            return [self._last(await self._clear(self._so_far(), self._flow))]
+        self._chunks.append(chunk)
+        if not isinstance(chunk, AIMessageChunk):  # The model cannot stream.
+            return []
+        blocks = [chunk.content] if isinstance(chunk.content, str) else chunk.content
+        return [each for block in blocks if _text_of(block) for each in await self._take_text(block)]
+
+    async def _take_text(self, block: Any) -> list[ChatGenerationChunk]:
+        lead: list[Any] = []
+
+        def read_lead() -> tuple[Draft, list[Any]]:
+            content = _dump(self._so_far())["content"]
+            lead.extend(filter(None, content[: _first_text(content)]) if isinstance(content, list) else ())
+            calls = [each for each in lead if isinstance(each, dict) and each.get("type") in _CALLS]
+            read_message({"content": lead}, draft := Draft("assistant"), skips=calls)
+            draft.asked += range(len(calls))
+            return draft, lead
+
+        index = block.get("index", object()) if isinstance(block, dict) else None
+        if not (text := await self._flow.add(index, _text_of(block), read_lead)):
+            return []
+        if self._labels is None:
+            so_far = self._so_far()
+            about = {key: so_far.response_metadata.get(key) for key in ("model_provider", "output_version")}
+            self._labels = labels(id=so_far.id) | {"response_metadata": labels(**about)}
+        piece: Any = text if isinstance(block, str) else [{"type": "text", "text": text} | _index_of(block)]
+        contents = [restored(lead), piece] if lead else [piece]
+        return [ChatGenerationChunk(message=AIMessageChunk(content=each, **self._labels)) for each in contents]
+
+    def _so_far(self) -> Any:
+        if not self._chunks:
+            raise ValueError("The model's stream had no chunks.")
+        return message_chunk_to_message(add_ai_message_chunks(*self._chunks) if self._chunks[1:] else self._chunks[0])
+
+    def _last(self, cleared: AIMessage) -> ChatGenerationChunk:
+        content: Any = cleared.content
+        if isinstance(content, str):
+            content = content.removeprefix(self._flow.shown)
+        elif self._flow.shown:
+            first, *rest = content[_first_text(content) :]
+            text = _text_of(first).removeprefix(self._flow.shown)
+            content = [text if isinstance(first, str) else first | {"text": text}, *rest]
+        calls = [(call, json.dumps(call["args"])) for call in cleared.tool_calls]
+        calls += [(call, UNREADABLE) for call in cleared.invalid_tool_calls]  # type: ignore[misc]
+        last = AIMessageChunk(
+            content=content if isinstance(content, str) else list(filter(None, content)),
+            tool_call_chunks=[{"name": call["name"], "args": text, "id": call["id"]} for call, text in calls],
+            chunk_position="last",
+            **{
+                key: getattr(cleared, key) for key in ("id", "additional_kwargs", "response_metadata", "usage_metadata")
+            },
+        )
+        return ChatGenerationChunk(message=last)
+
+
+def _text_of(block: Any) -> str:
+    text = block.get("text") if isinstance(block, dict) and block.get("type") == "text" else block
+    return text if isinstance(text, str) else ""
+
+
+def _first_text(blocks: Sequence[Any]) -> int:
+    return next((index for index, block in enumerate(blocks) if _text_of(block)), 0)
+
+
+def _index_of(block: Json) -> Json:
+    return {"index": block["index"]} if "index" in block else {}
 
 
 @contextmanager
@@ -267,6 +396,17 @@ def _from_guarded_model(response: ModelResponse[Any]) -> ModelResponse[Any]:
     return response
 
 
+def _run_by_provider(tool: Any) -> Iterable[str]:
+    """OpenAI and Anthropic give such a tool a type. Gemini names it by its key, as in `{"google_search": {}}`."""
+    if isinstance(tool, BaseModel) and not isinstance(tool, Runnable):
+        tool = tool.model_dump(exclude_none=True)
+    if not isinstance(tool, dict) or tool.get("type") in ("function", "object"):
+        return ()
+    return (
+        [tool["type"]] if tool.get("type") else () if tool.keys() & {"name", "title"} else tool.keys() - _DECLARATIONS
+    )
+
+
 def _changed(request: ToolCallRequest, changes: Mapping[str, Any]) -> ToolCallRequest:
     return request.override(tool_call={**request.tool_call, "args": {**request.tool_call["args"], **changes}})
 
@@ -274,7 +414,17 @@ def _changed(request: ToolCallRequest, changes: Mapping[str, Any]) -> ToolCallRe
 def _dump(message: BaseMessage) -> Dump:
     kinds = {AIMessage: "ai", SystemMessage: "system", ToolMessage: "function"}
     kind = next((kinds[each] for each in kinds if isinstance(message, each)), getattr(message, "role", message.type))
-    return Dump(message, _NAMES, role=_ROLES.get(kind, "user"))
+    return Dump(message, _NAMES, _dump_value if kind == "ai" else dump, role=_ROLES.get(kind, "user"))
+
+
+def _dump_value(value: Any) -> Any:
+    """The blocks for code that Gemini ran get the types by which the reader knows a provider's own tool."""
+    match value:
+        case {"type": "executable_code"}:
+            return Dump(value, {"executable_code": "code"}, type="server_tool_use", name="code_execution")
+        case {"type": "code_execution_result"}:
+            return Dump(value, {"code_execution_result": "output"}, type="code_execution_tool_result")
+    return dump(value, _dump_value if isinstance(value, list) else None)
 
 
 def _read(data: Dump) -> list[Draft]:
@@ -290,19 +440,23 @@ def _read(data: Dump) -> list[Draft]:
     if message.tool_calls or invalid:
         extra.pop("tool_calls", None)
         extra.pop("function_call", None)
-    parsed = {"parsed": extra.pop("parsed")} if "parsed" in extra else {}
+    are_signatures = all(is_one_word(str(each)) for each in (extra.get(_SIGNATURES) or {}).values())
+    unread = {key: extra.pop(key) for key in ("parsed", *[_SIGNATURES] * are_signatures) if key in extra}
+    if isinstance(extra.get("audio"), bytes):
+        unread["audio"] = extra.pop("audio")
+        draft.add(Media("audio clip", draft.source))
     read_message(data, draft, skips=copies)
     read_message(extra, draft, delivered=True)
     draft.add_rest(details)
     for call in invalid:
         call.update(args="", error=None)
     for call in (*copies, *invalid):
-        draft.add_rest(call, ("arguments", "args", "input", "partial_json"))
+        draft.add_rest(call, _ARGUMENTS)
     for key in _FINISH_REASONS:
         draft.ends(details.get(key))
     draft.refusal |= details.get("stop_reason") == "refusal" and not message.text
     data.update(apart)
-    extra.update(parsed)
+    extra.update(unread)
     return [draft]
 
 
@@ -311,6 +465,19 @@ def _copies_of_calls(data: Dump) -> list[Json]:
     ids = {call["id"] for call in (*data["tool_calls"], *data["invalid_tool_calls"])}
     blocks = [each for each in data["content"] if isinstance(each, dict)] if isinstance(data["content"], list) else []
     return [each for each in blocks if each.get("type") in _CALLS and (each.get("call_id") or each.get("id")) in ids]
+
+
+def _update_copies(data: Dump) -> None:
+    """They go back to the provider with their ids, so they have to say what the calls now say."""
+    calls = {call["id"]: call["args"] for call in data["tool_calls"]}
+    for block in _copies_of_calls(data):
+        arguments = calls.get(block.get("call_id") or block.get("id"), {})
+        block.pop("partial_json", None)
+        for key in block.keys() & _ARGUMENTS:
+            if block["type"] == "custom_tool_call":
+                block[key] = arguments.get("__arg1", json.dumps(arguments))
+            elif arguments_in(block[key]) != arguments:
+                block[key] = json.dumps(arguments) if isinstance(block[key], str) else arguments
 
 
 def _history(messages: Iterable[BaseMessage]) -> list[Message]:

@@ -11,9 +11,10 @@ from handrail.core.history import History
 from handrail.core.parts import Aside, Media, Part, Text, ToolCall
 from handrail.core.receipt import Action, Cause
 from handrail.frameworks.dumps import DENIED
+from handrail.frameworks.replay import TICKET, Thoughts, repair
 from handrail.frameworks.targets import engine_in_trial
 from handrail.policy.arguments import as_json
-from handrail.policy.decision import Blocked, Decision, denial
+from handrail.policy.decision import Blocked, Decision, changed_verdict, denial
 from handrail.policy.engine import Engine, Surroundings
 from handrail.policy.guard import Guard
 from handrail.policy.history import Conversation, current
@@ -21,6 +22,7 @@ from handrail.policy.messages import without_echoes
 from handrail.policy.requests import RequestGuard, Rewrite, rewritten
 from handrail.policy.tool_calls import GuardedCall
 from handrail.providers.draft import Draft
+from handrail.providers.fields import Json
 
 
 class Protection:
@@ -33,12 +35,13 @@ class Protection:
         self.holds_back = (
             self._engine.enforces("output") or self._engine.enforces("tool_call") or self._engine.boundary is not None
         )
-        """A stream has to wait for the whole response."""
+        """A stream cannot be passed on as it comes."""
+        self.thoughts = Thoughts()
 
     def at(self, history: Sequence[Message] | None, *, blocking: bool = False) -> "Checkpoint":
         """Call it in the framework's own thread or task, whose context it reads."""
         context = conversation.context if (conversation := current.get()) else None
-        return Checkpoint(engine_in_trial(self._engine), history, context, blocking, self._requests)
+        return Checkpoint(engine_in_trial(self._engine), history, context, blocking, self._requests, self.thoughts)
 
     def trust(self, read: Callable[[], Sequence[Draft]]) -> None:
         """Takes a guarded call's result in the form in which later requests will bring it."""
@@ -82,6 +85,7 @@ class Checkpoint:
     context: tuple[str, ...] | None
     blocking: bool
     _requests: RequestGuard
+    _thoughts: Thoughts
 
     async def clear_request(self, drafts: Sequence[Draft]) -> "Checkpoint":
         """Edits them to what the model may see, and gives the point after. Raises `Blocked` for a new input.
@@ -90,27 +94,43 @@ class Checkpoint:
         too, and one that was stopped gives way to the guard's message.
         """
         messages = self.history or [draft.message() for draft in drafts]
-        around = self._around(None) if self.history is None else Surroundings(context=self.context)
+        around = self.around(None) if self.history is None else Surroundings(context=self.context)
         rewrites = await self._requests.clear(self.engine, messages, around, blocking=self.blocking)
         for draft, rewrite in zip(drafts, rewrites, strict=True):
             _put(draft, rewrite)
         return self if self.history is None else replace(self, history=list(map(rewritten, messages, rewrites)))
 
     async def clear_response(
-        self, draft: Draft, *, structured: bool = False, shown: Collection[str] = (), outputs: Collection[str] = ()
-    ) -> bool:
-        """Edits a model's message to what may be delivered and says whether it changed, or raises `Blocked`.
+        self,
+        draft: Draft,
+        blocks: list[Any],
+        flow: "Flow | None" = None,
+        *,
+        structured: bool = False,
+        shown: Collection[str] = (),
+        outputs: Collection[str] = (),
+    ) -> Json:
+        """Edits a model's message to what may be delivered, or raises `Blocked`. It gives any ticket to keep with it.
 
-        `structured` says that its text should be JSON. `shown` names the tools whose calls a consumer sees before they
-        are made, and `outputs` those whose arguments are really the reply.
+        Args:
+            draft: The message.
+            blocks: The list that its content was read from.
+            flow: The stream that it came in.
+            structured: Its text should be JSON.
+            shown: The tools whose calls a consumer sees before they are made.
+            outputs: The tools whose arguments are really the reply.
         """
+        before, released = list(blocks), flow.shown if flow else ""
         said = draft.message()
         if self.engine.enforces("output") and Media("audio clip") in said.parts:
             raise NotImplementedError("Output guards cannot check audio. Ask the model for text.")
         parts = list(said.parts)
         if len(parts) > len(said.tool_calls):
             decision = await self._enforce_output(said, structured and "{" in said.content)
-            parts = _saying(said, decision.text) if decision.replaced else list(decision.parts or parts)
+            notice = released + "\n\n" * bool(released[-1:].strip()) + decision.text
+            parts = _saying(said, notice) if decision.replaced else list(decision.parts or parts)
+        if not next((part.text for part in parts if isinstance(part, Text)), "").startswith(released):
+            raise changed_verdict("output")
         cleared = list(parts)
         for index in draft.asked:
             call = cast(ToolCall, parts[index])
@@ -119,7 +139,12 @@ class Checkpoint:
                 cleared[index] = replace(call, arguments=json.loads(decision.text))
             elif call.name in shown:
                 cleared[index] = replace(call, arguments=await self._fit_to_show(call, said))
-        return draft.put(parts if cleared == parts else without_echoes(cleared, said))
+        if not draft.put(parts if cleared == parts else without_echoes(cleared, said)) and not (flow and flow.withheld):
+            return {}
+        withheld = {id(block) for index, block in enumerate(before) if flow and index in flow.withheld}
+        blocks[:] = [block for block in blocks if id(block) not in withheld]
+        left_out = repair(before, blocks)
+        return {TICKET: self._thoughts.keep(left_out)} if left_out and draft.asked else {}
 
     def call(self, call: ToolCall) -> "AgentCall":
         history = None if self.history is None else _History(self.history, self.context, call.id)
@@ -127,14 +152,14 @@ class Checkpoint:
 
     async def _enforce_output(self, said: Message, is_json: bool) -> Decision:
         """JSON may stand in a code fence, from which a framework takes it."""
-        decision = await self.engine.enforce(said, "output", self._around(self.history), blocking=self.blocking)
+        decision = await self.engine.enforce(said, "output", self.around(self.history), blocking=self.blocking)
         if is_json and (decision.replaced or (_is_object(said.content) and not _is_object(decision.text))):
             raise Blocked(replace(decision, action=Action.DENY, text=decision.message))
         return decision
 
     async def _fit_to_show(self, call: ToolCall, said: Message) -> Mapping[str, Any]:
         """The call is decided again when it is made, since the calls before it may change what it would do."""
-        around = self._around(None if self.history is None else [*self.history, said])
+        around = self.around(None if self.history is None else [*self.history, said])
         around["call_id"] = call.id
         decision = await self.engine.decide_tool(call.name, call.arguments, around)
         if decision.action is not Action.DENY and decision.arguments == call.arguments:
@@ -151,8 +176,64 @@ class Checkpoint:
             return {DENIED: blocked.message}
         return decision.arguments or {}
 
-    def _around(self, history: Sequence[Message] | None) -> Surroundings:
+    def around(self, history: Sequence[Message] | None) -> Surroundings:
         return {"messages": history, "context": self.context}
+
+
+class Flow:
+    """A streamed reply, of which the first text goes out as it is cleared. What comes after it waits for the whole."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._engine = checkpoint, checkpoint.engine
+        self._around = checkpoint.around(checkpoint.history)
+        self._held = self._engine.holdback("output", self._around)
+        self._block: object = ...
+        self._pieces: list[str] = []
+        self._is_open = True
+        self.withheld: set[int] = set()
+        """The indexes of the blocks before the text that did not go out."""
+
+    @property
+    def shown(self) -> str:
+        return "".join(self._pieces)
+
+    async def add(self, block: object, piece: str, read_lead: Callable[[], tuple[Draft, list[Any]]]) -> str:
+        """Takes a piece of the text of some `block`, and gives the text that is cleared by now, or raises `Blocked`.
+
+        Just before the first text goes out, `read_lead` gives the blocks in front of it, to be edited and go too.
+        """
+        if not piece:
+            return ""
+        self._block = block if self._block is ... else self._block
+        self._is_open &= block == self._block and not self._held.over
+        if not (self._is_open and self._held.add(piece)):
+            return ""
+        text = await self._held.advance()
+        if self._held.violation is not None and self._held.violation.action is Action.DENY:
+            await self._engine.end_stream(self._held, self._around, blocking=self._checkpoint.blocking)
+        if text and not self._pieces:
+            self._is_open = await self._clear_lead(*read_lead())
+        if not (text and self._is_open):
+            return ""
+        self._pieces.append(text)
+        return text
+
+    async def _clear_lead(self, draft: Draft, blocks: list[Any]) -> bool:
+        """Whether they can go out now. It leaves no receipt, since they are decided again with the whole."""
+        said, before = draft.message(), list(blocks)
+        if draft.asked or any(isinstance(part, Text | Media) for part in said.parts):
+            return False
+        if not (said.asides and self._engine.enforces("output")):
+            return True
+        decision = await self._engine.decide(said, "output", self._around)
+        if decision.action not in (Action.ALLOW, Action.REWRITE) or decision.replaced:
+            return False
+        if draft.put(decision.parts or said.parts):
+            self.withheld = {index for index, block in enumerate(before) if not any(block is each for each in blocks)}
+            blocks.append(text := {"type": "text"})
+            repair([*before, text], blocks)
+            blocks.pop()
+        return True
 
 
 class AgentCall(GuardedCall):

@@ -1,10 +1,11 @@
 """Pydantic AI: a capability that guards an agent, and an agent as a target."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from pydantic_ai import CallToolsNode, ModelRequestNode, RunContext, capture_run_messages
 from pydantic_ai import messages as ai
@@ -19,14 +20,25 @@ from pydantic_ai.models import (
     StreamedResponse,
 )
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.result import FinalResult
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import DeferredToolRequests, ToolDefinition
 
 from handrail.core.conversation import Message, Usage
 from handrail.core.history import calls_in
 from handrail.core.parts import ToolCall
-from handrail.frameworks.dumps import DENIED, UNREADABLE, Dump, arguments_in, dump, withhold_unreadable
-from handrail.frameworks.protection import AgentCall, Protection, refuse_withheld
+from handrail.frameworks.dumps import (
+    DENIED,
+    UNREADABLE,
+    Dump,
+    arguments_in,
+    dump,
+    labels,
+    restored,
+    withhold_unreadable,
+)
+from handrail.frameworks.protection import AgentCall, Checkpoint, Flow, Protection, refuse_withheld
+from handrail.frameworks.replay import TICKET, is_item
 from handrail.frameworks.targets import AgentTarget, transcript_of, with_output_as_reply
 from handrail.policy.arguments import plain_data
 from handrail.policy.decision import Blocked
@@ -51,6 +63,7 @@ _BLOCKS: dict[Any, str] = {
     ai.FilePart | ai.FileUrl | ai.BinaryContent | ai.UploadedFile: "file",
 }
 """The type by which the reader knows each of these."""
+_ORIGIN = ("provider_name", "provider_url", "canonical_system", "pricing_provider", "timestamp")
 
 
 def protect(guard: Guard) -> AbstractCapability[Any]:
@@ -71,12 +84,12 @@ def as_target(agent: AbstractAgent[Any, Any], **options: Any) -> AgentTarget:
     """
 
     async def run(messages: Sequence[Message], made: list[Message]) -> None:
-        *earlier, asked = messages
+        (*earlier, asked), transcriber = messages, _Transcriber(made)
         settings: dict[str, Any] = {
             "instructions": [each.content for each in earlier if each.role == "system"] or None,
             **options,
             # Given a history, an agent would otherwise leave out its own system prompt.
-            "capabilities": [ReinjectSystemPrompt(), _Transcriber(made), *options.get("capabilities", ())],
+            "capabilities": [ReinjectSystemPrompt(), transcriber, *options.get("capabilities", ())],
         }
         with capture_run_messages() as captured:
             try:
@@ -89,8 +102,8 @@ def as_target(agent: AbstractAgent[Any, Any], **options: Any) -> AgentTarget:
                 _add_results(made, captured[-1:])  # The last results are sent to no model.
         if isinstance(result.output, DeferredToolRequests):
             raise RuntimeError("the run stopped for a deferred tool call, which a test cannot answer")
-        if tool := result._output_tool_name:
-            made[:] = with_output_as_reply(made, [tool], result.output)
+        if transcriber.output_tools:
+            made[:] = with_output_as_reply(made, transcriber.output_tools, result.output)
         elif made[-1].role == "tool":  # A tool submitted the output.
             made[:] = with_output_as_reply(made, (), result.output)
         elif isinstance(result.output, str):  # An output function or validator may have changed it.
@@ -104,6 +117,7 @@ class _Transcriber(AbstractCapability[Any]):
     """Takes each message as it is made, since the agent may trim or compact its history."""
 
     made: list[Message]
+    output_tools: list[str] = field(default_factory=list)
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, CallToolsNode):
@@ -111,6 +125,11 @@ class _Transcriber(AbstractCapability[Any]):
         elif isinstance(node, ModelRequestNode):
             _add_results(self.made, [node.request])
         return node
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        if isinstance(final := getattr(result, "data", None), FinalResult) and final.tool_name:
+            self.output_tools.append(final.tool_name)
+        return result
 
 
 def _add_results(made: list[Message], messages: Sequence[ai.ModelMessage]) -> None:
@@ -240,8 +259,8 @@ class _GuardedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ai.ModelResponse:
         self._refuse_unseen(model_request_parameters)
-        response = await super().request(messages, model_settings, model_request_parameters)
-        return await self._cleared(response, messages, model_request_parameters, streamed=False)
+        response = await super().request(self._with_thoughts(messages), model_settings, model_request_parameters)
+        return await _cleared(self._protection.at(_history(messages)), model_request_parameters, response)
 
     @asynccontextmanager
     async def request_stream(
@@ -253,17 +272,13 @@ class _GuardedModel(WrapperModel):
     ) -> AsyncGenerator[StreamedResponse]:
         parameters = model_request_parameters
         self._refuse_unseen(parameters)
-        async with super().request_stream(messages, model_settings, parameters, run_context) as stream:
-            if not self._protection.holds_back:
+        sent, checkpoint = self._with_thoughts(messages), self._protection.at(_history(messages))
+        async with super().request_stream(sent, model_settings, parameters, run_context) as stream:
+            if self._protection.holds_back:
+                yield _ClearedStream(stream, Flow(checkpoint), partial(_cleared, checkpoint, parameters))
+            else:
                 yield stream
-                await self._cleared(stream.get(), messages, parameters, streamed=False)  # For guards that monitor.
-                return
-            async for _ in stream:
-                pass
-        response = await self._cleared(stream.get(), messages, parameters, streamed=True)
-        yield CompletedStreamedResponse(
-            response, model_request_parameters=stream.model_request_parameters, replay_events=True
-        )
+                await _cleared(checkpoint, parameters, stream.get())  # For guards that monitor.
 
     async def batch_encode(self, request: Any) -> Any:
         raise NotImplementedError("The response to a batch would pass by the policy. Run a guarded agent unbatched.")
@@ -272,27 +287,142 @@ class _GuardedModel(WrapperModel):
         self._protection.refuse_unseen(tool.kind for tool in parameters.native_tools)
         self._protection.refuse_unseen(tool.name for tool in parameters.function_tools if tool.kind == "external")
 
-    async def _cleared(
+    def _with_thoughts(self, messages: Sequence[ai.ModelMessage]) -> list[ai.ModelMessage]:
+        return [
+            replace(each, parts=self._protection.thoughts.put_back(ticket, each.parts))
+            if isinstance(each, ai.ModelResponse) and (ticket := (each.metadata or {}).get(TICKET))
+            else each
+            for each in messages
+        ]
+
+
+async def _cleared(
+    checkpoint: Checkpoint, parameters: ModelRequestParameters, response: ai.ModelResponse, flow: Flow | None = None
+) -> ai.ModelResponse:
+    (data, draft), outputs = _read_response(response), [tool.name for tool in parameters.output_tools]
+    known = [] if flow else [tool.name for tool in parameters.function_tools]  # These are decided when made.
+    ticket = await checkpoint.clear_response(
+        draft,
+        data["content"],
+        flow,
+        structured=parameters.output_object is not None,
+        shown=[call.tool_name for call in response.tool_calls if call.tool_name not in known],
+        outputs=outputs,
+    )
+    for block in data["content"]:
+        if block["type"] == "tool_call" and block["name"] in outputs and DENIED in arguments_in(block["args"]):
+            block["args"] = UNREADABLE  # As an object, it could pass for an output whose fields all have defaults.
+    data["content"] = [each for each in data["content"] if each["type"] != "file" or "content" in each]
+    cleared: ai.ModelResponse = data.restored()
+    return replace(cleared, metadata=(cleared.metadata or {}) | ticket) if ticket else cleared
+
+
+class _ClearedStream(CompletedStreamedResponse):
+    """Its `response` has only labels until the whole is cleared."""
+
+    def __init__(
         self,
-        response: ai.ModelResponse,
-        messages: Sequence[ai.ModelMessage],
-        parameters: ModelRequestParameters,
-        streamed: bool,
-    ) -> ai.ModelResponse:
-        (data, draft), outputs = _read_response(response), [tool.name for tool in parameters.output_tools]
-        known = [] if streamed else [tool.name for tool in parameters.function_tools]  # These are decided when made.
-        await self._protection.at(_history(messages)).clear_response(
-            draft,
-            structured=parameters.output_object is not None,
-            shown=[call.tool_name for call in response.tool_calls if call.tool_name not in known],
-            outputs=outputs,
-        )
-        for block in data["content"]:
-            if block["type"] == "tool_call" and block["name"] in outputs and DENIED in arguments_in(block["args"]):
-                block["args"] = UNREADABLE  # As an object, it could pass for an output whose fields all have defaults.
-        data["content"] = [each for each in data["content"] if each["type"] != "file" or "content" in each]
-        cleared: ai.ModelResponse = data.restored()
-        return cleared
+        stream: StreamedResponse,
+        flow: Flow,
+        clear: Callable[[ai.ModelResponse, Flow], Awaitable[ai.ModelResponse]],
+    ) -> None:
+        known = labels(model_name=stream.model_name, provider_response_id=stream.provider_response_id)
+        known |= {key: getattr(stream, key) for key in _ORIGIN}
+        start = ai.ModelResponse([], state="incomplete", **known)
+        super().__init__(start, model_request_parameters=stream.model_request_parameters)
+        self._stream, self._flow, self._clear = stream, flow, clear
+        self._shown: list[ai.ModelResponsePart] = []
+
+    def get(self) -> ai.ModelResponse:
+        response = super().get()
+        if response.parts or response.state != "incomplete":
+            return response
+        state: Any = "interrupted" if self._stream.cancelled else "incomplete"
+        return replace(response, parts=self._parts_manager.get_parts(), state=state)
+
+    async def close_stream(self) -> None:
+        await self._stream.cancel()
+
+    async def _get_event_iterator(self) -> AsyncIterator[ai.ModelResponseStreamEvent]:
+        async for event in self._cleared_events():
+            self._parts_manager.apply_event(event)
+            yield event
+
+    async def _cleared_events(self) -> AsyncIterator[ai.ModelResponseStreamEvent]:
+        starts: dict[int, object] = {}  # A part that starts again is another text.
+        try:
+            async for event in self._stream:
+                self.response.usage = self._stream.usage
+                match event:
+                    case ai.PartStartEvent(index=index, part=ai.TextPart(piece)):
+                        starts[index] = object()
+                    case ai.PartDeltaEvent(index=index, delta=ai.TextPartDelta(piece)):
+                        pass
+                    case _:
+                        continue
+                for each in await self._take_text(index, starts.get(index), piece):
+                    yield each
+        finally:
+            self.response.usage = self._stream.usage
+        if not self._stream.cancelled:
+            cleared = await self._clear(_with_thoughts_joined(self._stream.get()), self._flow)
+            for each in self._rest(cleared.parts):
+                yield each
+            self.response = cleared
+
+    async def _take_text(self, index: int, block: object, piece: str) -> list[ai.ModelResponseStreamEvent]:
+        lead: list[Any] = []
+
+        def read_lead() -> tuple[Draft, list[Any]]:
+            lead.extend(map(_dump, self._stream.get().parts[:index]))
+            read_message({"content": lead}, draft := Draft("assistant"))
+            return draft, lead
+
+        if not (text := await self._flow.add(block, piece, read_lead)):
+            return []
+        if self._shown:
+            return [ai.PartDeltaEvent(index=len(self._shown) - 1, delta=ai.TextPartDelta(text))]
+        own: Any = self._stream.get().parts[index]
+        first = ai.TextPart(text, provider_name=own.provider_name, **labels(id=own.id))
+        self._shown = [*(part for part in restored(lead) if not _may_grow(part)), first]
+        return [ai.PartStartEvent(index=index, part=part) for index, part in enumerate(self._shown)]
+
+    def _rest(self, parts: Sequence[ai.ModelResponsePart]) -> Iterator[ai.ModelResponseStreamEvent]:
+        if self._shown:
+            at, first = next(
+                (at, part) for at, part in enumerate(parts) if isinstance(part, ai.TextPart) and part.content
+            )
+            text, details, cited = first.content.removeprefix(self._flow.shown), first.provider_details, first.citations
+            if text or details or cited:
+                more: Any = {
+                    "provider_name": first.provider_name,
+                    "provider_details": details,
+                    "citations_delta": cited,
+                }
+                yield ai.PartDeltaEvent(index=len(self._shown) - 1, delta=ai.TextPartDelta(text, **more))
+            parts = [*filter(_may_grow, parts[:at]), *parts[at + 1 :]]
+        for index, part in enumerate(parts, len(self._shown)):
+            yield ai.PartStartEvent(index=index, part=part)
+
+
+def _may_grow(part: ai.ModelResponsePart) -> bool:
+    """The reasoning of a chat completion can go on after its text has begun, even in the middle of a word."""
+    return isinstance(part, ai.ThinkingPart) and not (part.signature or is_item(part.id))
+
+
+def _with_thoughts_joined(response: ai.ModelResponse) -> ai.ModelResponse:
+    """Where it does go on, Pydantic AI makes a new part of the rest."""
+    parts: list[Any] = []
+    first: dict[str, int] = {}
+    for part in response.parts:
+        at = len(parts)
+        if isinstance(part, ai.ThinkingPart) and _may_grow(part) and part.id and not part.provider_details:
+            at = first.setdefault(part.id, at)
+        if at < len(parts):
+            parts[at] = replace(parts[at], content=parts[at].content + cast(ai.ThinkingPart, part).content)
+        else:
+            parts.append(part)
+    return replace(response, parts=parts)
 
 
 def _dump(value: Any) -> Any:
