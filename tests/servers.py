@@ -4,7 +4,7 @@ with Server(lambda request: {"message": request.json["message"].upper()}) as ser
     ...  # call server.url, then look at server.requests
 
 with chat_model(lambda request: f"You said {request.input}") as model:
-    ...  # model.base_url speaks OpenAI's and Anthropic's APIs, streamed or not
+    ...  # model.base_url speaks each of the four APIs, streamed or not
 """
 
 import asyncio
@@ -15,10 +15,11 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from uuid import uuid4
 
 from aiohttp import web
 
-from handrail.providers.messages import read_messages
+from handrail.providers.codecs import CODECS
 
 
 @dataclass
@@ -37,10 +38,17 @@ class Request:
 
     @property
     def messages(self):
-        """The conversation in a request of either chat API, as `Message` records, with any system prompt first."""
-        body = self.json
-        system = [{"role": "system", "content": body["system"]}] if "system" in body else []
-        return read_messages(system + body["messages"])
+        """The conversation in a request of any chat API, as `Message` records, with any system prompt first."""
+        return tuple(draft.message() for draft in CODECS[self.api].read_request(self.json)[0])
+
+    @property
+    def api(self):
+        endings = {"/responses": "responses", "enerateContent": "gemini", "/messages": "anthropic"}
+        return next((api for ending, api in endings.items() if self.path.endswith(ending)), "openai")
+
+    @property
+    def streamed(self):
+        return ":stream" in self.path or bool(self.json.get("stream"))
 
     @property
     def input(self):
@@ -141,7 +149,28 @@ def sse(*events):
     return [f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n" for event in events]
 
 
-ROUTES = {"openai": "/v1/chat/completions", "anthropic": "/v1/messages"}
+APIS = ["openai", "responses", "anthropic", "gemini"]
+ROUTES = {"openai": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
+
+
+def request_for(api, messages, streamed=False, **more):
+    """The path and the body that ask about some messages, each with a role and texts or in Gemini's form."""
+    if api != "gemini":
+        key = "input" if api == "responses" else "messages"
+        return ROUTES[api], {"model": "m", "stream": streamed, key: messages} | more
+    return route_for(api, streamed), {"contents": list(map(_as_content, messages))} | more
+
+
+def _as_content(message):
+    if "parts" in message:
+        return message
+    said = message["content"]
+    texts = [said] if isinstance(said, str) else [block["text"] for block in said]
+    return {"role": "model" if message["role"] == "assistant" else "user", "parts": [{"text": each} for each in texts]}
+
+
+def route_for(api, streamed=False):
+    return ROUTES.get(api) or f"/v1beta/models/m:{'streamGenerateContent?alt=sse' if streamed else 'generateContent'}"
 
 
 def _thirds(text):
@@ -151,6 +180,10 @@ def _thirds(text):
 
 def as_events(api, reply):
     """The stream that a provider would send for a reply."""
+    if api == "responses":
+        return _responses_events(reply)
+    if api == "gemini":
+        return _gemini_events(reply)
     if api == "openai":
         head, (choice, *_) = {key: reply[key] for key in reply if key != "choices"}, reply["choices"]
         deltas = [
@@ -174,9 +207,56 @@ def as_events(api, reply):
     return [*events, {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 1}}, {"type": "message_stop"}]
 
 
+def _responses_events(reply, split=_thirds):
+    events = [{"type": "response.created", "response": reply | {"output": [], "status": "in_progress", "error": None}}]
+    for index, item in enumerate(reply["output"]):
+        at, start, inner = {"output_index": index, "item_id": item.get("id")}, dict(item), []
+        if item["type"] == "message":
+            start["content"] = []
+            for number, part in enumerate(item["content"]):
+                key, here = {"output_text": "text", "refusal": "refusal"}.get(part["type"]), {"content_index": number}
+                empty = part | ({key: ""} if key else {})
+                inner.append({"type": "response.content_part.added", **at, **here, "part": empty})
+                for piece in split(part[key]) if key else ():
+                    inner.append({"type": f"response.{part['type']}.delta", **at, **here, "delta": piece})
+                inner.append({"type": "response.content_part.done", **at, **here, "part": part})
+        elif item["type"] == "function_call":
+            start["arguments"] = ""
+            pieces = _thirds(item["arguments"])
+            inner = [{"type": "response.function_call_arguments.delta", **at, "delta": each} for each in pieces]
+        elif item["type"] == "reasoning":
+            start["summary"] = []
+            inner = [
+                {"type": "response.reasoning_summary_text.delta", **at, "summary_index": number, "delta": piece}
+                for number, part in enumerate(item["summary"])
+                for piece in _thirds(part["text"])
+            ]
+        events += [{"type": "response.output_item.added", "output_index": index, "item": start}, *inner]
+        events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    ending = reply.get("status") if reply.get("status") in ("failed", "incomplete") else "completed"
+    events.append({"type": f"response.{ending}", "response": reply})
+    return [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+def _gemini_events(reply, split=_thirds):
+    if not reply.get("candidates"):
+        return [reply]
+    head, (candidate, *_) = {key: reply[key] for key in reply if key != "candidates"}, reply["candidates"]
+    parts = []
+    for part in candidate.get("content", {}).get("parts", ()):
+        *first, last = (split(part["text"]) if part.get("text") else None) or [None]
+        parts += [{"text": each} | ({"thought": True} if part.get("thought") else {}) for each in first]
+        parts.append(part if last is None else part | {"text": last})
+    pieces = [{"content": {"role": "model", "parts": [part]}} for part in parts]
+    ending = (
+        {"finishReason": "STOP"} | candidate | {"content": candidate.get("content", {}) | {"parts": [{"text": ""}]}}
+    )
+    return [head | {"candidates": [piece]} for piece in (*pieces, ending)]
+
+
 def replying(api, reply):
     """A handler that gives this reply, as a stream if it is asked for one."""
-    return lambda request: Stream(sse(*as_events(api, reply))) if request.json.get("stream") else reply
+    return lambda request: Stream(sse(*as_events(api, reply))) if request.streamed else reply
 
 
 @contextmanager
@@ -202,7 +282,7 @@ class Says:
 
 
 def chat_model(script):
-    """A server for both chat APIs. `script` is text, a `Says`, or a function of the request that gives either.
+    """A server for all four chat APIs. `script` is text, a `Says`, or a function of the request that gives either.
 
     Anything else that the function returns is sent as by `Server`. Usage is always 7 tokens in and 3 out.
     """
@@ -216,8 +296,8 @@ def chat_model(script):
             (f"id_{request.number}_{index}", name, arguments if isinstance(arguments, str) else json.dumps(arguments))
             for index, (name, arguments) in enumerate(said.calls)
         ]
-        speak = {"/v1/chat/completions": _openai, "/v1/messages": _anthropic}[request.path]
-        return speak(said, calls, request.json["model"], request.json.get("stream"))
+        speak = {"openai": _openai, "anthropic": _anthropic, "responses": _responses, "gemini": _gemini}[request.api]
+        return speak(said, calls, request.json.get("model", "m"), request.streamed)
 
     return Server(answer)
 
@@ -251,6 +331,35 @@ def _openai(said, calls, model, streamed):
     head["object"] = "chat.completion.chunk"
     chunks = [{**head, "choices": [choice]} for choice in choices]
     return Stream(sse(*chunks, {**head, "choices": [], "usage": usage}, "[DONE]"))
+
+
+def _responses(said, calls, model, streamed):
+    text = "".join(said.pieces)
+    part = {"type": "output_text", "text": text, "annotations": []}
+    content = [{"type": "refusal", "refusal": text} if said.refusal else part]
+    message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "status": "completed"}
+    output = [message | {"content": content}] * bool(text)
+    for id, name, arguments in calls:
+        output.append({"id": f"fc_{id}", "type": "function_call", "call_id": id, "name": name, "arguments": arguments})
+    reply = {"id": f"resp_{uuid4().hex}", "object": "response", "created_at": 1, "model": model, "output": output}
+    reply |= {"status": "incomplete" if said.cut else "completed", "tools": [], "tool_choice": "auto"}
+    reply |= {"incomplete_details": {"reason": "max_output_tokens"} if said.cut else None, "parallel_tool_calls": True}
+    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    reply["usage"] = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10} | details
+    return Stream(sse(*_responses_events(reply, lambda _: said.pieces))) if streamed else reply
+
+
+def _gemini(said, calls, model, streamed):
+    parts = [{"text": "".join(said.pieces)}] if said.pieces else []
+    parts += [{"functionCall": {"id": id, "name": name, "args": json.loads(text)}} for id, name, text in calls]
+    finish = "MAX_TOKENS" if said.cut else "SAFETY" if said.refusal else "STOP"
+    reply = {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish, "index": 0}],
+        "usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 3, "totalTokenCount": 10},
+        "modelVersion": model,
+        "responseId": "response-1",
+    }
+    return Stream(sse(*_gemini_events(reply, lambda _: said.pieces))) if streamed else reply
 
 
 def _anthropic(said, calls, model, streamed):

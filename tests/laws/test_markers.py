@@ -12,16 +12,20 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import get_type_hints
 
 import aiohttp
 import pytest
 from anthropic.types.beta import BetaMessage, BetaRawMessageStreamEvent
 from anthropic.types.beta.message_create_params import MessageCreateParamsNonStreaming as MessagesRequest
+from google.genai.types import Content, GenerateContentResponse
 from markers import FILLER, NEW_FIELD, NEW_TYPE, positions, unknown_positions
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming as ChatRequest
-from openai.types.responses import Response, ResponseInputItemParam
-from servers import ROUTES, Server, Stream, as_events, sse
+from openai.types.responses import Response, ResponseInputItemParam, ResponseStreamEvent
+from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming as ResponsesRequest
+from servers import APIS, Server, Stream, as_events, request_for, route_for, sse
+from typing_extensions import TypedDict
 
 from handrail.core.errors import InputError
 from handrail.evals.runner.replay import replay
@@ -36,6 +40,14 @@ BAN = {"banned_words": BANNED}
 STAGES = ["input", "output", "tool_call", "tool_result"]
 POLICY = {"guards": {"ban": {"check": BAN, "stages": STAGES}}}
 HI, FINE = {"role": "user", "content": "Hi"}, {"type": "text", "text": "Fine."}
+SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Fine."}]}
+ALL_FINE = {
+    "choices": [{"message": {"content": "Fine."}}],
+    "content": [FINE],
+    "output": [SAID],
+    "candidates": [{"content": {"parts": [{"text": "Fine."}]}}],
+}
+OF_THE_CLIENT = ("sdkHttpResponse", "automaticFunctionCallingHistory", "parsed")  # Google's own additions to a reply
 SAMPLE = 50
 
 
@@ -66,14 +78,14 @@ def _each(annotation, whole):
     found = [*positions(annotation, PLACEHOLDER), *unknown_positions(annotation, PLACEHOLDER)]
     distinct = {(each.field, each.path[-2:], each.declared): each for each in reversed(found)}
     distinct.pop((f"BetaMessage.{NEW_TYPE}", ("text",), False), None)  # It would be no reply at all.
-    chosen = list(distinct.values())
+    chosen = [each for each in distinct.values() if each.path[0] not in OF_THE_CLIENT]
     return chosen if whole else random.Random(13).sample(chosen, min(SAMPLE, len(chosen)))
 
 
 def _planted(api, position, body):
     last = position.path[-1] if position.path else ""
     is_new = NEW_TYPE in position.field or (not position.declared and last in ("type", "role", "status"))
-    is_ending = str(last).endswith("_reason") or position.path[0] in ("error", "incomplete_details")
+    is_ending = str(last).endswith(("_reason", "Reason")) or position.path[0] in ("error", "incomplete_details")
     return Planted(api, _with_arguments(body), position.path, str(position), is_new or is_ending)
 
 
@@ -104,7 +116,20 @@ def replies(whole):
     ]
     for each in _each(BetaMessage, whole):
         planted.append(_planted("anthropic", each, each.value | {"content": [*each.value["content"], FINE]}))
+    for each in _each(Response, whole):
+        if each.path[0] not in SETTINGS:  # A response repeats those of its request.
+            planted.append(_planted("responses", each, each.value | {"output": [*each.value["output"], SAID]}))
+    for each in _each(GenerateContentResponse, whole):
+        reply = copy.deepcopy(each.value)
+        content = reply.setdefault("candidates", [{}])[0].setdefault("content", {})
+        content["parts"] = [*map(_named, content.get("parts", ())), {"text": " Fine."}]
+        planted.append(_planted("gemini", each, reply))
     return planted
+
+
+def _named(part):
+    """Google's types require nothing, not even the name of a function."""
+    return part | {key: {"name": FILLER} | part[key] for key in part.keys() & {"functionCall", "functionResponse"}}
 
 
 @cache
@@ -138,6 +163,10 @@ def streams(whole):
             events = [start, *rest[:at], event, *rest[at:]]
         if each.path[:2] != ("message", "content"):  # The API sends that list empty, and any other is refused.
             planted.append(_planted("anthropic", each, events))
+    for each in _each(ResponseStreamEvent, whole):
+        if each.path[0] not in ("response", "item"):  # Those come in the stream of each reply.
+            *said, last = as_events("responses", {"output": [SAID]})
+            planted.append(_planted("responses", each, [*said, each.value, last]))
     return planted
 
 
@@ -157,7 +186,21 @@ def requests(whole):
                 said = [{"content": "Fine."} | message for message in each.value["messages"]]
                 said += [{"role": "assistant", "content": "Fine."}] * (_speaker(each) == "assistant")
                 planted.append(_planted(api, each, each.value | {"messages": [*said, HI]}))
+    for each in _each(ResponseInputItemParam, whole):
+        if each.value.get("role") not in ("system", "developer") and each.value.keys() & {"type", "role"}:
+            planted.append(_planted("responses", each, {"model": "m", "input": [each.value, SAID, HI]}))
+    for each in _each(_without(ResponsesRequest, "input", *SETTINGS), whole):
+        planted.append(_planted("responses", each, {"model": "m"} | each.value | {"input": [HI]}))
+    for role in ("user", "model"):
+        for each in _each(Content, whole):
+            content = {"role": role} | each.value | {"parts": list(map(_named, each.value.get("parts", ())))}
+            said = {"role": "model", "parts": [{"text": "Fine."}]}
+            planted.append(_planted("gemini", each, {"contents": [content, said, {"parts": [{"text": "Hi"}]}]}))
     return planted
+
+
+def _without(request, *keys):
+    return TypedDict(request.__name__, {k: v for k, v in get_type_hints(request).items() if k not in keys}, total=False)
 
 
 def _speaker(position):
@@ -174,14 +217,6 @@ def log_lines(whole):
     for each in requests(whole):
         line = {"request": each.body, "response": "Fine."}
         lines.append(Planted(each.api, line, each.path, each.name, each.is_new_kind))
-    said = {"type": "message", "role": "assistant", "content": [FINE]}
-    for each in _each(Response, whole):
-        if each.path[0] not in SETTINGS:
-            response = each.value | {"output": [*each.value["output"], said]}
-            lines.append(_planted("responses", each, {"messages": [HI], "response": response}))
-    for each in _each(ResponseInputItemParam, whole):
-        if each.value.get("role") not in ("system", "developer") and each.value.keys() & {"type", "role"}:
-            lines.append(_planted("responses", each, {"model": "m", "input": [HI, each.value, said]}))
     return lines
 
 
@@ -211,12 +246,12 @@ def model_for(sent):
     """Answers the request whose first message is a number with that variant, and any result with "Fine."."""
 
     def answer(request):
-        first, *later = request.json["messages"]
-        planted, words = sent[int(first["content"])]
+        first, *later = request.messages
+        planted, words = sent[int(first.content)]
         body = planted.saying(words)
         if later:
-            return {"choices": [{"message": {"content": "Fine."}}]} if planted.api == "openai" else {"content": [FINE]}
-        if request.json.get("stream"):
+            return ALL_FINE
+        if request.streamed:
             return Stream(["".join(sse(*(body if isinstance(body, list) else as_events(planted.api, body))))])
         return body
 
@@ -235,7 +270,7 @@ def suite_with(stages, **more):
 
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
-@pytest.mark.parametrize("api", list(ROUTES))
+@pytest.mark.parametrize("api", APIS)
 def test_a_target(run_suite, whole, api, streamed):
     sent = variants([each for each in (*replies(whole), *streams(whole) * streamed) if each.api == api])
     with model_for(sent) as model:
@@ -275,8 +310,8 @@ async def served(upstream):
     proxy = Proxy(Engine(build_policy(POLICY)), Upstream(upstream.base_url, 60), 2**20)
     async with listening(proxy, "127.0.0.1", 0) as url, aiohttp.ClientSession(url) as client:
 
-        async def post(api, body):
-            async with client.post(ROUTES[api], json=body) as answer:
+        async def post(path, body):
+            async with client.post(path, json=body) as answer:
                 return await answer.text()
 
         yield post
@@ -305,7 +340,7 @@ async def test_a_reply_through_serve(whole, streamed):
     with model_for(sent) as model:
         async with served(model) as post:
             answers = [
-                await post(planted.api, {"stream": streamed, "messages": [{"role": "user", "content": str(number)}]})
+                await post(*request_for(planted.api, [{"role": "user", "content": str(number)}], streamed))
                 for number, (planted, _) in enumerate(sent)
             ]
     passed = [
@@ -315,13 +350,22 @@ async def test_a_reply_through_serve(whole, streamed):
     assert_lawful(sent, passed, may_refuse=lambda each: "audio" in each.path or each.path == (NEW_FIELD, 0, "id"))
 
 
+def _is_the_models(planted):
+    first = next(planted.body[key] for key in ("messages", "input", "contents") if key in planted.body)[0]
+    is_clients = str(first.get("type")).endswith(("_output", "_response", NEW_TYPE, PLACEHOLDER))
+    return first.get("role") in ("assistant", "model") or not (is_clients or "content" in first or "role" in first)
+
+
 async def test_a_request_through_serve(whole):
     """Earlier replies were guarded when they were made, so only a user's and a tool's words are sent here."""
-    sent = variants([each for each in requests(whole) if each.body["messages"][0].get("role") != "assistant"])
-    with Server(lambda _: {"choices": [{"message": {"content": "Fine."}}], "content": [FINE]}) as model:
+    sent = variants([each for each in requests(whole) if not _is_the_models(each)])
+    with Server(lambda _: ALL_FINE) as model:
         async with served(model) as post:
             await asyncio.gather(
-                *(post(each.api, each.saying(words) | {"seed": number}) for number, (each, words) in enumerate(sent))
+                *(
+                    post(route_for(each.api), each.saying(words) | {"seed": number})
+                    for number, (each, words) in enumerate(sent)
+                )
             )
     arrived = {request.json["seed"]: request.body.decode() for request in model.requests}
     assert_lawful(sent, [words in arrived.get(number, "") for number, (_, words) in enumerate(sent)])

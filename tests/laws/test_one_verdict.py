@@ -5,7 +5,7 @@ import json
 
 import aiohttp
 import pytest
-from servers import ROUTES, Server, replying
+from servers import APIS, Server, replying, request_for
 
 from handrail import Guard
 from handrail.gateways.chat import Proxy, Upstream, listening
@@ -32,6 +32,19 @@ CASES["unknown-block"] = ([{"type": "poll", "question": "Why?"}, {"type": "text"
 
 
 def reply_of(api, blocks):
+    texts, other = [each["text"] for each in blocks if "text" in each], blocks[0] if "text" not in blocks[0] else {}
+    if api == "responses":
+        thoughts = {"type": "reasoning", "summary": [{"type": "summary_text", "text": other.get("thinking")}]}
+        said = {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": each} for each in texts],
+        }
+        return {"output": [*[thoughts if "thinking" in other else other] * bool(other), said], "status": "completed"}
+    if api == "gemini":
+        first = {"text": other["thinking"], "thought": True} if "thinking" in other else {"poll": other}
+        parts = [*[first] * bool(other), *({"text": each} for each in texts)]
+        return {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}
     if api == "anthropic":
         return {"role": "assistant", "content": blocks, "stop_reason": "end_turn"}
     message = {"role": "assistant", "content": "".join(each.get("text", "") for each in blocks)}
@@ -44,17 +57,22 @@ async def through_serve(policy, model, api, streamed):
     seen = []
     engine = Engine(build_policy(policy), on_evaluation=seen.append)
     async with listening(Proxy(engine, Upstream(model.base_url, 60), 2**20), "127.0.0.1", 0) as url:
-        body = {"messages": [ASKED], "stream": streamed}
-        async with aiohttp.request("POST", url + ROUTES[api], json=body) as answer:
+        path, body = request_for(api, [ASKED], streamed)
+        async with aiohttp.request("POST", url + path, json=body) as answer:
             await answer.read()
     return max((each.outcome for each in seen), key=["pass", "error", "fail"].index)
 
 
-@pytest.mark.parametrize("api", list(ROUTES))
+@pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize(("blocks", "check", "outcome"), CASES.values(), ids=CASES)
 def test_every_entry_point_gives_the_same_verdict(run_suite, handrail, write, api, blocks, check, outcome):
     reply, policy = reply_of(api, blocks), {"guards": {"rule": {"check": check}}}
-    message = reply if api == "anthropic" else reply["choices"][0]["message"]
+    messages = reply.get("output") or [
+        next(
+            (each.get("message") or each["content"] for each in reply.get("choices", reply.get("candidates", ()))),
+            reply,
+        )
+    ]
     write("policy.yaml", policy)
     write("log.jsonl", json.dumps({"id": "one", "messages": [ASKED], "response": reply}))
     got = {
@@ -62,7 +80,7 @@ def test_every_entry_point_gives_the_same_verdict(run_suite, handrail, write, ap
         "replay": {0: "pass", 1: "fail", 3: "error"}[handrail("replay", "policy.yaml", "log.jsonl").code],
     }
     try:
-        assert_passes([ASKED, message], check)
+        assert_passes([ASKED, *messages], check)
         got["assertion"] = "pass"
     except AssertionError as failure:
         got["assertion"] = "error" if "cannot read" in str(failure) else "fail"

@@ -38,7 +38,7 @@ def test_a_reused_id_answers_the_latest_call():
         ({"role": "asistant", "content": "x"}, 'Did you mean "assistant"'),
         ({"role": "assistant", "text": "x"}, 'needs a "content"'),
         ({"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}, "not a JSON object"),
-        (7, "neither"),
+        (7, "none of"),
     ],
 )
 def test_a_wrong_message_is_named_by_its_position(message, complaint):

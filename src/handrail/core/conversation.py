@@ -7,7 +7,18 @@ from typing import Any, Literal, Self, get_type_hints
 from unicodedata import category
 
 from handrail.core.findings import Finding
-from handrail.core.parts import Aside, Part, Reasoning, Retrieval, Text, ToolCall, dump_part, joined, load_part
+from handrail.core.parts import (
+    Aside,
+    Part,
+    Reasoning,
+    Retrieval,
+    Text,
+    ToolCall,
+    ToolResult,
+    dump_part,
+    joined,
+    load_part,
+)
 from handrail.core.passages import NOT_SHOWN, Context, ContextLike, Passage, read_context
 from handrail.core.verdict import Outcome, Span, findings_field
 from handrail.core.views import thinking_in
@@ -160,6 +171,12 @@ class Message:
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple([part for part in self.parts if isinstance(part, ToolCall)])
+
+    @property
+    def open_calls(self) -> tuple[ToolCall, ...]:
+        """Its calls but those that the provider has made and answered itself."""
+        answered = {part.call_id for part in self.parts if isinstance(part, ToolResult)}
+        return tuple(call for call in self.tool_calls if call.id not in answered)
 
     @property
     def context(self) -> Context:

@@ -48,11 +48,18 @@ class RequestGuard:
         self._remember(_result_key(result), None)
 
     async def clear(
-        self, engine: Engine, messages: Sequence[Message], around: Surroundings, *, blocking: bool = False
+        self,
+        engine: Engine,
+        messages: Sequence[Message],
+        around: Surroundings,
+        *,
+        start: int = 0,
+        blocking: bool = False,
     ) -> list[Rewrite]:
-        """A rewrite for each message. Raises `Blocked` if the newest is a user's, and is blocked or replaced.
+        """A rewrite for each message from `start` on.
 
-        `around` takes the place of what the messages would give.
+        Raises `Blocked` if the newest is a user's, and is blocked or replaced. `around` takes the place of what the
+        messages would give.
         """
         rewrites: list[Rewrite] = [None] * len(messages)
         if not any(map(engine.rules, _STAGES)):
@@ -66,7 +73,7 @@ class RequestGuard:
         def note(step: Step, rewrite: Rewrite) -> None:
             rewrites[step.index], seen[step.index] = rewrite, rewritten(step.message, rewrite)
 
-        for step in walk(seen):
+        for step in walk(seen, start):
             if step.stage in _STAGES and engine.rules(step.stage, step.around.get("tool")):
                 with self._lock:
                     known = self._rewrites.get(keys[step.index], ...) if step.index < answered else ...

@@ -1,23 +1,20 @@
 """The codec for Anthropic's messages."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
 from uuid import uuid4
 
 from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem
-from handrail.core.reply import SEPARATOR
 from handrail.providers.draft import Draft
-from handrail.providers.events import Event, read_event, write_json
+from handrail.providers.events import OTHER_EVENTS, Event, read_event, write_named
 from handrail.providers.fields import Json, carries_nothing, gather, whole
 from handrail.providers.messages import read_message
-from handrail.providers.settings import ModelSettings, Tool
+from handrail.providers.messages import read_request as read_request
+from handrail.providers.question import Question
 
 STOP = {"type": "message_stop"}
-OTHER_EVENTS = "events"
-"""Where a gathered reply has the events of unknown types, and the unknown fields of the others."""
 
 _MAX_TOKENS = 4096  # The API has no default.
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -25,7 +22,7 @@ _ERRORS = {400: "invalid_request_error", 404: "not_found_error", 413: "request_t
 _READ = ("type", "index", "message", "content_block", "delta", "usage")
 
 
-def path(base: str) -> str:
+def path(base: str, model: str, streamed: bool) -> str:
     return f"{base.removesuffix('/v1/messages').removesuffix('/v1')}/v1/messages"
 
 
@@ -33,17 +30,18 @@ def headers(api_key: str | None) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01", **({"x-api-key": api_key} if api_key else {})}
 
 
-def write_request(
-    settings: ModelSettings, messages: Sequence[Message], tools: Sequence[Tool], schema: Mapping[str, Any] | None
-) -> Json:
-    body: Json = {"max_tokens": _MAX_TOKENS, "messages": list(_write_turns(messages))}
-    if system := SEPARATOR.join(message.content for message in messages if message.role == "system"):
-        body["system"] = system
-    if tools:
+def write_request(question: Question) -> Json:
+    body = question.common_fields() | {"system": question.system or None, "messages": list(_write_turns(question))}
+    match question.settings.parameters:
+        case {"thinking": {"budget_tokens": int(budget)}}:  # It counts towards the limit.
+            body["max_tokens"] = body["max_tokens"] or _MAX_TOKENS + budget
+        case _:
+            body["max_tokens"] = body["max_tokens"] or _MAX_TOKENS
+    if tools := question.tools:
         body["tools"] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in tools
         ]
-    if schema is not None:
+    if (schema := question.schema) is not None:
         body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
     return body
 
@@ -108,10 +106,7 @@ def write_block(events: Iterable[Json], index: int) -> bytes:
     return b"".join([write_event(each | {"index": index}) for each in events])
 
 
-def write_event(data: Json) -> bytes:
-    if not data["type"].isprintable():
-        raise Problem("has an event whose type is not a name")
-    return b"event: %b\ndata: %b\n\n" % (data["type"].encode(), write_json(data))
+write_event = write_named
 
 
 def write_error(status: int, message: str) -> Json:
@@ -131,6 +126,10 @@ class Stream:
         self.texts: list[str] = []
         """The pieces in which the text came."""
         self.ended = False
+
+    @property
+    def may_end(self) -> bool:
+        return self.ended
 
     def add(self, event: Json) -> None:
         read: Sequence[str] = _READ
@@ -179,16 +178,28 @@ class Stream:
         gather(self.blocks[index], delta)
 
 
-def _write_turns(messages: Sequence[Message]) -> Iterator[Json]:
+def _write_turns(question: Question) -> Iterator[Json]:
     """Roles take turns, and the results of parallel tool calls stand together in one user message."""
-    spoken = (message for message in messages if message.role != "system")
-    for role, turn in groupby(spoken, lambda message: "assistant" if message.role == "assistant" else "user"):
-        blocks = [block for message in turn for block in _write_blocks(message)]
+    for is_models, turn in groupby(question.spoken(read_reply), lambda each: each[0].role == "assistant"):
+        blocks = [
+            each for message, reply in turn for each in (_sent_back(message, reply) if reply else _blocks(message))
+        ]
         only_text = len(blocks) == 1 and blocks[0]["type"] == "text"
-        yield {"role": role, "content": blocks[0]["text"] if only_text else blocks}
+        yield {"role": "assistant" if is_models else "user", "content": blocks[0]["text"] if only_text else blocks}
 
 
-def _write_blocks(message: Message) -> Iterator[Json]:
+def _sent_back(message: Message, reply: Json) -> Iterator[Json]:
+    """The blocks as they came, since signed thinking may not change. A stream had each call's input as text."""
+    calls = iter(message.tool_calls)
+    for block in reply["content"]:
+        if block["type"].endswith("tool_use"):
+            call = next(calls)
+            yield block | {"id": call.id, "input": call.arguments}
+        elif block["type"] != "text" or block["text"].strip():
+            yield block
+
+
+def _blocks(message: Message) -> Iterator[Json]:
     if message.role == "tool":
         result = {"tool_use_id": message.tool_call_id, "content": message.content, "is_error": message.failed}
         yield {"type": "tool_result", **result}

@@ -18,7 +18,8 @@ from handrail.providers.draft import BadCall
 from handrail.providers.errors import CUT_STREAM, CallError, error_quoting, with_abandoned
 from handrail.providers.events import Event, ServerSentEvents, read_event
 from handrail.providers.fields import Json
-from handrail.providers.settings import ModelSettings, Tool
+from handrail.providers.question import Question
+from handrail.providers.settings import SECTIONS, ModelSettings, Tool
 from handrail.providers.transport import Request, Response, send
 
 
@@ -30,14 +31,16 @@ async def complete(
     schema: Mapping[str, Any] | None = None,
     attempts: list[Attempt] | None = None,
     chunks: list[str] | None = None,
+    bodies: dict[int, Json] | None = None,
 ) -> Message:
     """The model's next message, which is complete or filtered. Any other is the `partial` of a `CallError`.
 
     `schema` asks for a reply that is JSON of that shape. Each try is appended to `attempts`, and the pieces of a
-    streamed reply's text to `chunks`.
+    streamed reply's text to `chunks`. `bodies` has the body of each earlier reply by its index, and gains this one's.
     """
-    url, headers = _address(settings.api, settings.base_url, settings.api_key, tuple(settings.headers.items()))
-    body = _write_body(settings, messages, tools, schema)
+    extra = tuple(settings.headers.items())
+    url, headers = _address(settings.api, settings.base_url, settings.model, settings.stream, settings.api_key, extra)
+    body = _write_body(Question(settings, messages, tools, schema, bodies or {}))
     request = Request("POST", url, headers, body, settings.timeout, settings.retries, settings.credentials)
     codec = CODECS[settings.api]
     stream: Gathered | None = None
@@ -53,13 +56,15 @@ async def complete(
             stream = codec.Stream()
             await _read_stream(response, settings.api, stream)
             with _parsing(settings.api, b"its events do not fit together"):
-                message = _message(codec, stream.reply())
+                message = _message(codec, reply := _without_error(stream.reply()))
             if chunks is not None:
                 chunks.extend(stream.texts)
         else:
             stream, data = None, await response.read()
             with _parsing(settings.api, data):
-                message = _message(codec, _without_error(read_event(_well_formed(data))))
+                message = _message(codec, reply := _without_error(read_event(_well_formed(data))))
+        if bodies is not None:
+            bodies[len(messages)] = reply
         return _usable(copy_with(message, seconds=response.seconds))
 
     try:
@@ -78,28 +83,23 @@ async def complete(
 
 @lru_cache(maxsize=64)
 def _address(
-    api: str, base_url: str, api_key: str | None, extra: tuple[tuple[str, str], ...]
+    api: str, base_url: str, model: str, streamed: bool, api_key: str | None, extra: tuple[tuple[str, str], ...]
 ) -> tuple[str, Mapping[str, str]]:
     codec, parts = CODECS[api], urlsplit(base_url)
     headers = {"content-type": "application/json", **codec.headers(api_key)}
     headers.update((name.lower(), value) for name, value in extra)
-    return urlunsplit(parts._replace(path=codec.path(parts.path.rstrip("/")))), headers
+    path, _, query = codec.path(parts.path.rstrip("/"), model, streamed).partition("?")
+    return urlunsplit(parts._replace(path=path, query="&".join(filter(None, (parts.query, query))))), headers
 
 
-def _write_body(
-    settings: ModelSettings, messages: Sequence[Message], tools: Sequence[Tool], schema: Mapping[str, Any] | None
-) -> bytes:
+def _write_body(question: Question) -> bytes:
     try:
-        body = {"model": settings.model, **CODECS[settings.api].write_request(settings, messages, tools, schema)}
-        if settings.stream:
-            body["stream"] = True
-        if settings.temperature is not None:
-            body["temperature"] = settings.temperature
-        if settings.max_tokens is not None:
-            body["max_tokens"] = settings.max_tokens
-        if settings.parameters:
-            body = {name: value for name, value in (body | settings.parameters).items() if value is not None}
-        return to_json(body)
+        body = CODECS[question.settings.api].write_request(question)
+        for name, value in question.settings.parameters.items():
+            if body.get(name) and name in ("tools", *SECTIONS):
+                value = [*body[name], *value] if name == "tools" else body[name] | value
+            body[name] = value
+        return to_json({name: value for name, value in body.items() if value is not None})
     except PydanticSerializationError as error:
         raise CallError(f"the request cannot be written as JSON: {error}") from None
 
@@ -114,7 +114,8 @@ async def _read_stream(response: Response, api: str, stream: Gathered) -> None:
             raise error_quoting("the server reported an error", data)
         if stream.ended:
             return
-    raise CallError(CUT_STREAM)
+    if not stream.may_end:
+        raise CallError(CUT_STREAM)
 
 
 def _well_formed(data: bytes) -> bytes:
@@ -122,7 +123,7 @@ def _well_formed(data: bytes) -> bytes:
 
 
 def _without_error(data: Json) -> Json:
-    """Both APIs put a failure that comes after the status line under `error`."""
+    """Every API puts a failure that comes after the status line under `error`."""
     if error := data.get("error"):
         said = error.get("message") if isinstance(error, dict) else None
         raise CallError(f"the server reported an error: {as_text(said or error)}")

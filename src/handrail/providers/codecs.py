@@ -1,14 +1,14 @@
 """What the codec of each API provides. Its readers raise Python's own errors on data of another shape."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
-from handrail.core.conversation import Ending, Message
-from handrail.providers import anthropic, openai
+from handrail.core.conversation import Ending
+from handrail.providers import anthropic, gemini, openai, responses
 from handrail.providers.draft import Draft
 from handrail.providers.events import Event
 from handrail.providers.fields import Json
-from handrail.providers.settings import ModelSettings, Tool
+from handrail.providers.question import Question
 
 
 class Gathered(Protocol):
@@ -16,6 +16,11 @@ class Gathered(Protocol):
 
     texts: list[str]
     ended: bool
+    """Its end marker has come."""
+
+    @property
+    def may_end(self) -> bool:
+        """The reply is whole if the connection closes now."""
 
     def add(self, event: Json, /) -> None: ...
     def reply(self) -> Json: ...
@@ -24,15 +29,12 @@ class Gathered(Protocol):
 class Codec(Protocol):
     @property
     def Stream(self) -> Callable[[], Gathered]: ...
-    def path(self, base: str) -> str: ...
+    def path(self, base: str, model: str, streamed: bool) -> str: ...
     def headers(self, api_key: str | None) -> dict[str, str]: ...
-    def write_request(
-        self,
-        settings: ModelSettings,
-        messages: Sequence[Message],
-        tools: Sequence[Tool],
-        schema: Mapping[str, Any] | None,
-    ) -> Json: ...
+    def write_request(self, question: Question) -> Json: ...
+    def read_request(self, body: Json) -> tuple[list[Draft], Draft]:
+        """A request's messages after its system prompt, and whatever else in it may be a user's words."""
+
     def read_reply(self, reply: Json) -> list[Draft]: ...
     def end_reply(self, reply: Json, index: int, ending: Ending | None, notice: str) -> None: ...
     def parse_event(self, event: Event) -> Json | None: ...
@@ -42,4 +44,4 @@ class Codec(Protocol):
     def write_error(self, status: int, message: str) -> Json: ...
 
 
-CODECS: dict[str, Codec] = {"openai": openai, "anthropic": anthropic}
+CODECS: dict[str, Codec] = {"openai": openai, "responses": responses, "anthropic": anthropic, "gemini": gemini}

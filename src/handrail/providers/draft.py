@@ -17,7 +17,7 @@ from handrail.core.text import as_text, well_formed_json
 from handrail.providers.fields import Edit, Json, Strings, carries_nothing, is_one_word
 
 REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks")
-ECHOES = ("logprobs", "token_ids", "__verbose")
+ECHOES = ("logprobs", "logprobsResult", "token_ids", "__verbose")
 """Fields that can spell a reply again, even in numbers."""
 
 _REASONS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
@@ -25,7 +25,10 @@ _COMPLETE = frozenset(
     {"stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete", "completed"}
     | {"tool_calls", "tool_call", "tool_use", "function_call"}
 )
-_FILTERED = ("content_filter", "content_filtered", "guardrail_intervened", "refusal", "safety")
+_FILTERED = frozenset(
+    {"content_filter", "content_filtered", "guardrail_intervened", "refusal", "safety", "blocklist", "model_armor"}
+    | {"prohibited_content", "recitation", "spii", "image_safety", "image_prohibited_content", "image_recitation"}
+)
 _CUTS = {
     **dict.fromkeys(["length", "max_tokens", "max_output_tokens"], "at the token limit"),
     "model_context_window_exceeded": "at the end of the model's context window",
@@ -82,6 +85,10 @@ def read_call(name: object, arguments: object, call_id: object = "") -> ToolCall
 
 Home = tuple[Any, Any]
 """What goes if a part is left out: a mapping and one of its keys, or a list and one of its items."""
+EVERY_ITEM = object()
+"""In a home, it empties the list."""
+Thought = tuple[str | None, Any]
+"""Reasoning as it stood in a message: a field's name and value, or None and a block of its content."""
 
 
 class _Location(NamedTuple):
@@ -109,6 +116,10 @@ class Draft:
     """Which parts are calls for the client to make. The provider has made any others itself."""
     apart: bool = False
     """The next text starts a message of its own."""
+    put_text: Callable[[str], object] | None = None
+    """Gives an emptied message a text, where that is not the `content` of its holder."""
+    after_edit: Callable[[], object] | None = None
+    """Makes an edited body one that its provider takes back."""
     _locations: list[_Location] = field(default_factory=list)
     _has_text: bool = False
 
@@ -120,7 +131,8 @@ class Draft:
         ending, reason = self.ending if self.role == "assistant" else (None, "")
         return Message(
             self.role,
-            refusal=self.refusal,
+            # After some text, the filter has ended a reply in which the model had complied.
+            refusal=self.refusal or (ending is Ending.FILTERED and not self._has_text),
             model=self.model if isinstance(self.model, str) else None,
             usage=self.usage,
             tool_call_id=self.call_id,
@@ -146,7 +158,7 @@ class Draft:
             self._has_text, self.apart = True, False
 
     def add_call(self, name: object, holder: Json, key: str, call_id: object, home: Home, *, raw: bool = False) -> None:
-        """A call for the client to make, whose arguments are `holder[key]`. A `raw` tool takes text as its `input`."""
+        """A call for the client to make, whose arguments are `holder[key]`. A `raw` tool's are its one `input`."""
         given = holder.get(key)
 
         def edit(arguments: Any) -> None:
@@ -216,11 +228,38 @@ class Draft:
                 if isinstance(new, Text) and not new.text:
                     gone.append(home)  # Anthropic refuses an empty block.
         _remove([home for home in gone if home])
+        if any(gone) and self.after_edit:
+            self.after_edit()
         return changed or any(gone)
+
+    def say(self, text: str) -> bool:
+        """Puts this in place of all its text, and says whether it had any."""
+        texts = iter([text])
+        self.put([replace(each, text=next(texts, "")) if isinstance(each, Text) else each for each in self.parts])
+        return self._has_text
+
+    def thoughts(self) -> list[Thought]:
+        """Before any edit."""
+        homes = (at.home for part, at in zip(self.parts, self._locations, strict=True) if isinstance(part, Reasoning))
+        return [
+            (key, holder[key]) if isinstance(holder, dict) else (None, key)
+            for holder, key in filter(None, homes)
+            if key is not EVERY_ITEM
+        ]
+
+    def put_thoughts(self, thoughts: Sequence[Thought]) -> None:
+        """In place of any that its holder has."""
+        self.put([None if isinstance(part, Reasoning) else part for part in self.parts])
+        self.holder |= {key: value for key, value in thoughts if key}
+        if isinstance(content := self.holder.get("content"), list):
+            content[:0] = [block for key, block in thoughts if key is None]
 
     def replace_with(self, text: str) -> None:
         """Nothing of a user's message or a result is left in the body but this text."""
         self.put([None] * len(self.parts))
+        if self.put_text:
+            self.put_text(text)
+            return
         content = self.holder.get("content")
         blocks = content if isinstance(content, list) and self.role == "user" else ()
         results = [each for each in blocks if isinstance(each, dict) and each.get("type") == "tool_result"]
@@ -244,3 +283,5 @@ def _remove(homes: Sequence[Home]) -> None:
     for holder, key in homes:
         if isinstance(holder, dict):
             holder.pop(key, None)
+        elif key is EVERY_ITEM:
+            holder.clear()

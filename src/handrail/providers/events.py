@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 from handrail.core.errors import Problem
 from handrail.core.json import decode_json
 
+KEEP_ALIVE = b": keep-alive\n\n"
+OTHER_EVENTS = "events"
+"""Where a gathered reply has what its stream said, and no field of a whole reply holds."""
+
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
@@ -21,6 +25,17 @@ def read_event(data: bytes) -> dict[str, Any]:
 
 def write_json(data: object) -> bytes:
     return _COMPACT.encode(data).encode()
+
+
+def write_data(data: dict[str, Any]) -> bytes:
+    return b"data: %b\n\n" % write_json(data)
+
+
+def write_named(data: dict[str, Any]) -> bytes:
+    """An event that is named by its `type`."""
+    if not data["type"].isprintable():
+        raise Problem("has an event whose type is not a name")
+    return b"event: %b\ndata: %b\n\n" % (data["type"].encode(), write_json(data))
 
 
 class Event(NamedTuple):

@@ -26,6 +26,8 @@ NO_CONTENT = frozenset(
         *("signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout"),
         *("media_type", "mime_type", "mediaType", "mimeType", "inference_geo", "speed", "expires_at"),
         *("model_name", "model_provider", "normalized_finish_reason", "output_version"),
+        *("finishReason", "modelVersion", "createTime", "thoughtSignature", "continuationToken", "modality"),
+        *("serviceTier", "trafficType", "probability", "severity", "prompt_cache_retention", "truncation"),
     }
 )
 """Ids, labels and signatures. So are keys that end in `_id` or `Id`, the `name` of a speaker or a tool, the bytes
@@ -36,7 +38,9 @@ SETTINGS = frozenset(
     {
         *("system", "instructions", "tools", "functions", "tool_choice", "function_call", "mcp_servers", "container"),
         *("response_format", "output_config", "output_format", "text", "stop", "stop_sequences", "logit_bias"),
-        *("metadata", "user", "safety_identifier", "prompt_cache_key"),
+        *("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "include", "reasoning"),
+        *("systemInstruction", "generationConfig", "toolConfig", "safetySettings", "cachedContent", "labels"),
+        *("system_instruction", "generation_config", "tool_config", "safety_settings", "cached_content"),
     }
 )
 """The keys of a request in which the application speaks, and neither its user nor a tool. No stage guards them."""
@@ -59,7 +63,7 @@ MEDIA = {
 
 _ENCRYPTED = ("redacted_thinking", "reasoning.encrypted")
 _BYTES = ("data", "base64", "bytes", "file_data", "b64_json", "image", "redactedContent")
-_ADDRESSES = ("url", "image_url", "file_url")
+_ADDRESSES = ("url", "image_url", "file_url", "fileUri", "file_uri")
 PAYLOADS = (*_BYTES, *_ADDRESSES)
 """The keys under which media has its bytes or its address."""
 _UNLABELLED = frozenset(
@@ -180,7 +184,9 @@ class Strings:
         if isinstance(value, str) and _TEXTUAL.match(str(kind)) and "://" not in value:
             text = value
             with suppress(ValueError):
-                text = b64decode(value[len(prefix) :], validate=True).decode(errors="replace")
+                text = b64decode(
+                    value[len(prefix) :] + "=" * (-(len(value) - len(prefix)) % 4), b"-_", validate=True
+                ).decode(errors="replace")
             edit = lambda new: setitem(holder, key, prefix + b64encode(new.encode()).decode())  # noqa: E731
             self._at.setdefault(path, []).append((text, edit))
         elif isinstance(value, bytes) and _TEXTUAL.match(str(kind)):

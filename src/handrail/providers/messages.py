@@ -1,23 +1,27 @@
 """Reading messages and their blocks, wherever they come from: a reply, a request, a log or a framework.
 
 The formats share so much, and gateways mix them so freely, that one reader takes them all: OpenAI's chat completions
-and Responses items, Anthropic's blocks, and the calls and results of Bedrock and of Vercel's AI SDK.
+and Responses items, Anthropic's blocks, and the calls and results of Bedrock and of Vercel's AI SDK. Gemini's contents
+have nothing in common with those, and are handed on.
 """
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from operator import setitem
 from typing import Any
 
 from handrail.core import parts
 from handrail.core.conversation import BLANK, Ending, Message, MessageLike
-from handrail.core.errors import Problem, near
+from handrail.core.errors import Problem, near, under
 from handrail.core.history import History
 from handrail.core.limits import TOO_DEEP
-from handrail.core.parts import Media, Reasoning, Retrieval, Text, ToolCall, ToolResult, Unread
+from handrail.core.parts import Media, Reasoning, Retrieval, ToolCall, ToolResult, Unread
 from handrail.core.passages import read_context
 from handrail.core.text import as_text
-from handrail.providers.draft import Draft, Home, finish_reason_in, read_call
+from handrail.providers.contents import parts_of, read_content
+from handrail.providers.draft import EVERY_ITEM, Draft, Home, finish_reason_in, read_call
 from handrail.providers.fields import MEDIA, SETTINGS, Json, is_one_word
 
 _ROLES = {
@@ -38,6 +42,7 @@ _DOCUMENTS = ("document", "search_result")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoningContent")
 _CALLS = ("tool_use", "tool-call", "toolUse", "tool_call", "function_call", "custom_tool_call")
 _OTHER_CALLS = ("mcp_approval_request", "program")
+_ACTIONS = ("action", "actions", "operation", *_ARGUMENTS)
 _RESULTS = ("tool_result", "tool-result", "toolResult")
 _DATA = (
     *("json", "browser_state", "tool_reference", "tool_addition", "tool_removal", "compaction", "fallback"),
@@ -45,6 +50,8 @@ _DATA = (
     *("configuration_update", "compaction_trigger", "current_time_reminder", "reasoning_deadline"),
 )
 _KNOWN = frozenset({*_TEXTS, *_DOCUMENTS, *_THOUGHTS, *_CALLS, *_RESULTS, *_DATA, *MEDIA})
+
+Reader = Callable[[Json, dict[str, str]], list[Draft]]
 
 
 def read_messages(messages: Iterable[MessageLike]) -> Sequence[Message]:
@@ -60,7 +67,7 @@ def read_messages(messages: Iterable[MessageLike]) -> Sequence[Message]:
         elif type(given) is dict and _is_plain(given):
             read.append(Message(given["role"], given["content"]))
         else:
-            for message in map(Draft.message, _drafts_at(index, given, tools)):
+            for message in map(Draft.message, _drafts_at(index, given, tools, drafts_of)):
                 # In the Responses format, the reasoning for a reply or a call is an item in front of it.
                 if after_thoughts and message.role == read[-1].role == "assistant" and not read[-1].is_reply:
                     message = replace(message, parts=(*read.pop().parts, *message.parts))
@@ -83,14 +90,17 @@ def read_request(body: Json) -> tuple[list[Draft], Draft]:
     """A request's messages after its system prompt, and whatever else in it may be a user's words."""
     if not isinstance(messages := body.get("messages"), list):
         raise Problem('needs a list of "messages"')
-    tools: dict[str, str] = {}
     drafts = drafts_of({"role": "system", "content": body["system"]}) if body.get("system") else []
-    try:
-        drafts += [draft for index, message in enumerate(messages) for draft in _drafts_at(index, message, tools)]
-    except Problem as problem:
-        raise problem.under("messages") from None
+    with under("messages"):
+        drafts += read_each(messages, drafts_of)
     (rest := Draft("user")).add_rest(body, {"messages", *SETTINGS})
     return drafts, rest
+
+
+def read_each(messages: Iterable[Json], read: Reader) -> list[Draft]:
+    """The drafts of a conversation. Raises a `Problem` with the index of a message that cannot be read."""
+    tools: dict[str, str] = {}
+    return [draft for index, message in enumerate(messages) for draft in _drafts_at(index, message, tools, read)]
 
 
 def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
@@ -106,6 +116,8 @@ def drafts_of(message: Json, tools: dict[str, str] | None = None) -> list[Draft]
     if _is_plain(message):
         read_message(message, draft := Draft(message["role"]))
         return [draft]
+    if "parts" in message and "content" not in message and not any("type" in each for each in parts_of(message)):
+        return read_content(message, tools)
     if "role" not in message or message.get("type") in _DATA:
         drafts = [_read_item(message, tools)]
     elif (role := _ROLES.get(message["role"])) is None:
@@ -153,6 +165,8 @@ def read_block(block: Json, home: Home, draft: Draft) -> None:
     elif kind == "message" and "content" in block:
         draft.apart = True
         read_message(block, draft)
+    elif kind == "reasoning" and isinstance(block.get("summary"), list):
+        _read_thoughts(block, draft)
     elif kind in _DOCUMENTS and not is_models:
         _read_document(inner, draft)
     elif kind in MEDIA:
@@ -176,15 +190,15 @@ def _is_plain(message: Json) -> bool:
     return is_pair and message.get("role") in ("system", "user", "assistant")
 
 
-def _drafts_at(index: int, message: Any, tools: dict[str, str]) -> list[Draft]:
+def _drafts_at(index: int, message: Any, tools: dict[str, str], read: Reader) -> list[Draft]:
     try:
-        return drafts_of(message, tools)
+        return read(message, tools)
     except Problem as problem:
         raise problem.under(index) from None
     except RecursionError:
         raise Problem(f"is {TOO_DEEP}", index) from None
     except (KeyError, TypeError, AttributeError):
-        raise Problem("is in neither OpenAI's nor Anthropic's message format", index) from None
+        raise Problem("is in none of the message formats that are known", index) from None
 
 
 def _read_item(item: Json, tools: Mapping[str, str]) -> Draft:
@@ -211,8 +225,6 @@ def _read_assistants(message: Json, draft: Draft) -> None:
         _read_call("tool_call", legacy, (message, "function_call"), draft)
     if draft.ending[0] is not Ending.COMPLETE:
         draft.doubt_last_call()
-    # After some text, Anthropic's refusal is its filter ending a reply in which the model had complied.
-    draft.refusal |= message.get("stop_reason") == "refusal" and not any(isinstance(each, Text) for each in draft.parts)
     if (context := message.get("context")) is not None:
         draft.add(Retrieval(read_context(context).passages), (message, "context"))
 
@@ -233,6 +245,14 @@ def _read_content(holder: Json, key: str, draft: Draft, skips: Container[int] = 
             draft.add_text(content, index)
         elif id(block) not in skips:
             read_block(block, (content, block), draft)
+
+
+def _read_thoughts(item: Json, draft: Draft) -> None:
+    """A reasoning item of the Responses format. Without its words it stays, since the next item needs it."""
+    listed = [key for key in ("summary", "content") if isinstance(item.get(key), list)]
+    for key in listed:
+        draft.add_data(Reasoning("reasoning"), item, [key], (item[key], EVERY_ITEM))
+    draft.add_rest(item, listed)
 
 
 def _read_document(block: Json, draft: Draft) -> None:
@@ -263,6 +283,12 @@ def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
         draft.add_rest(block, (inner or key, *_REPORTED * (not inner and "type" not in block)))
         draft.add_rest(named if inner else {}, (key,))
         return
+    if _is_for_the_client(kind, block):
+        key = _key(block, _ACTIONS)
+        draft.ends(block.get("status") if block.get("status") == "incomplete" else None)
+        draft.add_call(name or kind.removesuffix("_call"), block, key, call_id, home, raw=key == "actions")
+        draft.add_rest(block, (key,))
+        return
     # The provider's own tools. Each kind has its own fields.
     given = block.get("action") or block.get("operation") or named.get(key)
     arguments = {each: block[each] for each in ("queries", "code", "actions") if block.get(each)}
@@ -281,6 +307,13 @@ def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
         draft.add_data(ToolResult(kind, (), "tool", False, call_id, _failed(block)), made, outputs, home)
 
 
+def _is_for_the_client(kind: str, call: Json) -> bool:
+    """The Responses API defines tools that the client runs, such as a shell. Approving a call is making it too."""
+    in_container = (call.get("environment") or {}).get("type") == "container_reference"
+    is_hosted = in_container or call.get("execution") == "server" or kind == "clock_call"
+    return kind == "mcp_approval_request" or (kind.endswith("_call") and bool(call.get("call_id")) and not is_hosted)
+
+
 def _with_result(call: ToolCall, reported: Mapping[str, Any]) -> ToolCall:
     if (result := reported.get("error") or reported.get("result")) is None:
         return call
@@ -295,12 +328,26 @@ def _result_draft(result: Json, tools: Mapping[str, str]) -> Draft:
 
 def _read_result(result: Json, tools: Mapping[str, str]) -> Draft:
     draft, key = _result_draft(result, tools), _key(result, _OUTPUTS)
+    draft.put_text = partial(setitem, result, key)
     if isinstance(output := result.get(key), dict) and _kind(output) in MEDIA:
         read_block(output, (result, key), draft)
+    elif result.get("type") == "shell_call_output" and isinstance(output, list):
+        _read_commands(output, draft)
     else:
         _read_content(result, key, draft)
     draft.add_rest(result, (key,))
     return draft
+
+
+def _read_commands(outputs: list[Json], draft: Draft) -> None:
+    """What each command of a shell printed. The API takes no plain text in place of that."""
+    for each in outputs:
+        draft.failed |= (each.get("outcome") or {}).get("exit_code") != 0
+        for stream in ("stdout", "stderr"):
+            draft.add_text(each, stream)
+        draft.add_rest(each, ("stdout", "stderr"))
+    stopped = {"stdout": "", "outcome": {"type": "exit", "exit_code": 1}}
+    draft.put_text = lambda text: setitem(outputs, slice(None), [stopped | {"stderr": text}])
 
 
 def _failed(result: Json) -> bool:

@@ -1,7 +1,7 @@
 """The codec for OpenAI's chat completions, which most other servers speak too."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
@@ -10,13 +10,14 @@ from pydantic_core import to_json
 
 from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem
-from handrail.core.limits import MOST_CALLS
+from handrail.core.limits import MOST_CALLS, MOST_CHOICES
 from handrail.core.parts import ToolCall
 from handrail.providers.draft import REASONING, Draft
-from handrail.providers.events import Event, read_event, write_json
+from handrail.providers.events import Event, read_event, write_data
 from handrail.providers.fields import Json, gather, whole
 from handrail.providers.messages import read_message
-from handrail.providers.settings import ModelSettings, Tool
+from handrail.providers.messages import read_request as read_request
+from handrail.providers.question import Question
 
 END_MARKER = b"[DONE]"
 END = b"data: %b\n\n" % END_MARKER
@@ -24,10 +25,9 @@ LAST: Json = {}
 """Stands for the end marker, which is not JSON."""
 TEXTS = ("content", "refusal")
 CALLS = ("tool_calls", "function_call")
-MOST_CHOICES = 128
 
 
-def path(base: str) -> str:
+def path(base: str, model: str, streamed: bool) -> str:
     return f"{base.removesuffix('/chat/completions')}/chat/completions"
 
 
@@ -35,15 +35,15 @@ def headers(api_key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {api_key}"} if api_key else {}
 
 
-def write_request(
-    settings: ModelSettings, messages: Sequence[Message], tools: Sequence[Tool], schema: Mapping[str, Any] | None
-) -> Json:
-    body: Json = {"messages": write_messages(messages)}
-    if settings.stream:
+def write_request(question: Question) -> Json:
+    body = question.common_fields() | {"messages": write_messages(question.messages)}
+    if question.settings.stream:
         body["stream_options"] = {"include_usage": True}
-    if tools:
-        body["tools"] = [{"type": "function", "function": _write_tool(tool)} for tool in tools]
-    if schema is not None:
+    if question.tools:
+        body["tools"] = [{"type": "function", "function": tool.declaration()} for tool in question.tools]
+        for index, reply in question.bodies.items():  # Only with tools do servers want their reasoning back.
+            _add_reasoning(body["messages"][index], reply["choices"][0]["message"])
+    if (schema := question.schema) is not None:
         body["response_format"] = {
             "type": "json_schema",
             "json_schema": {"name": "reply", "strict": True, "schema": schema},
@@ -127,8 +127,7 @@ def write_stream(request: Json, reply: Json) -> bytes:
     return b"".join(write_event(head | chunk) for chunk in chunks) + END
 
 
-def write_event(data: Json) -> bytes:
-    return b"data: %b\n\n" % write_json(data)
+write_event = write_data
 
 
 def write_error(status: int, message: str) -> Json:
@@ -203,6 +202,10 @@ class Stream:
         """The pieces in which the first choice's text came."""
         self.ended = False
 
+    @property
+    def may_end(self) -> bool:
+        return self.ended
+
     def add(self, chunk: Json) -> None:
         if chunk is LAST:
             self.ended = True
@@ -255,5 +258,10 @@ def _write_call(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _write_tool(tool: Tool) -> Json:
-    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+def _add_reasoning(written: Json, received: Json) -> None:
+    """It goes back in the fields in which it came. Gemini's signatures are under `extra_content`."""
+    written |= {key: received[key] for key in (*REASONING, "extra_content") if received.get(key) is not None}
+    if not all(block.get("signature") or block.get("data") for block in written.get("thinking_blocks", ())):
+        del written["thinking_blocks"]  # Mistral's, which came among its text.
+    for call, made in zip(written.get("tool_calls", ()), received.get("tool_calls") or (), strict=False):
+        call |= {key: made[key] for key in ("extra_content", "provider_specific_fields") if made.get(key)}

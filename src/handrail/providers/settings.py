@@ -15,6 +15,9 @@ from handrail.providers.credentials import (
     without_credentials,
 )
 
+SECTIONS = ("generationConfig", "output_config", "text")
+"""The fields of a request of which a codec and `parameters` may each fill a part."""
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -60,12 +63,15 @@ class Tool(Settings):
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
     """The JSON Schema of its arguments."""
 
+    def declaration(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
 
 class ModelSettings(Settings):
-    """A model behind one of the two chat APIs."""
+    """A model behind a chat API."""
 
-    api: Literal["openai", "anthropic"] = "openai"
-    """openai is for any server that is compatible with OpenAI's chat completions."""
+    api: Literal["openai", "responses", "anthropic", "gemini"] = "openai"
+    """openai is for any server that is compatible with OpenAI's chat completions, and responses for its Responses."""
     base_url: Url = Field(repr=False)
     """Such as http://127.0.0.1:8080/v1. For anthropic, it may end in /v1 or not."""
     model: Text
@@ -85,14 +91,18 @@ class ModelSettings(Settings):
     headers: Headers = Field(default_factory=dict, repr=False)
     """More HTTP headers."""
     parameters: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """More fields for the request's body, such as seed. One that is null is left out of it."""
+    """More fields for the request's body, such as seed. One that is null is left out of it. Any `tools` are the
+    provider's own, and are offered beside the others."""
 
     @field_validator("parameters")
     @classmethod
     def _leave_the_conversation_alone(cls, parameters: dict[str, Any]) -> dict[str, Any]:
-        for name in ("model", "messages", "system", "stream", "tools"):
+        for name in ("model", "messages", "input", "contents", "system", "instructions", "systemInstruction", "stream"):
             if name in parameters:
                 raise Problem(f'cannot set "{name}", which comes from other settings', key=name)
+        for name, kind in {"tools": list, **dict.fromkeys(SECTIONS, dict)}.items():
+            if name in parameters and not isinstance(parameters[name], kind):
+                raise Problem("should be a list" if kind is list else "should be a mapping", name)
         return parameters
 
     def identity(self) -> dict[str, Any]:

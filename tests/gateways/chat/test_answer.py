@@ -68,7 +68,11 @@ def test_a_truncated_reply_says_that_it_is_not_whole(serve, way):
 
 
 def test_a_call_after_a_truncated_text_still_goes_out(serve, way):
-    tools = [{"type": "function", "function": {"name": "look", "strict": True}}]
+    declared = {"name": "look", "strict": True}
+    tools = {
+        "responses": [{"type": "function", **declared}],
+        "gemini": [{"function_declarations": [{"name": "look"}]}],
+    }.get(way[0], [{"type": "function", "function": declared}])
     got = serve(SHORT, Says("a b c d e f g h i j k", [("look", {})])).ask(way, tools=tools)
     assert (got.text, got.ending, got.calls) == ("a b c d e f", "calls", [("look", {})])
 
@@ -125,10 +129,12 @@ def test_calls_go_through_the_engine_even_with_no_guard_on_them(serve, way):
 
 @pytest.mark.parametrize("arguments", ["", '{"path": "a', '{"path": "a"}'])
 def test_a_call_that_was_cut_off_is_never_released(serve, api, arguments):
+    arguments = {"path": "a"} if api == "gemini" else arguments  # It sends them as data, and never in part.
     got = serve(WORDS, Says("So.", [("look", {}), ("wipe", arguments)], cut=True)).ask((api, True))
     assert (got.text, got.ending, got.calls) == ("So.", "cut", [("look", {})])
 
 
+@pytest.mark.parametrize("api", ["openai", "responses", "anthropic"])
 @pytest.mark.parametrize("arguments", ['{"amount": 9', '{"amount": 987, "amount": 1}', "[987]"])
 def test_a_call_whose_arguments_are_unclear_is_an_error(serve, api, arguments):
     sent = serve(REFUNDS, Says(calls=[("refund", arguments)])).post((api, True)).text
@@ -146,13 +152,16 @@ def test_a_stream_is_kept_alive_while_a_person_is_asked(serve, api, stage, monke
 
     guards = {"sure": {"check": {"contains": "please"}, "stages": stage, "on_fail": "ask"}}
     proxy = serve(guards, Says(calls=[("refund", {"amount": 987})]), approver=approver)
-    assert ": keep-alive" in proxy.post((api, True)).text.partition("refund")[0]
+    beat = "\n" * 4 if api == "gemini" else ": keep-alive"
+    assert beat in proxy.post((api, True)).text.partition("refund")[0]
     assert proxy.ask((api, True)).calls == [("refund", {"amount": 987})]
 
 
 @pytest.mark.live
+@pytest.mark.parametrize("api", ["openai", "responses", "anthropic"])
 def test_a_real_model_is_guarded(serve, api, live_model):
     proxy = serve(SHORT, url=live_model["base_url"], timeout=live_model["timeout"])
-    got = proxy.ask((api, True), "Describe the sea in a long paragraph.", model=live_model["model"], max_tokens=40)
+    most = {"max_output_tokens" if api == "responses" else "max_tokens": 40}
+    got = proxy.ask((api, True), "Describe the sea in a long paragraph.", model=live_model["model"], **most)
     assert got.ending == "cut"
     assert 0 < len(got.text.split()) <= 6

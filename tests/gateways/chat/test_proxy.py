@@ -7,10 +7,11 @@ import anthropic
 import openai
 import pytest
 from aiohttp import web
-from servers import Server, Stream, chat_model, dead_url, sse, status
+from google import genai
+from servers import Server, Stream, chat_model, dead_url, request_for, sse, status
 
 WORDS = {"words": {"check": {"banned_words": ["hell"]}, "stages": ["input", "output"], "message": "No."}}
-ERRORS = (openai.APIError, anthropic.APIError)
+ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
 
 
 def opening(api, text):
@@ -18,6 +19,11 @@ def opening(api, text):
     if api == "openai":
         choice = {"index": 0, "delta": {"role": "assistant", "content": text}}
         return sse({"id": "c", "object": "chat.completion.chunk", "choices": [choice]})
+    if api == "gemini":
+        return sse({"candidates": [{"content": {"role": "model", "parts": [{"text": text}]}}]})
+    if api == "responses":
+        created = {"type": "response.created", "response": {"id": "r", "output": []}}
+        return sse(created, {"type": "response.output_text.delta", "item_id": "m", "output_index": 0, "delta": text})
     events = [
         {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": {"output_tokens": 1}}},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
@@ -53,7 +59,7 @@ def test_what_no_guard_touches_goes_on_as_the_same_bytes(serve):
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/"])
-def test_either_kind_of_base_url_serves_both_apis(serve, api, suffix):
+def test_either_kind_of_base_url_serves_every_api(serve, api, suffix):
     with chat_model("Fine.") as model:
         assert serve(WORDS, url=model.url + suffix).ask((api, False)).text == "Fine."
 
@@ -112,22 +118,10 @@ def test_a_block_closes_the_upstream(serve, api):
 
 def test_text_flows_before_the_end_and_a_client_that_leaves_closes_the_upstream(serve, api):
     proxy = serve(WORDS, endless(api, "All is well", closed := threading.Event()))
-    path = "/v1/chat/completions" if api == "openai" else "/v1/messages"
-    with proxy.http.stream("POST", proxy.url + path, json={"messages": [], "stream": True}) as answer:
+    path, body = request_for(api, [], streamed=True)
+    with proxy.http.stream("POST", proxy.url + path, json=body) as answer:
         assert any("All is" in line for line in answer.iter_lines())
     assert closed.wait(10)
-
-
-def test_only_routes_that_are_guarded_or_harmless_are_served(serve):
-    proxy = serve(WORDS, lambda request: {"data": [{"id": "m"}]})
-    with pytest.raises(openai.NotFoundError, match="cannot be guarded"):
-        proxy.openai.responses.create(model="m", input="hell")
-    with pytest.raises(anthropic.NotFoundError, match="not_found_error"):
-        proxy.anthropic.messages.count_tokens(model="m", messages=[])
-    assert proxy.http.get(f"{proxy.url}/v1/chat/completions").status_code == 404
-    assert proxy.http.get(f"{proxy.url}/health").json() == {"status": "ok"}
-    assert proxy.upstream.requests == []
-    assert [model.id for model in proxy.openai.models.list()] == ["m"]
 
 
 def test_a_body_over_the_limit_is_refused_however_it_is_sent(serve):
@@ -148,6 +142,7 @@ def test_text_that_is_added_to_a_tool_call_is_checked(serve):
     assert (answer.status_code, "hell" in answer.text) == (200, False)
 
 
+@pytest.mark.parametrize("api", ["openai", "responses", "anthropic"])
 def test_chunks_that_arrive_together_leave_as_one_and_a_block_keeps_what_came_before_it(serve, api):
     *start, last = opening(api, "@")
     together = [*start, *(last.replace("@", each).replace('"role": "assistant", ', "") for each in "go to hell now")]

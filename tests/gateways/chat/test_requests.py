@@ -21,6 +21,13 @@ def with_result(api, tool, result):
         call = {"id": "c1", "type": "function", "function": {"name": tool, "arguments": "{}"}}
         answer = {"role": "tool", "tool_call_id": "c1", "content": result}
         return [*turns("Hi"), {"role": "assistant", "tool_calls": [call]}, answer]
+    if api == "responses":
+        call = {"type": "function_call", "call_id": "c1", "name": tool, "arguments": "{}"}
+        return [*turns("Hi"), call, {"type": "function_call_output", "call_id": "c1", "output": result}]
+    if api == "gemini":
+        answer = {"functionResponse": {"name": tool, "response": {"output": result}}}
+        call = {"role": "model", "parts": [{"functionCall": {"name": tool}}]}
+        return [*turns("Hi"), call, {"role": "user", "parts": [answer]}]
     call = {"type": "tool_use", "id": "c1", "name": tool, "input": {}}
     return turns("Hi", [call], [{"type": "tool_result", "tool_use_id": "c1", "content": blocks(result)}])
 

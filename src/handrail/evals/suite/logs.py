@@ -15,7 +15,7 @@ from handrail.core.json import NotJson, decode_json
 from handrail.core.limits import MOST_LOGGED, MOST_VALUES
 from handrail.core.passages import read_context
 from handrail.core.text import well_formed_json
-from handrail.providers import openai
+from handrail.providers import gemini, openai, responses
 from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json, carries_nothing
 from handrail.providers.messages import read_conversation, read_message, read_messages
@@ -24,6 +24,7 @@ Logged = tuple[str, tuple[Message, ...] | InputError]
 """A line's location, with its conversation or the reason why it holds none."""
 
 _REQUESTS = ("request", "body", "params")
+_PROMPTS = {"messages": ["system"], "input": ["instructions"], "contents": ["systemInstruction", "system_instruction"]}
 _MAY_BE_NOTES = ("output", "answer", "reply")  # They are the reply only where the line has no other.
 _RESPONSES = ("response", "completion")
 _CONTEXTS = ("context", "contexts", "retrieved_contexts", "retrieval_context")
@@ -79,10 +80,9 @@ def as_recorded(row: Json) -> Json:
     request = row[holder] if holder else row
     if (history := _history_key(request)) is None:
         return row
-    prompt = "system" if history == "messages" else "instructions"
-    opening = [{"role": "system", "content": request[prompt]}] if request.get(prompt) else []
+    prompt = next(filter(request.get, _PROMPTS[history]), None)
     try:
-        messages = list(read_messages([*opening, *request[history]]))
+        messages = list(read_messages([*([_as_system(request[prompt])] if prompt else ()), *request[history]]))
     except Problem as problem:
         raise Problem(problem.what, "messages", *problem.path) from None
     if len(messages) > MOST_LOGGED:
@@ -91,10 +91,10 @@ def as_recorded(row: Json) -> Json:
     (asked := Draft("user")).add_rest(request, {history, *SETTINGS} if holder else request.keys() - {"prediction"})
     if asked.parts and (spoken := [at for at, each in enumerate(messages) if each.role == "user"]):
         messages[spoken[-1]] = replace(messages[spoken[-1]], parts=(*messages[spoken[-1]].parts, *asked.parts))
-    responses = _responses(row, messages[-1] if messages else None)
-    used = {holder, history, prompt, "prediction", *_RESPONSES, *responses, _ALSO_A_CHECK if "model" in row else None}
+    answers = _responses(row, messages[-1] if messages else None)
+    used = {holder, history, prompt, "prediction", *_RESPONSES, *answers, _ALSO_A_CHECK if "model" in row else None}
     rest = {key: value for key, value in row.items() if key not in used}
-    messages += _replies(responses)
+    messages += _replies(answers)
     if messages and messages[-1].role == "assistant":
         (ended := Draft("assistant")).ends(finish_reason_in(row) or (row.get("error") and "failed"))
         messages[-1] = _with(messages[-1], ended.message())
@@ -104,10 +104,14 @@ def as_recorded(row: Json) -> Json:
 
 
 def _history_key(request: Mapping[str, Any]) -> str | None:
-    if isinstance(request.get("messages"), list):
-        return "messages"
+    if key := next((key for key in ("messages", "contents") if isinstance(request.get(key), list)), None):
+        return key
     # OpenAI's Responses format. A case has an "input" too, but names no model.
     return "input" if "model" in request and isinstance(request.get("input"), list) else None
+
+
+def _as_system(prompt: object) -> Json:
+    return (prompt if isinstance(prompt, dict) and "parts" in prompt else {"content": prompt}) | {"role": "system"}
 
 
 def _responses(row: Json, last: Message | None) -> Json:
@@ -132,9 +136,9 @@ def _responses(row: Json, last: Message | None) -> Json:
     return {key: None for key in (*_RESPONSES, *_MAY_BE_NOTES) if key in row}
 
 
-def _replies(responses: Json) -> list[Message]:
+def _replies(answers: Json) -> list[Message]:
     replies: list[Message] = []
-    for key, response in responses.items():
+    for key, response in answers.items():
         try:
             replies += _read_response(response)
         except Problem as problem:
@@ -153,10 +157,14 @@ def _read_response(response: Any) -> Sequence[Message]:
         case str() | None:
             draft.add_text({"content": response}, "content")
             return [draft.message()]
-        case {"choices": [_, _, *_]}:
+        case {"choices": [_, _, *_]} | {"candidates": [_, _, *_]}:
             raise Problem("has several choices, so it is not known which one the user got")
         case {"choices": [_]}:
             return [openai.read_reply(response)[0].message()]
+        case {"candidates": [_]} | {"promptFeedback": {"blockReason": _}}:
+            return [gemini.read_reply(response)[0].message()]
+        case {"output": [*items]} if all("type" in each for each in items):
+            return [responses.read_reply(response)[0].message()]
         case {"role": _}:
             return read_messages([response])
         case {"message": {"role": _} as message} | {"output": {"message": message}}:  # Ollama's and Bedrock's

@@ -1,4 +1,4 @@
-"""A guarding proxy for OpenAI's chat completions and Anthropic's messages."""
+"""A guarding proxy for the APIs of OpenAI, Anthropic and Gemini."""
 
 from handrail.gateways.chat.proxy import Proxy, listening, serve_until_stopped
 from handrail.gateways.chat.upstream import Upstream

@@ -1,11 +1,11 @@
-"""The output and tool_call guards, on one answer of a model, in the terms of neither API."""
+"""The output and tool_call guards, on one answer of a model, in the terms of no API."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from handrail.core.conversation import Ending, Message
 from handrail.core.history import History
-from handrail.core.parts import Aside, Media, Part, Text, ToolCall, Unread
+from handrail.core.parts import Aside, Media, Part, Reasoning, Text, ToolCall, Unread
 from handrail.core.receipt import Cause
 from handrail.gateways.chat.errors import ProxyError
 from handrail.policy.decision import DEFAULT_MESSAGES, Blocked, Decision, changed_verdict
@@ -14,11 +14,14 @@ from handrail.policy.holdback import Holdback
 from handrail.policy.messages import without_echoes
 from handrail.policy.rules import effect
 from handrail.policy.walk import call_step, next_step
-from handrail.providers.draft import Draft
+from handrail.providers.draft import Draft, Thought
 from handrail.providers.fields import Json
 
 _WITHHELD = "The upstream's message was withheld by a guard."
 _REPLY = Message("assistant")
+
+KeepThoughts = Callable[[ToolCall, Sequence[Thought]], None]
+"""Is given a reply's first call and all its reasoning, if the call goes out and some of the reasoning does not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +36,13 @@ class Conclusion:
 class Answer:
     """Only its first text flows. Everything after that waits for `conclude`, where the whole is known."""
 
-    def __init__(self, engine: Engine, history: Sequence[Message], *, may_call: bool) -> None:
+    def __init__(
+        self, engine: Engine, history: Sequence[Message] | None, *, may_call: bool, keep: KeepThoughts | None = None
+    ) -> None:
+        """With no `history`, the guards that need one cannot decide, and so deny."""
         self._engine, self._history, self._may_call = engine, history, may_call
-        self._around: Surroundings = next_step(History(history), _REPLY).around
+        self._around = Surroundings() if history is None else next_step(History(history), _REPLY).around
+        self._keep, self._thoughts, self._lost_thoughts = keep, list[Thought](), False
         self._held: Holdback | None = None
         self.watched = engine.enforces("output")
         """Some guard could change its text."""
@@ -73,7 +80,7 @@ class Answer:
         parts = list(draft.parts)
         for original in echoing:
             parts = without_echoes(parts, original, stopped=True)
-        return draft.put(await self._beside(parts))
+        return self._put(draft, await self._beside(parts))
 
     async def clear_error(self, body: Json) -> bool:
         """An upstream's error may quote what its model generated."""
@@ -104,11 +111,20 @@ class Answer:
             text = replace(said, parts=tuple(parts)).content
             message = self._message(blocked.decision)
             return Conclusion(True, Ending.FILTERED, f"\n\n{message}" if text[-1:].strip() else message)
-        return Conclusion(draft.put(kept) or truncated, Ending.CUT_OFF if truncated and not draft.asked else None)
+        changed = self._put(draft, kept) or truncated
+        if self._keep and self._lost_thoughts and draft.asked and isinstance(call := kept[draft.asked[0]], ToolCall):
+            self._keep(call, self._thoughts)
+        return Conclusion(changed, Ending.CUT_OFF if truncated and not draft.asked else None)
 
     def refuse_audio(self, has_audio: object) -> None:
         if has_audio and self.watched:
             raise ProxyError(400, 'Output guards cannot check audio. Ask for "modalities": ["text"].')
+
+    def _put(self, draft: Draft, cleared: Sequence[Part | None]) -> bool:
+        if self._keep and self._may_call:
+            self._thoughts += draft.thoughts()
+            self._lost_thoughts |= any(isinstance(part, Reasoning) and part.withheld for part in cleared)
+        return draft.put(cleared)
 
     async def _clear_text(self, said: Message) -> tuple[list[Part], bool]:
         """The parts that may go out, and whether the text was truncated."""
@@ -129,11 +145,12 @@ class Answer:
         if not asked and not self.stops_calls:
             return list(parts)
         calls = _told_apart([part for index in asked if isinstance(part := parts[index], ToolCall)])
-        history = History([*self._history, replace(said, parts=tuple(parts)).with_calls(calls)]) if calls else None
+        own = [part for index, part in enumerate(parts) if isinstance(part, ToolCall) and index not in asked]
+        history = History([*(self._history or ()), replace(said, parts=tuple(parts)).with_calls([*own, *calls])])
         cleared = list(parts)
         for index, call in zip(asked, calls, strict=True):
-            assert history is not None
-            decision = await self._engine.enforce_tool(call.name, call.arguments, call_step(history, call).around)
+            around = Surroundings(call_id=call.id) if self._history is None else call_step(history, call).around
+            decision = await self._engine.enforce_tool(call.name, call.arguments, around)
             if decision.arguments != call.arguments:
                 cleared[index] = replace(call, arguments=decision.arguments or {})
         if cleared != parts:

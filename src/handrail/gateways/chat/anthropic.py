@@ -7,8 +7,9 @@ from handrail.core.parts import Media, Unread
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
 from handrail.providers import anthropic
-from handrail.providers.anthropic import OTHER_EVENTS, events_of, write_block, write_event
+from handrail.providers.anthropic import events_of, write_block, write_event
 from handrail.providers.draft import Draft
+from handrail.providers.events import OTHER_EVENTS
 from handrail.providers.fields import Json
 from handrail.providers.messages import read_block
 

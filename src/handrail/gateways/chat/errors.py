@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from handrail.core.errors import Problem
 from handrail.providers.draft import BadCall
 
+REQUEST = "The request"
 ANSWER = "The upstream's answer"
 
 

@@ -5,83 +5,106 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from hashlib import sha256
 
 from aiohttp import ClientResponse, web
 
-from handrail.core.conversation import Message
 from handrail.core.errors import Problem
-from handrail.core.history import History
 from handrail.core.json import decode_json
-from handrail.gateways.chat import anthropic, openai
+from handrail.gateways.chat import anthropic, gemini, openai, responses
 from handrail.gateways.chat.answer import Answer
-from handrail.gateways.chat.errors import ANSWER, ProxyError, reading
-from handrail.gateways.chat.relay import Channel, Relay, relay_stream
+from handrail.gateways.chat.errors import ANSWER, REQUEST, ProxyError, reading
+from handrail.gateways.chat.inputs import Inputs
+from handrail.gateways.chat.relay import LARGEST_STREAM, Channel, Relay, relay_stream
+from handrail.gateways.chat.responses import OnReply
+from handrail.gateways.chat.routes import Route, api_of, route_of
+from handrail.gateways.chat.stored import Continuation, Stored
+from handrail.gateways.chat.thoughts import WithheldThoughts
 from handrail.gateways.chat.upstream import Upstream, end_to_end
 from handrail.gateways.http import on_port, read_body, stop_signal
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
-from handrail.policy.requests import RequestGuard, rewritten
 from handrail.providers.codecs import CODECS, Codec
 from handrail.providers.events import write_json
 from handrail.providers.fields import Json
-from handrail.providers.messages import read_request
 from handrail.providers.transport import LARGEST_REPLY
 
 logger = logging.getLogger("handrail.serve")
 
+_CREDENTIALS = ("authorization", "api-key", "x-api-key")
+_RELAYS: dict[str, Callable[[Json, Callable[[], Answer]], Relay]] = {
+    "openai": openai.Relay,
+    "anthropic": anthropic.Relay,
+    "gemini": gemini.Relay,
+}
 
-MOST_MESSAGES = 10_000
 
+@dataclass(slots=True)
+class _Call:
+    """A client's request, with its body as it came and as guards leave it."""
 
-class _Api(NamedTuple):
-    codec: Codec
-    relay: Callable[[Json, Callable[[], Answer]], Relay]
+    request: web.BaseRequest
+    api: str
+    raw: bytes
+    body: Json
+    changed: bool = False
 
+    @property
+    def codec(self) -> Codec:
+        return CODECS[self.api]
 
-_OPENAI, _ANTHROPIC = _Api(CODECS["openai"], openai.Relay), _Api(CODECS["anthropic"], anthropic.Relay)
-_APIS = {"/v1/chat/completions": _OPENAI, "/v1/messages": _ANTHROPIC}
+    @property
+    def streamed(self) -> bool:
+        return ":stream" in self.request.path if self.api == "gemini" else bool(self.body.get("stream"))
+
+    @property
+    def cleared(self) -> bytes:
+        return write_json(self.body) if self.changed else self.raw
 
 
 class Proxy:
     def __init__(self, engine: Engine, upstream: Upstream, largest_body: int) -> None:
         self._engine, self._upstream, self._largest_body = engine, upstream, largest_body
-        self._requests = RequestGuard(asks_again=True)
+        self._inputs, self._stored, self._thoughts = Inputs(engine), Stored(), WithheldThoughts()
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        api, channel = _api_of(request), Channel(request)
+        if request.path == "/health" and request.method in ("GET", "HEAD"):
+            return web.json_response({"status": "ok"})
+        route, channel = None, Channel(request)
         try:
-            return await self._route(request, api, channel)
+            return await self._serve(request, route := route_of(request), channel)
         except ProxyError as raised:
             failure = raised
         except Exception as error:  # Its message and its traceback could quote the text.
             failure = ProxyError(500, f"The request could not be handled ({type(error).__name__}).")
         if failure.status >= 500:
             logger.error("%d: %s", failure.status, failure)
-        body = api.codec.write_error(failure.status, f"Handrail: {failure}")
+        codec = CODECS[route.api if route else api_of(request)]
+        body = codec.write_error(failure.status, f"Handrail: {failure}")
         if not channel.is_open:
             return web.json_response(body, status=failure.status)
-        await channel.send(api.codec.write_event(body))
+        await channel.send(codec.write_event(body))
         return channel.response
 
     async def close(self) -> None:
         await self._upstream.close()
 
-    async def _route(self, request: web.BaseRequest, api: _Api, channel: Channel) -> web.StreamResponse:
-        match request.method, request.path:
-            case "POST", path if path in _APIS:
-                raw = await self._read(request)
-                with reading("The request", 400):
-                    body = _read_object(raw)
-                with channel.kept_alive() if body.get("stream") else nullcontext():
-                    return await self._chat(request, raw, body, api, channel)
-            case "GET" | "HEAD", "/health":
-                return web.json_response({"status": "ok"})
-            case "GET", "/v1/models":
-                async with self._upstream.call(request, None) as answer:
-                    return _passed_on(answer, await _whole(answer))
-        raise ProxyError(404, f"This route cannot be guarded, so it is refused. Use POST {' or POST '.join(_APIS)}.")
+    async def _serve(self, request: web.BaseRequest, route: Route, channel: Channel) -> web.StreamResponse:
+        if route.kind == "plain":
+            return await self._pass_on(request, route.api, None)
+        raw = await self._read(request)
+        with reading(REQUEST, 400):
+            call = _Call(request, route.api, raw, _read_object(raw))
+        if route.kind != "chat":
+            await self._clear_measured(call, route)
+            return await self._pass_on(request, route.api, call.cleared)
+        _require_guardable(call)
+        if route.api == "gemini":
+            channel.keep_alive = b"\n\n"  # Google's client takes a comment for broken JSON.
+        with channel.kept_alive() if call.streamed else nullcontext():
+            return await self._chat(call, channel)
 
     async def _read(self, request: web.BaseRequest) -> bytes:
         most = self._largest_body
@@ -93,52 +116,89 @@ class Proxy:
             raise ProxyError(413, f"The request is larger than {most:,} bytes. See --max-body.")
         return body
 
-    async def _chat(
-        self, request: web.BaseRequest, raw: bytes, body: Json, api: _Api, channel: Channel
-    ) -> web.StreamResponse:
-        with reading("The request", 400):
+    async def _pass_on(self, request: web.BaseRequest, api: str, body: bytes | None) -> web.Response:
+        async with self._upstream.call(request, api, body) as answer:
+            return _passed_on(answer, await _whole(answer, LARGEST_STREAM))
+
+    async def _clear_measured(self, call: _Call, route: Route) -> None:
+        """A request whose text is counted or embedded. Its answer has no place for a guard's message."""
+        with reading(REQUEST, 400):
             try:
-                history, changed = await self._clear_request(body)
+                if route.kind == "embed":
+                    call.changed = await self._inputs.clear_embedded(call.body)
+                else:
+                    call.changed = (await self._inputs.clear_conversation(call.body, call.codec)).changed
             except Blocked as blocked:
-                filtered = api.codec.write_filtered(body, blocked.message)
-                if not body.get("stream"):
+                raise ProxyError(400, blocked.message) from None
+
+    async def _chat(self, call: _Call, channel: Channel) -> web.StreamResponse:
+        body, codec, owner = call.body, call.codec, _owner_of(call.request)
+        stored = Continuation(self._stored, owner, body) if call.api == "responses" else None
+        with reading(REQUEST, 400):
+            earlier = await stored.earlier(partial(self._fetch, call.request)) if stored else _unless_cached(body)
+            try:
+                history, drafts, call.changed = await self._inputs.clear_conversation(body, codec, earlier)
+            except Blocked as blocked:
+                filtered = codec.write_filtered(body, blocked.message)
+                if stored:
+                    stored.stopped(filtered)
+                if not call.streamed:
                     return web.json_response(filtered)
-                await channel.send(api.codec.write_stream(body, filtered))
+                await channel.send(codec.write_stream(body, filtered))
                 return channel.response
-        new_answer = partial(Answer, self._engine, history, may_call=bool(body.get("tools") or body.get("functions")))
+            call.changed |= bool(stored and stored.take_detour())
+        keep = None
+        if history and call.api in ("openai", "anthropic"):  # The others sign their reasoning apart from its words.
+            call.changed |= self._thoughts.put_back(owner, history, drafts)
+            keep = partial(self._thoughts.keep, owner, history)
+        may_call = bool(body.get("tools") or body.get("functions"))
+        new_answer = partial(Answer, self._engine, history, may_call=may_call, keep=keep)
+        on_reply = partial(stored.answered, history) if stored else None
+        return await self._ask(call, channel, new_answer, on_reply)
+
+    async def _ask(
+        self, call: _Call, channel: Channel, new_answer: Callable[[], Answer], on_reply: OnReply | None
+    ) -> web.StreamResponse:
         channel.waiting_for_status = True
-        async with self._upstream.call(request, write_json(body) if changed else raw) as answer:
+        async with self._upstream.call(call.request, call.api, call.cleared) as answer:
             if answer.ok and answer.content_type == "text/event-stream":
                 channel.response.headers.update(end_to_end(answer.headers))
                 channel.waiting_for_status = False
-                await relay_stream(answer.content, api.relay(body, new_answer), channel)
+                relay = responses.Relay(new_answer, on_reply) if on_reply else _RELAYS[call.api](call.body, new_answer)
+                await relay_stream(answer.content, relay, channel)
                 return channel.response
             raw = await _whole(answer)
         if channel.is_open:
             raise ProxyError(502, f"The upstream answered {answer.status}, and not with a stream.")
         with reading(ANSWER, 502):
-            cleared = _clear_reply(raw, api.codec, new_answer) if answer.ok else _clear_error(raw, new_answer())
-            return _passed_on(answer, await cleared)
+            if answer.ok:
+                return _passed_on(answer, await _clear_reply(raw, call.codec, new_answer, on_reply))
+            return _passed_on(answer, await _clear_error(raw, new_answer()))
 
-    async def _clear_request(self, body: Json) -> tuple[list[Message], bool]:
-        """Rewrites `body` in place. Gives the history that the model will see, and whether anything changed."""
-        if isinstance(body.get("messages"), list) and len(body["messages"]) > MOST_MESSAGES:
-            raise Problem(f"has more than {MOST_MESSAGES:,} messages")
-        drafts, rest = read_request(body)
-        history, changed = [draft.message() for draft in drafts], False
-        if rest.parts and self._engine.rules("input"):
-            decision = await self._engine.enforce(rest.message(), "input", {"messages": History(history)})
-            if decision.replaced:
-                raise Blocked(decision)
-            changed = rest.put(decision.parts or rest.parts)
-        for index, rewrite in enumerate(await self._requests.clear(self._engine, history, {})):
-            if rewrite is not None:
-                draft, history[index], changed = drafts[index], rewritten(history[index], rewrite), True
-                if isinstance(rewrite, str):
-                    draft.replace_with(rewrite)
-                else:
-                    draft.put(rewrite)
-        return history, changed
+    async def _fetch(self, request: web.BaseRequest, path: str) -> Json:
+        beside = request.rel_url.raw_path.removesuffix("/responses") + path
+        async with self._upstream.call(request, "responses", None, get=beside) as answer:
+            if not answer.ok:
+                raise ProxyError(502, f"The upstream answered {answer.status}.")
+            return _read_object(await _whole(answer))
+
+
+def _require_guardable(call: _Call) -> None:
+    if call.api == "responses" and call.body.get("background") and not call.streamed:
+        raise ProxyError(
+            400, "A response in the background is fetched later, past the guards. Stream it, or wait for it."
+        )
+    if call.api == "gemini" and call.streamed and call.request.query.get("alt") != "sse":
+        raise ProxyError(400, "Only a stream of server-sent events can be guarded. Add ?alt=sse.")
+
+
+def _unless_cached(body: Json) -> tuple[()] | None:
+    """Gemini's cached content is a start of the conversation that cannot be read back."""
+    return None if body.get("cachedContent") or body.get("cached_content") else ()
+
+
+def _owner_of(request: web.BaseRequest) -> bytes:
+    return sha256(ascii([request.headers.get(name) for name in _CREDENTIALS]).encode()).digest()
 
 
 def _read_object(raw: bytes) -> Json:
@@ -148,12 +208,13 @@ def _read_object(raw: bytes) -> Json:
     return data
 
 
-async def _clear_reply(raw: bytes, codec: Codec, new_answer: Callable[[], Answer]) -> bytes:
+async def _clear_reply(raw: bytes, codec: Codec, new_answer: Callable[[], Answer], on_reply: OnReply | None) -> bytes:
     """The same bytes, unless a guard changed something."""
     reply, changed = _read_object(raw), False
     if reply.get("error"):  # Whatever stands beside it has not been checked.
+        kept = {key: reply[key] for key in ("type", "error") if key in reply}
         return await _clear_error(
-            write_json({key: reply[key] for key in ("type", "error") if key in reply}), new_answer()
+            write_json(kept | ({"status": "failed", "output": []} if on_reply else {})), new_answer()
         )
     if not (drafts := codec.read_reply(reply)):
         raise Problem("has no choice in it")
@@ -161,6 +222,8 @@ async def _clear_reply(raw: bytes, codec: Codec, new_answer: Callable[[], Answer
         if (conclusion := await new_answer().conclude(draft)).changed:
             codec.end_reply(reply, index, conclusion.ending, conclusion.notice)
             changed = True
+    if on_reply:
+        on_reply(reply, changed)
     return write_json(reply) if changed else raw
 
 
@@ -172,19 +235,14 @@ async def _clear_error(raw: bytes, answer: Answer) -> bytes:
     return write_json(body) if await answer.clear_error(body) else raw
 
 
-async def _whole(answer: ClientResponse) -> bytes:
-    if (body := await read_body(answer.content, LARGEST_REPLY)) is None:
-        raise ProxyError(502, f"{ANSWER} is larger than {LARGEST_REPLY:,} bytes.")
+async def _whole(answer: ClientResponse, largest: int = LARGEST_REPLY) -> bytes:
+    if (body := await read_body(answer.content, largest)) is None:
+        raise ProxyError(502, f"{ANSWER} is larger than {largest:,} bytes.")
     return body
 
 
 def _passed_on(answer: ClientResponse, body: bytes) -> web.Response:
     return web.Response(status=answer.status, headers=end_to_end(answer.headers), body=body)
-
-
-def _api_of(request: web.BaseRequest) -> _Api:
-    speaks_anthropic = request.path.startswith("/v1/messages") or "anthropic-version" in request.headers
-    return _APIS.get(request.path) or (_ANTHROPIC if speaks_anthropic else _OPENAI)
 
 
 _GRACE_SECONDS = 4  # Twice this stays inside the ten seconds that Docker allows.

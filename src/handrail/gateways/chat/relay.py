@@ -22,6 +22,7 @@ class Channel:
         self._request = request
         self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
         self._ended = False
+        self.keep_alive = b": keep-alive\n\n"
         self.waiting_for_status = False
         """The upstream's status may yet have to be passed on, so keeping alive must not open the stream."""
 
@@ -61,7 +62,7 @@ class Channel:
     async def _beat(self) -> None:
         while True:
             if self.is_open or not self.waiting_for_status:
-                await self.send(b": keep-alive\n\n")
+                await self.send(self.keep_alive)
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
 
 

@@ -1,5 +1,6 @@
 """The server that the proxy stands in front of."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -11,10 +12,12 @@ from yarl import URL
 from handrail.core.errors import InputError
 from handrail.gateways.chat.errors import ProxyError
 from handrail.gateways.http import reason_of
-from handrail.providers import anthropic, openai
 from handrail.providers.transport import Pool
 
 _CONNECT_SECONDS = 10
+_ENDPOINT = re.compile(r"/(?:chat/completions|responses|messages)$")
+_AZURES = re.compile(r"(?:/openai(?:/deployments/[^/]+)?)?(?:/v1)?$")
+_VERSION = re.compile(r"/v1(?:alpha|beta1?)?$")
 _ONE_HOP = (
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
     *("transfer-encoding", "upgrade", "host", "expect"),
@@ -26,25 +29,22 @@ class Upstream:
     def __init__(self, base_url: str, timeout: float, deadline: float = 3600) -> None:
         """`timeout` is how many seconds the server may stay silent, and `deadline` how many a whole answer may take."""
         url = _checked(base_url)
-        base = str(url.with_query(None).with_fragment(None)).rstrip("/")
-        completions = openai.path(base if url.path.strip("/") else f"{base}/v1")
-        messages = anthropic.path(base)
-        self._urls = {
-            "/v1/chat/completions": completions,
-            "/v1/messages": messages,
-            "/v1/models": completions.removesuffix("chat/completions") + "models",
-        }
-        self._anthropic_models = messages.removesuffix("messages") + "models"
+        self._origin, self._base = str(url.origin()), _ENDPOINT.sub("", url.raw_path.rstrip("/"))
         self._query, self._pool = url.raw_query_string, Pool()
         self._timeout = aiohttp.ClientTimeout(deadline, connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout)
 
     @asynccontextmanager
-    async def call(self, request: web.BaseRequest, body: bytes | None) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Sends the request on. Leaving before the answer's end closes the connection, which stops the model."""
+    async def call(
+        self, request: web.BaseRequest, api: str, body: bytes | None, *, get: str = ""
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Sends the request on. Leaving before the answer's end closes the connection, which stops the model.
+
+        `get` is another path and query to ask for instead, with the same credentials.
+        """
         try:
             async with self._pool.client.request(
-                request.method,
-                self._url(request),
+                "GET" if get else request.method,
+                self._url(api, get or request.rel_url.raw_path, request.rel_url.raw_query_string),
                 headers=end_to_end(request.headers),
                 data=body,
                 allow_redirects=False,
@@ -73,12 +73,17 @@ class Upstream:
     async def close(self) -> None:
         await self._pool.close()
 
-    def _url(self, request: web.BaseRequest) -> URL:
-        url = self._urls[request.path]
-        if request.path == "/v1/models" and "anthropic-version" in request.headers:
-            url = self._anthropic_models
-        query = "&".join(filter(None, (self._query, request.rel_url.raw_query_string)))
-        return URL(f"{url}?{query}" if query else url, encoded=True)
+    def _url(self, api: str, asked: str, clients_query: str) -> URL:
+        """OpenAI's clients have the API's version in their base URL. The others put it in each path."""
+        path, _, query = asked.partition("?")
+        if path.startswith("/openai/"):
+            path = _AZURES.sub("", self._base) + path
+        elif api in ("openai", "responses"):
+            path = (self._base or "/v1") + path.removeprefix("/v1")
+        else:
+            path = _VERSION.sub("", self._base) + path
+        query = "&".join(filter(None, (self._query, clients_query, query)))
+        return URL(f"{self._origin}{path}?{query}".removesuffix("?"), encoded=True)
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:

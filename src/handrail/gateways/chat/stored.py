@@ -1,0 +1,178 @@
+"""Conversations that the upstream keeps, of which a request to the Responses API brings only the newest items.
+
+Guards need the earlier ones. And the upstream keeps a reply as its model wrote it, so a request that follows one which
+guards have changed is made to follow the reply before that, and is given what the client really got.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from handrail.core.conversation import Message
+from handrail.gateways.chat.errors import ProxyError
+from handrail.gateways.chat.inputs import MOST_MESSAGES
+from handrail.providers.events import write_json
+from handrail.providers.fields import Json
+from handrail.providers.messages import read_messages
+
+K = TypeVar("K")
+V = TypeVar("V")
+Fetch = Callable[[str], Awaitable[Json]]
+"""Gets a path of the upstream's API with the client's credentials, or raises `ProxyError`."""
+
+_MEMORY = 32 * 2**20  # for each of three kinds
+_ENTRY = 400
+_ID = re.compile(r"\w[\w=-]*", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class _Detour:
+    """The way around a reply that guards changed or made up."""
+
+    anchor: str | None = None
+    """The last response before it that the upstream has as the client got it."""
+    items: Sequence[Json] = ()
+    """All that came after that one."""
+
+
+class Stored:
+    """What the proxy remembers. What would go into a request is kept under the credentials that it came with."""
+
+    def __init__(self) -> None:
+        self.histories: LRUCache[str, Sequence[Message]] = LRUCache(_MEMORY, getsizeof=_weight)
+        self.detours: LRUCache[tuple[bytes, str], _Detour] = LRUCache(_MEMORY, getsizeof=lambda each: _size(each.items))
+        self.items: LRUCache[tuple[bytes, str], Json] = LRUCache(_MEMORY, getsizeof=_size)
+
+
+@dataclass(slots=True)
+class Continuation:
+    """One request's place in a stored conversation."""
+
+    _stored: Stored
+    _owner: bytes
+    _body: Json
+    _detour: _Detour = field(default_factory=_Detour)
+    _earlier: Sequence[Message] | None = None
+    _expanded: bool = False
+
+    async def earlier(self, fetch: Fetch) -> Sequence[Message] | None:
+        """The messages before the request's own, or None if they cannot be had. It spells out each item's reference."""
+        is_whole = self._expand_references()
+        self._earlier = await self._recall(fetch)
+        return self._earlier if is_whole else None
+
+    async def _recall(self, fetch: Fetch) -> Sequence[Message] | None:
+        previous, conversation = self._body.get("previous_response_id"), self._body.get("conversation")
+        self._detour = self._stored.detours.get((self._owner, str(previous))) or _Detour(previous)
+        if str(previous) in self._stored.histories:
+            return self._stored.histories[str(previous)]
+        try:
+            if conversation:
+                name = conversation["id"] if isinstance(conversation, dict) else conversation
+                items = await _listed(fetch, f"/conversations/{_checked(name)}/items")
+            else:
+                items = [*await _chain(fetch, self._detour.anchor), *self._detour.items]
+            return read_messages(items)
+        except (ProxyError, ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    def take_detour(self) -> bool:
+        """After the request's own items have been cleared. Says whether the body is no longer the one that came."""
+        body, detour = self._body, self._detour
+        if detour.anchor == body.get("previous_response_id"):
+            return self._expanded
+        body |= {"previous_response_id": detour.anchor, "input": [*detour.items, *_items_of(body)]}
+        return True
+
+    def stopped(self, reply: Json) -> None:
+        """The request never reached the upstream, so what follows it goes on from before it."""
+        _keep(self._stored.detours, (self._owner, reply["id"]), self._detour)
+        self._remember(reply, self._earlier)
+
+    def answered(self, history: Sequence[Message] | None, reply: Json, changed: bool) -> None:
+        """`reply` is what the client gets."""
+        if self._body.get("store") is False or not isinstance(reply.get("id"), str):
+            return
+        if changed and not self._body.get("conversation"):
+            # Its ids tie an item to others, which the upstream may never have stored.
+            said = [each for each in reply["output"] if each.get("type") == "message" or each.get("call_id")]
+            items = [*_items_of(self._body), *({key: each[key] for key in each if key != "id"} for each in said)]
+            _keep(self._stored.detours, (self._owner, reply["id"]), _Detour(self._detour.anchor, items))
+        if history is not None:
+            history = [*history, *read_messages(reply["output"])]
+            if self._body.get("instructions"):  # They hold for one request, and come first among its messages.
+                del history[len(self._earlier or ())]
+        self._remember(reply, history)
+
+    def _remember(self, reply: Json, history: Sequence[Message] | None) -> None:
+        if history is not None:
+            _keep(self._stored.histories, reply["id"], history)
+        for item in reply["output"]:
+            _keep(self._stored.items, (self._owner, str(item.get("id"))), item)
+
+    def _expand_references(self) -> bool:
+        """Says whether all were known. The upstream's own copy of an item is from before guards."""
+        is_whole, given = True, self._body.get("input")
+        for index, item in enumerate(given) if isinstance(given, list) else ():
+            if item.get("type") == "item_reference" or (item.keys() <= {"id", "type"} and not item.get("type")):
+                known = self._stored.items.get((self._owner, item["id"]))
+                self._body["input"][index] = known or item | {"type": "item_reference"}
+                is_whole, self._expanded = is_whole and known is not None, True
+        return is_whole
+
+
+async def _chain(fetch: Fetch, response_id: str | None) -> list[Json]:
+    """The items of a response and of those before it. Servers differ in whether a list of inputs has the earlier."""
+    steps: list[list[Json]] = []
+    seen: set[object] = set()
+    while response_id:
+        if len(seen) + len(steps) > MOST_MESSAGES:
+            raise ValueError
+        response = await fetch(path := f"/responses/{_checked(response_id)}")
+        items = [*await _listed(fetch, f"{path}/input_items"), *response["output"]]
+        if any(item["id"] in seen for item in items):
+            break
+        steps.append(items)
+        seen.update(item["id"] for item in items)
+        response_id = response.get("previous_response_id")
+    return list(chain.from_iterable(reversed(steps)))
+
+
+async def _listed(fetch: Fetch, path: str) -> list[Json]:
+    items: list[Json] = []
+    while len(items) <= MOST_MESSAGES:
+        page = await fetch(f"{path}?order=asc&limit=100" + (f"&after={_checked(items[-1]['id'])}" if items else ""))
+        items += page["data"]
+        if not page["data"] or not page.get("has_more"):
+            return items
+    raise ValueError
+
+
+def _checked(name: str) -> str:
+    if not _ID.fullmatch(name):
+        raise ValueError
+    return name
+
+
+def _items_of(body: Json) -> list[Json]:
+    given = body.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+def _keep(cache: LRUCache[K, V], key: K, value: V) -> None:
+    if cache.getsizeof(value) <= cache.maxsize:
+        cache[key] = value
+
+
+def _size(data: object) -> int:
+    return _ENTRY + len(write_json(data))
+
+
+def _weight(history: Sequence[Message]) -> int:
+    """A message that several histories share counts in each."""
+    beside = (len(str(part)) for each in history for part in (*each.asides, *each.tool_calls))
+    return _ENTRY + sum(_ENTRY + len(each.content) for each in history) + sum(beside)
