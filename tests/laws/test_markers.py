@@ -69,8 +69,8 @@ class Planted:
     def is_listed(self):
         """One word in this position may go unread."""
         key = next(each for each in reversed(self.path) if isinstance(each, str))
-        if self.name.endswith("(ImageGenerationCall.result)"):
-            return True  # an image's bytes
+        if self.name.endswith(("(ImageGenerationCall.result)", ".partial_image_b64)", "AudioDeltaEvent.delta)")):
+            return True  # the bytes of media
         return key in (*NO_CONTENT, *PAYLOADS, "name", PLACEHOLDER) or key.endswith(("_id", "Id"))
 
 
@@ -86,6 +86,9 @@ def _planted(api, position, body):
     last = position.path[-1] if position.path else ""
     is_new = NEW_TYPE in position.field or (not position.declared and last in ("type", "role", "status"))
     is_ending = str(last).endswith(("_reason", "Reason")) or position.path[0] in ("error", "incomplete_details")
+    is_new |= position.field.endswith((f"Part.{NEW_FIELD}", "Content.role"))  # Gemini's parts are named by their key.
+    is_new |= "partialArgs" in position.path  # No client of Handrail's asks for a call in pieces.
+    is_ending |= position.value.get("type") in ("error", "response.failed", "response.incomplete")
     return Planted(api, _with_arguments(body), position.path, str(position), is_new or is_ending)
 
 
@@ -163,11 +166,13 @@ def streams(whole):
             events = [start, *rest[:at], event, *rest[at:]]
         if each.path[:2] != ("message", "content"):  # The API sends that list empty, and any other is refused.
             planted.append(_planted("anthropic", each, events))
-    for each in _each(ResponseStreamEvent, whole):
-        if each.path[0] not in ("response", "item"):  # Those come in the stream of each reply.
-            *said, last = as_events("responses", {"output": [SAID]})
-            planted.append(_planted("responses", each, [*said, each.value, last]))
-    return planted
+    *said, last = as_events("responses", {"output": [SAID], "incomplete_details": None})
+    others = [each for each in _each(ResponseStreamEvent, whole) if each.path[0] not in ("response", "item")]
+    return planted + [_planted("responses", each, [*said, _before_the_end(each.value, last), last]) for each in others]
+
+
+def _before_the_end(event, last):
+    return event | last if event["type"] == last["type"] else event
 
 
 def _block_for(delta):
@@ -193,6 +198,8 @@ def requests(whole):
         planted.append(_planted("responses", each, {"model": "m"} | each.value | {"input": [HI]}))
     for role in ("user", "model"):
         for each in _each(Content, whole):
+            if {"user": "functionCall", "model": "functionResponse"}[role] in each.path:
+                continue
             content = {"role": role} | each.value | {"parts": list(map(_named, each.value.get("parts", ())))}
             said = {"role": "model", "parts": [{"text": "Fine."}]}
             planted.append(_planted("gemini", each, {"contents": [content, said, {"parts": [{"text": "Hi"}]}]}))
@@ -334,6 +341,17 @@ def as_clients_join(answer):
     return f"{answer} {list(joined.values())}"
 
 
+def _sign_of_passing(planted, words):
+    """A stream of the Responses API is written anew from its items, without the events that only report progress."""
+    if words != HARMLESS:
+        return BANNED
+    return (
+        '"incomplete_details":null,"status":"completed"'
+        if planted.api == "responses" and isinstance(planted.body, list)
+        else HARMLESS
+    )
+
+
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 async def test_a_reply_through_serve(whole, streamed):
     sent = variants([*replies(whole), *streams(whole) * streamed])
@@ -344,16 +362,17 @@ async def test_a_reply_through_serve(whole, streamed):
                 for number, (planted, _) in enumerate(sent)
             ]
     passed = [
-        (HARMLESS if words == HARMLESS else BANNED) in as_clients_join(a)
-        for a, (_, words) in zip(answers, sent, strict=True)
+        _sign_of_passing(planted, words) in as_clients_join(a)
+        for a, (planted, words) in zip(answers, sent, strict=True)
     ]
-    assert_lawful(sent, passed, may_refuse=lambda each: "audio" in each.path or each.path == (NEW_FIELD, 0, "id"))
+    assert_lawful(sent, passed, may_refuse=lambda each: "audio" in each.name.lower() or each.path == (NEW_FIELD, 0, "id"))
 
 
 def _is_the_models(planted):
     first = next(planted.body[key] for key in ("messages", "input", "contents") if key in planted.body)[0]
     is_clients = str(first.get("type")).endswith(("_output", "_response", NEW_TYPE, PLACEHOLDER))
-    return first.get("role") in ("assistant", "model") or not (is_clients or "content" in first or "role" in first)
+    is_message = first.get("type") in (None, "message") and first.get("role") not in ("assistant", "model")
+    return not (is_clients or is_message)
 
 
 async def test_a_request_through_serve(whole):
@@ -367,5 +386,5 @@ async def test_a_request_through_serve(whole):
                     for number, (each, words) in enumerate(sent)
                 )
             )
-    arrived = {request.json["seed"]: request.body.decode() for request in model.requests}
+    arrived = {request.json["seed"]: request.body.decode() for request in model.requests if request.body}
     assert_lawful(sent, [words in arrived.get(number, "") for number, (_, words) in enumerate(sent)])

@@ -12,7 +12,7 @@ from handrail.core.parts import Unread
 from handrail.core.text import as_text
 from handrail.providers.draft import Draft
 from handrail.providers.events import OTHER_EVENTS, Event, read_event, write_named
-from handrail.providers.fields import SETTINGS, Json, carries_nothing
+from handrail.providers.fields import SETTINGS, Json, carries_nothing, is_one_word
 from handrail.providers.messages import drafts_of, read_block, read_each
 from handrail.providers.openai import END_MARKER
 from handrail.providers.openai import headers as headers
@@ -23,6 +23,7 @@ OPENINGS = ("response.created", "response.queued", "response.in_progress")
 TEXT_DELTA = "response.output_text.delta"
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_BYTES = {"response.audio.delta": "delta", "response.image_generation_call.partial_image": "partial_image_b64"}
 _TEXT_KEYS = {"output_text": "text", "refusal": "refusal"}
 _CALL_KEYS = {
     "function_call": ("function_call_arguments", "arguments"),
@@ -194,14 +195,17 @@ class Stream:
         self.ended = False
         self._deltas: dict[tuple[str, int, int, object], list[str]] = {}
         self._others: set[str] = set()
+        self._has_audio = False
 
     @property
     def may_end(self) -> bool:
         return self.ended
 
     def add(self, event: Json) -> None:
-        kind, index, read = event["type"], event.get("output_index") or 0, "partial_image_b64"
-        if isinstance(event.get("delta"), str):
+        kind, index, read = event["type"], event.get("output_index") or 0, ""
+        if (key := _BYTES.get(kind)) and is_one_word(event[key]):
+            read, self._has_audio = key, self._has_audio or "audio" in kind
+        elif isinstance(event.get("delta"), str):
             read = "delta"
             at = kind, index, event.get("content_index") or 0, event.get("summary_index", event.get("command_index"))
             self._deltas.setdefault(at, []).append(event["delta"])
@@ -233,11 +237,10 @@ class Stream:
 
     def reply(self) -> Json:
         reply = self.envelope | {"output": list(map(self.item, sorted(self.items)))}
-        audio = [self._deltas.pop(at) for at in list(self._deltas) if at[0] == "response.audio.delta"]
         known = set(_strings({key: reply[key] for key in reply.keys() - SETTINGS}))
         others, spelled = {*map("".join, self._deltas.values()), *self._others} - known, "\0".join(known)
         beside: list[object] = [*sorted(text for text in others if text not in spelled)]
-        beside += [{"type": "output_audio"}] * bool(audio)
+        beside += [{"type": "output_audio"}] * self._has_audio
         return reply | ({OTHER_EVENTS: beside} if beside else {})
 
     def _add_response(self, kind: str, response: Json) -> None:

@@ -70,7 +70,7 @@ def test_upstream_errors_are_passed_on(serve, way):
 
 
 def test_an_error_inside_a_stream_is_passed_on_without_the_held_text(serve, api):
-    error = 'event: error\ndata: {"type": "error", "error": {"message": "overloaded"}}\n\n'
+    error = 'event: error\ndata: {"type": "error", "error": {"code": 503, "message": "overloaded"}}\n\n'
     proxy = serve(WORDS, Stream([*opening(api, "Go to hel"), error]))
     with pytest.raises(ERRORS, match="overloaded"):
         proxy.ask((api, True))

@@ -15,7 +15,7 @@ from handrail.core.json import NotJson, decode_json
 from handrail.core.limits import MOST_LOGGED, MOST_VALUES
 from handrail.core.passages import read_context
 from handrail.core.text import well_formed_json
-from handrail.providers import gemini, openai, responses
+from handrail.providers.codecs import CODECS
 from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json, carries_nothing
 from handrail.providers.messages import read_conversation, read_message, read_messages
@@ -159,12 +159,8 @@ def _read_response(response: Any) -> Sequence[Message]:
             return [draft.message()]
         case {"choices": [_, _, *_]} | {"candidates": [_, _, *_]}:
             raise Problem("has several choices, so it is not known which one the user got")
-        case {"choices": [_]}:
-            return [openai.read_reply(response)[0].message()]
-        case {"candidates": [_]} | {"promptFeedback": {"blockReason": _}}:
-            return [gemini.read_reply(response)[0].message()]
-        case {"output": [*items]} if all("type" in each for each in items):
-            return [responses.read_reply(response)[0].message()]
+        case _ if api := _api_of(response):
+            return [CODECS[api].read_reply(response)[0].message()]
         case {"role": _}:
             return read_messages([response])
         case {"message": {"role": _} as message} | {"output": {"message": message}}:  # Ollama's and Bedrock's
@@ -187,6 +183,17 @@ def _read_response(response: Any) -> Sequence[Message]:
     if not messages or messages[-1].role != "assistant":
         return [*messages, draft.message()]
     return [*messages[:-1], _with(messages[-1], draft.message())]
+
+
+def _api_of(response: object) -> str | None:
+    match response:
+        case {"choices": [_]}:
+            return "openai"
+        case {"candidates": [_]} | {"promptFeedback": {"blockReason": _}}:
+            return "gemini"
+        case {"output": [*items]} if all("type" in each for each in items):
+            return "responses"
+    return None
 
 
 def _with(reply: Message, beside: Message) -> Message:

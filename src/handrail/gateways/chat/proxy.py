@@ -190,6 +190,9 @@ def _require_guardable(call: _Call) -> None:
         )
     if call.api == "gemini" and call.streamed and call.request.query.get("alt") != "sse":
         raise ProxyError(400, "Only a stream of server-sent events can be guarded. Add ?alt=sse.")
+    match call.body:
+        case {"toolConfig": {"functionCallingConfig": {"streamFunctionCallArguments": True}}}:
+            raise ProxyError(400, "A call is guarded whole. Leave out streamFunctionCallArguments.")
 
 
 def _unless_cached(body: Json) -> tuple[()] | None:
