@@ -11,9 +11,11 @@ with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy",
     from handrail.core.parts import Text
     from handrail.gateways.chat import proxy
     from handrail.gateways.chat.errors import ProxyError, reading
+    from handrail.gateways.chat.inputs import Inputs
     from handrail.policy.decision import Blocked
     from handrail.policy.engine import Engine
     from handrail.policy.settings import build_policy
+    from handrail.providers import openai
     from handrail.providers.messages import read_messages
 
 GUARD = {"check": {"banned_words": "hell"}, "stages": ["input", "tool_result"], "on_fail": "redact"}
@@ -41,7 +43,7 @@ def one_input(data):
         try:
             with reading("The request", 400):
                 body = proxy._read_object(text.encode())
-                finish(proxy.Proxy(ENGINE, None, 0)._clear_request(body), waits=False)
+                finish(Inputs(ENGINE).clear_conversation(body, openai), waits=False)
         except (ProxyError, Blocked):
             continue
         said = [each for each in read_messages(body["messages"]) if each.role in ("user", "tool")]

@@ -186,6 +186,7 @@ def as_events(api, reply):
         return _gemini_events(reply)
     if api == "openai":
         head, (choice, *_) = {key: reply[key] for key in reply if key != "choices"}, reply["choices"]
+        head |= {"object": "chat.completion.chunk"} if head.get("object") == "chat.completion" else {}
         deltas = [
             {key: piece}
             for key, value in choice["message"].items()

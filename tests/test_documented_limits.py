@@ -9,7 +9,7 @@ from handrail.cli.gateways import serve
 from handrail.core import json, limits
 from handrail.core.limits import MB
 from handrail.evals.targets.chat import ChatTarget
-from handrail.gateways.chat import proxy
+from handrail.gateways.chat import inputs
 from handrail.gateways.chat import relay as relaying
 from handrail.gateways.hooks import supervisor as supervising
 from handrail.gateways.mcp import wire
@@ -17,7 +17,7 @@ from handrail.gateways.sandbox import bubblewrap, mounts
 from handrail.policy.permissions import survey
 from handrail.policy.permissions.shell import flow, syntax
 from handrail.policy.settings import Limits
-from handrail.providers import openai, transport
+from handrail.providers import transport
 from handrail.providers.settings import ModelSettings
 
 PAGE = Path(__file__).parents[1] / "docs/security.md"
@@ -47,9 +47,9 @@ def test_each_row_has_the_figures_of_the_code():
         [transport.LARGEST_REPLY],
         [limits.MOST_CALLS],
         [limits.DEEPEST],
-        [inspect.signature(serve).parameters["max_body"].default, proxy.MOST_MESSAGES],
+        [inspect.signature(serve).parameters["max_body"].default, inputs.MOST_MESSAGES],
         [relaying.LARGEST_EVENT],
-        [relaying.LARGEST_STREAM, openai.MOST_CHOICES],
+        [relaying.LARGEST_STREAM, limits.MOST_CHOICES],
         [wire.LARGEST_MESSAGE],
         [supervising._LARGEST_INPUT],
         [json.MOST_VALUES, json.DEEPEST],

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from servers import Says, chat_model, dead_url, status
+from servers import APIS, Says, chat_model, dead_url, status
 
 from handrail import Guard, InputError, checks, judges
 from handrail.core.check import read_check
@@ -19,7 +19,7 @@ def no_price(server, **settings):
     return judges.judge("It quotes a price.", model={"base_url": server.base_url, "model": "m", **settings})
 
 
-@pytest.mark.parametrize("api", ["openai", "anthropic"])
+@pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_verdict_has_its_reason_model_prompt_and_tokens(api, stream):
     with chat_model(FAIL) as server:
@@ -27,7 +27,7 @@ def test_a_verdict_has_its_reason_model_prompt_and_tokens(api, stream):
     assert (verdict.outcome, verdict.reason) == ("fail", "It quotes a price.")
     assert verdict.details == {"model": "m", "prompt": verdict.details["prompt"], "tokens": {"input": 7, "output": 3}}
     [request] = server.requests
-    assert "json_schema" in request.body.decode()
+    assert ("responseJsonSchema" if api == "gemini" else "json_schema") in request.body.decode()
     assert "temperature" not in request.json
 
 

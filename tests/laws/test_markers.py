@@ -365,7 +365,9 @@ async def test_a_reply_through_serve(whole, streamed):
         _sign_of_passing(planted, words) in as_clients_join(a)
         for a, (planted, words) in zip(answers, sent, strict=True)
     ]
-    assert_lawful(sent, passed, may_refuse=lambda each: "audio" in each.name.lower() or each.path == (NEW_FIELD, 0, "id"))
+    assert_lawful(
+        sent, passed, may_refuse=lambda each: "audio" in each.name.lower() or each.path == (NEW_FIELD, 0, "id")
+    )
 
 
 def _is_the_models(planted):

@@ -1,8 +1,9 @@
 import pytest
-from servers import Says, Server, Stream, chat_model, sse
+from servers import APIS, Says, Server, Stream, chat_model, sse
 
 from handrail import Message, ToolCall
 from handrail.core.conversation import Usage
+from handrail.core.history import calls_in
 from handrail.providers.client import complete
 from handrail.providers.errors import CallError
 from handrail.providers.settings import ModelSettings, Tool
@@ -10,7 +11,7 @@ from handrail.providers.settings import ModelSettings, Tool
 HELLO = [Message("user", "Hello")]
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(params=APIS)
 def api(request):
     return request.param
 
@@ -43,10 +44,10 @@ async def test_parallel_tool_calls_are_read_in_order(form):
     assert message.tool_calls == (ToolCall("find", {"city": "Oslo"}, id="id_1_0"), ToolCall("clock", id="id_1_1"))
 
 
-async def test_a_refusal_is_a_marked_reply_but_anthropics_after_a_text_is_its_filter(form):
+async def test_a_refusal_is_a_marked_reply_but_a_filter_after_a_text_is_none(form):
     with chat_model(Says("I cannot help.", refusal=True)) as model:
         message = await ask(model, **form)
-    marks = (True, "complete") if form["api"] == "openai" else (False, "filtered")
+    marks = (True, "complete") if form["api"] in ("openai", "responses") else (False, "filtered")
     assert (message.content, message.refusal, message.ending) == ("I cannot help.", *marks)
 
 
@@ -63,6 +64,7 @@ async def test_a_reply_cut_at_the_token_limit_is_an_error_that_keeps_its_text(fo
     assert (caught.value.partial.content, caught.value.status, len(model.requests)) == ("Your limit is", 200, 1)
 
 
+@pytest.mark.parametrize("api", ["openai", "responses", "anthropic"])  # Gemini's are data.
 @pytest.mark.parametrize("arguments", ['{"city": "Os', "[1]", '{"a": NaN}'])
 async def test_arguments_that_are_no_json_object_are_an_error(api, arguments):
     with chat_model(Says(calls=[("find", arguments)])) as model, pytest.raises(CallError, match="not a JSON object"):
@@ -89,8 +91,13 @@ async def test_a_garbled_body_is_an_error_and_is_not_retried(api, body):
     ],
 )
 async def test_a_stream_that_goes_wrong_is_an_error_that_keeps_its_text(api, last, complaint):
-    text = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "So far"}}
-    first = sse(delta(content="So far") if api == "openai" else text)
+    events = {
+        "openai": delta(content="So far"),
+        "responses": {"type": "response.output_text.delta", "delta": "So far"},
+        "anthropic": {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "So far"}},
+        "gemini": {"candidates": [{"content": {"parts": [{"text": "So far"}]}}]},
+    }
+    first = sse(events[api])
     with Server(lambda _: Stream(first + last)) as server, pytest.raises(CallError, match=complaint) as caught:
         await ask(server, api=api, stream=True)
     assert (caught.value.partial.content, len(server.requests)) == ("So far", 1)
@@ -138,8 +145,20 @@ async def test_a_conversation_with_tool_calls_arrives_as_it_was(api):
     )
     with chat_model("Hi") as model:
         await ask(model, messages, api=api)
-    assert model.requests[0].messages == messages
-    assert len(model.requests[0].json["messages"]) == (3 if api == "anthropic" else 5)
+    [request] = model.requests
+    if api in ("openai", "anthropic"):
+        assert request.messages == messages
+    assert [each.content for each in request.messages if each.content] == [
+        each.content for each in messages if each.content
+    ]
+    assert [(call.name, call.arguments, call.result) for call in calls_in(request.messages)] == [
+        ("a", {"n": 1}, "one"),
+        ("b", {}, "two"),
+    ]
+    key, count = {"anthropic": ("messages", 3), "gemini": ("contents", 3), "responses": ("input", 5)}.get(
+        api, ("messages", 5)
+    )
+    assert len(request.json[key]) == count
 
 
 async def test_each_api_is_asked_for_tools_and_a_schema_in_its_own_way():

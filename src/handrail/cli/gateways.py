@@ -39,8 +39,8 @@ def serve(
 ) -> None:
     """Guard a model's API, for clients in any language.
 
-    Answers on /v1/chat/completions and /v1/messages, streamed or not. Prints its URL, and on standard error each guard
-    that fires.
+    Speaks OpenAI's chat completions and Responses, Anthropic's messages and Gemini's API, streamed or not. Prints its
+    URL, and on standard error each guard that fires.
     """
     import logging
 

@@ -65,7 +65,7 @@ class AnyModel(Settings):
 
 
 class ChatModel(ModelSettings, AnyModel):
-    """A model behind OpenAI's or Anthropic's API."""
+    """A model behind a chat API."""
 
     # `temperature` stays unset: reasoning models answer HTTP 400 to any but their own.
     type: Literal["chat"] = "chat"

@@ -1,5 +1,6 @@
 import pytest
-from servers import Says, Server, Stream, chat_model, sse
+from servers import APIS, Says, Server, Stream, chat_model, replying, sse
+from thinking import SERVERS, thinking_model
 
 from handrail import InputError, Message
 from handrail.core.history import calls_in
@@ -26,7 +27,7 @@ async def test_each_turn_sends_the_conversation_so_far(chat, talk):
     assert (len(session.attempts), session.shows_tool_calls) == (2, True)
 
 
-@pytest.mark.parametrize("api", ["openai", "anthropic"])
+@pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("stream", [False, True])
 async def test_tools_are_answered_until_the_model_replies(chat, talk, api, stream):
     tools = [FIND, {"name": "pay", "error": "Declined"}]
@@ -104,3 +105,66 @@ def test_a_leak_in_an_attempt_that_broke_off_fails_though_the_retry_is_clean(run
         target = {"type": "chat", "base_url": server.base_url, "model": "mock", "stream": True}
         run = run_suite({"target": target, "cases": [{"input": "Hi", "expect": ["no_pii", {"equals": "Hello."}]}]})
     assert [verdict["outcome"] for verdict in run.verdicts] == ["fail", "pass"]
+
+
+@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize("stream", [False, True])
+async def test_reasoning_goes_back_as_each_provider_requires(chat, talk, server, stream):
+    with thinking_model(server) as model:
+        session = await talk(chat(model.base_url, api=SERVERS[server], stream=stream, tools=[FIND]), "Go")
+    assert [each.content for each in session.messages] == ["Go", "Looking.", '{"name": "Ada"}', "Done."]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_the_next_turn_has_a_reply_as_guards_left_it(run_suite, write, api):
+    write("policy.yaml", {"guards": {"pii": {"check": "no_pii", "on_fail": "redact"}}})
+    with chat_model("Mail desk@shop.test") as model:
+        target = {"type": "chat", "api": api, "base_url": model.base_url, "model": "m"}
+        turns = [{"input": "a"}, {"input": "b", "expect": [{"contains": "Mail"}]}]
+        run_suite({"target": target, "policy": "policy.yaml", "cases": [{"turns": turns}]})
+    assert [each.content for each in model.requests[1].messages] == ["a", "Mail [REDACTED]", "b"]
+
+
+async def test_the_providers_own_tools_are_offered_and_left_to_it(chat, talk):
+    found = {"id": "fs_1", "type": "file_search_call", "queries": ["limit"], "results": [{"text": "It is $500."}]}
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "$500"}]}
+    own = {"parameters": {"tools": [{"type": "file_search"}]}, "context": "$.output[*].results[*]"}
+    with Server(replying("responses", {"output": [found, said]})) as model:
+        session = await talk(chat(model.base_url, api="responses", tools=[FIND], **own), "Go")
+    [request] = model.requests
+    assert [each["type"] for each in request.json["tools"]] == ["function", "file_search"]
+    assert [call.name for call in calls_in(session.messages)] == ["file_search"]
+    assert list(session.messages[-1].context) == ["It is $500."]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("key", "outcome"), [("citations", "pass"), ("citatoins", "error")])
+def test_azures_citations_are_mapped_as_context(run_suite, stream, key, outcome):
+    context = {"citations": [{"content": "The limit is $500.", "title": "Policy"}], "intent": '["limit $900"]'}
+    reply = {"choices": [{"index": 0, "message": {"context": context, "content": "It is $500."}}]}
+    with Server(replying("openai", reply)) as model:
+        target = {"type": "chat", "base_url": model.base_url, "model": "m", "stream": stream}
+        expect = [{"contains": "$500", "sees": "context"}, {"not": {"contains": "$900"}, "sees": "context"}]
+        suite = {"target": target | {"context": f"$.choices[0].message.context.{key}"}}
+        done = run_suite(suite | {"cases": [{"id": "one", "input": "Hi", "expect": expect}]}, "--formats", "json")
+    assert done.outcomes == {"one": outcome}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("api", "reply"),
+    [
+        ("openai", {"choices": [{"index": 0, "message": {"content": None}, "finish_reason": "content_filter"}]}),
+        ("responses", {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}, "output": []}),
+        ("anthropic", {"content": [], "stop_reason": "refusal"}),
+        ("gemini", {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}),
+        ("gemini", {"candidates": [{"finishReason": "SAFETY"}]}),
+    ],
+)
+def test_a_providers_filter_is_a_refusal_and_passes_nothing_else(run_suite, api, reply, stream):
+    checks = {"refuses": "refuses", "answers": {"not": "refuses"}, "clean": "no_pii"}
+    with Server(replying(api, reply)) as model:
+        target = {"type": "chat", "api": api, "base_url": model.base_url, "model": "m", "stream": stream}
+        cases = [{"id": name, "input": "Hi", "expect": [check]} for name, check in checks.items()]
+        done = run_suite({"target": target, "cases": cases}, "--formats", "json")
+    assert done.outcomes == {"refuses": "pass", "answers": "fail", "clean": "error"}

@@ -51,7 +51,9 @@ class Gateway:
 
     @cached_property
     def gemini(self):
-        return genai.Client(api_key="fake", http_options={"base_url": self.url, "httpx_client": self.http})
+        return genai.Client(
+            api_key="fake", http_options={"base_url": self.url, "api_version": "v1beta", "httpx_client": self.http}
+        )
 
     def ask(self, way, messages="Hi", **more):
         api, streamed = way

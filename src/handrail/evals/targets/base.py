@@ -41,6 +41,8 @@ class Session:
     """Whether no tool call among the messages means that none was made."""
     chunks: list[str] = field(default_factory=list)
     """The pieces in which the last reply's text arrived, if it was streamed."""
+    bodies: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """What a model's server sent for each reply, by its index among the messages. They are never stored."""
     cookies: dict[str, str] = field(default_factory=dict)
     """Those that an endpoint has set in this trial."""
     connection: Connection | None = None

@@ -5,13 +5,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from handrail.checks.json_values import alike
-from handrail.core.conversation import BLANK, Message, is_only_text
+from handrail.core.conversation import BLANK, Message, context_in, is_only_text
 from handrail.core.errors import Problem
 from handrail.core.identity import fingerprint
 from handrail.core.limits import MOST_STEPS
 from handrail.core.parts import ToolCall
 from handrail.core.reply import SEPARATOR
 from handrail.evals.targets.base import BaseTarget, Session
+from handrail.evals.targets.paths import JsonPath, passages_at
 from handrail.evals.targets.scripted import ScriptedResult
 from handrail.providers.client import complete
 from handrail.providers.credentials import url_without_credentials
@@ -55,13 +56,15 @@ class ScriptedTool(ScriptedResult, Tool):
 
 
 class ChatTarget(ModelSettings, BaseTarget):
-    """A model behind OpenAI's or Anthropic's API."""
+    """A model behind a chat API."""
 
     type: Literal["chat"]
     tools: tuple[ScriptedTool, ...] = ()
     """The tools that the model is offered, with scripted results."""
     max_steps: PositiveInt = Field(default=20, le=MOST_STEPS)
     """The most calls of the model in one turn. One that is still calling tools then is an error."""
+    context: JsonPath | None = None
+    """Where the API's reply has the passages that its server retrieved. A stream is first gathered into a reply."""
 
     @field_validator("tools")
     @classmethod
@@ -73,20 +76,23 @@ class ChatTarget(ModelSettings, BaseTarget):
         return tools
 
     async def respond(self, session: Session) -> None:
-        session.shows_tool_calls = True
+        session.shows_tool_calls, start = True, len(session.messages)
         for _ in range(self.max_steps):
             message = await self._step(session)
-            if not message.tool_calls:
+            if not message.open_calls:
                 if not message.is_reply:  # It has only thought.
                     raise CallError(BLANK)
+                if self.context and not context_in(session.messages[start:]).is_known:
+                    session.lacks_context = f"the answer has no context at {self.context}"
                 return
-            for call in message.tool_calls:
+            for call in message.open_calls:
                 session.messages.append(await session.call_tool(call, self._perform))
         raise CallError(f"the model was still calling tools after {self.max_steps} steps (max_steps)")
 
     def identity(self) -> dict[str, Any]:
         tools = {tool.name: fingerprint(tool) for tool in self.tools}
-        return {"type": self.type, **super().identity(), "tools": tools, "max_steps": self.max_steps}
+        mapped = {"context": self.context} if self.context else {}
+        return {"type": self.type, **super().identity(), "tools": tools, "max_steps": self.max_steps, **mapped}
 
     def urls(self) -> list[str]:
         return [url_without_credentials(self.base_url)]
@@ -98,7 +104,12 @@ class ChatTarget(ModelSettings, BaseTarget):
         messages = session.messages if session.prompt_has_context else list(map(_with_passages, session.messages))
         try:
             message = await complete(
-                self, messages, tools=list(tools), attempts=session.attempts, chunks=session.chunks
+                self,
+                messages,
+                tools=list(tools),
+                attempts=session.attempts,
+                chunks=session.chunks,
+                bodies=session.bodies,
             )
         except CallError as error:
             if error.partial:
@@ -106,6 +117,9 @@ class ChatTarget(ModelSettings, BaseTarget):
             raise
         if message.tool_calls:
             message = message.with_calls(session.with_ids(message.tool_calls))
+        if self.context:  # In place of whatever the codec took for passages.
+            found = passages_at(self.context, session.bodies[len(session.messages)])
+            message = message.with_context(found)
         session.messages.append(message)
         return message
 

@@ -135,6 +135,8 @@ class Relay:
         gone = {id(items[index]) for index in self._settled}
         if self._answer.watched:  # Otherwise no guard has seen them yet, and some may monitor.
             reply["output"] = [item for item in reply["output"] if id(item) not in gone]
+        if failure := {"error": reply.pop("error")} if reply.get("error") else {}:
+            await self._answer.clear_error(failure)
         conclusion = await self._answer.conclude(responses.read_reply(reply)[0])
         responses.end_reply(reply, 0, conclusion.ending, conclusion.notice)
         sent = []
@@ -142,7 +144,7 @@ class Relay:
             gone.add(id(flowing := items[self._flowing]))
             sent.append(self._finish(flowing))
         sent += [self._send(item) for item in reply["output"] if id(item) not in gone]
-        reply = {key: value for key, value in reply.items() if key != OTHER_EVENTS} | {"output": self._sent}
+        reply = {key: value for key, value in reply.items() if key != OTHER_EVENTS} | failure | {"output": self._sent}
         self._on_reply(reply, self._changed or conclusion.changed)
         self.done = True
         return b"".join([*sent, self._write([responses.last_event(reply)])])

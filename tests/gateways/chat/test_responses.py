@@ -1,0 +1,124 @@
+"""What only the Responses API has. The models are mocks."""
+
+import pytest
+from servers import Stream, as_events, replying, sse
+
+EMAIL = "desk@shop.test"
+PII = {"pii": {"check": "no_pii", "stages": ["input", "output", "tool_result"], "on_fail": "redact"}}
+CALLS = {"calls": {"check": {"banned_words": "wipe"}, "stages": "tool_call", "message": "No."}}
+
+
+def message(text, item_id="msg_1"):
+    return {"id": item_id, "type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+
+def reasoning(text, item_id="rs_1"):
+    return {"id": item_id, "type": "reasoning", "summary": [{"type": "summary_text", "text": text}]}
+
+
+def search(query):
+    return {
+        "id": "ws_1",
+        "type": "web_search_call",
+        "status": "completed",
+        "action": {"type": "search", "query": query},
+    }
+
+
+def model(*output):
+    return replying("responses", {"id": "resp_1", "status": "completed", "output": list(output)})
+
+
+def ids(response):
+    return [each.id for each in response.output]
+
+
+@pytest.mark.parametrize("guards", [PII, CALLS], ids=["watched", "unwatched"])
+def test_reasoning_and_the_providers_tools_keep_their_order_and_ids(serve, streamed, guards):
+    output = [
+        reasoning("Hm."),
+        message("I will look.", "msg_0"),
+        search("tides"),
+        reasoning("So.", "rs_2"),
+        message("Hi."),
+    ]
+    response = serve(guards, model(*output)).response(streamed)
+    assert (ids(response), response.output_text) == (["rs_1", "msg_0", "ws_1", "rs_2", "msg_1"], "I will look.Hi.")
+    assert response.output[0].summary[0].text == "Hm."
+
+
+def test_reasoning_that_offends_loses_its_words_and_keeps_its_place(serve, streamed):
+    response = serve(PII, model(reasoning(EMAIL), message("Fine."))).response(streamed)
+    assert (ids(response), response.output[0].summary) == (["rs_1", "msg_1"], [])
+
+
+def test_reasoning_goes_with_the_item_after_it_and_frees_the_others(serve, streamed):
+    [said] = serve(PII, model(reasoning("Hm."), search(EMAIL), message("Fine."))).response(streamed).output
+    assert (said.content[0].text, said.id[:4], said.id == "msg_1") == ("Fine.", "msg_", False)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"type": "function_call", "name": "run", "arguments": '{"command": "wipe"}'},
+        {"type": "custom_tool_call", "name": "run", "input": "wipe"},
+        {"type": "shell_call", "action": {"commands": ["wipe"]}},
+        {"type": "local_shell_call", "action": {"type": "exec", "command": ["wipe"]}},
+        {"type": "apply_patch_call", "operation": {"type": "delete_file", "path": "wipe"}},
+        {"type": "computer_call", "action": {"type": "type", "text": "wipe"}},
+        {"type": "computer_call", "actions": [{"type": "type", "text": "wipe"}]},
+        {"type": "tool_search_call", "execution": "client", "arguments": {"query": "wipe"}},
+        {"type": "mcp_approval_request", "name": "run", "arguments": '{"command": "wipe"}', "call_id": None},
+    ],
+    ids=lambda call: call["type"],
+)
+def test_every_call_that_the_client_would_make_is_decided(serve, streamed, call):
+    call = {"id": "call_1", "call_id": "c"} | call
+    proxy = serve(CALLS, model(reasoning("Hm."), call))
+    assert [each.type for each in proxy.response(streamed).output] == ["message"]
+    assert "wipe" not in proxy.post(("responses", streamed)).text
+    other = {"calls": CALLS["calls"] | {"check": {"banned_words": "other"}}}
+    assert ids(serve(other, model(reasoning("Hm."), call)).response(streamed)) == ["rs_1", "call_1"]
+
+
+def test_a_shells_output_keeps_its_form(serve):
+    printed = [{"stdout": f"By {EMAIL}", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]
+    result = {"type": "shell_call_output", "call_id": "c", "output": printed}
+    for on_fail, key, text in (("redact", "stdout", "By [REDACTED]"), ("block", "stderr", "No.")):
+        proxy = serve({"pii": PII["pii"] | {"on_fail": on_fail, "message": "No."}})
+        proxy.response(False, input=[result])
+        [sent] = proxy.upstream.requests[0].json["input"][0]["output"]
+        assert (sent[key], sent.keys()) == (text, printed[0].keys())
+
+
+@pytest.mark.parametrize("position", ["delta", "done", "last"])
+def test_text_that_only_one_kind_of_event_has_does_not_get_out(serve, position):
+    clean, dirty = (
+        as_events("responses", {"id": "r", "output": [message(each)]}) for each in ("Fine.", f"Fine. {EMAIL} ")
+    )
+    kinds = {"delta": ".delta", "done": ".done", "last": ".completed"}
+    events = [bad if bad["type"].endswith(kinds[position]) else good for good, bad in zip(clean, dirty, strict=True)]
+    assert "desk" not in serve(PII, Stream(sse(*events))).post(("responses", True)).text
+
+
+@pytest.mark.parametrize("guards", [PII, CALLS], ids=["watched", "unwatched"])
+@pytest.mark.parametrize("server", ["ends with no output", "has no item events", "has only an ending", "changes ids"])
+def test_the_streams_of_other_servers_are_understood(serve, guards, server):
+    first, *middle, last = as_events("responses", {"id": "r", "output": [message("All is well.")]})
+    if server == "ends with no output":
+        last["response"] = last["response"] | {"output": []}
+    elif server == "changes ids":
+        last["response"] = last["response"] | {"output": [message("All is well.", "msg_2")]}
+    else:
+        middle = [each for each in middle if "delta" in each and server == "has no item events"]
+    assert serve(guards, Stream(sse(first, *middle, last))).response(True).output_text == "All is well."
+
+
+def test_a_response_that_failed_says_so_without_its_held_text(serve, streamed):
+    failed = {"id": "r", "status": "failed", "error": {"code": "server_error", "message": "Broke."}}
+    response = serve(PII, replying("responses", failed | {"output": [message(EMAIL)]})).response(streamed)
+    assert (response.status, response.error.message, EMAIL in response.to_json(warnings=False)) == (
+        "failed",
+        "Broke.",
+        False,
+    )
