@@ -11,6 +11,7 @@ import anthropic
 import openai
 import pytest
 import typer
+from google import genai
 from manual import PAGES, REPOSITORY, blocks, needs_a_framework
 from servers import Server, chat_model
 
@@ -41,7 +42,15 @@ def examples(language):
 @pytest.fixture
 def here(write, monkeypatch):
     """Makes the folder. Gives a function that points an example at the model."""
-    for name in ("MODEL_KEY", "JUDGE_KEY", "USER_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+    for name in (
+        "MODEL_KEY",
+        "JUDGE_KEY",
+        "USER_KEY",
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "AZURE_OPENAI_API_KEY",
+        "GEMINI_API_KEY",
+    ):
         monkeypatch.setenv(name, "not-a-key")
     for name in ("prompt.txt", "prompt.md", "billing.txt", "returns.txt"):
         write(name, "Answer in at most 50 words.")
@@ -88,7 +97,8 @@ def test_a_policy_loads_and_a_suite_runs(code, here, write, run_suite, request):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_a_pages_python_runs_from_top_to_bottom(page, here):
     the_readers_own = {"reply": "Hi", "messages": [], "my_agent": lambda question: "By post."}
-    names = {"__name__": "example", "OpenAI": openai.OpenAI, "Anthropic": anthropic.Anthropic, **the_readers_own}
+    clients = {"OpenAI": openai.OpenAI, "AzureOpenAI": openai.AzureOpenAI, "Anthropic": anthropic.Anthropic}
+    names = {"__name__": "example", "genai": genai, **clients, **the_readers_own}
     for code in filterfalse(needs_a_framework, blocks(page, "python")):
         with suppress(*[Blocked] * ("raises Blocked" in code)):
             exec(here(code), names)

@@ -47,7 +47,7 @@ ALL_FINE = {
     "output": [SAID],
     "candidates": [{"content": {"parts": [{"text": "Fine."}]}}],
 }
-OF_THE_CLIENT = ("sdkHttpResponse", "automaticFunctionCallingHistory", "parsed")  # Google's own additions to a reply
+OF_THE_CLIENT = {"sdkHttpResponse", "automaticFunctionCallingHistory", "parsed"}  # Google's own additions to a reply
 SAMPLE = 50
 
 
@@ -78,7 +78,7 @@ def _each(annotation, whole):
     found = [*positions(annotation, PLACEHOLDER), *unknown_positions(annotation, PLACEHOLDER)]
     distinct = {(each.field, each.path[-2:], each.declared): each for each in reversed(found)}
     distinct.pop((f"BetaMessage.{NEW_TYPE}", ("text",), False), None)  # It would be no reply at all.
-    chosen = [each for each in distinct.values() if each.path[0] not in OF_THE_CLIENT]
+    chosen = [each for each in distinct.values() if not set(each.path[:1]) & OF_THE_CLIENT]
     return chosen if whole else random.Random(13).sample(chosen, min(SAMPLE, len(chosen)))
 
 
@@ -373,8 +373,7 @@ async def test_a_reply_through_serve(whole, streamed):
 def _is_the_models(planted):
     first = next(planted.body[key] for key in ("messages", "input", "contents") if key in planted.body)[0]
     is_clients = str(first.get("type")).endswith(("_output", "_response", NEW_TYPE, PLACEHOLDER))
-    is_message = first.get("type") in (None, "message") and first.get("role") not in ("assistant", "model")
-    return not (is_clients or is_message)
+    return first.get("role") in ("assistant", "model") or not (is_clients or first.get("type") in (None, "message"))
 
 
 async def test_a_request_through_serve(whole):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from uuid import uuid4
 
@@ -55,6 +56,7 @@ def read_reply(reply: Json) -> list[Draft]:
     read_message(reply, draft, delivered=True)
     if isinstance(usage.get("input_tokens"), int) and isinstance(usage.get("output_tokens"), int):
         draft.usage = Usage(sum(usage.get(count) or 0 for count in _INPUT_COUNTS), usage["output_tokens"])
+    draft.after_edit = partial(_keep_pairs, list(content), content)
     return [draft]
 
 
@@ -176,6 +178,17 @@ class Stream:
         elif not carries_nothing("type", kind):
             delta["delta"] = kind
         gather(self.blocks[index], delta)
+
+
+def _keep_pairs(before: Sequence[Json], content: list[Json]) -> None:
+    """The API takes back a call of its own tools only with its result, and the result only with the call."""
+    kept = set(map(id, content))
+    halved = {_call_of(block) for block in before if id(block) not in kept} - {None}
+    content[:] = [block for block in content if _call_of(block) not in halved]
+
+
+def _call_of(block: Json) -> object:
+    return block.get("id") if str(block.get("type")).endswith("_tool_use") else block.get("tool_use_id")
 
 
 def _write_turns(question: Question) -> Iterator[Json]:

@@ -21,7 +21,7 @@ from handrail.core.parts import Media, Reasoning, Retrieval, ToolCall, ToolResul
 from handrail.core.passages import read_context
 from handrail.core.text import as_text
 from handrail.providers.contents import parts_of, read_content
-from handrail.providers.draft import EVERY_ITEM, Draft, Home, finish_reason_in, read_call
+from handrail.providers.draft import Draft, Home, finish_reason_in, read_call
 from handrail.providers.fields import MEDIA, SETTINGS, Json, is_one_word
 
 _ROLES = {
@@ -165,8 +165,6 @@ def read_block(block: Json, home: Home, draft: Draft) -> None:
     elif kind == "message" and "content" in block:
         draft.apart = True
         read_message(block, draft)
-    elif kind == "reasoning" and isinstance(block.get("summary"), list):
-        _read_thoughts(block, draft)
     elif kind in _DOCUMENTS and not is_models:
         _read_document(inner, draft)
     elif kind in MEDIA:
@@ -245,14 +243,6 @@ def _read_content(holder: Json, key: str, draft: Draft, skips: Container[int] = 
             draft.add_text(content, index)
         elif id(block) not in skips:
             read_block(block, (content, block), draft)
-
-
-def _read_thoughts(item: Json, draft: Draft) -> None:
-    """A reasoning item of the Responses format. Without its words it stays, since the next item needs it."""
-    listed = [key for key in ("summary", "content") if isinstance(item.get(key), list)]
-    for key in listed:
-        draft.add_data(Reasoning("reasoning"), item, [key], (item[key], EVERY_ITEM))
-    draft.add_rest(item, listed)
 
 
 def _read_document(block: Json, draft: Draft) -> None:

@@ -8,9 +8,9 @@ from uuid import uuid4
 from handrail.core import parts
 from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem, under
-from handrail.core.parts import Unread
+from handrail.core.parts import Reasoning, Unread
 from handrail.core.text import as_text
-from handrail.providers.draft import Draft
+from handrail.providers.draft import EVERY_ITEM, Draft
 from handrail.providers.events import OTHER_EVENTS, Event, read_event, write_named
 from handrail.providers.fields import SETTINGS, Json, carries_nothing, is_one_word
 from handrail.providers.messages import drafts_of, read_block, read_each
@@ -80,7 +80,10 @@ def read_reply(reply: Json) -> list[Draft]:
     draft.ends((reply.get("incomplete_details") or {}).get("reason"))
     draft.ends("failed" if reply.get("error") else reply.get("status"))
     for item in output:
-        read_block(item, (output, item), draft)
+        if item.get("type") == "reasoning":
+            _read_thoughts(item, draft)
+        else:
+            read_block(item, (output, item), draft)
     if draft.ending[0] is not Ending.COMPLETE:
         draft.doubt_last_call()
     draft.add_rest(reply, {"output", *SETTINGS})
@@ -273,6 +276,14 @@ def _strings(data: object, key: str = "value") -> Iterator[str]:
             yield from _strings(each, key)
     elif not carries_nothing(key, data):
         yield str(data)
+
+
+def _read_thoughts(item: Json, draft: Draft) -> None:
+    """Without its words the item stays, since the next item needs it."""
+    listed = [key for key in ("summary", "content") if isinstance(item.get(key), list)]
+    for key in listed:
+        draft.add_data(Reasoning("reasoning"), item, [key], (item[key], EVERY_ITEM))
+    draft.add_rest(item, listed)
 
 
 def _may_be_a_users(draft: Draft) -> bool:

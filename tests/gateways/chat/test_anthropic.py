@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from servers import Stream
+from servers import Stream, as_events
 
 GUARDS = {
     "words": {"check": {"banned_words": ["hell"]}, "message": "No."},
@@ -89,3 +89,24 @@ def test_a_limit_on_length_is_not_about_thinking(serve, streamed):
 def test_a_citation_that_offends_is_left_out(serve, streamed):
     cited = text("Ask them.", citations=[CITATION | {"cited_text": "desk@shop.test"}])
     assert content_of(serve(GUARDS, model(cited)), streamed) == [text("Ask them.")]
+
+
+@pytest.mark.parametrize(
+    ("query", "title", "kept"), [("tides", "Tides", 3), ("a@b.test", "Tides", 1), ("tides", "a@b.test", 1)]
+)
+def test_the_providers_call_and_its_result_stay_or_go_together(serve, streamed, query, title, kept):
+    call = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": query}}
+    found = {
+        "type": "web_search_tool_result",
+        "tool_use_id": "s",
+        "content": [{"type": "web_search_result", "title": title}],
+    }
+    reply = {
+        "role": "assistant",
+        "content": [call, found, {"type": "text", "text": "Fine."}],
+        "usage": {"output_tokens": 1},
+    }
+    events = as_events("anthropic", reply)
+    named = Stream([f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events])
+    proxy = serve({"pii": {"check": "no_pii", "on_fail": "redact"}}, lambda _: named if streamed else reply)
+    assert len(proxy.message(streamed).content) == kept

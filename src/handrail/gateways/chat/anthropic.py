@@ -11,7 +11,6 @@ from handrail.providers.anthropic import events_of, write_block, write_event
 from handrail.providers.draft import Draft
 from handrail.providers.events import OTHER_EVENTS
 from handrail.providers.fields import Json
-from handrail.providers.messages import read_block
 
 _BLOCK_STOP = {"type": "content_block_stop"}
 
@@ -90,13 +89,17 @@ class Relay:
             return self._send(block, [data])
         if not block.stopped:
             return await self._flow(block, data["delta"].get("text"))
-        if self._waiting != [block] or block.kind in ("text", "tool_use"):
+        if not all(each.stopped and each.kind not in ("text", "tool_use") for each in self._waiting):
             return b""
-        if self._may_be_a_call(draft := _draft_of(self._stream.block(data["index"]))):
+        indexes = [index for index, each in self._blocks.items() if each in self._waiting]
+        draft = _draft_of(*map(self._stream.block, indexes))
+        if self._may_be_a_call(draft) or draft.message().open_calls:  # The provider's call waits for its result.
             return b""
-        del self._waiting[0], self._blocks[data["index"]], self._stream.blocks[data["index"]]
+        self._waiting.clear()
+        for index in indexes:
+            del self._blocks[index], self._stream.blocks[index]
         await self._answer.clear_asides(draft)
-        return b"".join(self._send(block, events_of(kept)) for kept in draft.holder["content"])
+        return b"".join(self._send(_Block(kept["type"]), events_of(kept)) for kept in draft.holder["content"])
 
     async def _flow(self, block: _Block, piece: str | None) -> bytes:
         if not self._answer.watched or block is not self._waiting[0] or block.kind != "text":
@@ -149,7 +152,5 @@ class Relay:
         return write_block(events, block.index)
 
 
-def _draft_of(block: Json) -> Draft:
-    content = [block]
-    read_block(block, (content, block), draft := Draft("assistant", {"content": content}))
-    return draft
+def _draft_of(*blocks: Json) -> Draft:
+    return anthropic.read_reply({"content": list(blocks)})[0]
