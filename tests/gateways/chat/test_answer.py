@@ -92,10 +92,10 @@ def test_output_guards_see_the_request_as_history(serve, way):
 
 
 def test_a_denied_call_releases_no_part_and_holds_back_its_siblings(serve, way):
-    proxy = serve(REFUNDS, Says("On it.", [("refund", {"amount": 5}), ("refund", {"amount": 987})]))
+    proxy = serve(REFUNDS, Says("On it.", [("refund", {"amount": 5}), ("refund", {"amount": 987.5})]))
     got = proxy.ask(way)
     assert (got.text, got.ending, got.calls) == ("On it.\n\nNo.", "filtered", [])
-    assert not any(part in proxy.post(way).text for part in ("refund", "987", "amo", "id_"))
+    assert not any(part in proxy.post(way).text for part in ("refund", "987.", "amo", "id_"))
 
 
 def test_a_denial_does_not_quote_the_call(serve, way):
