@@ -1,5 +1,6 @@
 """The code checks. Call one with its parameters to get a `Check`: `checks.max_words(100)`."""
 
+from handrail.checks.call_limits import max_tool_calls
 from handrail.checks.grounding import grounded_figures
 from handrail.checks.languages.checks import language, same_language
 from handrail.checks.links import allowed_links
@@ -18,7 +19,6 @@ from handrail.checks.tools import (
     call_count,
     keeps_arguments,
     max_repeats,
-    max_tool_calls,
     no_tool_errors,
     preceded_by,
     tool_called,

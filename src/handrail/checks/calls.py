@@ -1,19 +1,24 @@
 """Which calls a tool check is about: those that fit a description, and those that it only just misses."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from handrail.checks.json_values import alike, shown
 from handrail.checks.patterns import Pattern, linear
-from handrail.core.history import select
+from handrail.core.conversation import Message
+from handrail.core.history import History, select
 from handrail.core.names import Offered, ToolName, resembles
 from handrail.core.parts import ToolCall
 from handrail.core.reply import Reply, Unchecked
 from handrail.core.settings import Items, Many, Settings, Text, short_for
 from handrail.core.text import as_text
 from handrail.core.verdict import Outcome, Verdict
+
+_STARTS_WITH_ERROR = re.compile(r"\s*error(?![\w-])", re.IGNORECASE)
 
 
 class CallPattern(Settings):
@@ -109,3 +114,42 @@ def _has_near_miss(call: ToolCall, tools: Collection[str], arguments: Collection
 
 def _is_of(call: ToolCall, tool: str) -> bool:
     return call.name == tool
+
+
+def calls_to_judge(reply: Reply) -> Iterator[tuple[ToolCall, History]]:
+    """A guard's pending call or else each call under test, with the conversation as it stood when it was made.
+
+    A guard's history may end with the message that holds the call. The histories share their summaries.
+    """
+    if reply.call:
+        yield reply.call, History.of(reply.messages)
+        return
+    calls, messages = tuple(reply.tool_calls), list(reply.messages)
+    if sum(len(message.tool_calls) for message in messages) < len(calls):
+        messages = [Message("assistant", tool_calls=calls)]  # Their order is all that is known.
+    steps = [step for message in messages for step in in_steps(message)]
+    asking, history = [index for index, step in enumerate(steps) for _ in step.tool_calls], History(steps)
+    for call, index in zip(calls, asking[len(asking) - len(calls) :], strict=True):
+        yield call, history.before(index)
+
+
+def in_steps(message: Message) -> list[Message]:
+    """Calls that were reported with their results came one after the other."""
+    if all(call.result is None for call in message.tool_calls):
+        return [message]
+    return [*(Message(message.role, tool_calls=(call,)) for call in message.tool_calls), message.with_calls(())]
+
+
+def succeeded(call: ToolCall) -> bool:
+    return call.result is not None and not went_wrong(call)
+
+
+def went_wrong(call: ToolCall) -> bool:
+    result = call.result or ""
+    if call.failed or _STARTS_WITH_ERROR.match(result):
+        return True
+    try:
+        value = json.loads(result)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, dict) and bool(value.get("error"))

@@ -1,16 +1,22 @@
 """Checks on which tools an agent called, how often and in what order."""
 
-import json
-import re
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from handrail.checks.calls import CallLike, CallPattern, unless_misspelt
+from handrail.checks.calls import (
+    CallLike,
+    CallPattern,
+    calls_to_judge,
+    in_steps,
+    succeeded,
+    unless_misspelt,
+    went_wrong,
+)
 from handrail.checks.json_values import agrees, hashable, holds, shown
 from handrail.core.check import check
 from handrail.core.conversation import Message
@@ -24,8 +30,6 @@ from handrail.core.text import counted, first_few, first_of
 from handrail.core.verdict import Verdict
 
 Arguments = Annotated[dict[str, Any], Field(min_length=1)]
-
-_STARTS_WITH_ERROR = re.compile(r"\s*error(?![\w-])", re.IGNORECASE)
 
 
 @check(reads="tools")
@@ -113,9 +117,9 @@ def preceded_by(reply: Reply, tool: ToolName, same: Items[Text] = (), before: It
         order = History.of(reply.messages).summary(_Precedence, tool, same, before)
     else:
         order = _Precedence(tool, same, before)
-        for call, earlier in _with_earlier_calls(reply):
+        for call, earlier in calls_to_judge(reply):
             if order.needs_it(call):
-                order.judge(call, earlier)
+                order.judge(call, Calls(earlier))
     if order.violation:
         return Verdict.of(False, order.violation)
     if not order.count:
@@ -139,7 +143,7 @@ class _Precedence:
         return call.name != self._tool and all(name in call.arguments for name in self._same)
 
     def add(self, message: Message) -> None:
-        for step in _in_steps(message):
+        for step in in_steps(message):
             for call in filter(self.needs_it, step.tool_calls):
                 self.judge(call, Calls(self._history.before(len(self._steps))))
             self._steps.append(step)
@@ -159,26 +163,6 @@ class _Precedence:
 
 
 @check(reads="tools", final=True)
-def max_tool_calls(
-    reply: Reply,
-    limit: NonNegativeInt,
-    tool: ToolName | None = None,
-    count: Literal["attempts", "successes"] = "attempts",
-) -> Verdict:
-    """The agent made at most `limit` calls, of `tool` or else of all tools together.
-
-    `count: successes` leaves out the calls that `no_tool_errors` would report. A call with no result yet counts as
-    a success, so parallel calls cannot slip past a guard. A guard with a `tool` lets calls of other tools through.
-    """
-    if tool and reply.call and reply.call.name != tool:
-        return unless_misspelt(Verdict.of(True, f"{reply.call.name} is not {tool}"), reply, [tool], calls=[reply.call])
-    made = select(reply.tool_calls, _counts, tool, count == "successes").count
-    seen = counted(made, "successful call" if count == "successes" else "call")
-    verdict = Verdict.of(made <= limit, f"{seen} of {tool or 'any tool'}, limit {limit}")
-    return verdict if made or not tool else unless_misspelt(verdict, reply, [tool])
-
-
-@check(reads="tools", final=True)
 def no_tool_errors(reply: Reply) -> Verdict:
     """No tool call ended in an error.
 
@@ -187,7 +171,7 @@ def no_tool_errors(reply: Reply) -> Verdict:
     `not_exercised`. A guard passes over the calls that are still waiting.
     """
     calls = reply.tool_calls
-    if (errors := select(calls, _went_wrong)).count:
+    if (errors := select(calls, went_wrong)).count:
         described = (f"{call.name} {quote(call.result)}" if call.result else call.name for call in errors.calls)
         return Verdict.of(False, f"{counted(errors.count, 'tool error')}: {first_of(errors.count, described)}")
     if not calls:
@@ -195,24 +179,6 @@ def no_tool_errors(reply: Reply) -> Verdict:
     if not reply.call and (unanswered := select(calls, _is_waiting)).count:
         return Verdict.not_exercised(f"no result is known for {_names(unanswered)}")
     return Verdict.of(True, f"no errors in {counted(len(calls), 'call')}")
-
-
-def _with_earlier_calls(reply: Reply) -> Iterator[tuple[ToolCall, Sequence[ToolCall]]]:
-    """Each call to judge, with the calls so far and the results that they had when it was made."""
-    calls, messages = tuple(reply.tool_calls), list(reply.messages)
-    if sum(len(message.tool_calls) for message in messages) < len(calls):
-        messages = [Message("assistant", tool_calls=calls)]  # Their order is all that is known.
-    steps = [step for message in messages for step in _in_steps(message)]
-    asking, history = [index for index, step in enumerate(steps) for _ in step.tool_calls], History(steps)
-    for call, index in zip(calls, asking[len(asking) - len(calls) :], strict=True):
-        yield call, Calls(history.before(index))
-
-
-def _in_steps(message: Message) -> list[Message]:
-    """Calls that were reported with their results came one after the other."""
-    if all(call.result is None for call in message.tool_calls):
-        return [message]
-    return [*(Message(message.role, tool_calls=(call,)) for call in message.tool_calls), message.with_calls(())]
 
 
 def _name_if_has(call: ToolCall, tools: Collection[str], arguments: Mapping[str, Any] | None) -> str | None:
@@ -223,30 +189,11 @@ def _is_waiting(call: ToolCall) -> bool:
     return call.result is None
 
 
-def _counts(call: ToolCall, tool: str | None, only_successes: bool) -> bool:
-    return tool in (None, call.name) and not (only_successes and _went_wrong(call))
-
-
 def _succeeded_with(call: ToolCall, tool: str, names: Sequence[str]) -> Hashable:
     """The values of these arguments, if it is a successful call of the tool."""
-    if call.name != tool or not _succeeded(call) or any(name not in call.arguments for name in names):
+    if call.name != tool or not succeeded(call) or any(name not in call.arguments for name in names):
         return None
     return hashable([call.arguments[name] for name in names])
-
-
-def _succeeded(call: ToolCall) -> bool:
-    return call.result is not None and not _went_wrong(call)
-
-
-def _went_wrong(call: ToolCall) -> bool:
-    result = call.result or ""
-    if call.failed or _STARTS_WITH_ERROR.match(result):
-        return True
-    try:
-        value = json.loads(result)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(value, dict) and bool(value.get("error"))
 
 
 def _with(arguments: Mapping[str, Any] | None) -> str:

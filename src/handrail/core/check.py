@@ -12,6 +12,7 @@ from typing import Any, Literal, TypedDict, Unpack, get_type_hints, overload
 from pydantic import Field, create_model
 from pydantic_core import core_schema
 
+from handrail.core.caller import CallerLike, read_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Message, MessageLike
 from handrail.core.errors import Problem, about, near
@@ -183,6 +184,7 @@ class Check:
         *,
         messages: Iterable[MessageLike] | None = None,
         context: ContextLike | None = None,
+        caller: CallerLike | None = None,
     ) -> Verdict:
         """The verdict on a text. It never raises for what the check does.
 
@@ -190,8 +192,9 @@ class Check:
             text: What to check, or a `Reply` that has its own surroundings.
             messages: The conversation before it, as `Message`s or in a provider's format.
             context: The retrieved passages that it may rest on, as texts or as mappings with an `id` and a `text`.
+            caller: Who is asking: an id, or a mapping with an `id`.
         """
-        return finish(self.aevaluate(text, messages=messages, context=context), self.waits)
+        return finish(self.aevaluate(text, messages=messages, context=context, caller=caller), self.waits)
 
     async def aevaluate(
         self,
@@ -199,13 +202,15 @@ class Check:
         *,
         messages: Iterable[MessageLike] | None = None,
         context: ContextLike | None = None,
+        caller: CallerLike | None = None,
     ) -> Verdict:
         """`evaluate` on the caller's event loop, with the same arguments."""
         if isinstance(text, Reply):
             return await execute(self, text)
         history: Sequence[Message] = History.of(import_module(_READER).read_messages(messages)) if messages else ()
         calls = HIDDEN_CALLS if messages is None else calls_in(history)
-        return await execute(self, Reply(text, read_context(context), calls, history, turns=(history,)))
+        shown = Reply(text, read_context(context), calls, history, turns=(history,), caller=read_caller(caller))
+        return await execute(self, shown)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: object) -> core_schema.CoreSchema:

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, NoReturn
 
 from handrail.core import prose, views
+from handrail.core.caller import Caller
 from handrail.core.conversation import Message, is_blank
 from handrail.core.history import History, Ledger
 from handrail.core.parts import Aside, Json, Text, ToolCall
@@ -112,6 +113,8 @@ class Reply:
     """There is no text to check, which is not the same as an empty one."""
     negated: bool = False
     """The check stands under an odd number of `not`s."""
+    caller: Caller | None = None
+    """Who is asking, where that was given: a mapping with an `id`."""
     _readings: dict[str, list[views.View]] | None = field(default=None, init=False, repr=False, compare=False)
     """The executor's, so that the checks of one decision can share the work of decoding a text."""
 
@@ -127,6 +130,13 @@ class Reply:
         if self.context is NOT_SHOWN:
             raise Unchecked(Verdict.not_exercised("there is no context to check: the target does not show any"))
         return read_context(self.context).passages
+
+    @property
+    def known_caller(self) -> Caller:
+        """The caller. Where none was given, looking here ends the check."""
+        if self.caller is None:
+            raise Unchecked(Verdict.error("this check needs to know who is asking, which was not given (caller)"))
+        return self.caller
 
     @property
     def fields(self) -> Mapping[str, Any]:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, get_args
 
+from handrail.core.caller import CallerLike, read_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Message, MessageLike, Stage
 from handrail.core.errors import explain
@@ -54,6 +55,7 @@ class Options(TypedDict, total=False):
 class Surroundings(TypedDict, total=False):
     messages: Iterable[MessageLike] | None
     context: ContextLike | None
+    caller: CallerLike | None
     tool: str | None
     """Whose result the text is. Without it, the guards of every tool apply."""
     call_id: str
@@ -218,7 +220,7 @@ class Engine:
         reply = _reply("", stage, around)
         if reply.messages is not NO_HISTORY:
             around["messages"] = reply.messages
-        around["context"] = reply.context
+        around["context"], around["caller"] = reply.context, reply.caller
         return Holdback(self.rules(stage, around.get("tool")), reply, stage, self.policy.limits.characters)
 
     async def end_stream(self, held: Holdback, around: Surroundings, *, blocking: bool = False) -> str:
@@ -289,16 +291,19 @@ def _overruled(whole: Decision, violation: Decision) -> Decision:
 
 
 def _reply(text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None) -> Reply:
-    messages, context = around.get("messages"), around.get("context")
+    messages, context, caller = around.get("messages"), around.get("context"), around.get("caller")
     if conversation := current.get():
         messages = conversation.history if messages is None else messages
         context = conversation.context if context is None else context
+        caller = conversation.caller if caller is None else caller
     passages = NOT_GIVEN if context is None else read_context(context, NOT_GIVEN)
     message = Message(_ROLES[stage], text) if stage in _ROLES else None
-    if messages is None:
-        return copy_with(_ALONE, text=text, context=passages, vars={}, message=message, call=call)
-    history = History.of(read_messages(messages))
     reply = copy_with(_ALONE, text=text, context=passages, vars={}, message=message, call=call)
+    if caller is not None:
+        reply = copy_with(reply, caller=read_caller(caller))
+    if messages is None:
+        return reply
+    history = History.of(read_messages(messages))
     return copy_with(reply, tool_calls=Calls(history, call), messages=history)
 
 

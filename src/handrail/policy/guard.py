@@ -17,6 +17,7 @@ from contextlib import aclosing, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
+from handrail.core.caller import CallerLike
 from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
 from handrail.core.passages import ContextLike
@@ -77,9 +78,10 @@ class Guard:
 
     Each method that decides, enforces or streams takes these keyword arguments, and raises `TypeError` for any other:
 
-    - `messages`: the conversation so far, in OpenAI's or Anthropic's format.
+    - `messages`: the conversation so far, in a provider's format.
     - `context`: the retrieved passages, as texts or as mappings with an `id` and a `text`.
-      Inside `with guard.conversation(...)`, both default to that conversation's.
+    - `caller`: who is asking, as an id or as a mapping with an `id`.
+      Inside `with guard.conversation(...)`, these three default to that conversation's.
     - `tool`: whose result the text is. Without it, the guards of every tool apply.
     - `call_id`: which call in `messages` is being decided, where several are alike.
     - `cwd`: what a call's paths are relative to. By default, the workspace.
@@ -171,13 +173,17 @@ class Guard:
 
     @contextmanager
     def conversation(
-        self, messages: Iterable[MessageLike] | Conversation = (), *, context: ContextLike | None = None
+        self,
+        messages: Iterable[MessageLike] | Conversation = (),
+        *,
+        context: ContextLike | None = None,
+        caller: CallerLike | None = None,
     ) -> Iterator[Conversation]:
         """Sets the history for guarded tools, and adds their calls to it. The list that is given is not changed.
 
         Tasks inherit it. To carry it into a thread or a later turn, pass what it yields to another `conversation`.
         """
-        conversation = messages if isinstance(messages, Conversation) else Conversation(messages, context)
+        conversation = messages if isinstance(messages, Conversation) else Conversation(messages, context, caller)
         token = current.set(conversation)
         try:
             yield conversation

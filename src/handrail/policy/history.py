@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import replace
 
+from handrail.core.caller import CallerLike, read_caller
 from handrail.core.conversation import Message, MessageLike
 from handrail.core.history import History, Ledger
 from handrail.core.parts import ToolCall
@@ -15,10 +16,13 @@ from handrail.providers.messages import read_messages
 class Conversation:
     """The history for guarded tools, to which their calls are added. Threads and tasks can share it."""
 
-    def __init__(self, messages: Iterable[MessageLike] = (), context: ContextLike | None = None) -> None:
+    def __init__(
+        self, messages: Iterable[MessageLike] = (), context: ContextLike | None = None, caller: CallerLike | None = None
+    ) -> None:
         self._messages = list(read_messages(messages))
         self._history = History(self._messages)
         self.context = read_context(context, NOT_GIVEN)
+        self.caller = read_caller(caller)
         self._begun: set[str] = set()
         self._lock = threading.Lock()
 
