@@ -24,6 +24,8 @@ from agents.models.chatcmpl_converter import Converter
 from agents.run_internal import run_loop
 from agents.tracing import get_current_trace, get_trace_provider
 from agents.tracing.traces import NoOpTrace
+from frameworks import clients
+from frameworks.providers import Responses, Step
 from frameworks.rigs import OpenAIAgents, calling, openai_client, response
 from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel, Field
@@ -316,6 +318,17 @@ async def test_a_stream_shows_the_response_that_was_checked_and_not_what_its_eve
 async def test_a_response_that_does_not_start_with_what_went_out_is_blocked():
     with Server(lambda request: stream_of("All is ", "well")) as model, pytest.raises(Blocked):
         await OpenAIAgents.on_responses_api(model.base_url, Guard(MASKS)).stream("Hi", [])
+
+
+async def test_a_guarded_stream_has_the_events_of_the_responses_api_in_their_order():
+    with Responses(Step("I think.", ["Oh da", "mn it is"], {"text": "a"}), Step("", ["Done."])) as model:
+        agent = clients.OpenAIAgents(model, Guard(MASKS)).agent
+        events = [each.data async for each in Runner.run_streamed(agent, "Hi").stream_events() if hasattr(each, "data")]
+    events = events[: [each.type for each in events].index("response.completed") + 1]
+    for number, event in enumerate(events):
+        assert type(event).model_validate(event.model_dump(warnings="error")).sequence_number == number
+    items = [(each.type[21:], each.output_index, each.item.id) for each in events if hasattr(each, "item")]
+    assert items == [(kind, *each) for each in enumerate(["rs_1", "msg_1", "fc_1"]) for kind in ("added", "done")]
 
 
 async def test_a_failure_is_seen_though_the_run_words_it_itself():

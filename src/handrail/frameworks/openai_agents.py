@@ -40,10 +40,10 @@ from handrail.frameworks.openai_items import (
     FAILED,
     dump_item,
     dump_result,
+    items_of,
     read_items,
     read_output,
     result_in,
-    write_items,
 )
 from handrail.frameworks.openai_model import GuardedModel, StepTool
 from handrail.frameworks.protection import AgentCall, Protection
@@ -87,7 +87,7 @@ def as_target(agent: Agent[Any], **options: Any) -> AgentTarget:
         settings: dict[str, Any] = options | {"run_config": _noting_config(options.get("run_config"))}
         token = _finish_reasons.set([])
         try:
-            result = await Runner.run(agent, list(write_items(messages)), hooks=_Transcriber(made), **settings)
+            result = await Runner.run(agent, items_of(messages), hooks=_Transcriber(made), **settings)
         except ModelRefusalError:
             if made and made[-1].refusal:
                 return
@@ -254,7 +254,7 @@ async def _delivered(guarded: AgentCall, result: Any, call_id: str, failed: bool
     draft.failed = failed
     if not await guarded.deliver_blocks(draft):
         return result
-    if isinstance(output := item["content"], str):
+    if isinstance(output := item["output"], str):
         return output
     return [block | {"type": block["type"].removeprefix("input_")} for block in output] or ""
 

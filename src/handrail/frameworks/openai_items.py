@@ -1,19 +1,19 @@
 """The Agents SDK's items, which are those of OpenAI's Responses API."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from agents import ItemHelpers
 from openai.types import responses
 
 from handrail.core.conversation import Message
-from handrail.core.text import as_text
 from handrail.frameworks.dumps import Dump, withhold_unreadable
 from handrail.policy.arguments import as_json
 from handrail.providers.draft import Draft
 from handrail.providers.fields import SETTINGS, Json
 from handrail.providers.messages import drafts_of, read_block
+from handrail.providers.responses import write_items
 
 FAILED = "Tool error: "
 """The SDK's history cannot say that a call failed, which a guard on the history has to know. So the text says it."""
@@ -21,11 +21,11 @@ FAILED = "Tool error: "
 
 def dump_item(item: Any) -> Dump:
     kind = item.get("type") if isinstance(item, dict) else item.type
-    data = Dump(item, {"output": "content"} if str(kind).endswith("_output") else None)
+    data = Dump(item)
     if kind == "function_call":
         withhold_unreadable(data, "arguments")
     elif kind == "function_call_output":
-        data["is_error"] = str(data.get("content")).startswith(FAILED)
+        data["is_error"] = str(data.get("output")).startswith(FAILED)
     elif not (kind or "role" in data):
         data["type"] = "item_reference"
     return data
@@ -52,6 +52,7 @@ def result_in(draft: Draft) -> Message:
 
 
 def read_output(response: Json) -> Draft:
+    """Unlike the codec, it reads reasoning as one block, since the SDK keeps other providers' in such items too."""
     draft = Draft("assistant")
     for item in response["output"]:
         read_block(item, (response["output"], item), draft)
@@ -59,12 +60,5 @@ def read_output(response: Json) -> Draft:
     return draft
 
 
-def write_items(messages: Sequence[Message]) -> Iterator[Any]:
-    for each in messages:
-        if each.role == "tool":
-            output = FAILED + each.content if each.failed else each.content
-            yield {"type": "function_call_output", "call_id": each.tool_call_id, "output": output}
-        elif each.content or each.role == "user":
-            yield {"role": each.role, "content": each.content}
-        for call in each.tool_calls:
-            yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": as_text(call.arguments)}
+def items_of(messages: Iterable[Message]) -> list[Any]:
+    return list(write_items(each.with_content(FAILED + each.content) if each.failed else each for each in messages))

@@ -18,9 +18,12 @@ from handrail.frameworks.protection import Checkpoint, Flow, Protection
 from handrail.frameworks.replay import TICKET
 from handrail.providers.draft import Draft
 from handrail.providers.fields import SETTINGS, Json
+from handrail.providers.responses import TEXT_DELTA, events_of, new_message
 
 _NOTICES = ("response.created", "response.incomplete", "response.failed", "error", "response.error")
 """The events that do not wait for the whole response."""
+_OPENING = 3
+"""A message begins with an event for itself, one for its first part, and one with that part's text."""
 _EVENTS = {
     get_args(each.model_fields["type"].annotation)[0]: each for each in get_args(get_args(ResponseStreamEvent)[0])
 }
@@ -73,7 +76,7 @@ class GuardedModel:
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         request, checkpoint = await self._clear_request(args, kwargs)
-        relay = _Relay(Flow(checkpoint)) if self._protection.holds_back else None
+        relay = _Relay(checkpoint) if self._protection.holds_back else None
         done: dict[Any, Any] = {}
         async with aclosing(cast(Any, self._model.stream_response(**request))) as events:
             async for event in events:
@@ -88,9 +91,8 @@ class GuardedModel:
                 if relay is None:
                     yield event
                     continue
-                notice = await _cleared_notice(event, checkpoint) if event.type in _NOTICES else None
-                for each in [notice] if notice else await relay.take(event, done):
-                    yield relay.numbered(each)
+                for each in await relay.take(event, done):
+                    yield each
 
     async def _clear_request(self, args: Any, kwargs: Any) -> tuple[dict[str, Any], Checkpoint]:
         request = dict(inspect.signature(Model.get_response).bind(self, *args, **kwargs).arguments)
@@ -167,27 +169,27 @@ async def _cleared_notice(event: Any, checkpoint: Checkpoint) -> Any:
 class _Relay:
     """Writes the events for what is cleared. The model's own could hold text that its response does not."""
 
-    def __init__(self, flow: Flow) -> None:
-        self.flow, self._numbers = flow, count()
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.flow, self._checkpoint, self._numbers = Flow(checkpoint), checkpoint, count()
         self._added: dict[Any, Any] = {}
         self._shown: list[Any] = []
         """The ids of the items that went out before the first text."""
-        self._at: Json = {}
-        """Where that text is, once some of it has gone out."""
-
-    def numbered(self, event: Any) -> Any:
-        return event.model_copy(update={"sequence_number": next(self._numbers)})
+        self._delta: Json = {}
+        """The event in which that text began."""
 
     async def take(self, event: Any, done: Mapping[Any, Any]) -> list[Any]:
+        events: list[Any] = []
         if event.type == "response.output_item.added":
             self._added[event.output_index] = event.item
-        elif event.type == "response.output_text.delta":
-            return await self._take_text(event, done)
+        elif event.type == TEXT_DELTA and not event.content_index:
+            events = list(map(_typed, await self._take_text(event, done)))
         elif event.type == "response.completed":
-            return [*self._rest(event.response.output), event]
-        return []
+            events = [*map(_typed, self._rest(list(map(_plain, event.response.output)))), event]
+        elif event.type in _NOTICES:
+            events = [await _cleared_notice(event, self._checkpoint)]
+        return [each.model_copy(update={"sequence_number": next(self._numbers)}) for each in events]
 
-    async def _take_text(self, event: Any, done: Mapping[Any, Any]) -> list[Any]:
+    async def _take_text(self, event: Any, done: Mapping[Any, Any]) -> list[Json]:
         lead: list[Any] = []
 
         def read_lead() -> tuple[Draft, list[Any]]:
@@ -195,73 +197,32 @@ class _Relay:
             lead.extend(dump_item(item) for at, item in done.items() if at != event.output_index)
             return read_output({"output": lead}), lead
 
-        if event.content_index or not (text := await self.flow.add(event.output_index, event.delta, read_lead)):
+        if not (text := await self.flow.add(event.output_index, event.delta, read_lead)):
             return []
-        events = []
-        if not self._at:
-            items = restored(lead)
-            self._shown = [getattr(item, "id", None) for item in items]
-            events = [each for at, item in enumerate(items) for each in _events_of(item, at)]
-            name = labels(id=event.item_id, phase=getattr(self._added.get(event.output_index), "phase", None))
-            self._at = {
-                "output_index": (index := event.output_index or 0),
-                "item_id": name.get("id"),
-                "content_index": 0,
-            }
-            start = {"type": "message", "role": "assistant", "status": "in_progress", "content": [], **name}
-            events.append(_event("output_item.added", item=start, output_index=index))
-            events.append(_event("content_part.added", part=_empty("output_text"), **self._at))
-        return [*events, _event("output_text.delta", delta=text, logprobs=[], **self._at)]
+        if self._delta:
+            return [self._delta | {"delta": text}]
+        items = list(map(_plain, restored(lead)))
+        self._shown = [item.get("id") for item in items]
+        known = labels(id=event.item_id, phase=getattr(self._added.get(event.output_index), "phase", None))
+        *opening, self._delta = events_of(new_message(text) | known, event.output_index or 0)[:_OPENING]
+        return [*(each for index, item in enumerate(items) for each in events_of(item, index)), *opening, self._delta]
 
-    def _rest(self, output: Sequence[Any]) -> Iterator[Any]:
-        if not self._at:
-            yield from (each for index, item in enumerate(output) for each in _events_of(item, index))
-            return
-        first, at = next(index for index, item in enumerate(output) if item.type == "message"), self._at["output_index"]
-        yield from _events_of(output[first], at, self.flow.shown)
+    def _rest(self, output: Sequence[Json]) -> Iterator[Json]:
+        first, at = -1, -1
+        if self._delta:
+            first, at = [item["type"] for item in output].index("message"), self._delta["output_index"]
+            whole, *closing = events_of(output[first], at)[_OPENING - 1 :]
+            if text := whole["delta"].removeprefix(self.flow.shown):
+                yield self._delta | {"delta": text}
+            yield from closing
         for index, item in enumerate(output):
-            if index > first or (index < first and getattr(item, "id", None) not in self._shown):
-                yield from _events_of(item, index if index < first else index - first + at)
+            if index > first or (index < first and item.get("id") not in self._shown):
+                yield from events_of(item, index if index < first else index - first + at)
 
 
-def _events_of(item: Any, index: int, shown: str = "") -> Iterator[Any]:
-    """The events that spell an item, or those that are left once the start of its text is `shown`."""
-    at = {"output_index": index, "item_id": getattr(item, "id", None)}
-    empty = {"message": {"content": []}, "reasoning": {"summary": []}, "function_call": {"arguments": ""}}
-    if not shown:
-        yield _event("output_item.added", item=item.model_copy(update=empty.get(item.type)), output_index=index)
-    if item.type == "message":
-        for number, part in enumerate(item.content):
-            yield from _events_of_part(part, "" if number else shown, at | {"content_index": number})
-    elif item.type == "reasoning":
-        for number, part in enumerate(item.summary or ()):
-            yield _event("reasoning_summary_part.added", part=_empty(part.type), summary_index=number, **at)
-            yield _event("reasoning_summary_text.delta", delta=part.text, summary_index=number, **at)
-            yield _event("reasoning_summary_text.done", text=part.text, summary_index=number, **at)
-            yield _event("reasoning_summary_part.done", part=part, summary_index=number, **at)
-    elif item.type == "function_call":
-        yield _event("function_call_arguments.delta", delta=item.arguments, **at)
-        yield _event("function_call_arguments.done", arguments=item.arguments, name=item.name, **at)
-    yield _event("output_item.done", item=item, output_index=index)
+def _plain(item: Any) -> Json:
+    return cast(Json, item.model_dump(by_alias=True, exclude_unset=True, warnings=False))
 
 
-def _events_of_part(part: Any, shown: str, at: Json) -> Iterator[Any]:
-    is_text = part.type in ("output_text", "refusal")
-    if not shown:
-        yield _event("content_part.added", part=_empty(part.type) if is_text else part, **at)
-    if is_text:
-        key, more = ("refusal", {}) if part.type == "refusal" else ("text", {"logprobs": list[Any]()})
-        text = getattr(part, key) or ""
-        if text != shown:
-            yield _event(f"{part.type}.delta", delta=text.removeprefix(shown), **more, **at)
-        yield _event(f"{part.type}.done", **{key: text}, **more, **at)
-    yield _event("content_part.done", part=part, **at)
-
-
-def _empty(kind: str) -> Json:
-    part: Json = {"type": kind, "refusal" if kind == "refusal" else "text": ""}
-    return part | {"annotations": []} if kind == "output_text" else part
-
-
-def _event(kind: str, **fields: Any) -> Any:
-    return _EVENTS[f"response.{kind}"].model_construct(type=f"response.{kind}", **fields)
+def _typed(event: Json) -> Any:
+    return _EVENTS[event["type"]].model_construct(**event)
