@@ -26,7 +26,8 @@ def root(tmp_path, monkeypatch):
         (root / name).write_text(f"text of {name}\n")
     (root / ".gitignore").write_text(".env\n")
     (root.parent / "home").mkdir()
-    monkeypatch.setenv("HOME", str(root.parent / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(root.parent / "home"))
     return root
 
 

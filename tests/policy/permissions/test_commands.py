@@ -34,3 +34,15 @@ def test_a_grant_matches_as_written_and_a_restriction_in_any_spelling(boundary, 
     for action, matches in (("allow", grants), ("ask", restricts), ("deny", restricts)):
         ruling = boundary(commands={action: [entry]}, otherwise="defer").decide_command(command)
         assert ruling.action == (action if matches else "defer")
+
+
+@pytest.mark.parametrize("program", ["git.exe", "GIT.EXE", r"'C:\Program Files\Git\cmd\git.exe'", "git.cmd"])
+def test_a_denial_holds_for_a_programs_name_on_windows(boundary, program):
+    decider = boundary(commands={"deny": ["git push"]}, otherwise="defer")
+    assert decider.decide_command(f"{program} push").rule == "commands.deny: git push"
+
+
+@pytest.mark.parametrize("command", ["cmd //c del a", "powershell.exe -enc ZABlAGwA", "pwsh -c 'ri a'", "wsl rm a"])
+def test_what_another_shell_is_given_is_not_understood(boundary, command):
+    decider = boundary(commands={"allow": [command.split()[0]]}, otherwise="defer")
+    assert decider.decide_command(command).rule == "not understood"

@@ -91,5 +91,6 @@ def test_with_no_rules_everything_is_denied(tmp_path):
 
 def test_a_denial_says_what_was_touched_and_which_rule_decided(boundary, root):
     ruling = boundary(read={"deny": ["protected/**"]}).decide_read("input/../protected/marker.txt")
-    assert ruling.reason == f'Reading "{root}/protected/marker.txt" is denied by the rule "read.deny: protected/**".'
-    assert [(access.kind, access.target) for access in ruling.accesses] == [("read", f"{root}/protected/marker.txt")]
+    file = (root / "protected/marker.txt").as_posix()
+    assert ruling.reason == f'Reading "{file}" is denied by the rule "read.deny: protected/**".'
+    assert [(access.kind, access.target) for access in ruling.accesses] == [("read", file)]

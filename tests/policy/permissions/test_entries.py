@@ -1,6 +1,7 @@
 """No rule is dead: an entry does what it seems to, or it is refused when it is loaded."""
 
 import re
+import sys
 from fnmatch import fnmatchcase
 
 import pytest
@@ -38,8 +39,11 @@ def test_a_restriction_covers_every_path_that_it_may_mean(boundary, action, entr
     assert boundary(write={"allow": ["**"], action: [entry]}).decide_write(path).rule == f"write.{action}: {entry}"
 
 
-def test_a_folder_that_the_machine_has_is_not_taken_for_one_in_the_root(boundary):
-    assert boundary(write={"allow": ["**"], "deny": ["/etc/**"]}).decide_write("etc/a").action == "allow"
+def test_a_folder_that_the_machine_has_is_not_taken_for_one_in_the_root(boundary, root):
+    top = root.parts[1]
+    assert (
+        boundary(write={"allow": ["**"], "deny": [f"/{top}/none/**"]}).decide_write(f"{top}/none/a").action == "allow"
+    )
 
 
 def test_a_grant_may_name_a_folder_with_brackets(boundary):
@@ -222,7 +226,7 @@ REFUSED = {
         "/home/$USER/.ssh",
         "%USERPROFILE%/.ssh",
         "file:///etc/passwd",
-        "C:/secrets",
+        "C:secrets" if sys.platform == "win32" else "C:/secrets",
         "{workspace}/a",
         "a\bc",
         "{~root,b}/c",

@@ -1,6 +1,9 @@
+import os
+import sys
+
 import pytest
 
-from handrail.policy.permissions import Boundary, Permissions, survey
+from handrail.policy.permissions import Boundary, Permissions, paths, survey
 
 EVERYTHING = {"allow": ["**"]}
 
@@ -37,7 +40,7 @@ def test_an_entry_is_a_glob_anchored_at_the_root(boundary, action, entry, path, 
     "path",
     [
         "{root}/protected/marker.txt",
-        "/{root}//protected/marker.txt",
+        "{root}//protected/marker.txt" if sys.platform == "win32" else "/{root}//protected/marker.txt",
         "./protected/marker.txt",
         "input/../protected/marker.txt",
         "missing/../protected/marker.txt",
@@ -57,21 +60,47 @@ def test_an_entry_is_a_glob_anchored_at_the_root(boundary, action, entry, path, 
 )
 def test_a_denied_file_is_denied_by_any_name(boundary, root, path):
     links = {"to-file": "../protected/marker.txt", "to-folder": "../protected", "dangling": "../protected/new"}
-    for name, target in {
-        **links,
-        "deep": "../src/keys",
-        "loop": "loop",
-        "../protected/way-out": "../README.md",
-    }.items():
-        (root / "input" / name).symlink_to(target)
+    links |= {"deep": "../src/keys", "loop": "loop", "../protected/way-out": "../README.md"}
+    if any(name.rpartition("/")[2] in path for name in links):
+        for name, target in links.items():
+            (root / "input" / name).symlink_to(target)
     rules = {**EVERYTHING, "deny": ["protected/**"]}
-    decider, path = boundary(read=rules, write=rules), path.format(root=root)
+    decider, path = boundary(read=rules, write=rules), path.format(root=root.as_posix())
     assert decider.decide_read(path).rule == "read.deny: protected/**"
     assert decider.decide_write(path).rule == "write.deny: protected/**"
 
 
-def test_a_denial_covers_both_unicode_spellings_of_a_name(boundary):
-    assert boundary(read={**EVERYTHING, "deny": ["caf\u00e9/**"]}).decide_read("CAFE\u0301/a").action == "deny"
+@pytest.mark.parametrize(
+    ("denied", "given"),
+    [
+        ("caf\u00e9", "CAFE\u0301"),
+        ("cafe\u0301", "CAF\u00c9"),
+        ("\u1fb4", "\u03b1\u0345\u0301"),
+        ("secrets", "\N{LATIN SMALL LETTER LONG S}ecrets"),
+        ("private", "pr\N{LATIN SMALL LETTER DOTLESS I}vate"),
+        (".git", ".g\N{ZERO WIDTH NON-JOINER}it"),
+    ],
+)
+def test_a_denial_covers_each_spelling_that_some_file_system_takes_for_the_name(boundary, denied, given):
+    assert boundary(read={**EVERYTHING, "deny": [f"{denied}/**"]}).decide_read(f"{given}/a").action == "deny"
+
+
+@pytest.fixture
+def mock_macos(monkeypatch):
+    """Only its name, and that /tmp leads to /private/tmp."""
+    resolve = os.path.realpath
+    monkeypatch.setattr(paths, "sys", type("Mock", (), {"platform": "darwin"}))
+    monkeypatch.setattr(paths, "real", lambda path: "/private/tmp" if path == "/tmp" else resolve(path))
+
+
+def test_on_macos_a_grant_for_tmp_holds_where_tmp_leads(boundary, mock_macos):
+    assert boundary(write={"allow": ["/tmp/cache/**"]}).decide_write("/private/tmp/cache/a").action == "allow"
+
+
+def test_on_macos_a_denial_holds_through_the_data_volume(boundary, root, mock_macos):
+    decider = boundary(read={"deny": [".env"]}, commands={"allow": ["cat"]}, otherwise="defer")
+    assert decider.decide_read(f"/system/volumes/DATA{root}/.env").rule == "read.deny: .env"
+    assert decider.decide_command("cat /.vol/16777232/4711").rule == "not understood"
 
 
 @pytest.mark.parametrize(("entry", "path"), [("protected", "protected/marker.txt"), ("**/keys", "src/keys/server.pem")])
@@ -161,7 +190,8 @@ def test_a_folder_that_is_too_large_to_check_is_not_allowed(boundary, monkeypatc
     ],
 )
 def test_no_rule_makes_the_policy_or_the_store_writable(boundary, root, tool, arguments, otherwise):
-    (root / "alias").symlink_to("conf")
+    if "alias/" in str(arguments):
+        (root / "alias").symlink_to("conf")
     decider = boundary(read=EVERYTHING, write=EVERYTHING, tools={"allow": ["*"]}, otherwise=otherwise)
     ruling = decider.decide(tool, arguments)
     assert (ruling.action, ruling.rule) == ("deny", "protected")

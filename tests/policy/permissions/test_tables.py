@@ -53,7 +53,8 @@ PATCH = """*** Begin Patch
 )
 def test_a_built_in_tool_needs_grants_for_what_its_arguments_name(boundary, root, table, tool, arguments, needs):
     accesses = boundary(read={"allow": ["**"]}).decide(tool, arguments, tables=[table]).accesses
-    found = sorted(f"{each.kind} {each.target.removeprefix(f'{root}/')}" for each in accesses if each.needs_grant)
+    needed = [each for each in accesses if each.needs_grant]
+    found = sorted(f"{each.kind} {each.target.removeprefix(f'{root.as_posix()}/')}" for each in needed)
     assert ", ".join(found) == needs
 
 

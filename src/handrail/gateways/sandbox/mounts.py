@@ -12,7 +12,8 @@ from typing import Self
 from handrail.core.errors import InputError
 from handrail.core.receipt import Action
 from handrail.policy.permissions import Access, Permissions
-from handrail.policy.permissions.patterns import PathPattern, alternatives, compile_entry, fold
+from handrail.policy.permissions.paths import fold
+from handrail.policy.permissions.patterns import PathPattern, alternatives, compile_entry
 from handrail.policy.permissions.ruling import PROTECTED
 
 

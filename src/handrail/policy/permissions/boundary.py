@@ -1,7 +1,5 @@
 """The permissions of one workspace, compiled into patterns."""
 
-# ruff: noqa: PTH118
-
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +12,8 @@ from handrail.core.names import short_name
 from handrail.core.receipt import Action, RuleKind
 from handrail.policy.permissions.commands import CommandPattern, PersonsCommands
 from handrail.policy.permissions.names import HostPattern, ToolPattern
-from handrail.policy.permissions.patterns import PathPattern, fold
+from handrail.policy.permissions.paths import fold, real
+from handrail.policy.permissions.patterns import PathPattern
 from handrail.policy.permissions.ruling import (
     PROTECTED,
     Access,
@@ -79,7 +78,7 @@ class Boundary:
         self, permissions: Permissions, root: str | Path | None = None, protected: Iterable[str | Path] = ()
     ) -> None:
         given_root = os.fspath(Path(permissions.root if root is None else root).absolute())
-        self._root = os.path.realpath(given_root)
+        self._root = real(given_root)
         protected = [Path(each) for each in protected]
         self._rules = compile_rules(permissions, given_root, list(map(str, protected)))
         self._monitors, self._protected_names = permissions.mode == "monitor", {each.name for each in protected}
@@ -117,12 +116,12 @@ class Boundary:
 
     def decide_command(self, text: str, *, cwd: str | Path | None = None) -> Ruling:
         """A line, or a script, for bash."""
-        return self._decide(uses(command="commands"), {"command": text}, cwd)
+        return self._decide(uses(command="bash"), {"command": text}, cwd)
 
     def _decide(self, tool: Tool, arguments: Mapping[str, Any], cwd: str | Path | None) -> Ruling:
         survey = Survey(self._rules, self._root)
         try:
-            folder = os.path.join(self._root, cwd) if cwd else self._root
+            folder = survey.locate(self._root, os.fspath(cwd)) if cwd else self._root
             tool(Call(survey, arguments, folder))
             ruling = decide(self._rules, self._otherwise, tuple(dict.fromkeys(survey.accesses)), folder)
             if not survey.changes_unseen:
@@ -155,6 +154,8 @@ class Boundary:
             meanings, is_certain = [uses(**described)] if described else [], True
         else:
             known = [table for table in tables if short in TABLES[table] and (short == name or table == "mcp")]
+            if short == "Bash":  # Codex's tool has that name only at a hook, where its table is the only one.
+                known = sorted(known)[:1]
             meanings = list(dict.fromkeys(TABLES[table][short] for table in known))
             # A coding agent's names are its own. An application or a server may use any name for anything.
             is_certain = "functions" not in tables and any(table != "mcp" for table in known)

@@ -1,8 +1,5 @@
 """The entries of command rules, such as `git push … --force`, and what they match."""
 
-# ruff: noqa: PTH111
-
-import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -11,6 +8,7 @@ from itertools import pairwise, takewhile
 from typing import Self
 
 from handrail.core.errors import Problem, refuse_mistakes
+from handrail.policy.permissions.paths import at_home
 from handrail.policy.permissions.ruling import Access
 
 _GAPS = ("…", "...")
@@ -19,6 +17,7 @@ _SHORT_FLAGS = re.compile(r"-([A-Za-z0-9]+)")
 _LONGEST_CLUSTER = 4
 _HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|$)")
 _VERSION = re.compile(r"[\d.]*|(?:@|==).*")
+_EXTENSION = re.compile(r"(?<=.)\.(?:exe|com|cmd|bat|ps1)\.*\Z")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
 
 # Of what stands outside quotes.
@@ -58,7 +57,7 @@ def check_command_entry(entry: str) -> str:
 
 def program_of(word: str) -> str:
     """The program that a word may start, wherever it is installed and whatever the file system makes of case."""
-    return word.rpartition("/")[2].lower()
+    return _EXTENSION.sub("", word.replace("\\", "/").rpartition("/")[2].lower())
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +108,7 @@ _WITH_A_FLAG = {("hook", "--install"), ("reviews", "--import")}
 
 def _at_home(word: str) -> str:
     """A command's own words are expanded before they are compared."""
-    return os.path.expanduser("~") + word[home.end() :] if (home := _HOME.match(word)) else word
+    return at_home("~") + word[home.end() :] if (home := _HOME.match(word)) else word
 
 
 def _may_be(wanted: str, word: str) -> bool:

@@ -4,19 +4,38 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Self
 
 from handrail.core.errors import Problem, refuse_mistakes
+from handrail.policy.permissions.paths import (
+    ON_WINDOWS,
+    absolute,
+    at_home,
+    firmlinked,
+    fold,
+    past_system_links,
+    real,
+    tidy,
+)
 from handrail.policy.permissions.ruling import Access
+from handrail.policy.permissions.windows import on_its_drive, share_of
 
 _WILDCARD = re.compile(r"[*?\[{]")
 _BRACKETS_OR_GROUP = re.compile(r"(?P<brackets>\[[!^]?\]?(?:\[:\w+:\]|[^\]/])*\]+)|[()]")
 _MOST_ALTERNATIVES = 1000
 
+_MISTAKES_ON_WINDOWS = {
+    r"^[A-Za-z]:(?!/)": "has no / after its drive",
+    r"^(?![A-Za-z]:/[^:]*$)[^\[]*:": 'has a ":", which on Windows stands only after the letter of a drive',
+    r"^//(?![^/*?\[]+/[^/*?\[]+(?:/|$))": "should name a server and a share in full, as //server/share/** does",
+    r"[^/][. ](?:/|$)": "has a name that ends in a dot or a space, which Windows drops",
+}
+_MISTAKES_ELSEWHERE = {
+    r"^[A-Za-z]:/": "starts with a drive, and this is not Windows. Write the path from the root, from / or from ~/",
+}
 _MISTAKES = {
     r"^!": 'starts with "!". Rules have no exceptions: list what is allowed under allow, and the rest under deny',
     r"[\\\0-\x1f]": "has a backslash or a control character. Separate folders with /, and write a literal * as [*]",
@@ -24,7 +43,8 @@ _MISTAKES = {
     r"^~[^/]|^\$|\$\{|\$[A-Z_]{2,}\b|%[A-Z_]{3,}%|^\{workspace\}": (
         "has a variable or a user's name. Write the path from the root, from / or from ~/"
     ),
-    r"^(?:\w+://|[A-Za-z]:/)": "starts with a scheme or a drive. Write the path from the root, from / or from ~/",
+    r"^\w+://": "starts with a scheme. Write the path from the root, from / or from ~/",
+    **(_MISTAKES_ON_WINDOWS if ON_WINDOWS else _MISTAKES_ELSEWHERE),
     r"^(?:Read|Write|\w*Edit|Glob|Grep|Bash|WebFetch)\(.*\)$": "names a tool. Write the path alone, such as .env",
     r"^\^|\|": "looks like a regular expression. Write a glob, such as **/*.{key,pem}",
     r",\s": "has a comma and a space. Give each path an entry of its own, or write {a,b}. A literal comma is [,]",
@@ -90,11 +110,6 @@ def needle_of(glob: str) -> str:
     return max(re.split(r"[*?/]|[\[{\\].*", glob, flags=re.DOTALL), key=len)
 
 
-def fold(path: str) -> str:
-    """One form for the names that some file system takes for the same."""
-    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
-
-
 def _as_folder(path: str) -> str:
     return path if path.endswith("/") else f"{path}/"
 
@@ -130,22 +145,24 @@ class PathPattern:
         """One of an entry's `alternatives`."""
         start, glob = split_glob(f"{entry}**" if entry.endswith("/") else entry)
         names = [name for name in glob.split("/") if name not in ("", ".")]
-        anchor = root
+        anchors = [root]
         if start.startswith("~"):
-            anchor, start = os.path.expanduser("~"), start[1:].lstrip("/")
+            anchors, start = [os.path.expanduser("~"), at_home("~")], start[1:].lstrip("/")
         if not wide:
             # A link that is put in the place of an allowed folder must not carry the grant elsewhere.
-            base = os.path.normpath(os.path.join(os.path.realpath(anchor), start))
+            base = past_system_links(tidy(os.path.join(real(anchors[0]), start)))
             return cls((_as_folder(base),), "/".join(names), wide)
-        bases = list({os.path.join(each, start) for each in (anchor, os.path.realpath(anchor))})
-        if start.startswith("/") and not os.path.lexists(f"/{entry.split('/')[1]}"):
+        bases = list({os.path.join(each, start) for anchor in anchors for each in (anchor, real(anchor))})
+        if ON_WINDOWS and (in_git_bash := on_its_drive(start)):
+            bases.append(in_git_bash)
+        if start.startswith("/") and not os.path.lexists(os.path.join(root, f"/{entry.split('/')[1]}")):
             bases.append(os.path.join(root, start.lstrip("/")))  # As in .gitignore, where / is the root.
         return cls.around(bases, "/".join(names if names[-1:] == ["**"] else [*names, "**"]))
 
     @classmethod
     def around(cls, bases: Iterable[str], glob: str = "**") -> Self:
         """The wide pattern for some paths, by their own names and by where they lead."""
-        folders = {_as_folder(name(base)) for base in bases for name in (os.path.abspath, os.path.realpath)}
+        folders = {_as_folder(each) for base in bases for name in (absolute, real) for each in firmlinked(name(base))}
         cased = cls(tuple(folders), glob, wide=False) if "[" in glob or "?" in glob else None
         return cls(tuple(set(map(fold, folders))), fold(glob), True, cased)
 
@@ -157,6 +174,9 @@ class PathPattern:
         if self.cased and any(map(self.cased._matches, (access.target, *access.aliases))):
             return True
         return bool(access.aliases) and any(self._matches(fold(alias)) for alias in access.aliases)
+
+    def is_on(self, share: str) -> bool:
+        return any(share_of(base) == share for base in self.bases)
 
     def may_match_inside(self, folder: str) -> bool:
         folder = _as_folder(fold(folder) if self.wide else folder)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from handrail.policy.permissions.paths import real
 from handrail.policy.permissions.patterns import compile_globs, needle_of
 
 # Strongest first.
@@ -46,7 +47,7 @@ class Sieve:
 
     def __init__(self, search: Search, folder: str, cwd: str) -> None:
         self._search, self._folder = search, folder
-        self._starts_at_cwd = folder == os.path.realpath(cwd)
+        self._starts_at_cwd = folder == real(cwd)
         self._lines: dict[str, list[str]] = {}
         self._files_of: dict[str, list[tuple[str, str]]] = {}
 
@@ -73,7 +74,7 @@ class Sieve:
                 continue
             # Tools differ on case and on where a glob is anchored, so any reading of it brings a file in.
             anywhere = f"**/{glob.removeprefix('./').lstrip('/').lower()}"
-            if _line_matches(anywhere, path[1:].lower(), is_folder, braces=True):
+            if _line_matches(anywhere, path.lstrip("/").lower(), is_folder, braces=True):
                 return True
             limited = limited or not glob.endswith("/")
         return False if limited and not is_folder else None
@@ -95,7 +96,7 @@ class Sieve:
         return None
 
     def _ignore_files(self, path: str) -> Iterator[tuple[str, str]]:
-        folders = [str(parent) for parent in Path(path).parents]
+        folders = [parent.as_posix() for parent in Path(path).parents]
         yield from ((folder, f"{folder}/{name}") for name in _IGNORE_FILES for folder in folders)
         # Git's files count only inside a repository, and only up to its top.
         top = next((index for index, folder in enumerate(folders) if os.path.exists(f"{folder}/.git")), -1)

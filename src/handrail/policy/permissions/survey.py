@@ -1,6 +1,6 @@
 """Finds what a call would touch. Everything that looks at the disk happens here, before the decision."""
 
-# ruff: noqa: PTH111, PTH112, PTH114, PTH118
+# ruff: noqa: PTH111, PTH112, PTH118
 
 import os
 import re
@@ -12,9 +12,12 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from handrail.core.errors import quote
+from handrail.core.files.locations import is_link
 from handrail.core.hosts import BadUrl, parse_origin
 from handrail.core.receipt import Action
+from handrail.policy.permissions import windows
 from handrail.policy.permissions.names import UNKNOWN_PORT
+from handrail.policy.permissions.paths import ON_WINDOWS, beneath, real, slashed, tidy
 from handrail.policy.permissions.patterns import PathPattern
 from handrail.policy.permissions.ruling import Access, InvalidCall, Kind, Rulebook, strongest_rule
 from handrail.policy.permissions.search import Search, Sieve
@@ -29,11 +32,15 @@ EVERY_NAME = Search()
 EVERY_FILE = Search(follows_links=True)
 
 _FILE_URI = re.compile(r"file:(?://[^/]*)?(?P<path>/[^?#]*)", re.IGNORECASE)
+_FILE_URI_ON_WINDOWS = re.compile(
+    r"file:(?://(?:localhost)?(?=/))?(?:/*(?P<drive>[a-z])(?:[:|]|%3a))?(?P<path>[^?#]*)", re.IGNORECASE
+)
 _HOST = re.compile(
     r"(?:[\w+.:-]+://)?(?:[^@/\s]*@)?(?P<host>\[[\da-fA-F:.]+\]|[\w.-]+)(?::(?P<port>\d+)(?=[/?]|$)|[:/?]|$)"
 )
 _HAS_OTHER_FORMS = re.compile(r"[^\0-\x7f]|[K;`]")  # These three have twins too, such as the kelvin sign.
-_THROUGH_A_PROCESS = re.compile(r"/+proc/.*/(?:cwd|root|fd)(?:/|$)|/+dev/fd/.*/")
+_THROUGH_A_PROCESS = re.compile(r"/+proc/.*/(?:cwd|root|fd)(?:/|$)|/+dev/fd/.*/", re.IGNORECASE)
+_BY_NUMBER = re.compile(r"/\.(?:vol|nofollow|resolve)/", re.IGNORECASE)  # as macOS has them
 
 
 class Survey:
@@ -53,9 +60,29 @@ class Survey:
         self.accesses.append(Access("unknown", what, doubt=doubt))
         self.changes_unseen |= may_change
 
+    def locate(self, folder: str, *names: str, in_bash: bool = False) -> str:
+        """The path that names lead to from a folder. Nothing may look at the disk for them before this."""
+        if not ON_WINDOWS:
+            return os.path.join(folder, *names)
+        from tempfile import gettempdir
+
+        temporary = real(gettempdir()) if in_bash else ""
+        for name in names:
+            folder = windows.join_in_bash(folder, name, temporary) if in_bash else windows.join(folder, name)
+        # Any share may be a drive of this machine. And Windows sends the user's credentials to a host that it looks at.
+        if (share := windows.share_of(folder)) and share != windows.share_of(self.root):
+            patterns = (rule.pattern for rule in (*self._rules["read"], *self._rules["write"]))
+            if not any(isinstance(each, PathPattern) and each.is_on(share) for each in patterns):
+                raise InvalidCall(f"{quote(folder)} is on a network share that no rule names")
+        return folder
+
     def lists(self, path: str, search: Search = EVERY_NAME) -> None:
         """A program prints names from this folder, which another may be given."""
         self._listed.append((path, search))
+
+    def forget_lists(self) -> None:
+        """No other program is given the names that were printed."""
+        self._listed.clear()
 
     def as_changes(self) -> list[Access]:
         """What the call would change, if it changed each file that it names or lists."""
@@ -85,6 +112,8 @@ class Survey:
 
     def touch(self, kind: Kind, path: str, *, grant: bool) -> list[Access]:
         """The path alone, without what is inside it."""
+        if ON_WINDOWS and (doubt := windows.plainly(path, self.root)[1]) and (grant or not windows.is_anchored(path)):
+            self.unknown(path, doubt, may_change=kind == "write")
         found = self._resolve(kind, path, grant)
         self.accesses += found
         return found
@@ -97,7 +126,7 @@ class Survey:
 
     def read(self, path: str, search: Search = EVERY_FILE, *, grant: bool, cwd: str = "/") -> None:
         """A file, or what a search of a folder opens."""
-        for access in self.touch("search" if os.path.isdir(path) else "read", path, grant=grant):
+        for access in self.touch("search" if os.path.isdir(self.plainly(path)) else "read", path, grant=grant):
             if access.kind == "search":
                 self.lists(path, search)
                 self._look_inside(access.target, access, search, cwd)
@@ -112,14 +141,14 @@ class Survey:
 
     def remove(self, path: str, *, grant: bool) -> None:
         self.write(path, grant=grant)
-        if os.path.islink(path):
+        if is_link(path := self.plainly(path)):
             self.accesses.append(Access("write", self._entry(path), grant))
 
     def copy(self, source: str, destination: str, *, grant: bool) -> None:
         """The writes that give `destination` the names of `source`."""
         for access in self.touch("write", destination, grant=grant):
-            if os.path.isdir(source):
-                self._look_inside(os.path.realpath(source), access, EVERY_NAME)
+            if os.path.isdir(source := self.plainly(source)):
+                self._look_inside(real(source), access, EVERY_NAME)
 
     def entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
         """What a folder holds, until the call has looked at too much."""
@@ -143,28 +172,38 @@ class Survey:
         """For a name that is not there, the MCP filesystem server opens one that differs only in its Unicode form."""
         if not _HAS_OTHER_FORMS.search(path):
             return []
-        found = ["/"]
-        for name in os.path.normpath(path).split("/"):
+        drive, rest = os.path.splitdrive(tidy(path))
+        found = [f"{drive}/"]
+        for name in filter(None, rest.split("/")):
             found = [step for folder in found for step in self._named_like(name, folder)]
-        return [each for each in found if each != os.path.normpath(path)]
+        return [each for each in found if each != tidy(path)]
 
     def _named_like(self, name: str, folder: str) -> list[str]:
-        path, wanted = os.path.join(folder, name), normalize("NFC", name)
+        path, wanted = beneath(folder, name), normalize("NFC", name)
         if not _HAS_OTHER_FORMS.search(name) or os.path.lexists(path):
             return [path]
-        return [entry.path for entry in self.entries(folder) if normalize("NFC", entry.name) == wanted] or [path]
+        names = (entry.name for entry in self.entries(folder))
+        return [beneath(folder, each) for each in names if normalize("NFC", each) == wanted] or [path]
+
+    def plainly(self, path: str) -> str:
+        """On Windows, without a stream's name and the like."""
+        return windows.plainly(path, self.root)[0] if ON_WINDOWS else path
 
     def _resolve(self, kind: Kind, path: str, grant: bool) -> list[Access]:
         if path.count("/") > MOST_FOLDERS:
             raise InvalidCall(f"a path goes through more than {MOST_FOLDERS:,} folders")
-        normalised = os.path.normpath(f"/{path.lstrip('/')}")
+        normalised = tidy(path if ON_WINDOWS else f"/{path.lstrip('/')}")
         if _THROUGH_A_PROCESS.match(normalised):
             self.unknown(path, "leads somewhere else in each process")
+        elif _BY_NUMBER.match(normalised):
+            self.unknown(path, "may stand for any file")
+        if ON_WINDOWS:
+            normalised = tidy(path := self.plainly(path))
         found = []
         # After a link, `..` leads the kernel to one file, and a tool that tidies the path first to another.
         for reading in (path, normalised) if ".." in path else (normalised,):
             entry = self._entry(reading)
-            target = os.path.realpath(entry) if os.path.islink(entry) else entry
+            target = real(entry) if ON_WINDOWS or is_link(entry) else entry
             found.append(Access(kind, target, grant, aliases=tuple({normalised, entry} - {target})))
         return found[:1] if found[0].target == found[-1].target else found
 
@@ -172,8 +211,8 @@ class Survey:
         """The path with the links of its folder resolved."""
         folder, name = os.path.split(path)
         if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        return os.path.normpath(f"{self._real_folders[folder].rstrip('/')}/{name}")
+            self._real_folders[folder] = real(folder)
+        return tidy(beneath(self._real_folders[folder], name))
 
     def _restricting_rule(self, access: Access) -> str | None:
         """The rule that stands in the way of an access, if any does."""
@@ -199,19 +238,19 @@ class Survey:
                 continue
             if parent is not top and sieve.skips(folder, is_folder=True):
                 continue
-            if os.path.islink(folder):
+            if is_link(folder):
                 if parent.target in followed:
                     continue
                 followed.add(parent.target)
             for entry in self.entries(folder):
-                access = _beneath(parent, entry.name)
-                if entry.is_symlink() and search.follows_links:
-                    access = replace(access, target=os.path.realpath(entry), aliases=(access.target, *access.aliases))
-                if entry.is_dir(follow_symlinks=search.follows_links):
-                    pending.append((entry.path, access))
+                path, access, linked = beneath(folder, entry.name), _beneath(parent, entry.name), is_link(entry)
+                if linked and search.follows_links:
+                    access = replace(access, target=real(path), aliases=(access.target, *access.aliases))
+                if (search.follows_links or not linked) and entry.is_dir():
+                    pending.append((path, access))
                 # A search opens only files. A change reaches folders and links as well.
                 if top.kind != "search" or entry.is_file(follow_symlinks=search.follows_links):
-                    yield entry.path, access
+                    yield path, access
 
     def _may_hold_restricted(self, folder: Access, search: Search) -> bool:
         patterns = [rule.pattern for rule in self._rules[folder.kind] if isinstance(rule.pattern, PathPattern)]
@@ -224,12 +263,14 @@ class Survey:
 
 
 def _beneath(folder: Access, name: str) -> Access:
-    aliases = tuple([os.path.join(alias, name) for alias in folder.aliases])
-    return Access(folder.kind, os.path.join(folder.target, name), folder.needs_grant, aliases=aliases)
+    aliases = tuple([beneath(alias, name) for alias in folder.aliases])
+    return Access(folder.kind, beneath(folder.target, name), folder.needs_grant, aliases=aliases)
 
 
 def expand_path(path: str) -> str:
     """The path that `~/x` or `file:///x` stands for. Any other stays as it is."""
+    if ON_WINDOWS and (uri := _FILE_URI_ON_WINDOWS.match(slashed(path))):
+        return unquote(f"{uri['drive']}:{uri['path']}" if uri["drive"] else uri["path"]) or path
     if uri := _FILE_URI.match(path):
         return unquote(uri["path"])
     return os.path.expanduser(path) if path.startswith("~") else path
@@ -246,7 +287,7 @@ def survey_patch(survey: Survey, patch: str, cwd: str) -> None:
     previous = cwd
     for verb, name in headers:
         for given in dict.fromkeys((name.rstrip(), os.path.expanduser(name.strip()))):
-            path = os.path.join(cwd, given)
+            path = survey.locate(cwd, given)
             survey.remove(path, grant=True)
             if verb == "Update File":
                 survey.touch("read", path, grant=False)

@@ -14,14 +14,17 @@ from urllib.parse import unquote
 
 from handrail.core.names import short_name
 from handrail.core.settings import listed
+from handrail.policy.permissions.paths import ON_WINDOWS, slashed
 from handrail.policy.permissions.patterns import split_glob
 from handrail.policy.permissions.ruling import InvalidCall
 from handrail.policy.permissions.search import Search
 from handrail.policy.permissions.settings import Use
 from handrail.policy.permissions.survey import EVERY_NAME, Survey, expand_path, survey_patch
+from handrail.policy.permissions.windows import on_its_drive
 
-AnyUse = Use | Literal["edit", "create"]
-"""Built-in tools also edit, which may show the file, and create, which leaves what a folder holds alone."""
+AnyUse = Use | Literal["edit", "create", "bash"]
+"""Built-in tools also edit, which may show the file, and create, which leaves what a folder holds alone. Those that
+run commands in bash on every system say so: on Windows, any other's may be for PowerShell or cmd."""
 
 
 class MissingArgument(InvalidCall):
@@ -53,7 +56,11 @@ class Call:
     def use(self, use: AnyUse, value: str) -> None:
         if use == "hosts":
             self.survey.url(value)
-        elif use == "commands":
+        elif use == "commands" and ON_WINDOWS:
+            from handrail.policy.permissions.shell.powershell import survey_windows_command
+
+            survey_windows_command(self.survey, value, self.cwd)
+        elif use in ("commands", "bash"):
             from handrail.policy.permissions.shell.flow import survey_command
 
             survey_command(self.survey, value, self.cwd)
@@ -75,7 +82,9 @@ class Call:
         meant = expand_path(trimmed)
         # Taken as it is, such a path stays inside a folder called "~" or "file:", unless it climbs out.
         readings = {given: meant == trimmed or ".." in given, meant: True, unquote(meant): True}
-        readings = {os.path.join(self.cwd, _text("path", path)): grant for path, grant in readings.items()}
+        if ON_WINDOWS and (in_git_bash := on_its_drive(slashed(meant))):
+            readings[in_git_bash] = True
+        readings = {self.survey.locate(self.cwd, _text("path", path)): grant for path, grant in readings.items()}
         return {twin: grant for path, grant in readings.items() for twin in self.survey.twins(path)} | readings
 
     def _use_path(self, use: AnyUse, path: str, grant: bool) -> None:
@@ -156,7 +165,7 @@ def _git_shows(argument: str) -> Tool:
         repository = call.text("repo_path")
         call.search(repository, _UNLESS_IGNORED)
         for folder in call.readings(repository):
-            call.survey.mention(os.path.join(folder, call.text(argument).rpartition(":")[2]))
+            call.survey.mention(call.survey.locate(folder, call.text(argument).rpartition(":")[2]))
 
     return tool
 
@@ -169,7 +178,7 @@ def _git_add(call: Call) -> None:
     repository = call.text("repo_path")
     call.use("create", repository)
     for file in call.texts("files"):
-        start, glob = split_glob(file)
+        start, glob = split_glob(slashed(file))
         # Some versions of the server add a named folder's ignored files too.
         search = _UNLESS_IGNORED if file == "." else Search(globs=(os.path.basename(glob),) if glob else ())
         call.search(os.path.join(repository, start), search)
@@ -177,7 +186,7 @@ def _git_add(call: Call) -> None:
 
 def _finds_names(folder: str) -> Tool:
     def tool(call: Call) -> None:
-        start, _ = split_glob(call.text("pattern"))
+        start, _ = split_glob(slashed(call.text("pattern")))
         call.use("list", os.path.join(call.text(folder, "."), os.path.dirname(start)))
 
     return tool
@@ -219,7 +228,7 @@ def _gemini_grep(call: Call) -> None:
 
 def _gemini_read_many(call: Call) -> None:
     for pattern in call.texts("include"):
-        start, glob = split_glob(pattern)
+        start, glob = split_glob(slashed(pattern))
         if re.search(r"\.\.|[(\\]|[{,]/", glob) or "(" in start:
             call.survey.unknown(pattern, "may match files anywhere")
         call.search(start or ".", Search(follows_links=True, globs=(glob,) if glob else ()))
@@ -260,7 +269,7 @@ TABLES: Mapping[Table, Mapping[str, Tool]] = {
         "git_add": _git_add,
     },
     "claude-code": {
-        **dict.fromkeys(("Bash", "Monitor"), uses(command="commands")),
+        **dict.fromkeys(("Bash", "Monitor"), uses(command="bash")),
         "PowerShell": _runs_another_language,
         "Read": uses(file_path="read"),
         "Write": uses(file_path="write"),

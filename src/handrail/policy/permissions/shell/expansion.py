@@ -1,12 +1,11 @@
 """The arguments that bash makes of a word: braces, tildes, the few values that are known, and globs."""
 
-# ruff: noqa: PTH111, PTH118
-
 import os
 import re
 from collections.abc import Mapping, Sequence
 from itertools import islice, product
 
+from handrail.policy.permissions.paths import at_home
 from handrail.policy.permissions.shell.script import Command, Expansion, Script, Word
 from handrail.policy.permissions.shell.words import QUOTED, escape, unescape
 from handrail.policy.permissions.survey import Survey
@@ -35,11 +34,11 @@ def expand(word: Word, cwd: str, survey: Survey) -> list[str] | None:
         return None
     arguments = []
     for alternative in filter(None, alternatives):
-        at_home = _tilde(alternative)
+        expanded = _tilde(alternative)
         # Other shells, and bash with an option, let ** reach any depth.
-        if at_home is None or "**" in _unquoted(at_home).split("/"):
+        if expanded is None or "**" in _unquoted(expanded).split("/"):
             return None
-        arguments += _glob(at_home.replace(QUOTED, ""), cwd, survey) or [unescape(at_home)]
+        arguments += _glob(expanded.replace(QUOTED, ""), cwd, survey) or [unescape(expanded)]
     return arguments
 
 
@@ -83,7 +82,7 @@ def _value(expansion: Expansion, cwd: str) -> str | None:
         return PIPE
     if expansion.script is not None:
         return _output(expansion.script, cwd)
-    return {"HOME": os.path.expanduser("~"), "PWD": cwd}.get(expansion.variable)
+    return {"HOME": at_home("~"), "PWD": cwd}.get(expansion.variable)
 
 
 def _output(script: Script, cwd: str) -> str | None:
@@ -120,7 +119,7 @@ def _braces(pattern: str) -> list[str] | None:
 def _tilde(pattern: str) -> str | None:
     if not (start := _TILDE.match(pattern)):
         return pattern
-    home = os.path.expanduser(start["tilde"])
+    home = at_home(start["tilde"])
     return None if home.startswith("~") else f"{start['assignment'] or ''}{escape(home)}{pattern[start.end() :]}"
 
 
@@ -136,9 +135,9 @@ def _glob(pattern: str, cwd: str, survey: Survey) -> list[str]:
             found = [
                 f"{folder}{entry.name}/"
                 for folder in found
-                for entry in survey.entries(os.path.join(cwd, folder))
+                for entry in survey.entries(survey.locate(cwd, folder, in_bash=True))
                 if matcher.match(entry.name)
             ]
         else:
             found = [f"{folder}{unescape(name)}/" for folder in found]
-    return sorted(path[:-1] for path in found if os.path.lexists(os.path.join(cwd, path[:-1])))
+    return sorted(path[:-1] for path in found if os.path.lexists(survey.locate(cwd, path[:-1], in_bash=True)))

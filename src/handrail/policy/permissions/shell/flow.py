@@ -1,6 +1,6 @@
 """Follows a script from statement to statement, with every folder that the shell may be in by then."""
 
-# ruff: noqa: PTH111, PTH112, PTH118
+# ruff: noqa: PTH112
 
 import os
 import re
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from handrail.core.errors import quote
 from handrail.policy.permissions.commands import program_of
+from handrail.policy.permissions.paths import at_home, is_in_git_bash, real, slashed, tidy
 from handrail.policy.permissions.ruling import InvalidCall
 from handrail.policy.permissions.shell import wrappers
 from handrail.policy.permissions.shell.expansion import expand, guesses, text_of
@@ -152,7 +153,7 @@ class _Flow:
         """The values of an assignment. Earlier ones are kept, since it may not be reached."""
         if assignment := wrappers.ASSIGNMENT.match(word.source):
             texts = filter(None, (text_of(each, cwd) for each in guesses(word, self._variables)))
-            values = [os.path.expanduser(text.partition("=")[2]) for text in texts]
+            values = [at_home(text.partition("=")[2]) for text in texts]
             self._count_words(sum(map(len, values)) // _LONG_WORD)  # A script can double a value at each step.
             self._variables.setdefault(assignment["name"], []).extend(values)
 
@@ -200,7 +201,8 @@ class _Flow:
             if name.startswith(("/dev/tcp/", "/dev/udp/")):
                 raise InvalidCall(f"{quote(name)} opens a connection that is neither http nor https")
             if name not in STREAMS and (name, operator) != ("/dev/stdin", "<"):
-                self._survey.touch("read" if operator == "<" else "write", os.path.join(cwd, name), grant=True)
+                path = self._survey.locate(cwd, name, in_bash=True)
+                self._survey.touch("read" if operator == "<" else "write", path, grant=True)
 
     def _command(self, command: Command, cwd: str, piped: bool) -> _Exit:
         words, assignments = list(command.words), []
@@ -253,7 +255,7 @@ class _Flow:
             return self._change_folder(run)
         self._disk_as_seen = False
         self._survey.command([words[0], *survey_git(run)] if program == "git" else words, grant=grant)
-        if "/" in words[0]:
+        if "/" in slashed(words[0]):
             run.mention(words[0])
         run.mention_arguments()
         if program in PROGRAMS:
@@ -307,15 +309,16 @@ class _Flow:
 
     def _change_folder(self, run: Invocation) -> _Exit:
         here, options = frozenset([run.cwd]), Options.parse(run.arguments, in_front=True)
-        names = options.operands or [os.path.expanduser("~")]
-        if len(names) > 1 or names[0].startswith(("-", "+")) or any(flag != "-P" for flag, _ in options.given):
+        names = options.operands or [at_home("~")]
+        path = run.path(names[0])
+        has_options = names[0].startswith(("-", "+")) or any(flag != "-P" for flag, _ in options.given)
+        if len(names) > 1 or has_options or is_in_git_bash(path):
             self._survey.unknown(shlex.join(["cd", *run.arguments]), "may lead anywhere")
-        path = os.path.join(run.cwd, names[0])
         self._survey.mention(path)
         # bash goes up by name, not through links, unless it is told otherwise or finds nothing there.
-        by_name = os.path.normpath(path)
+        by_name = tidy(path)
         exists = os.path.isdir(by_name) and os.path.isdir(path)
-        there = {by_name} if exists and not options.given else {by_name, os.path.realpath(path)}
+        there = {by_name} if exists and not options.given else {by_name, real(path)}
         certain = exists and self._disk_as_seen and os.access(by_name, os.X_OK)
         return _Exit(frozenset(there), _NOWHERE if certain else here)
 

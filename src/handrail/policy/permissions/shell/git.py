@@ -1,11 +1,12 @@
 """What git's subcommands plainly touch."""
 
-# ruff: noqa: PTH110, PTH118, PTH120
+# ruff: noqa: PTH110, PTH120
 
 import os
 import re
 from dataclasses import replace
 
+from handrail.policy.permissions.paths import real
 from handrail.policy.permissions.search import Search
 from handrail.policy.permissions.shell.invocation import Invocation, Options
 from handrail.policy.permissions.shell.programs import copies, searched
@@ -34,7 +35,7 @@ def survey_git(run: Invocation) -> list[str]:
     if not options.operands:
         return run.arguments
     subcommand, *arguments = options.operands
-    inner = replace(run, arguments=arguments, cwd=os.path.join(run.cwd, *options.values("-C")))
+    inner = replace(run, arguments=arguments, cwd=run.path(*options.values("-C")))
     if options.has("-C"):
         inner.mention_arguments()
     # In `HEAD:path` and `:/path`, the path starts at the top of the repository.
@@ -46,10 +47,10 @@ def survey_git(run: Invocation) -> list[str]:
 
 
 def _top(run: Invocation) -> str:
-    folder = os.path.realpath(run.cwd)
-    while folder != "/" and not os.path.exists(f"{folder}/.git"):
-        folder = os.path.dirname(folder)
-    return run.survey.root if folder == "/" else folder
+    folder = real(run.cwd)
+    while (parent := os.path.dirname(folder)) != folder and not os.path.exists(f"{folder}/.git"):
+        folder = parent
+    return run.survey.root if parent == folder else folder
 
 
 def _survey_subcommand(subcommand: str, run: Invocation) -> None:
@@ -66,13 +67,13 @@ def _survey_subcommand(subcommand: str, run: Invocation) -> None:
         case "checkout":
             paths = run.arguments[run.arguments.index("--") :] if "--" in run.arguments else []
             for name in options.operands:  # Any other is a branch.
-                run.writes([name], grant=name in paths or os.path.lexists(os.path.join(run.cwd, name)))
+                run.writes([name], grant=name in paths or os.path.lexists(run.path(name)))
         case "clone" | "fetch" | "pull" | "push" | "ls-remote" | "remote" | "submodule":
             run.mention_hosts()
         case "ls-files":
             for name in options.operands or ["*"]:
                 is_glob = "*" in name
-                run.survey.lists(os.path.join(run.cwd, "" if is_glob else name), Search(globs=(name,) * is_glob))
+                run.survey.lists(run.path("" if is_glob else name), Search(globs=(name,) * is_glob))
         case "clean" if not options.has("-n --dry-run"):
             run.removes(options.operands or ["."])
         case "diff" if options.has("--no-index"):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from handrail.policy.permissions.paths import ON_WINDOWS
 from handrail.policy.permissions.search import Search
 from handrail.policy.permissions.shell.expansion import PIPE
 from handrail.policy.permissions.survey import EVERY_NAME, Survey, expand_path
@@ -90,7 +91,7 @@ class Invocation:
                 self.survey.host(name)
             for path in self.paths(sorted({name, expand_path(name)})):
                 # A commit message may well end as a denied name does.
-                if not is_prose or os.access(path, os.F_OK):
+                if not is_prose or os.access(self.survey.plainly(path), os.F_OK):
                     self.survey.mention(path)
 
     def mention_hosts(self) -> None:
@@ -98,8 +99,11 @@ class Invocation:
             for name in dict.fromkeys((word, word.partition("=")[2], word[2:] if word.startswith("-h") else "")):
                 self.survey.host(name)
 
+    def path(self, *names: str) -> str:
+        return self.survey.locate(self.cwd, *names, in_bash=True)
+
     def paths(self, names: Iterable[str]) -> list[str]:
-        return [os.path.join(self.cwd, name) for name in names if name and name not in STREAMS]
+        return [self.path(name) for name in names if name and name not in STREAMS]
 
     def reads(self, names: Iterable[str], search: Search = EVERY_NAME) -> None:
         for path in self.paths(names):
@@ -126,8 +130,10 @@ def _names_in(word: str) -> Iterator[str]:
         yield from (word[start:] for start in range(2, min(letters.end() + 1, len(word))))
     pieces = _SEPARATOR.split(word, _MAX_SEPARATORS)
     if len(pieces) > 1:
-        yield from pieces
+        yield from (piece for piece in pieces if not (ON_WINDOWS and f":{piece}" in word and piece.startswith("//")))
         start = 0
         for piece in pieces[:-1]:
             start += len(piece) + 1
-            yield word[start:]
+            # On Windows, what follows a URL's scheme would be taken for a network share.
+            if not (ON_WINDOWS and word.startswith("://", start - 1)):
+                yield word[start:]

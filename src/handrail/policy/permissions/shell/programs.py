@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise, takewhile
 
+from handrail.policy.permissions.paths import ON_WINDOWS, slashed
 from handrail.policy.permissions.search import Search
 from handrail.policy.permissions.shell.invocation import STREAMS, Invocation, Options
 from handrail.policy.permissions.survey import EVERY_FILE, EVERY_NAME, survey_patch
@@ -29,7 +30,7 @@ _SQLITE_VALUED = {"-cmd", "-init", "-separator", "-nullvalue"}
 _YQ_COMMANDS = (["e"], ["eval"], ["ea"], ["eval-all"])
 _BACKUP_SUFFIX = re.compile(r"\A(-[Eanlprsuwz0]*i)(.+)")
 _SED_WRITES = re.compile(r"(?:^|[;{\d$/|#])[gipI ]*[wW] +(.+)", re.MULTILINE)
-_REMOTE = re.compile(r"[^/]+:")
+_REMOTE = re.compile(r"(?![A-Za-z]:)[^/]+:" if ON_WINDOWS else r"[^/]+:")
 _FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
 
 
@@ -84,7 +85,7 @@ def _patch(run: Invocation) -> None:
     options = Options.parse(run.arguments, "-d -i -o -p -r -F --directory --input --output --strip")
     run.writes(options.operands, grant=False)
     if not options.has("--dry-run"):
-        inner = replace(run, cwd=os.path.join(run.cwd, *options.values("-d --directory")))
+        inner = replace(run, cwd=run.path(*options.values("-d --directory")))
         files = options.values("-o --output") or options.operands[:1]
         inner.writes(files)
         inner.fills([] if files else ["."])
@@ -146,8 +147,8 @@ def copies(run: Invocation, *, moves: bool = False, valued: str = _CP_VALUED, re
         if is_symbolic and not remote:  # Such a link is read from where it stands.
             start = destination if is_folder else os.path.dirname(destination)
             (run if options.has("-r --relative") else replace(run, cwd=start)).removes(sources)
-        for name in sources:
-            source = os.path.join(run.cwd, name)
+        for name in map(slashed, sources):
+            source = run.path(name)
             inner = name.lstrip("/") if options.has("--parents --relative") else os.path.basename(name.rstrip("/"))
             # The folder may yet be made, earlier in the same script.
             run.survey.copy(source, os.path.join(destination, inner), grant=is_folder)

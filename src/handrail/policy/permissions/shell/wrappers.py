@@ -23,6 +23,7 @@ _OPAQUE = {
     *("alias", "bind", "compgen", "complete", "coproc", "declare", "enable", "fc", "getopts", "hash", "let", "local"),
     *("mapfile", "popd", "readarray", "readonly", "setopt", "shopt", "trap", "typeset"),
     *("chroot", "csh", "fish", "flock", "nsenter", "parallel", "runuser", "script", "su", "tcsh", "unshare", "watch"),
+    *("cmd", "powershell", "pwsh", "wsl"),
     # The grammar has taken a reserved word for a program.
     *("!", "{", "}", "case", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if", "select", "then"),
     *("until", "while"),
