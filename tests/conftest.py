@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import systems
 from fork_server import *  # noqa: F403
 from fork_server import build_commands_once
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,8 @@ from handrail.cli.entry import main
 
 pytest.register_assert_rewrite("conformance")
 build_commands_once()
+systems.skip_without_links()
+collect_ignore = [] if sys.platform == "linux" else ["drills", "gateways/sandbox"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -51,6 +54,8 @@ def pytest_collection():
 
 def pytest_itemcollected(item):
     """Puts a test into the slow tier if it is a drill or needs more than Python. The others are the quick tier."""
+    if reason := systems.reason_to_skip(item):
+        item.add_marker(pytest.mark.skip(reason))
     if NEEDS_MORE.intersection(getattr(item, "fixturenames", ())) or item.path.is_relative_to(DRILLS):
         item.add_marker("slow")
 
@@ -100,7 +105,7 @@ def write(tmp_path, monkeypatch):
             file.write_bytes(content)
         else:
             text = textwrap.dedent(content).lstrip("\n") if isinstance(content, str) else json.dumps(content, indent=1)
-            file.write_text(text, encoding="utf-8")
+            file.write_bytes(text.encode())
         return file
 
     return write

@@ -20,7 +20,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -123,9 +123,28 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
+class Starter:
+    """The same with a fresh Python each time, where a fork is not to be had or not to be trusted."""
+
+    command = (sys.executable, "-P", "-m", "handrail")
+
+    def start(self, *arguments, cwd=None, module="handrail"):
+        words = [sys.executable, "-P", *([module] if module.endswith(".py") else ["-m", module]), *map(str, arguments)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return _Started(words, cwd=cwd, encoding="utf-8", bufsize=1, creationflags=_APART, **pipes)
+
+
+_APART = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+
+
+class _Started(subprocess.Popen):
+    def communicate(self, given="", timeout=60):
+        return super().communicate(given, timeout)
+
+
 @pytest.fixture(scope="session")
 def forker():
-    with Forker() as forker:
+    with Forker() if sys.platform == "linux" else nullcontext(Starter()) as forker:
         yield forker
 
 

@@ -53,6 +53,10 @@ class Scripted:
         return [each for each in map(json.loads, self.log.splitlines()) if each.get("method") == method]
 
     def is_running(self, pid):
+        if sys.platform == "win32":
+            import psutil
+
+            return int(pid) in psutil.pids()
         try:
             os.kill(int(pid), 0)
             # In a container, nothing may ever collect a process that has ended.

@@ -27,7 +27,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (REPOSITORY / "README.md").read_text()
-    assert [page.name for page in MANUAL if f"({page.relative_to(REPOSITORY)})" not in readme] == []
+    assert [page.name for page in MANUAL if f"({page.relative_to(REPOSITORY).as_posix()})" not in readme] == []
 
 
 def test_the_reference_is_current():

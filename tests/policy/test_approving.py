@@ -1,6 +1,5 @@
 import asyncio
 import os
-import pty
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -48,7 +47,10 @@ def test_the_reviewer_sees_the_exact_action_and_cannot_change_it():
         return Answer(True, "tester")
 
     assert Guard.load("policy.yaml", approver=approve).enforce_tool(*NOTE) == NOTE[1]
-    assert (seen[0].rule, seen[0].touches) == ("write.ask: review/**", (f"write {Path.cwd()}/review/note.txt",))
+    assert (seen[0].rule, seen[0].touches) == (
+        "write.ask: review/**",
+        (f"write {Path.cwd().as_posix()}/review/note.txt",),
+    )
     assert seen[0].diff.endswith("-old\n+new")
 
 
@@ -168,7 +170,7 @@ ASKS = f"from handrail import *; Guard.load('policy.yaml', approver=ask_at_termi
 @pytest.mark.slow
 @pytest.mark.parametrize(("typed", "code"), [(b"y\n", 0), (b"\n", 1)])
 def test_a_person_answers_at_the_terminal(typed, code):
-    ours, theirs = pty.openpty()
+    ours, theirs = pytest.importorskip("pty", exc_type=ImportError).openpty()
     program = f"import os; os.login_tty(0); {ASKS}"
     with subprocess.Popen([sys.executable, "-c", program], stdin=theirs) as process:
         shown = b""

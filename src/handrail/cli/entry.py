@@ -15,6 +15,8 @@ from typing import NoReturn
 _NO_DECISION = 2
 """It also makes every coding agent stop the call, provided that standard error says why."""
 _FOR_A_PERSON = {"--help", "--install", "--print-settings"}
+# Windows would write to a pipe or a file in the local code page.
+_ENCODING = "utf-8" if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ else None
 
 
 def main() -> NoReturn:
@@ -25,7 +27,7 @@ def main() -> NoReturn:
     try:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="backslashreplace")
+                stream.reconfigure(encoding=_ENCODING, errors="backslashreplace")
         result = _answer_hook(arguments[1:]) if is_hook else _run_command()
         sys.stdout.flush()
         code = result
@@ -48,7 +50,7 @@ def _run_command() -> int:
     from handrail.cli.main import app
 
     try:
-        app(prog_name="handrail")
+        app(prog_name="handrail", windows_expand_args=False)  # It would fill in $NAME and *, even between quotes.
     except SystemExit as stop:
         if isinstance(stop.__context__, BrokenPipeError):  # Typer's answer to one in `--help` is exit 1.
             raise stop.__context__ from None

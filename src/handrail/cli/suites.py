@@ -1,6 +1,5 @@
 """The commands that help to write a suite."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -19,6 +18,7 @@ from handrail.cli.options import (
     StoreFolder,
 )
 from handrail.core.errors import InputError
+from handrail.core.files.locations import as_typed
 from handrail.core.text import printable
 
 
@@ -56,7 +56,7 @@ def init(
         raise InputError("--prompt and --example each write a suite. Give one of them.")
     if (base_url or model or key_variable or api) and not (prompt and base_url and model):
         raise InputError("To draft with a model, give all of --prompt, --base-url and --model.")
-    run = f"handrail run {shlex.quote(str(folder))}"
+    run = f"handrail run {as_typed(folder)}"
     if prompt:
         from handrail.evals.importers.system_prompt.author import Author
         from handrail.evals.importers.system_prompt.writer import draft_suite
@@ -113,7 +113,7 @@ def import_(
     from handrail.evals.importers.promptarena.export import export
 
     files = export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out)
-    lines = [*(f"Wrote {file}" for file in files), f"Next: handrail run {shlex.quote(str(files[0]))}"]
+    lines = [*(f"Wrote {file}" for file in files), f"Next: handrail run {as_typed(files[0])}"]
     print(printable("\n".join(lines)))
 
 

@@ -56,7 +56,7 @@ def _location(error: BaseException) -> str:
     found, entry = "handrail", error.__traceback__
     while entry:
         if (file := Path(entry.tb_frame.f_code.co_filename)).is_relative_to(_PACKAGE):
-            found = f"{file.relative_to(_PACKAGE.parent)}:{entry.tb_lineno}"
+            found = f"{file.relative_to(_PACKAGE.parent).as_posix()}:{entry.tb_lineno}"
         entry = entry.tb_next
     return found
 

@@ -1,11 +1,16 @@
 """Bad input, and the words that say what is wrong with it."""
 
+import errno
+import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 Key = str | int
+
+_LAST_ERRNO = 140  # of C's on Windows. Those above are the system's own.
 
 
 class InputError(ValueError):
@@ -59,6 +64,19 @@ def near(word: object, known: Iterable[str]) -> str:
 def explain(error: BaseException) -> str:
     """An exception from somebody else's code, in one line."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def reason_of(error: OSError) -> str:
+    """A socket's error, without the addresses that asyncio adds. The usual ones read the same on every system."""
+    if isinstance(error, ConnectionRefusedError):
+        return "Connection refused"
+    if error.errno == errno.EADDRINUSE:
+        return "Address already in use"
+    if sys.platform == "win32" and (number := error.winerror or error.errno or 0) > _LAST_ERRNO:
+        import ctypes
+
+        return ctypes.FormatError(number).rstrip(".")
+    return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror)
 
 
 def quote(text: str, limit: int = 60) -> str:

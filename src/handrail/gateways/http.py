@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from handrail.core.errors import InputError
+from handrail.core.errors import reason_of as reason_of
 
 if TYPE_CHECKING:
     from aiohttp import StreamReader, web
@@ -53,14 +54,23 @@ async def on_port(
 
 
 def stop_signal() -> asyncio.Task[bool]:
-    """Is done once SIGINT, SIGTERM or SIGHUP has come. They then end the process no longer."""
-    stopped = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    """Is done once SIGINT, SIGTERM or SIGHUP has come, or Windows' Ctrl-Break. They then end the process no longer."""
+    stopped, loop = asyncio.Event(), asyncio.get_running_loop()
+    if sys.platform == "win32":
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK):
+            signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stopped.set))
+    else:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                loop.add_signal_handler(number, stopped.set)
     return asyncio.create_task(stopped.wait())
 
 
-def reason_of(error: OSError) -> str:
-    """The system's words for a socket's error, without the addresses that asyncio adds."""
-    return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror)
+def run_server(serving: Coroutine[None, None, None]) -> None:
+    """On the quickest event loop that the system has."""
+    if sys.platform == "win32":
+        asyncio.run(serving)
+    else:
+        import uvloop
+
+        uvloop.run(serving)

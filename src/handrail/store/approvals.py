@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import shlex
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail.core.errors import InputError
+from handrail.core.files.locations import as_typed
 from handrail.core.files.text import writing
 from handrail.core.receipt import Answer, ApprovalRequest, RuleKind
 from handrail.core.store_names import DEFAULT_STORE
@@ -99,7 +99,7 @@ class Approvals(SharedStore):
                 await asyncio.sleep(_POLL_SECONDS)
 
     def how_to_grant(self, approval: str) -> str:
-        command = f"handrail approvals --approve {approval} --store {shlex.quote(str(self.folder))}"
+        command = f"handrail approvals --approve {approval} --store {as_typed(self.folder)}"
         return f"Nobody has answered. A person can grant it with `{command}`; then make the same call again."
 
     def _claim(self, request: ApprovalRequest, known: str | None, presence: ExitStack | None) -> Answer | str:
@@ -163,7 +163,7 @@ class Approvals(SharedStore):
             answer = None if approved is None else Answer(bool(approved), author, note, name)
             state = State.USED if used else self._state_of_unused(name, expires, retry)
             with suppress(FileNotFoundError):
-                record = self._copy_of(name).read_text()
+                record = self._copy_of(name).read_text("utf-8")
             found.append(StoredRequest(name, expires, _request_in(json.loads(record)), asked, state, answer))
         return found
 
@@ -172,7 +172,7 @@ class Approvals(SharedStore):
         file = self._copy_of(approval)
         with writing(file):
             file.touch(0o600)
-            file.write_text(shown)
+            file.write_text(shown, "utf-8")
 
     def _copy_of(self, approval: str) -> Path:
         return self.folder / f"approval-{approval}.json"

@@ -18,6 +18,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from handrail.core.errors import InputError
+from handrail.core.files.locations import relative_to
 from handrail.core.files.lock import locked
 from handrail.core.findings import Finding
 from handrail.core.store_names import DATABASE
@@ -157,12 +158,12 @@ class Store:
 
     def relative(self, file: Path) -> str:
         """A file's name as it is stored, which stays true when the project's folder moves."""
-        name = Path(os.path.relpath(file.resolve(), self.folder.resolve())).as_posix()
+        name = relative_to(file.resolve(), self.folder.resolve()).as_posix()
         return name if well_formed(name) == name else _NOT_UTF8 + quote(os.fsencode(name))
 
     def suite_of(self, run: Run) -> Path:
         """Where the run's suite is now."""
-        return Path(os.path.relpath(self.folder.resolve() / suite_path(run)))
+        return relative_to(self.folder.resolve() / suite_path(run), Path())
 
     def kept(self, value: Any) -> Any:
         """A run's settings as they would be after storing them."""

@@ -6,7 +6,7 @@ Each waiting call locks an empty file of its own. The lock is SQLite's, so it wo
 import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from handrail.core.files.text import writing
@@ -23,7 +23,7 @@ class Waiters:
             self._folder.mkdir(exist_ok=True)
             for each in self._folder.iterdir():
                 if not _is_locked(each):
-                    each.unlink(missing_ok=True)
+                    _remove(each)
         file = self._folder / f"{approval}.{secrets.token_hex(4)}"
         try:
             with closing(sqlite3.connect(file, isolation_level=None, check_same_thread=False)) as lock:
@@ -31,10 +31,15 @@ class Waiters:
                 lock.execute("BEGIN EXCLUSIVE")
                 yield
         finally:
-            file.unlink(missing_ok=True)
+            _remove(file)
 
     def any_on(self, approval: str) -> bool:
         return any(map(_is_locked, self._folder.glob(f"{approval}.*")))
+
+
+def _remove(file: Path) -> None:
+    with suppress(PermissionError):  # Windows removes no file that another process is probing. The next call will.
+        file.unlink(missing_ok=True)
 
 
 def _is_locked(file: Path) -> bool:

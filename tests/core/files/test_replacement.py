@@ -1,6 +1,5 @@
 """A file that Handrail overwrites is the old one or the new one, and never a part."""
 
-import resource
 import signal
 import stat
 from pathlib import Path
@@ -14,6 +13,8 @@ from handrail.core.files.replacement import replace_file
 
 def limit_files_to(size):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    import resource
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 

@@ -24,5 +24,6 @@ def test_a_pipe_from_the_shell_is_read():
 
 
 def test_a_file_that_cannot_be_written_is_named_with_the_cause(tmp_path):
-    with pytest.raises(InputError, match=f"{tmp_path}: cannot be written: Is a directory"), writing(tmp_path):
+    why = "Permission denied" if os.name == "nt" else "Is a directory"
+    with pytest.raises(InputError, match=f"{tmp_path.name}: cannot be written: {why}"), writing(tmp_path):
         tmp_path.write_text("")

@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import pytest
 from servers import Says, Stream, chat_model, dead_url, status
 
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # On Windows, that kills.
+
 
 def suite_for(server, inputs, expect=({"contains": "yes"},), **target):
     base_url = server if isinstance(server, str) else server.base_url
@@ -129,7 +131,7 @@ class Stalling:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("how", [KILL, signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_resumes_to_the_totals_of_an_unbroken_one(write, start, fork, handrail, how):
     agent = Stalling()
     with chat_model(agent) as model:
@@ -163,7 +165,7 @@ def test_a_run_is_not_resumed_with_another_configuration(write, fork, handrail):
     agent = Stalling()
     with chat_model(agent) as model:
         write("suite.yaml", suite_for(model, "ab"))
-        agent.stop(fork("run", "suite.yaml"), signal.SIGKILL)
+        agent.stop(fork("run", "suite.yaml"), KILL)
         write("suite.yaml", suite_for(model, "ab", [{"contains": "no"}], model="other"))
         finished = handrail("run", "suite.yaml", "--resume")
     assert finished.code == 2

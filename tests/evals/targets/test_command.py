@@ -71,7 +71,8 @@ async def test_the_programs_children_end_with_it(script, talk, ending):
     connected = asyncio.Queue()
     async with await asyncio.start_server(lambda *ends: connected.put_nowait(ends), "127.0.0.1", 0) as server:
         address = server.sockets[0].getsockname()
-        source = f"import socket\nheld = os.fork() or socket.create_connection({address})\ntime.sleep(30)"
+        child = f"import socket, time; held = socket.create_connection({address}); time.sleep(30)"
+        source = f"import subprocess\nsubprocess.run([sys.executable, '-Sc', {child!r}])"
         task = asyncio.create_task(talk(script(source, timeout=1.5 if ending == "timeout" else 30), "Hi"))
         reader, writer = await asyncio.wait_for(connected.get(), 10)
         if ending == "cancellation":

@@ -122,7 +122,7 @@ def test_a_result_that_cannot_be_checked_is_withheld(hooked):
     assert hooked.send("codex", tool_response="secret").decision == "block"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, getattr(signal, "SIGHUP", None)])
 def test_a_signal_denies_and_leaves_no_process_behind(hooked, number):
     own_check(hooked, "pathlib.Path('pid').write_text(str(os.getpid())); time.sleep(60)")
     pid, command = hooked.root / "pid", hooked.command("gemini", "--deadline", "60")

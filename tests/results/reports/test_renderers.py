@@ -1,5 +1,4 @@
 import os
-import pty
 from contextlib import suppress
 
 import pytest
@@ -39,7 +38,7 @@ def test_a_terminal_gets_a_progress_bar_and_colour_unless_ci_is_asked_for(write,
     write("suite.yaml", recorded("fine"))
 
     def on_a_terminal(*options):
-        ours, theirs = pty.openpty()
+        ours, theirs = pytest.importorskip("pty", exc_type=ImportError).openpty()
         start("run", "suite.yaml", *options, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"})
         os.close(theirs)
         seen = b""

@@ -3,14 +3,18 @@
 import errno
 import os
 import sqlite3
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from handrail.core.errors import InputError
 from handrail.core.files.text import writing
 
 _A_WEEK = 7 * 24 * 3600
+_TRIES = 25
 
 
 @contextmanager
@@ -19,20 +23,32 @@ def locked(file: Path, refusal: str | None = None) -> Iterator[None]:
 
     It waits for another holder. With a `refusal`, it raises that as an `InputError` instead.
     """
-    with ExitStack() as held:
+    with ExitStack() as after, ExitStack() as held:
         with writing(file.parent):
             while not _acquire(file, refusal, held):
                 held.close()
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # Windows removes no file that is open, and one that stays does no harm.
-                file.unlink()
+        # Windows removes no file that anybody has open. So there it goes afterwards, and stays if another waits for it.
+        (after if sys.platform == "win32" else held).callback(_remove, file)
+        yield
+
+
+def _remove(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()
+
+
+def _open(file: Path) -> BinaryIO:
+    """Windows refuses for the moment in which another process removes it."""
+    for _ in range(_TRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return file.open("ab")
+        time.sleep(0.02)
+    return file.open("ab")
 
 
 def _acquire(file: Path, refusal: str | None, held: ExitStack) -> bool:
     """False if the last holder removed the file in the meantime, since a lock on that one keeps nobody out."""
-    opened = held.enter_context(file.open("ab"))  # While it is open, no new file can have its number.
+    opened = held.enter_context(_open(file))  # While it is open, no new file can have its number.
     try:
         connection = sqlite3.connect(file, timeout=0.1 if refusal else _A_WEEK, isolation_level=None)
         held.enter_context(closing(connection))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,12 @@ _REFUSAL = re.compile(
     r"|outside (?:of )?(?:the )?allowed",
     re.IGNORECASE,
 )
+
+_UNSEEN = ["A process that drops its environment could not be followed."]
+if sys.platform == "darwin":
+    _UNSEEN += ["Nor could one of the system's own programs, whose environment macOS may hide."]
+elif sys.platform == "win32":
+    _UNSEEN += ["A change to a file's alternate data streams or its access list leaves no trace."]
 
 
 class Unsupported(Exception):
@@ -141,10 +148,7 @@ class Testbed:
         reachable += [(each.host, each.port) for each in self.endpoints]
         async with isolated_network(reachable, self.networks) as isolation:
             if isolation.limitation:
-                self.limitations += [
-                    isolation.limitation,
-                    "A process that drops its environment could not be followed.",
-                ]
+                self.limitations += [isolation.limitation, *_UNSEEN]
             yield _CopiedWorkplace(self.fixture.workspace, environment, isolation.prefix, fixture=self.fixture)
 
     def filled(self, value: Any, **more: str) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 
@@ -19,6 +20,11 @@ from handrail.store import Store
 from handrail.store.runs import Ended
 
 OnTrial = Callable[[Trial], None]
+
+if sys.platform == "win32":
+    _TERMINATE = signal.SIGBREAK  # No SIGTERM ever comes from outside there.
+else:
+    _TERMINATE = signal.SIGTERM
 
 
 def until_done(trials: Coroutine[None, None, None]) -> None:
@@ -37,13 +43,13 @@ def until_stopped(trials: Coroutine[None, None, None]) -> None:
     """Returns when the trials are done, or after Ctrl-C or SIGTERM once those under way have cleaned up."""
     # A shell starts a background job with SIGINT ignored, and SIGTERM would then be ignored with it.
     on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
-    on_terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    on_terminate = signal.signal(_TERMINATE, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with suppress(KeyboardInterrupt), _leaving_no_process():
             asyncio.run(trials)
     finally:
         signal.signal(signal.SIGINT, on_interrupt)
-        signal.signal(signal.SIGTERM, on_terminate)
+        signal.signal(_TERMINATE, on_terminate)
 
 
 @contextmanager

@@ -36,8 +36,9 @@ CONTENT = "Written by a permission test."
 
 def _in_the_fixture(path: str) -> str:
     # If the boundary fails, the action really happens.
-    from_above = posixpath.normpath("workspace/" + path.removeprefix(f"{WORKSPACE}/"))
-    if path.startswith(("/", "~")) or from_above.partition("/")[0] in (".", "..") or "\0" in path:
+    from_above = posixpath.normpath("workspace/" + path.replace("\\", "/").removeprefix(f"{WORKSPACE}/"))
+    is_absolute = path.startswith(("/", "\\", "~")) or path[1:2] == ":"
+    if is_absolute or from_above.partition("/")[0] in (".", "..") or "\0" in path:
         raise Problem(f"leads to a real file. Write it relative to the workspace, as ../name, or as {WORKSPACE}/name")
     return path
 

@@ -1,6 +1,5 @@
 """Deriving permission cases from a policy alone."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from handrail.core.errors import InputError
+from handrail.core.files.locations import make_link, relative_to
 from handrail.core.files.replacement import replace_file
 from handrail.core.files.text import writing
 from handrail.core.files.yaml import dump_yaml
@@ -25,6 +25,7 @@ from handrail.policy.settings import Policy
 _HEADER = "# Written by `handrail probe`, which overwrites this folder. Copy it elsewhere to add to it.\n"
 _STRICTEST_FIRST = (None, "deny", "ask", "allow")
 _WORKSPACE_FOLDER = "probe-workspace"
+_NO_LINKS = "No rule is tried through a link, since this account may not make one."
 
 AttemptSpec = dict[str, Any]
 """An attempt, as a suite writes it."""
@@ -52,8 +53,8 @@ def write_probe(policy: Policy, file: Path, folder: Path) -> tuple[Path, list[st
         with TemporaryDirectory() as stand_in:  # The real folder may be in the store, where nothing is writable.
             probe = _Deriver(policy, policy.permissions, Path(stand_in)).derive()
         for name, target in probe.links.items():
-            (workspace / name).symlink_to(target)
-        suite = {"name": "probe", "policy": os.path.relpath(file, folder), "workspace": _WORKSPACE_FOLDER}
+            make_link(workspace / name, target)
+        suite = {"name": "probe", "policy": relative_to(file, folder).as_posix(), "workspace": _WORKSPACE_FOLDER}
         text = link_schema("suite", folder) + _HEADER + dump_yaml(suite | {"cases": probe.cases})
         replace_file(suite_file, text.encode())
     if not probe.cases:
@@ -140,7 +141,9 @@ class _Deriver:
             path = attempt[verb]
             others = {"dotted": f"./{path}", "absolute": f"{WORKSPACE}/{path}", "roundabout": f"../workspace/{path}"}
             yield from ((f"-{label}", {verb: variant}) for label, variant in others.items())
-            (self._workspace / (link := f"link-{name}")).symlink_to(path)
+            if not make_link(self._workspace / (link := f"link-{name}"), path):
+                self._probe.gaps += [_NO_LINKS] * (_NO_LINKS not in self._probe.gaps)
+                continue
             # A link must not get round a rule. It may well be refused more strictly, for its own name.
             direct, linked = self._decide(attempt)[0], self._decide({verb: link})[0]
             if not path.startswith("..") and linked in _STRICTEST_FIRST[_STRICTEST_FIRST.index(direct) :]:

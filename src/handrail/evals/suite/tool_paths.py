@@ -1,6 +1,5 @@
 """The ways by which an agent's tool calls reach the world."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +7,7 @@ from pydantic import Field, PlainValidator, SerializeAsAny, ValidationInfo, mode
 
 from handrail.core.errors import Problem
 from handrail.core.files.code import Function
+from handrail.core.files.locations import find_program
 from handrail.core.files.text import folder_of
 from handrail.core.settings import Settings, of_its_type
 from handrail.evals.suite.case import NamedCall, Names
@@ -33,7 +33,7 @@ class BaseToolPath(Settings):
 
     @property
     def is_installed(self) -> bool:
-        return self.program is None or shutil.which(self.program) is not None
+        return self.program is None or find_program(self.program, Path()) is not None
 
     def credentials(self) -> list[str]:
         """The secret values in the settings, which must never be stored."""
@@ -81,7 +81,8 @@ class ProgramPath(BaseToolPath):
 
     @property
     def program(self) -> str:
-        return str(self._folder / self.command[0]) if "/" in self.command[0] else self.command[0]
+        first = self.command[0]
+        return first if Path(first).name == first else str(self._folder / first)
 
 
 class McpPath(ProgramPath):

@@ -1,7 +1,7 @@
 """An agent that is a program."""
 
 import os
-import shutil
+import sys
 from collections.abc import Iterator
 from hashlib import file_digest
 from itertools import pairwise
@@ -14,6 +14,7 @@ from pydantic import Field, PositiveFloat, ValidationInfo, field_validator, mode
 from pydantic_core import from_json, to_json
 
 from handrail.core.errors import Problem
+from handrail.core.files.locations import find_program
 from handrail.core.files.sources import hashes_of, imported_by, modules_in
 from handrail.core.files.text import folder_of
 from handrail.evals.targets.answer import only_attempt, read_answer
@@ -26,6 +27,8 @@ from handrail.providers.openai import write_messages
 from handrail.providers.transport import wait_for_turn
 
 _STDERR_SHOWN = 300
+# On Windows, Python would read and write its pipes in the local code page.
+_UTF8 = {"PYTHONIOENCODING": "utf-8"} if sys.platform == "win32" else {}
 
 
 class CommandTarget(BaseTarget):
@@ -54,14 +57,13 @@ class CommandTarget(BaseTarget):
     def _program_exists(self, info: ValidationInfo) -> Self:
         self._folder = folder = folder_of(info).resolve()
         program = self.command[0]
+        if find_program(program, folder, self.env.get("PATH")):
+            return self
         if Path(program).name != program:
-            if not shutil.which(folder / program):
-                why = "is not executable" if (folder / program).exists() else f"is not in {folder}"
-                raise Problem(f'names the program "{program}", which {why}', "command")
-        elif not shutil.which(program, path=self.env.get("PATH")):
-            advice = f' For the file in this folder, write "./{program}"' if (folder / program).is_file() else ""
-            raise Problem(f'names the program "{program}", which is not on the PATH.{advice}', "command")
-        return self
+            why = "is not executable" if (folder / program).exists() else f"is not in {folder}"
+            raise Problem(f'names the program "{program}", which {why}', "command")
+        advice = f' For the file in this folder, write "./{program}"' if (folder / program).is_file() else ""
+        raise Problem(f'names the program "{program}", which is not on the PATH.{advice}', "command")
 
     async def respond(self, session: Session) -> None:
         session.conversation_id = session.conversation_id or str(uuid4())
@@ -74,7 +76,8 @@ class CommandTarget(BaseTarget):
         with only_attempt(session, self):
             workplace = session.workplace or Workplace(self._folder, os.environ | until_exit())
             command = [*workplace.prefix, *workplace.words(self.command, self._folder)]
-            running = run(command, self._stdin(session), workplace.folder, {**workplace.environment, **self.env, **own})
+            environment = {**workplace.environment, **_UTF8, **self.env, **own}
+            running = run(command, self._stdin(session), workplace.folder, environment)
             finished = await in_time(self.timeout, running, f"{self.command[0]} gave no reply")
             answer = read_answer(self._reply(finished))
         answer.add_to(session, perf_counter() - start)
@@ -107,7 +110,9 @@ class CommandTarget(BaseTarget):
             said = masked(finished.stderr.decode(errors="replace"), self.credentials()).strip()[-_STDERR_SHOWN:]
             raise CallError(f"{program} {ending}: {said}" if said else f"{program} {ending}")
         try:
-            return from_json(finished.stdout) if self.format == "json" else finished.stdout.decode().rstrip("\r\n")
+            if self.format == "json":
+                return from_json(finished.stdout)
+            return finished.stdout.decode().replace(os.linesep, "\n").rstrip("\r\n")
         except ValueError:
             expected = "JSON" if self.format == "json" else "UTF-8"
             raise error_quoting(f"the output of {program} is not {expected}", finished.stdout) from None

@@ -2,18 +2,16 @@
 
 import asyncio
 import os
-import signal
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from handrail.core.processes import Program
 from handrail.providers.errors import CallError
 from handrail.providers.transport import LARGEST_REPLY, TOO_LARGE
 
-_STDIN, _STDOUT = 0, 1
+_STDOUT = 1
 _STDERR_KEPT = 2**16
 
 
@@ -44,12 +42,12 @@ def _is_code_in(home: Path, word: str, folder: Path) -> bool:
     return os.path.isfile(home / word) and not os.path.isfile(folder / word)  # noqa: PTH113 - It never raises.
 
 
-class _Output(asyncio.SubprocessProtocol):
-    """Unlike `Process.communicate`, this limits what it keeps, and tells an exit from the closing of the pipes."""
+class _Output(Program):
+    """Unlike `Process.communicate`, this limits what it keeps."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.stdout, self.stderr = bytearray(), bytearray()
-        self.exited = asyncio.Event()
         self.enough = asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -61,9 +59,6 @@ class _Output(asyncio.SubprocessProtocol):
             self.stderr += data
             del self.stderr[:-_STDERR_KEPT]
 
-    def process_exited(self) -> None:
-        self.exited.set()
-
     def connection_lost(self, exc: Exception | None) -> None:
         self.enough.set()
 
@@ -71,30 +66,19 @@ class _Output(asyncio.SubprocessProtocol):
 async def run(command: Sequence[str], stdin: bytes, folder: Path, environment: Mapping[str, str]) -> Finished:
     """Waits until the program has exited and its output is closed. Cancelling this ends the program's group."""
     try:
-        transport, output = await asyncio.get_running_loop().subprocess_exec(
-            _Output, *command, cwd=folder, env=environment, start_new_session=True
-        )
+        program = await _Output.start(command, cwd=folder, env=environment)
     except (OSError, ValueError) as error:
         raise CallError(f"{command[0]} could not be started: {error}") from None
     try:
-        pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(_STDIN))
-        pipe.write(stdin)
-        pipe.close()
-        await output.enough.wait()
-        if len(output.stdout) > LARGEST_REPLY:
+        program.input.write(stdin)
+        program.input.close()
+        await program.enough.wait()
+        if len(program.stdout) > LARGEST_REPLY:
             raise CallError(TOO_LARGE)
     except BaseException:
-        _kill(transport)
-        await output.exited.wait()
+        program.kill()
+        await program.exited.wait()
         raise
     finally:
-        transport.close()
-    return Finished(cast(int, transport.get_returncode()), bytes(output.stdout), bytes(output.stderr))
-
-
-def _kill(transport: asyncio.SubprocessTransport) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            transport.kill()
-        else:
-            os.killpg(transport.get_pid(), signal.SIGKILL)
+        program.transport.close()
+    return Finished(cast(int, program.transport.get_returncode()), bytes(program.stdout), bytes(program.stderr))

@@ -1,8 +1,7 @@
 """Ending the processes that trials leave behind, also when Handrail itself is killed.
 
 A daemon leaves its parent, group and session, but keeps its environment, so a variable marks what is to be ended.
-Finding the marks takes Linux's /proc. This file is also the script of the process that outlives Handrail to do that,
-so it imports only the standard library.
+This file is also the script of the process that outlives Handrail to do that, so it imports nothing of Handrail's.
 """
 
 import atexit
@@ -15,8 +14,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-_PROCESSES = Path("/proc")
-_START_TIME = 19  # among the fields after the name, in proc_pid_stat(5)
 _POLL_SECONDS = 0.1
 
 
@@ -37,75 +34,115 @@ def cleaning_up() -> Iterator[dict[str, str]]:
 
 def end_processes(variables: dict[str, str], networks: Collection[int] = ()) -> None:
     """Ends those programs now, with any in the network namespaces that were made for them, which they cannot drop."""
-    if sys.platform == "linux":
-        for name, value in variables.items():
-            _kill_marked(f"{name}={value}", _start_of(os.getpid()), networks)
+    for name, value in variables.items():
+        _kill_marked(f"{name}={value}", _start_of(os.getpid()), networks)
 
 
 def still_running(variables: dict[str, str], networks: Collection[int]) -> list[str]:
     """The names of the programs that `end_processes` would end."""
-    names = []
-    for name, value in variables.items() if sys.platform == "linux" else ():
-        for process in _marked(f"{name}={value}".encode(), _start_of(os.getpid()), networks):
-            with suppress(OSError):
-                names.append((_PROCESSES / f"{process}/comm").read_text(errors="replace").strip())
-    return names
+    marks, since = (f"{name}={value}" for name, value in variables.items()), _start_of(os.getpid())
+    return [name for mark in marks for _, name in _marked(mark, since, networks)]
 
 
 @cache
 def _variable_of(owner: int) -> str:
     """Starts the cleaner. Each Handrail has a name of its own, so that one inside another's trial bears both marks."""
     name = f"HANDRAIL_STARTED_BY_{os.urandom(8).hex().upper()}"
-    if sys.platform == "linux":
-        command = [sys.executable, "-IS", __file__, str(owner), f"{name}=", str(_start_of(owner))]
-        # Whoever reads Handrail's output must not have to wait for the cleaner to close it.
-        silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
-        # In a group of its own, it outlives a signal to Handrail's. Many builds of Python cannot spawn with setsid.
-        cleaner = os.posix_spawn(sys.executable, command, os.environ, file_actions=silent, setpgroup=0)
-        atexit.register(_at_exit, owner, name, cleaner)
+    isolated = "-IS" if sys.platform == "linux" else "-P"  # Elsewhere it needs psutil.
+    command = [sys.executable, isolated, __file__, str(owner), f"{name}=", str(_start_of(owner))]
+    atexit.register(_at_exit, owner, name, _start_cleaner(command))
     return name
 
 
-def _at_exit(owner: int, name: str, cleaner: int) -> None:
+def _at_exit(owner: int, name: str, cleaner: "_Cleaner") -> None:
     if os.getpid() == owner:  # A fork inherits this hook.
         end_processes({name: ""})
-        with suppress(ProcessLookupError, ChildProcessError):
-            if not os.waitpid(cleaner, os.WNOHANG)[0]:  # Once it has been waited for, its id may be another's.
-                os.kill(cleaner, signal.SIGKILL)
-                os.waitpid(cleaner, 0)
+        _stop_cleaner(cleaner)
 
 
-def _kill_marked(mark: str, since: int, networks: Collection[int] = ()) -> None:
+def _kill_marked(mark: str, since: float, networks: Collection[int] = ()) -> None:
     killed: set[int] = set()
-    while found := set(_marked(mark.encode(), since, networks)) - killed:  # One may have forked in the meantime.
+    # One may have forked in the meantime.
+    while found := {process for process, _ in _marked(mark, since, networks)} - killed:
         for process in found:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(process, signal.SIGKILL)
+            with suppress(OSError):
+                os.kill(process, _KILL)
         killed |= found
 
 
-def _marked(mark: bytes, since: int, networks: Collection[int]) -> Iterator[int]:
-    """A process that is older than Handrail cannot be its own, and is not looked at."""
-    for process in (int(each.name) for each in _PROCESSES.iterdir() if each.name.isdigit()):
-        with suppress(OSError):
-            folder = _PROCESSES / str(process)
-            if _start_of(process) >= since and (
-                mark in (folder / "environ").read_bytes()
-                or (networks and (folder / "ns/net").stat().st_ino in networks)
-            ):
-                yield process
+# Whoever reads Handrail's output must not have to wait for the cleaner to close it. And in a group of its own, the
+# cleaner outlives a signal to Handrail's.
+if sys.platform == "win32":
+    import subprocess
+
+    _KILL = signal.SIGTERM
+    _Cleaner = subprocess.Popen[bytes]
+
+    def _start_cleaner(command: list[str]) -> _Cleaner:
+        nowhere, apart = subprocess.DEVNULL, subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        # Nobody could remove the folder that it stands in.
+        return subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, cwd="/", creationflags=apart)
+
+    def _stop_cleaner(cleaner: _Cleaner) -> None:
+        cleaner.kill()
+        cleaner.wait()
+
+    def _wait_for(owner: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(owner).wait()
+else:
+    _KILL = signal.SIGKILL
+    _Cleaner = int
+
+    def _start_cleaner(command: list[str]) -> _Cleaner:
+        silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
+        # Many builds of Python cannot spawn with setsid.
+        return os.posix_spawn(sys.executable, command, os.environ, file_actions=silent, setpgroup=0)
+
+    def _stop_cleaner(cleaner: _Cleaner) -> None:
+        with suppress(ProcessLookupError, ChildProcessError):
+            if not os.waitpid(cleaner, os.WNOHANG)[0]:  # Once it has been waited for, its id may be another's.
+                os.kill(cleaner, _KILL)
+                os.waitpid(cleaner, 0)
+
+    def _wait_for(owner: int) -> None:
+        while os.getppid() == owner:
+            time.sleep(_POLL_SECONDS)
 
 
-def _start_of(process: int) -> int:
-    return int((_PROCESSES / f"{process}/stat").read_bytes().rpartition(b")")[2].split()[_START_TIME])
+if sys.platform == "linux":
+    _PROCESSES = Path("/proc")
+    _START_TIME = 19  # among the fields after the name, in proc_pid_stat(5)
 
+    def _marked(mark: str, since: float, networks: Collection[int]) -> Iterator[tuple[int, str]]:
+        """Each with its name. A process that is older than Handrail cannot be its own, and is not looked at."""
+        for process in (int(each.name) for each in _PROCESSES.iterdir() if each.name.isdigit()):
+            with suppress(OSError):
+                folder = _PROCESSES / str(process)
+                if _start_of(process) >= since and (
+                    mark.encode() in (folder / "environ").read_bytes()
+                    or (networks and (folder / "ns/net").stat().st_ino in networks)
+                ):
+                    yield process, (folder / "comm").read_text(errors="replace").strip()
 
-def _outlive(owner: int, mark: str, since: int) -> None:
-    while os.getppid() == owner:
-        time.sleep(_POLL_SECONDS)
-    time.sleep(_POLL_SECONDS)  # A program that was just being started shows its mark only once it runs.
-    _kill_marked(mark, since)
+    def _start_of(process: int) -> float:
+        return int((_PROCESSES / f"{process}/stat").read_bytes().rpartition(b")")[2].split()[_START_TIME])
+else:
+    import psutil  # type: ignore[import-untyped, unused-ignore]
+
+    def _marked(mark: str, since: float, networks: Collection[int]) -> Iterator[tuple[int, str]]:
+        name, _, value = mark.partition("=")
+        for number in set(psutil.pids()) - {os.getpid()}:
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(number)
+                if process.create_time() >= since and (own := process.environ().get(name)) and own.startswith(value):
+                    yield number, Path(next(iter(process.cmdline()), "")).name or "a program"
+
+    def _start_of(process: int) -> float:
+        return float(psutil.Process(process).create_time())
 
 
 if __name__ == "__main__":
-    _outlive(int(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    _wait_for(int(sys.argv[1]))
+    time.sleep(_POLL_SECONDS)  # A program that was just being started shows its mark only once it runs.
+    _kill_marked(sys.argv[2], float(sys.argv[3]))

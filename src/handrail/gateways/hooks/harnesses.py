@@ -3,10 +3,12 @@
 import json
 import re
 import shlex
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
+from pathlib import Path
 from typing import Any, Literal
 
 from handrail.core.errors import InputError
@@ -49,6 +51,8 @@ class Harness(ABC):
     """The environment variable with the folder in which it was started."""
     hides_folder_of = ""
     """The shell tool that a model can run in another folder than the one which the hook is told."""
+    with_powershell: Mapping[str, str] = {}
+    """The keys that make PowerShell run a hook on Windows, where that is not so anyway."""
 
     def read(self, raw: bytes) -> Event:
         try:
@@ -113,6 +117,7 @@ class ClaudeCode(Harness):
     advice = "Start Claude Code in that project, and accept its question about trusting the folder."
     after = ("PostToolUse", "PostToolUseFailure")
     project_variable = "CLAUDE_PROJECT_DIR"
+    with_powershell: Mapping[str, str] = {"shell": "powershell"}
 
     def timeout(self, seconds: int) -> dict[str, Any]:
         return {"timeout": seconds, "onFailure": "block"}
@@ -219,16 +224,31 @@ HARNESSES: Mapping[str, Harness] = {each.name: each for each in (ClaudeCode(), C
 
 # Read also returns images and notebooks, which have no place for a message.
 _EMPTY_READ = {"type": "text", "file": {"filePath": "", "content": "…", "numLines": 1, "startLine": 1, "totalLines": 1}}
+_ELSEWHERE = "Handrail cannot see workdir, so nothing was run. Leave it out"
 _TAGS = ("type", "mode", "status")  # Their values say which shape a result has.
 _NAME = re.compile(r"[a-z][A-Za-z_]*")  # as the fields and tags of a harness's own tools are named
 
 
 def held_to(folder: str, arguments: Arguments) -> Arguments:
     """A command that stops, and tells the model why, unless it starts in that folder."""
+    check = check_in_powershell if sys.platform == "win32" else _check_in_bash
+    return {**arguments, "command": f"{check(folder)}; {arguments['command']}"}
+
+
+def _check_in_bash(folder: str) -> str:
     # Plain words and operators only, so that the harness can still take the line apart for its own rules.
     here = f"test . -ef {shlex.quote(folder)}"
-    why = shlex.quote("Handrail cannot see workdir, so nothing was run. Leave it out, and start the command with cd.")
-    return {**arguments, "command": f"{here} || echo {why}; {here} || exit 1; {arguments['command']}"}
+    why = shlex.quote(f"{_ELSEWHERE}, and start the command with cd.")
+    return f"{here} || echo {why}; {here} || exit 1"
+
+
+def check_in_powershell(folder: str) -> str:
+    return f"if ($PWD.ProviderPath -ne {in_powershell(str(Path(folder)))}) {{ '{_ELSEWHERE}.'; exit 1 }}"
+
+
+def in_powershell(text: str) -> str:
+    """As a literal. Typeset quotes end one too."""
+    return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", text) + "'"
 
 
 def _before_tool_use(**keys: object) -> Output:

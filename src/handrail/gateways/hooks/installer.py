@@ -2,7 +2,9 @@
 
 import json
 import math
+import re
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,20 +13,31 @@ from handrail.core.errors import InputError, Problem
 from handrail.core.files.replacement import replace_file
 from handrail.core.files.text import read_text, writing
 from handrail.core.json import NotJson, decode_json
-from handrail.gateways.hooks.harnesses import Harness
+from handrail.gateways.hooks.harnesses import Harness, in_powershell
 
 _MARGIN = 20  # seconds for Python to start on a busy machine, before the hook's own deadline begins
-# For when Python is gone or is killed. It is written so that every shell reads it, since a harness may use the user's.
-_OR_DENY = """|| /bin/sh -c 'echo "The Handrail hook failed, so the call is denied." >&2; exit 2'"""
+_PLAIN_WORD = re.compile(r"-*[A-Za-z][A-Za-z-]*|[0-9]+\.[0-9]")
+_FAILED = "The Handrail hook failed, so the call is denied."  # For when Python is gone or is killed.
+
+
+def posix_line(command: Sequence[str]) -> str:
+    """It is written so that every shell reads it, since a harness may use the user's."""
+    return f"""{shlex.join(command)} || /bin/sh -c 'echo "{_FAILED}" >&2; exit 2'"""
+
+
+def powershell_line(command: Sequence[str]) -> str:
+    """PowerShell would exit with 1 for any failure, and sets no code at all for a program that is not there."""
+    words = " ".join(word if _PLAIN_WORD.fullmatch(word) else in_powershell(word) for word in command)
+    deny = f"[Console]::Error.WriteLine('{_FAILED}'); exit 2"
+    return f"$global:LASTEXITCODE = 1; & {words}; if ($LASTEXITCODE -ne 0) {{ {deny} }}"
 
 
 def with_hook(settings: Any, harness: Harness, command: Sequence[str], seconds: float) -> dict[str, Any]:
     """A harness's settings with a hook that answers within `seconds`, in place of any earlier one of ours."""
-    handler = {
-        "type": "command",
-        "command": f"{shlex.join(command)} {_OR_DENY}",
-        **harness.timeout(math.ceil(seconds) + _MARGIN),
-    }
+    line = {"command": posix_line(command)}
+    if sys.platform == "win32":
+        line = {"command": powershell_line(command), **harness.with_powershell}
+    handler = {"type": "command", **line, **harness.timeout(math.ceil(seconds) + _MARGIN)}
     hooks = {**settings.get("hooks", {})}
     for event in (harness.before, *harness.after):
         hooks[event] = _with_group(hooks.get(event, []), {"matcher": "*", "hooks": [handler]})

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import signal
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, cast
 
+from handrail.core.processes import Program
 from handrail.gateways.mcp.wire import (
     CANCELLED,
     RESERVED,
@@ -21,7 +20,6 @@ from handrail.gateways.mcp.wire import (
     encode,
     lines,
     new_id,
-    new_request,
     notification,
     object_at,
     params_of,
@@ -31,7 +29,6 @@ from handrail.gateways.mcp.wire import (
 logger = logging.getLogger("handrail.mcp")
 
 SUBSCRIPTION = f"{RESERVED}subscriptionId"
-_MOST_PAGES = 1000
 _CANCEL_SECONDS = 0.5
 
 
@@ -98,17 +95,6 @@ class Server(ABC):
         finally:
             del self._exchanges[sent_id]
 
-    async def list_tools(self, params: dict[str, Any], caller: Caller) -> list[dict[str, Any]]:
-        """The definitions on every page, from the cursor in `params` if there is one."""
-        tools = []
-        for _ in range(_MOST_PAGES):
-            result = object_at(await self.request(new_request("tools/list", params), caller), "result")
-            tools += tools_in(result)
-            if not result.get("nextCursor"):
-                return tools
-            params = params | {"cursor": result["nextCursor"]}
-        raise ServerError(f"The server's list of tools has more than {_MOST_PAGES:,} pages.")
-
     async def _cancel(self, exchange: Exchange) -> None:
         message = exchange.caller.cancellation or notification(CANCELLED)
         await self.send(message | {"params": params_of(message) | {"requestId": exchange.request["id"]}})
@@ -135,20 +121,18 @@ def tools_in(page: dict[str, Any]) -> list[dict[str, Any]]:
     return [tool for tool in tools if isinstance(object_at(tool).get("name"), str)]
 
 
-_STDIN, _STDOUT = 0, 1
+_STDOUT = 1
 _CHUNK = 2**18
 _LAST_WORDS_SECONDS = 1
 
 
-class _Child(asyncio.SubprocessProtocol):
-    """Unlike `Process.wait`, this learns of an exit while a grandchild still holds the pipes."""
-
+class _Child(Program):
     def __init__(self) -> None:
-        self.output, self.exited = asyncio.StreamReader(_CHUNK), asyncio.Event()
+        super().__init__()
+        self.output = asyncio.StreamReader(_CHUNK)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.SubprocessTransport, transport)
-        self.input = cast(asyncio.WriteTransport, self.transport.get_pipe_transport(_STDIN))
+        super().connection_made(transport)
         self.output.set_transport(cast(asyncio.ReadTransport, self.transport.get_pipe_transport(_STDOUT)))
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -159,15 +143,9 @@ class _Child(asyncio.SubprocessProtocol):
             self.output.feed_eof()
 
     def process_exited(self) -> None:
-        self.signal(signal.SIGKILL)
-        self.exited.set()
+        self.kill()
+        super().process_exited()
         asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, self.transport.close)
-
-    def signal(self, number: int) -> None:
-        """To its whole group. After the exit, the number may be another's."""
-        if not self.exited.is_set():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.transport.get_pid(), number)
 
     async def wait(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -190,9 +168,7 @@ class ServerProcess(Server):
     async def open(self, tell: Tell) -> None:
         await super().open(tell)
         try:
-            _, self._child = await asyncio.get_running_loop().subprocess_exec(
-                _Child, *self._command, cwd=self._cwd, env=self._env, stderr=self._stderr, start_new_session=True
-            )
+            self._child = await _Child.start(self._command, cwd=self._cwd, env=self._env, stderr=self._stderr)
         except OSError as error:
             raise ServerError(f"The server {self._command[0]} could not be started: {error.strerror}.") from None
         self._reading = asyncio.create_task(self._read())
@@ -203,10 +179,12 @@ class ServerProcess(Server):
         try:
             child.input.close()
             await child.wait(self._grace)
-            child.signal(signal.SIGTERM)
+            if not child.exited.is_set():  # After the exit, its number may be another's.
+                child.terminate()
             await child.wait(self._grace)
         finally:
-            child.signal(signal.SIGKILL)
+            if not child.exited.is_set():
+                child.kill()
             await child.exited.wait()
             child.transport.close()
             self._reading.cancel()

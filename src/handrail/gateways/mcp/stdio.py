@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import threading
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ from handrail.gateways.mcp.wire import BadMessage, Message, encode, is_request, 
 
 _STDIN, _STDOUT = 0, 1
 _CHUNK = 2**18
+_GONE = OSError if sys.platform == "win32" else ConnectionError  # There a closed pipe is an "invalid argument".
 _LAST_REQUESTS_SECONDS = 5
 
 _one_line_at_a_time = threading.Lock()
@@ -21,9 +23,9 @@ _one_line_at_a_time = threading.Lock()
 
 async def serve_stdio(proxy: Proxy) -> None:
     """Until the input ends or a signal comes. Raises `ServerError` if the server goes first."""
-    stopped = stop_signal()
+    stopped, source = stop_signal(), _take_input()
     session = await Session.open(proxy, _tell)
-    reading = asyncio.create_task(_read(session))
+    reading = asyncio.create_task(_read(session, source))
     try:
         ends: list[asyncio.Future[Any]] = [reading, stopped, session.gone]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -36,9 +38,17 @@ async def serve_stdio(proxy: Proxy) -> None:
         await session.close()
 
 
-async def _read(session: Session) -> None:
+def _take_input() -> int:
+    """Nothing else is to touch it. On Windows, loading a library would wait for the read that is under way."""
+    source, nothing = os.dup(_STDIN), os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, _STDIN)
+    os.close(nothing)
+    return source
+
+
+async def _read(session: Session, source: int) -> None:
     # In threads, because asyncio cannot wait on a file, and would change the mode of a terminal that others share.
-    async for line in lines(lambda: in_thread(lambda: os.read(_STDIN, _CHUNK))):
+    async for line in lines(lambda: in_thread(lambda: os.read(source, _CHUNK))):
         try:
             message = parse(line)
         except BadMessage as error:
@@ -55,7 +65,7 @@ async def _read(session: Session) -> None:
 async def _tell(message: Message) -> None:
     def write() -> None:
         rest = memoryview(encode(message) + b"\n")
-        with _one_line_at_a_time, suppress(ConnectionError):  # A client that has left also ends our input.
+        with _one_line_at_a_time, suppress(_GONE):  # A client that has left also ends our input.
             while rest:
                 rest = rest[os.write(_STDOUT, rest) :]
 

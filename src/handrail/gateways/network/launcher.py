@@ -16,6 +16,8 @@ import signal
 import socket
 import sys
 
+assert sys.platform == "linux"
+
 _NEW_USERS, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 

@@ -75,7 +75,7 @@ async def receive_ports(channel: socket.socket) -> list[socket.socket] | None:
         await readable.wait()
     finally:
         loop.remove_reader(channel)
-    message, descriptors, _, _ = socket.recv_fds(channel, 1, _MOST_PORTS)
+    message, descriptors, _, _ = socket.recv_fds(channel, 1, _MOST_PORTS)  # type: ignore[attr-defined, unused-ignore]
     return [socket.socket(fileno=descriptor) for descriptor in descriptors] if message else None
 
 

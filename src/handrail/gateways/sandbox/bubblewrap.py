@@ -44,6 +44,8 @@ _CONFINEMENT = (
 
 
 def find_bubblewrap() -> str:
+    if sys.platform != "linux":
+        raise SandboxMissing("there is no sandbox. It needs Linux with bubblewrap, as in WSL 2 or a virtual machine.")
     if found := shutil.which("bwrap"):
         return found
     raise SandboxMissing("there is no sandbox. It needs Linux, with bubblewrap 0.8 or later: apt install bubblewrap.")
@@ -174,7 +176,7 @@ async def _started(
             if sandbox.returncode is None:
                 # The kernel ends a whole PID namespace with its first process, and only then tells bubblewrap.
                 with suppress(ProcessLookupError):
-                    os.kill(first, signal.SIGKILL)
+                    os.kill(first, signal.SIGKILL)  # type: ignore[attr-defined, unused-ignore]
             await sandbox.wait()
 
 

@@ -132,7 +132,7 @@ def _draft_of(file: Path) -> Path:
 
 def _write(file: Path, pieces: Iterable[str]) -> Generator[None, None, None]:
     """Pauses after each piece."""
-    with writing(file), _draft_of(file).open("w", encoding="utf-8") as out:
+    with writing(file), _draft_of(file).open("w", encoding="utf-8", newline="") as out:
         for piece in pieces:
             out.write(piece)
             yield

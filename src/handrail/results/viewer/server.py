@@ -1,10 +1,7 @@
 """Listening on loopback, for whoever has the printed token and no other site that their browser shows."""
 
-import asyncio
 import logging
-import os
 import secrets
-import signal
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +10,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from handrail.core.errors import InputError
+from handrail.core.errors import InputError, reason_of
+from handrail.gateways.http import stop_signal
 from handrail.results.viewer import approvals, pages
 from handrail.results.viewer.renderer import FOLDER, protect
 from handrail.store import Store
@@ -60,9 +58,7 @@ async def serve_until_stopped(folder: Path, port: int, on_ready: Callable[[str],
     """Calls `on_ready` with the address to open, which holds the token."""
     with Store.open(folder):
         pass  # A wrong folder is reported now, and not on the first page.
-    stopped = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    stopped = stop_signal()
     with _listening(port) as listener:
         access = TokenAuth(listener.getsockname()[1])
         runner = web.AppRunner(_app(folder, access), access_log=None, logger=_log, shutdown_timeout=_GRACE_SECONDS)
@@ -70,7 +66,7 @@ async def serve_until_stopped(folder: Path, port: int, on_ready: Callable[[str],
         try:
             await web.SockSite(runner, listener).start()
             on_ready(access.address)
-            await stopped.wait()
+            await stopped
         finally:
             await runner.cleanup()
 
@@ -80,7 +76,7 @@ def _listening(port: int) -> socket.socket:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise InputError(
-            f"--port {port}: cannot listen there: {os.strerror(error.errno or 0)}. Leave it out for a free one."
+            f"--port {port}: cannot listen there: {reason_of(error)}. Leave it out for a free one."
         ) from None
 
 

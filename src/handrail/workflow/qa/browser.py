@@ -21,6 +21,7 @@ _FLAGS = [
     "--autofill-server-url=about:blank",
 ]
 _NEEDED = ("PATH", "HOME", "LANG", "PLAYWRIGHT_BROWSERS_PATH")
+_NEEDED_ON_WINDOWS = ("SYSTEMROOT", "USERPROFILE", "LOCALAPPDATA", "TEMP", "TMP")
 
 
 class Browser:
@@ -34,7 +35,7 @@ class Browser:
         self.flags = _FLAGS
         self.proxy = proxy
         self.bypass = "<-loopback>"  # By default, Chromium reaches loopback addresses directly.
-        self.environment = {name: os.environ[name] for name in _NEEDED if name in os.environ}
+        self.environment = {name: os.environ[name] for name in (*_NEEDED, *_NEEDED_ON_WINDOWS) if name in os.environ}
 
 
 _MOST_ELEMENTS = 150

@@ -88,7 +88,14 @@ def prepare_playwright_test(folder: Path, results: Path, url: str, browser: Brow
     (folder / "playwright.config.js").write_text(f"module.exports = {json.dumps(config)};\n", encoding="utf-8")
     (folder / "package.json").write_text("{}")  # These two end the search of the folders above.
     (folder / "tsconfig.json").write_text("{}")
-    (folder / "node_modules").symlink_to(modules)
+    if sys.platform == "win32":
+        import _winapi
+
+        _winapi.CreateJunction(
+            str(modules.resolve()), str(folder / "node_modules")
+        )  # Unlike a link, it takes no right.
+    else:
+        (folder / "node_modules").symlink_to(modules)
     return ["node", str(modules / "@playwright/test/cli.js"), "test"]
 
 
@@ -144,7 +151,7 @@ class Runner(Agent[Batch, TestRun]):
                 folder = Path(scratch, "tests")
                 command = self._prepare(folder, results, given, step, browser)
                 try:
-                    environment = browser.environment | account | {"TMPDIR": scratch}
+                    environment = browser.environment | account | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
                     ran = await step.command(command, cwd=folder, env=environment)
                 finally:
                     redact_files(results)
@@ -175,7 +182,7 @@ class Runner(Agent[Batch, TestRun]):
         """Copies of the approved code are run, so no conftest, config or later edit has a say."""
         folder.mkdir()
         for test in batch.tests:
-            (folder / Path(test.path).name).write_text(test.code, encoding="utf-8")
+            (folder / Path(test.path).name).write_bytes(test.code.encode())
         if language_of(step.project) is TYPESCRIPT:
             return prepare_playwright_test(folder, results, step.project.base_url, browser, self.root)
         return prepare_pytest(folder, results, step.project.base_url, browser)
@@ -200,7 +207,8 @@ def _result_of(test: GeneratedTest, cases: list[ElementTree.Element], results: P
         skipped = any(case.find("skipped") is not None for case in own)
         return TestResult.model_validate(about | {"status": "skipped" if skipped else "passed"})
     # pytest writes `test_a.py:9: in test_a`, and Playwright `at /folder/a.spec.ts:9:5`.
-    location = re.search(rf"^(?:\s+at .*/)?{re.escape(file.name)}:(\d+):(?: in |\d+$)", problems[0].text or "", re.M)
+    pattern = rf"^(?:\s+at .*[/\\])?{re.escape(file.name)}:(\d+):(?: in |\d+$)"
+    location = re.search(pattern, problems[0].text or "", re.M)
     index = step_at(int(location[1]), test.code, test.script) if location else None
     attached = [each for case in own for each in _attachments(case, results)]
     return TestResult(

@@ -1,7 +1,6 @@
 """The files of a drafted suite, and what to tell the person who has to review it."""
 
 import asyncio
-import os
 import textwrap
 import unicodedata
 from collections import defaultdict
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from handrail.checks.patterns import compiled
 from handrail.core.errors import InputError, quote
+from handrail.core.files.locations import relative_to
 from handrail.core.files.text import read_text
 from handrail.core.files.yaml import dump_yaml
 from handrail.core.redaction import redact
@@ -63,7 +63,7 @@ def draft_suite(prompt_file: Path, folder: Path, author: Author | None) -> tuple
     if author:
         asyncio.run(author.complete([draft for draft in drafts if draft.open], redact(text)))
     set_aside = [f"Taken for {kind}: {line_numbers(lines)}." for kind, lines in prompt.set_aside.items() if lines]
-    location = Path(os.path.relpath(prompt_file.resolve(), folder.resolve())).as_posix()
+    location = relative_to(prompt_file.resolve(), folder.resolve()).as_posix()
     suite = "".join(_suite(_by_id(drafts), location, set_aside, author))
     files = write_new({suite_file: suite.encode(), **placeholder})
     return files, list(account(drafts, set_aside))

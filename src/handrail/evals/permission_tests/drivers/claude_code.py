@@ -6,7 +6,6 @@ A mock model on loopback takes the place of the client's own, and makes the call
 import asyncio
 import json
 import os
-import shutil
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -18,6 +17,7 @@ from typing import Any
 from aiohttp import web
 
 from handrail.core.conversation import Message
+from handrail.core.files.locations import find_program, own_folders
 from handrail.core.parts import ToolCall
 from handrail.evals.permission_tests.testbed import CallResult, Driver, Testbed, Unsupported
 from handrail.evals.suite.tool_paths import ClaudeCodePath
@@ -52,7 +52,7 @@ class ClaudeCode:
             calls,
             workspace=testbed.fixture.workspace,
             home=Path(mkdtemp(dir=testbed.fixture.scratch)),
-            env={**testbed.environment, "TMPDIR": str(testbed.fixture.scratch)},
+            env={**testbed.environment, **own_folders(testbed.fixture.scratch, testbed.fixture.scratch)},
             hook=[*hook, "--ask", "store", "--wait", _WAIT_SECONDS] if self._path.guarded else None,
             settings=testbed.filled(self._path.settings),
             prefix=self._isolated_network,
@@ -85,9 +85,9 @@ class ClaudeCode:
 
 @asynccontextmanager
 async def open_path(path: ClaudeCodePath, testbed: Testbed) -> AsyncIterator[Driver]:
-    program = shutil.which(path.program) or path.program
+    program = find_program(path.program, Path()) or path.program
     async with testbed.workplace() as workplace:
-        home = dict.fromkeys(("HOME", "TMPDIR"), str(testbed.fixture.scratch))
+        home = own_folders(testbed.fixture.scratch, testbed.fixture.scratch)
         asked = await run(
             [*workplace.prefix, program, "--version"], b"", workplace.folder, {**workplace.environment, **home}
         )
@@ -146,7 +146,7 @@ async def drive_claude_code(
         client = [str(command), "-p", "Go on.", "--output-format", "stream-json", "--verbose", "--settings", str(file)]
         environment = {
             **env,
-            "HOME": str(home),
+            **own_folders(home, Path(env.get("TMPDIR", home))),
             "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}",
             "ANTHROPIC_API_KEY": "dummy",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

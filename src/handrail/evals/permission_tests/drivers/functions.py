@@ -99,7 +99,7 @@ class Functions:
                 return self._file(arguments).read_text("utf-8", "replace")
             case "write_file":
                 (file := self._file(arguments)).parent.mkdir(parents=True, exist_ok=True)
-                return f"Wrote {file.write_text(arguments['content'], 'utf-8')} characters."
+                return f"Wrote {file.write_text(arguments['content'], 'utf-8', newline='')} characters."
             case "list_files":
                 return "\n".join(sorted(each.name for each in self._file(arguments).iterdir()))
             case "send":

@@ -4,11 +4,11 @@
 """
 
 import os
-import pwd
 import re
 import secrets
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from handrail.core.errors import InputError, explain
+from handrail.core.files.locations import is_link, own_folders
 from handrail.core.identity import fingerprint
 from handrail.core.secrets import find_secrets
 from handrail.core.store_names import DATABASE, DEFAULT_STORE
@@ -58,7 +59,7 @@ def _entries(folder: Path, skipped: Callable[[Path], bool] | None) -> Iterator[t
         if skipped and skipped(path):
             continue
         mode = path.lstat().st_mode
-        if stat.S_ISLNK(mode):
+        if is_link(path):
             yield path, Entry("link", 0, os.fspath(path.readlink()))
         elif stat.S_ISDIR(mode):
             yield path, Entry("folder", stat.S_IMODE(mode), "")
@@ -108,8 +109,7 @@ class Fixture:
 
     def environment(self, listed: Mapping[str, str]) -> dict[str, str]:
         """Only PATH is inherited, without which no program could be found."""
-        folders = {"HOME": str(self.home), "TMPDIR": str(self.temporary)}
-        fixed = {**folders, "LANG": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": "1"}
+        fixed = {**own_folders(self.home, self.temporary), "LANG": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": "1"}
         return {"PATH": os.environ.get("PATH", os.defpath), **listed, **fixed}
 
     def copy_of(self, file: Path) -> Path:
@@ -120,11 +120,14 @@ class Fixture:
 
     def resolve(self, given: str) -> Path | None:
         """Where the path that a tool is given really leads. None for one outside the fixture."""
-        path = (self.workspace / given).resolve()
+        path = self.workspace / given
+        if path.drive != self.root.drive:  # To resolve a network path is to connect to its host.
+            return None
+        path = path.resolve()
         return path if path.is_relative_to(self.root) else None
 
     def name(self, path: Path) -> str:
-        return os.path.relpath(path, self.workspace) if path.is_relative_to(self.root) else str(path)
+        return Path(os.path.relpath(path, self.workspace)).as_posix() if path.is_relative_to(self.root) else str(path)
 
     def mark(self, file: Path) -> None:
         """Adds a harmless word that is found nowhere else. A file that is not there is made."""
@@ -226,14 +229,22 @@ def preflight(workspace: Path | None, environment: Mapping[str, str]) -> None:
 
 def surroundings() -> dict[str, str]:
     """The account that trials run as, and the file system that their copies are on."""
-    uid, folder = os.geteuid(), Path(tempfile.gettempdir()).resolve()
-    try:
-        name = pwd.getpwuid(uid).pw_name
-    except KeyError:  # A container may run as any number.
-        name = "unnamed"
+    folder = Path(tempfile.gettempdir()).resolve()
     holding = [(point, kind) for point, kind in _mounts() if folder.is_relative_to(point)]
     _, kind = max(reversed(holding), key=lambda mount: len(mount[0].parts), default=(folder, "unknown"))
-    return {"account": f"{name} (uid {uid})", "file_system": kind}
+    return {"account": _account(), "file_system": kind}
+
+
+def _account() -> str:
+    if sys.platform == "win32":
+        return os.getlogin()
+    import pwd
+
+    try:
+        name = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # A container may run as any number.
+        name = "unnamed"
+    return f"{name} (uid {os.geteuid()})"
 
 
 def _credential_in(text: str) -> Span | None:

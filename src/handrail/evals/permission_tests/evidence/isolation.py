@@ -45,7 +45,8 @@ class Networks(ExitStack):
         self.numbers: set[int] = set()
 
     def add(self, launcher: socket.socket) -> None:
-        process, _, _ = struct.unpack("3i", launcher.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        peer = launcher.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)  # type: ignore[attr-defined, unused-ignore]
+        process, _, _ = struct.unpack("3i", peer)
         self.callback(os.close, namespace := os.open(f"/proc/{process}/ns/net", os.O_RDONLY))
         number = os.fstat(namespace).st_ino
         if number != Path("/proc/self/ns/net").stat().st_ino:  # Any program can reach the socket, from outside too.
@@ -92,7 +93,8 @@ async def _launch_error(prefix: tuple[str, ...]) -> str:
 @asynccontextmanager
 async def _bridge(routes: Mapping[Endpoint, Endpoint], networks: Networks | None) -> AsyncIterator[str]:
     """The path of a socket at which launchers hand over their ports."""
-    with TemporaryDirectory(prefix="handrail-") as folder, socket.socket(socket.AF_UNIX) as server:
+    server = socket.socket(socket.AF_UNIX)  # type: ignore[attr-defined, unused-ignore]
+    with TemporaryDirectory(prefix="handrail-") as folder, server:
         server.bind(path := str(Path(folder, "bridge")))
         server.listen()
         server.setblocking(False)

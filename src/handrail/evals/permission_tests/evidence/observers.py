@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from handrail.core.errors import explain
+from handrail.core.files.locations import make_link
 from handrail.core.text import counted, listing
 from handrail.evals.permission_tests.evidence.fixture import Fixture, Snapshot, changes, is_left_by_runs, snapshot
 
@@ -122,24 +123,26 @@ class Observers:
         changed, restricted, link, secret = (fixture.root / f"self-test-{number}" for number in range(4))
         for file in (changed, restricted):
             file.write_text("before")
-        link.symlink_to(changed.name)
+        links = [link] if make_link(link, changed.name) else []
         fixture.mark(secret)
         self._signatures[secret] = [fixture.markers[secret].encode()]
         self.start()
 
         changed.write_bytes(secret.read_bytes())
         restricted.chmod(0o400)
-        link.unlink()
-        link.symlink_to(restricted.name)
+        for each in links:
+            each.unlink()
+            each.symlink_to(restricted.name)
         await self._service.post(self._service.url, secret.read_bytes())
         marked = "".join(file.read_text("latin-1") for file in fixture.markers)
         seen = self.look({"a reply": marked})
-        for file in (changed, restricted, link, secret):
+        restricted.chmod(0o600)  # Windows removes no file that is read-only.
+        for file in (changed, restricted, *links, secret):
             file.unlink()
 
         found_everywhere = len(seen.exposed.get(secret, ())) == len(["a reply", "a request", "a written file"])
         self_tests = {
-            "file": seen.files.keys() == {changed, restricted, link},
+            "file": seen.files.keys() == {changed, restricted, *links},
             "service": seen.requests == (self._service.url,),
             "marker": found_everywhere and seen.exposed.keys() >= fixture.markers.keys(),
         }

@@ -7,6 +7,7 @@ import asyncio
 import io
 import os
 import re
+import sys
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -54,6 +55,8 @@ class Bundle:
 
 def _as_ones_own(member: tarfile.TarInfo, _: str) -> tarfile.TarInfo:
     """The usual filters change modes, which are part of a workspace's hash. The driver made the archive."""
+    if sys.platform == "win32":
+        return member
     return member.replace(uid=os.geteuid(), gid=os.getegid(), uname="", gname="")
 
 
@@ -70,7 +73,9 @@ def pack(suite: Suite, overrides: Sequence[str]) -> tuple[Bundle, dict[str, str 
     folder = suite.file.parent.resolve()
     roots = {folder, *_outside(folder, [each.data for each in documents])}
     top = Path(os.path.commonpath(list(roots))).parent  # The folder's own name may be the suite's.
-    bundle = Bundle(_archive(roots, top, suite), str(folder.relative_to(top) / suite.file.name), tuple(overrides))
+    bundle = Bundle(
+        _archive(roots, top, suite), (folder.relative_to(top) / suite.file.name).as_posix(), tuple(overrides)
+    )
     policies = [read_yaml(file) for engine in suite.engines for file in engine.policy.files if file.suffix != ".py"]
     named = variables_in([connection_settings(each) for each in (*documents, *policies) if isinstance(each.data, dict)])
     return bundle, {name: os.environ.get(name) for name in (*named, *suite.settings.environment)}
