@@ -13,7 +13,7 @@ import pytest
 import typer
 from google import genai
 from manual import PAGES, REPOSITORY, blocks, needs_a_framework
-from servers import Server, chat_model
+from servers import Server, chat_model, dead_url
 
 from handrail import Blocked
 from handrail.cli.main import app
@@ -27,9 +27,12 @@ POLICY = {"guards": {"pii": {"check": "no_pii"}}, "permissions": {"root": "works
 
 
 def examples(language):
-    """Each example once, however many pages have it. tests/frameworks runs those that need a framework."""
+    """Each example once, however many pages have it. tests/frameworks runs those that need a framework.
+
+    Those of models.md name real hosts, which tests/providers/test_recipes.py stands in for.
+    """
     names = {}
-    for page in PAGES:
+    for page in (page for page in PAGES if page != "models.md"):
         for number, code in enumerate(blocks(page, language), 1):
             names.setdefault(code, f"{page}-{number}")
     return [
@@ -66,7 +69,10 @@ def here(write, monkeypatch):
         "my_checks.py", blocks("extending.md", "python")[-1] + "\ncites_sources = names_sources  # as 0.1.0 called it"
     )
     said = {"message": "Hi", "session_id": "1", "context": []}
-    with chat_model(lambda request: "Hi") as model, Server(lambda request: said) as bot:
+    with chat_model(lambda request: "Hi") as model, Server(lambda request: said) as bot, dead_url() as nowhere:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.base_url)
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
+        monkeypatch.setenv("https_proxy", nowhere)  # An example that names a provider must not reach it.
         yield lambda code: A_MODELS_ADDRESS.sub(model.url, code.replace("127.0.0.1:8000/chat", f"127.0.0.1:{bot.port}"))
 
 

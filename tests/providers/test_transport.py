@@ -15,13 +15,7 @@ from handrail.providers.transport import connections
 KEY = "fake-" + "key-" + "0123456789"
 HI = {"choices": [{"message": {"content": "Hi"}}]}
 
-
-@pytest.fixture(autouse=True)
-def waits(monkeypatch):
-    """The waits between attempts, which are noted and not spent."""
-    noted, wait = [], retries._wait
-    monkeypatch.setattr(retries, "_wait", lambda state: noted.append(wait(state)) or 0)
-    return noted
+pytestmark = pytest.mark.usefixtures("waits")
 
 
 async def ask(url, attempts=None, **settings):
@@ -29,7 +23,7 @@ async def ask(url, attempts=None, **settings):
     return await complete(settings, [Message("user", "Hello")], attempts=attempts)
 
 
-@pytest.mark.parametrize("code", [408, 429, 500, 502, 503, 504, 529])
+@pytest.mark.parametrize("code", [408, 409, 429, 500, 502, 503, 504, 520, 529])
 async def test_a_passing_fault_is_retried_and_each_attempt_is_recorded(code):
     attempts = []
     with chat_model(lambda request: status(code, "Busy") if request.number < 3 else "Hi") as model:
@@ -39,7 +33,7 @@ async def test_a_passing_fault_is_retried_and_each_attempt_is_recorded(code):
     assert message.seconds <= attempts[-1].seconds
 
 
-@pytest.mark.parametrize("code", [400, 401, 404, 422, 501])
+@pytest.mark.parametrize("code", [400, 401, 404, 422])
 async def test_any_other_status_is_not_retried(code):
     with Server(lambda _: status(code, "No\nway")) as server, pytest.raises(CallError, match=r"No way$") as caught:
         await ask(server.url)

@@ -47,12 +47,15 @@ def serve(
     import uvloop
 
     from handrail.gateways.chat import Proxy, Upstream, serve_until_stopped
+    from handrail.judges.judge import models_in
     from handrail.policy.engine import Gateway
     from handrail.policy.settings import load_policy
+    from handrail.providers.settings import require_keys
 
     loaded = load_policy(policy)
     if not loaded.guards and not loaded.permissions:
         raise InputError(f"{policy}: the policy has no guards and no permissions, so nothing would be checked.")
+    require_keys((model for guard in loaded.guards.values() for model in models_in(guard.check)), policy)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
     with _engine(loaded, Gateway("serve"), root, store_folder, wait) as engine:
         proxy = Proxy(engine, Upstream(upstream, timeout, deadline), max_body)

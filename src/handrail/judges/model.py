@@ -24,10 +24,10 @@ from handrail.core.files.code import Function
 from handrail.core.identity import fingerprint
 from handrail.core.redaction import redact
 from handrail.core.reply import SEPARATOR
-from handrail.core.settings import Settings, Text, of_its_type
+from handrail.core.settings import Settings, Text, of_its_type, validated
 from handrail.core.text import well_formed
 from handrail.providers.client import complete
-from handrail.providers.errors import CallError, TransportError, in_time, returned_by
+from handrail.providers.errors import CallError, ReportedError, TransportError, in_time, returned_by
 from handrail.providers.openai import write_messages
 from handrail.providers.settings import ModelSettings
 from handrail.providers.transport import wait_for_turn
@@ -102,7 +102,7 @@ class ChatModel(ModelSettings, AnyModel):
         try:
             return await complete(self, messages, schema=schema)
         except CallError as error:
-            if error.status == 200 and not isinstance(error, TransportError):
+            if error.status == 200 and not isinstance(error, TransportError | ReportedError):
                 raise Unusable(str(error)) from None
             raise
 
@@ -165,12 +165,18 @@ _AnyKind = ChatModel | PythonModel | ScriptedModel
 
 def read_model(settings: object, info: ValidationInfo) -> AnyModel:
     named: Mapping[str, AnyModel] = (info.context or {}).get("models", {})
-    if isinstance(settings, str) and named:
-        if settings not in named:
+    if isinstance(settings, str):
+        if settings in named:
+            return named[settings]
+        if "/" in settings:
+            try:
+                return validated(ChatModel, {"model": settings})
+            except Problem as problem:
+                raise Problem(problem.what) from None
+        if named:
             raise Problem(f'names an unknown model "{settings}".{near(settings, named)}')
-        return named[settings]
     if not isinstance(settings, Mapping | AnyModel):
-        raise Problem('should be a mapping with a "base_url" and a "model"')
+        raise Problem('should be a mapping with a "base_url" and a "model", or PROVIDER/MODEL, such as openai/gpt-5')
     if isinstance(settings, Mapping) and "function" in settings and settings.get("type", "chat") == "chat":
         raise Problem('has a "function", so it needs `type: python`', key="function")
     return cast(AnyModel, of_its_type(_AnyKind, settings, info, default="chat"))
@@ -223,7 +229,7 @@ class Asking:
         self._answers.append(answer)
         text = well_formed(answer.with_thinking_apart().content).strip()
         if not text:
-            raise Unusable("its answer is blank")
+            raise Unusable(answer.unfinished or "its answer is blank")
         try:
             if answer.refusal:
                 raise Unusable("it refused")

@@ -39,7 +39,11 @@ class TransportError(CallError):
     """An error on the way to or from the model, which may be gone on another try."""
 
     retry_after: str | None = None
-    """The server's Retry-After header."""
+    """The wait that the server asked for, as in a Retry-After header."""
+
+
+class ReportedError(CallError):
+    """An error that the server itself sent after a status of 200, and that another try would not cure."""
 
 
 def error_quoting(what: str, body: bytes) -> CallError:

@@ -1,12 +1,24 @@
 """How to reach a model, and what to ask of it."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
-from handrail.core.errors import Problem
+from handrail.core.errors import InputError, Problem, near
 from handrail.core.settings import Settings, Text
 from handrail.providers.credentials import (
     credentials_in,
@@ -14,6 +26,7 @@ from handrail.providers.credentials import (
     url_without_credentials,
     without_credentials,
 )
+from handrail.providers.well_known import PROVIDERS, Provider
 
 SECTIONS = ("generationConfig", "output_config", "text")
 """The fields of a request of which a codec and `parameters` may each fill a part."""
@@ -71,13 +84,14 @@ class ModelSettings(Settings):
     """A model behind a chat API."""
 
     api: Literal["openai", "responses", "anthropic", "gemini"] = "openai"
-    """openai is for any server that is compatible with OpenAI's chat completions, and responses for its Responses."""
-    base_url: Url = Field(repr=False)
-    """Such as http://127.0.0.1:8080/v1. For anthropic, it may end in /v1 or not."""
+    """openai is for any server that is compatible with OpenAI's chat completions, and responses for its Responses.
+    With PROVIDER/MODEL, the default is that provider's."""
+    base_url: Url = Field(default_factory=str, repr=False)
+    """Such as http://127.0.0.1:8080/v1. For anthropic, it may end in /v1 or not. PROVIDER/MODEL needs none."""
     model: Text
-    """The model's name on that server."""
+    """The model's name on that server. Without a `base_url`, PROVIDER/MODEL, such as openai/gpt-5."""
     api_key: _Line | None = Field(default=None, repr=False)
-    """Write it as ${NAME}, to read it from the environment."""
+    """Write it as ${NAME}, to read it from the environment. PROVIDER/MODEL reads the provider's usual variable."""
     timeout: PositiveFloat = 60
     """Seconds for one attempt, up to the last byte of the reply."""
     retries: Retries = 3
@@ -94,6 +108,31 @@ class ModelSettings(Settings):
     """More fields for the request's body, such as seed. One that is null is left out of it. Any `tools` are the
     provider's own, and are offered beside the others."""
 
+    _provider: Provider | None = PrivateAttr(default=None)
+    _limit_field: str = PrivateAttr(default="max_tokens")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _fill_in_the_provider(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        settings = validate(given)
+        if settings.base_url:  # It is the user's own, so no key from the environment may go there.
+            return settings
+        name, slash, model = settings.model.partition("/")
+        if name not in PROVIDERS or not model.strip():
+            advice = near(name, PROVIDERS) if slash and name not in PROVIDERS else ""
+            raise Problem(f'needs "base_url", or a model written as PROVIDER/MODEL, such as openai/gpt-5.{advice}')
+        provider = PROVIDERS[name]
+        if (api := given.get("api", provider.apis[0])) not in provider.apis:
+            raise Problem(f"should be {' or '.join(provider.apis)} for {name}, not {api}", "api")
+        try:
+            url = _check_url(provider.url())
+        except Problem as problem:
+            raise Problem(f"reads {provider.url_variable}, which {problem.what}") from None
+        key = settings.api_key or provider.key()
+        settings = validate({**given, "api": api, "base_url": url, "model": model, "api_key": key})
+        settings._provider = provider
+        return settings
+
     @field_validator("parameters")
     @classmethod
     def _leave_the_conversation_alone(cls, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -104,6 +143,27 @@ class ModelSettings(Settings):
             if name in parameters and not isinstance(parameters[name], kind):
                 raise Problem("should be a list" if kind is list else "should be a mapping", name)
         return parameters
+
+    @property
+    def environment(self) -> tuple[str, ...]:
+        """The variables that were read for PROVIDER/MODEL."""
+        return self._provider.variables if self._provider else ()
+
+    @property
+    def missing_key(self) -> str | None:
+        """Why it cannot be called. That is no error at loading, since many commands call no model."""
+        if self.api_key or not (provider := self._provider) or not provider.needs_key:
+            return None
+        names = " or ".join(provider.key_variables)
+        return f'the model "{self.model}" needs the environment variable {names}, which is not set or is empty'
+
+    @property
+    def limit_field(self) -> str:
+        """What chat completions calls `max_tokens`, as far as is known of this server."""
+        return self._limit_field
+
+    def rename_limit(self, name: str) -> None:
+        self._limit_field = name
 
     def identity(self) -> dict[str, Any]:
         """What decides the model's replies, as JSON with no credential in it."""
@@ -122,3 +182,10 @@ class ModelSettings(Settings):
         """The secret values in the settings, which must never be stored."""
         found = [self.api_key, *credentials_in([self.headers, self.parameters]), *credentials_in_url(self.base_url)]
         return list(dict.fromkeys(filter(None, found)))
+
+
+def require_keys(models: Iterable[object], file: Path) -> None:
+    """Raises `InputError` if one of a file's targets or models lacks its provider's key."""
+    for model in models:
+        if isinstance(model, ModelSettings) and (why := model.missing_key):
+            raise InputError(f"{file}: {why}.")

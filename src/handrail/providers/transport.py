@@ -4,21 +4,25 @@ import asyncio
 import os
 from asyncio import Lock, sleep
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from time import monotonic, perf_counter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from handrail.core.concurrency import off_the_clock
 from handrail.core.conversation import Attempt
-from handrail.core.errors import explain
+from handrail.core.errors import InputError, explain
+from handrail.providers.error_bodies import is_passing_status, is_spent, read_error, retry_delay
 from handrail.providers.errors import CallError, TransportError
 from handrail.providers.events import Event, EventParser
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
+    from yarl import URL
+
+    from handrail.providers.proxies import Proxies
 
 Pace = Callable[[], Awaitable[None]]
 """Returns when the next request may be sent."""
@@ -54,6 +58,16 @@ class Pool:
             timeout=aiohttp.ClientTimeout(total=None),  # Each attempt has its own.
         )
 
+    @cached_property
+    def proxies(self) -> "Proxies":
+        from handrail.providers.proxies import Proxies
+
+        return Proxies()
+
+    def request(self, method: str, url: "str | URL", **options: Any) -> AbstractAsyncContextManager["ClientResponse"]:
+        """A redirect is not followed: it could take a conversation and its credentials to a host that nobody chose."""
+        return self.client.request(method, url, proxy=self.proxies.for_url(url), allow_redirects=False, **options)
+
     async def close(self) -> None:
         if "client" in vars(self):
             await self.client.close()
@@ -84,8 +98,6 @@ T = TypeVar("T")
 
 LARGEST_REPLY = 32 * 2**20
 TOO_LARGE = f"the reply is larger than {LARGEST_REPLY // 2**20} MB"
-
-_PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 529})
 
 
 @dataclass(slots=True)
@@ -143,62 +155,79 @@ class Response:
         return chunk
 
 
-async def send(request: Request, read: Callable[[Response], Awaitable[T]], attempts: list[Attempt] | None = None) -> T:
-    """What `read` makes of a 2xx answer, or raises `CallError`. `read` is part of the attempt, and of its timeout."""
+def refusal(response: Response, body: bytes) -> CallError:
+    """The error for an answer outside 2xx. It is worth another try where the providers' SDKs would make one."""
+    raw, said, error = response.raw, body.decode(errors="replace").strip(), read_error(body)
+    if 300 <= raw.status < 400:
+        said = f"redirects are not followed. This one leads to {raw.headers.get('Location', 'no address')}"
+    message = f"HTTP {raw.status} from {raw.url.host}:{raw.url.port}: {said or raw.reason}"
+    passes = {"true": True, "false": False}.get(raw.headers.get("x-should-retry", ""), is_passing_status(raw.status))
+    if not passes or is_spent(error):
+        return CallError(message)
+    failure = TransportError(message)
+    failure.retry_after = raw.headers.get("Retry-After") or retry_delay(error)
+    with suppress(KeyError, ValueError):
+        if (milliseconds := float(raw.headers["retry-after-ms"])) >= 0:
+            failure.retry_after = str(milliseconds / 1000)
+    return failure
+
+
+async def refuse(response: Response) -> NoReturn:
+    raise refusal(response, await response.read())
+
+
+async def send(
+    request: Request,
+    read: Callable[[Response], Awaitable[T]],
+    attempts: list[Attempt] | None = None,
+    read_refusal: Callable[[Response], Awaitable[T]] = refuse,
+) -> T:
+    """What `read` makes of a 2xx answer, or `read_refusal` of another. Both are part of the attempt and its timeout."""
     if (pool := shared_pool.get()) is None:
         async with connections():
-            return await send(request, read, attempts)
-    record = [] if attempts is None else attempts
+            return await send(request, read, attempts, read_refusal)
+    _ = pool.client, pool.proxies  # Their imports are no part of the first call's latency.
+
+    async def exchange() -> T:
+        start = perf_counter()
+        async with pool.request(request.method, request.url, headers=request.headers, data=request.body) as raw:
+            try:
+                return await (read if 200 <= raw.status < 300 else read_refusal)(Response(raw, start))
+            except CallError as error:
+                error.status = raw.status
+                raise
+
+    return await with_retries(
+        partial(attempt, request, exchange, [] if attempts is None else attempts), request.retries
+    )
+
+
+async def with_retries(try_once: Callable[[], Awaitable[T]], retries: int) -> T:
     try:
-        return await _attempt(pool, request, read, record)
+        return await try_once()
     except TransportError as failure:
-        if not request.retries:
+        if not retries:
             raise
         first = failure
     from handrail.providers.retries import retry
 
-    return await retry(lambda: _attempt(pool, request, read, record), first, request.retries)
+    return await retry(try_once, first, retries)
 
 
-async def _attempt(pool: Pool, request: Request, read: Callable[[Response], Awaitable[T]], record: list[Attempt]) -> T:
-    client = pool.client
-    if pool.pace:  # Before the clock starts: this wait is no latency, and no part of the timeout.
-        await wait_for_turn()
-    status = None
+async def attempt(request: Request, exchange: Callable[[], Awaitable[T]], record: list[Attempt]) -> T:
+    """One try, in its turn and under the request's timeout. Any failure is a `CallError` with no credential in it."""
+    await wait_for_turn()  # Before the clock starts: this wait is no latency, and no part of the timeout.
     start = perf_counter()
     try:
-        # A redirect could take the conversation and its credentials to a host that nobody configured.
-        async with (
-            asyncio.timeout(request.timeout),
-            client.request(
-                request.method, request.url, headers=request.headers, data=request.body, allow_redirects=False
-            ) as raw,
-        ):
-            status, response = raw.status, Response(raw, start)
-            if not 200 <= status < 300:
-                raise await _refusal(response)
-            result = await read(response)
+        async with asyncio.timeout(request.timeout):
+            result = await exchange()
     except Exception as cause:
         error = _diagnose(cause, request)
-        error.status = status
         error.tidy(request.credentials())
         record.append(Attempt(perf_counter() - start, str(error)))
         raise error from None  # The cause may show the whole URL.
     record.append(Attempt(perf_counter() - start))
     return result
-
-
-async def _refusal(response: Response) -> CallError:
-    raw = response.raw
-    said = (await response.read()).decode(errors="replace").strip()
-    if 300 <= raw.status < 400:
-        said = f"redirects are not followed. This one leads to {raw.headers.get('Location', 'no address')}"
-    message = f"HTTP {raw.status} from {raw.url.host}:{raw.url.port}: {said or raw.reason}"
-    if raw.status not in _PASSING_STATUSES:
-        return CallError(message)
-    failure = TransportError(message)
-    failure.retry_after = raw.headers.get("Retry-After")
-    return failure
 
 
 def _diagnose(cause: Exception, request: Request) -> CallError:
@@ -209,11 +238,17 @@ def _diagnose(cause: Exception, request: Request) -> CallError:
             return cause
         case TimeoutError():
             return TransportError(f"no complete reply within {request.timeout:g} s")
-        case aiohttp.ClientSSLError():
+        case aiohttp.ClientConnectorCertificateError():
+            return CallError(f"{cause}. To trust a company's own authority, name its certificate in SSL_CERT_FILE")
+        case aiohttp.ClientSSLError() | InputError():
             return CallError(str(cause))
         case aiohttp.ClientConnectorError(errno=number):
             reason = os.strerror(number) if number and number > 0 else cause.strerror
-            return TransportError(f"cannot connect to {cause.host}:{cause.port}: {reason}")
+            whom = "the proxy at " if isinstance(cause, aiohttp.ClientProxyConnectionError) else ""
+            return TransportError(f"cannot connect to {whom}{cause.host}:{cause.port}: {reason}")
+        case aiohttp.ClientHttpProxyError(status=status):
+            failure = TransportError if is_passing_status(status) else CallError
+            return failure(f"the proxy refused the connection with HTTP {status}: {cause.message}")
         case aiohttp.ClientConnectionError() | aiohttp.ClientPayloadError() | OSError():
             return TransportError(f"the connection broke before the reply was complete ({type(cause).__name__})")
         case aiohttp.ClientResponseError():

@@ -25,6 +25,7 @@ from handrail.evals.runner.scorer import score
 from handrail.evals.runner.trials import BatchWriter, OnTrial, pace_of, run_trials, together, until_done
 from handrail.evals.suite import Case, Suite, load_suite, suite_file
 from handrail.evals.suite.suite import Plan
+from handrail.providers.settings import require_keys
 from handrail.providers.transport import connections
 from handrail.results.review_log import import_reviews
 from handrail.results.runs import Results
@@ -133,6 +134,7 @@ def open_run(folder: Path, request: RunRequest) -> Iterator[tuple[Store, Suite, 
         # The last run is finished, and a new one must not take on its --set.
         last, overrides = None, request.overrides
         suite = load_suite(request.path, overrides)
+    require_keys(suite.called, suite.file)
     if suite.plan.uses_fixtures:
         preflight(suite.workspace, suite.environment)
     plan = _selected(suite, request)
@@ -258,6 +260,7 @@ def open_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[
         raise InputError(f"Run {old.id} has permission cases, whose evidence cannot be made again. Run the suite.")
     overrides = carried_over(old, overrides, unused=("target", "simulator"))
     suite = load_suite(path or store.suite_of(old), overrides, calls_agent=False)
+    require_keys(suite.called, suite.file)
     store.hide(suite.hidden)
     had = {each.case.name: each.case.repeats for each in store.cases(old, transcripts_of=())}
     plan = [

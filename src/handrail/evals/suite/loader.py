@@ -36,11 +36,14 @@ _MODELS = ("judge", "simulator", "models")
 _ONLY_CASES = (".csv", ".tsv", ".xlsx", ".jsonl")
 
 
-class _Judged(BaseModel, extra="ignore", defer_build=True):
+class _Named(BaseModel, extra="ignore", defer_build=True):
+    models: dict[str, Model] = {}
+
+
+class _Judged(_Named):
     """The keys that have to be known before the checks can be read."""
 
     judge: Model | None = None
-    models: dict[str, Model] = {}
 
 
 def suite_file(path: Path) -> Path:
@@ -100,7 +103,9 @@ def build_suite(data: SuiteData, calls_agent: bool) -> Suite:
     for keys in agents.values():
         _connect(keys, ["target"], secrets)
     _connect(document, _MODELS, secrets)
-    judged = document.validate(_Judged, "the suite")
+    # First the names, so that a judge which has one is never taken for PROVIDER/MODEL.
+    document.data.update(named := document.validate(_Named, "the suite"))
+    judged = document.validate(_Judged, "the suite", models=named.models)
     document.data.update(judged)
     # Read before the rest, whose checks may name their guards.
     engines = {

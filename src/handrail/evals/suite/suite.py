@@ -27,6 +27,7 @@ from handrail.judges import holds_goal, reaches_goal
 from handrail.judges.model import AnyModel
 from handrail.judges.simulator import Simulation
 from handrail.policy.engine import Engine
+from handrail.providers.settings import ModelSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +142,11 @@ class Suite:
     def targets(self) -> list[BaseTarget]:
         named = (agent.target for agent in self.settings.agents.values())
         return [target for target in (self.settings.target, *named) if target]
+
+    @property
+    def called(self) -> list[ModelSettings]:
+        """The models behind a chat API that a run calls, as targets, judges or users."""
+        return [each for each in chain(self.targets, *self.models.values()) if isinstance(each, ModelSettings)]
 
     @property
     def engines(self) -> list[Engine]:

@@ -19,21 +19,19 @@ from aiohttp import (
     WSServerHandshakeError,
 )
 
-from handrail.core.conversation import Attempt
 from handrail.evals.targets.base import Session
 from handrail.providers.errors import CallError, TransportError
 from handrail.providers.events import Event
-from handrail.providers.retries import retry
 from handrail.providers.transport import (
     LARGEST_REPLY,
     TOO_LARGE,
     Pool,
     Request,
     Response,
-    _diagnose,
-    _refusal,
+    attempt,
+    refuse,
     shared_pool,
-    wait_for_turn,
+    with_retries,
 )
 
 T = TypeVar("T")
@@ -72,7 +70,7 @@ class WebSocket:
             raw = answered.response
             if raw.status != 101:
                 async with raw:
-                    raise await _refusal(Response(raw, perf_counter()))
+                    await refuse(Response(raw, perf_counter()))
             cookies.update((name, cookie.coded_value) for name, cookie in raw.cookies.items())
 
         if (pool := shared_pool.get()) is None:
@@ -86,7 +84,6 @@ class WebSocket:
             connector_owner=False,
             cookie_jar=shared.cookie_jar,
             timeout=shared.timeout,
-            trust_env=shared.trust_env,
             trace_configs=[hooks],
         )
         self._stack.push_async_callback(client.close)
@@ -94,6 +91,7 @@ class WebSocket:
             self._socket = await client.ws_connect(
                 request.url,
                 headers=request.headers,
+                proxy=pool.proxies.for_url(request.url),
                 timeout=ClientWSTimeout(ws_close=_PATIENCE),
                 autoping=False,
                 max_msg_size=LARGEST_REPLY,
@@ -182,28 +180,17 @@ async def on_socket(session: Session, request: Request, talk: Callable[[WebSocke
     """
     may_open = resumes or session.connection is None
 
-    async def attempt() -> T:
-        await wait_for_turn()
-        start = perf_counter()
-        try:
-            async with asyncio.timeout(request.timeout):
-                result = await talk(await _socket_of(session, request, may_open))
-        except Exception as cause:
-            error = _diagnose(cause, request)
-            error.tidy(request.credentials())
-            session.attempts.append(Attempt(perf_counter() - start, str(error)))
-            await session.close()  # The rest of this reply must not be taken for the next.
-            raise error from None
-        session.attempts.append(Attempt(perf_counter() - start))
-        return result
+    async def exchange() -> T:
+        return await talk(await _socket_of(session, request, may_open))
 
-    try:
-        return await attempt()
-    except TransportError as failure:
-        if not (request.retries and may_open):
+    async def try_once() -> T:
+        try:
+            return await attempt(request, exchange, session.attempts)
+        except CallError:
+            await session.close()  # The rest of this reply must not be taken for the next.
             raise
-        first = failure
-    return await retry(attempt, first, request.retries)
+
+    return await with_retries(try_once, request.retries if may_open else 0)
 
 
 async def _socket_of(session: Session, request: Request, may_open: bool) -> WebSocket:

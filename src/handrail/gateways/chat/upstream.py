@@ -15,6 +15,7 @@ from handrail.gateways.http import reason_of
 from handrail.providers.transport import Pool
 
 _CONNECT_SECONDS = 10
+_PROXY_REFUSED = "The proxy on the way to the upstream refused the connection with HTTP {}."
 _ENDPOINT = re.compile(r"/(?:chat/completions|responses|messages)$")
 _AZURES = re.compile(r"(?:/openai(?:/deployments/[^/]+)?)?(?:/v1)?$")
 _VERSION = re.compile(r"/v1(?:alpha|beta1?)?$")
@@ -31,6 +32,7 @@ class Upstream:
         url = _checked(base_url)
         self._origin, self._base = str(url.origin()), _ENDPOINT.sub("", url.raw_path.rstrip("/"))
         self._query, self._pool = url.raw_query_string, Pool()
+        self._pool.proxies.for_url(url)  # A proxy that cannot be used stops the start, and not each request.
         self._timeout = aiohttp.ClientTimeout(deadline, connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout)
 
     @asynccontextmanager
@@ -42,16 +44,17 @@ class Upstream:
         `get` is another path and query to ask for instead, with the same credentials.
         """
         try:
-            async with self._pool.client.request(
+            async with self._pool.request(
                 "GET" if get else request.method,
                 self._url(api, get or request.rel_url.raw_path, request.rel_url.raw_query_string),
                 headers=end_to_end(request.headers),
                 data=body,
-                allow_redirects=False,
                 timeout=self._timeout,
             ) as answer:
                 if 300 <= answer.status < 400:  # Passed on, it would lead the client around the guards.
                     raise ProxyError(502, f"The upstream answered {answer.status}, and redirects are not followed.")
+                if answer.status == 407:  # The client would take it for a demand of its own proxy.
+                    raise ProxyError(502, _PROXY_REFUSED.format(answer.status))
                 yield answer
         except aiohttp.ConnectionTimeoutError:
             raise ProxyError(504, "The upstream did not accept a connection in time.") from None
@@ -65,6 +68,12 @@ class Upstream:
             ) from None
         except aiohttp.ClientSSLError:
             raise ProxyError(502, "Cannot connect to the upstream: the TLS handshake failed.") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise ProxyError(502, _PROXY_REFUSED.format(error.status)) from None
+        except aiohttp.ClientProxyConnectionError as error:
+            raise ProxyError(
+                502, f"Cannot connect to the proxy on the way to the upstream: {reason_of(error)}."
+            ) from None
         except aiohttp.ClientConnectorError as error:
             raise ProxyError(502, f"Cannot connect to the upstream: {reason_of(error)}.") from None
         except aiohttp.ClientError as error:

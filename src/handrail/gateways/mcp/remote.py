@@ -199,15 +199,15 @@ class RemoteServer(Server):
         headers = self._headers.copy()
         headers.update(extra or {})
         try:
-            async with self._pool.client.request(
-                method, self._url, headers=headers, data=body, allow_redirects=False, timeout=_TIMEOUT
-            ) as answer:
+            async with self._pool.request(method, self._url, headers=headers, data=body, timeout=_TIMEOUT) as answer:
                 if method == "POST" and answer.status == 404 and SESSION in headers:
                     self._lose("The server has ended the session.")
                     raise ServerError(self.gone.result())
                 yield answer
         except aiohttp.ClientError as error:  # Its text may quote the URL, with a key in it.
             raise ServerError(f"The connection to the server failed ({type(error).__name__}).") from None
+        except InputError as error:
+            raise ServerError(str(error)) from None
         except TooLarge as error:
             raise ServerError(f"The server's answer was dropped, because {error}.") from None
 
