@@ -6,7 +6,7 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy", "handrail.core"]):
+with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy", "handrail.providers"]):
     from handrail.core.concurrency import finish
     from handrail.core.parts import Text
     from handrail.gateways.chat import proxy
@@ -15,8 +15,7 @@ with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy",
     from handrail.policy.decision import Blocked
     from handrail.policy.engine import Engine
     from handrail.policy.settings import build_policy
-    from handrail.providers import openai
-    from handrail.providers.messages import read_messages
+    from handrail.providers import gemini, openai, responses
 
 GUARD = {"check": {"banned_words": "hell"}, "stages": ["input", "tool_result"], "on_fail": "redact"}
 ENGINE = Engine(build_policy({"guards": {"g": GUARD}}))
@@ -35,20 +34,49 @@ def block(pick, depth):
     return {"type": pick(TYPES)} | {pick(KEYS): value(pick, depth) for _ in range(pick([1, 1, 2]))}
 
 
+def message(pick):
+    return {"role": pick(["user", "tool", "function", "assistant"]), "content": value(pick, 3)}
+
+
+def item(pick):
+    kind = pick(
+        ["function_call_output", "custom_tool_call_output", "shell_call_output", "mcp_approval_response", "new"]
+    )
+    printed = [{"stdout": value(pick, 0), "stderr": value(pick, 0)}]
+    result = {"type": kind, "call_id": "c", pick(["output", "output", "reason"]): pick([value(pick, 2), printed])}
+    return pick([message(pick), message(pick) | {"type": "message"}, result])
+
+
+def part(pick, depth):
+    response = pick([{pick(["output", "error", "rows"]): value(pick, 1)}, value(pick, 1)])
+    result = {"name": "f", "response": response, "parts": [part(pick, depth - 1)] if depth else []}
+    file = {"mimeType": "text/plain", "data": pick(["aGVsbA==", "go to hell"])}
+    fields = [{"text": value(pick, 0)}, {"functionResponse": result}, {"function_response": result}]
+    fields += [{"inlineData": file}, {"thought": True}, {"new": value(pick, 1)}, {}]
+    return pick(fields) | pick(fields)
+
+
+def content(pick):
+    parts = [part(pick, 1) for _ in range(pick([1, 2, 3]))]
+    return {"role": pick(["user", "function", None]), "parts": pick([parts, parts, parts[0]])}
+
+
 def one_input(data):
     pick = atheris.FuzzedDataProvider(data).PickValueInList
-    roles = ["user", "tool", "function", "assistant"]
-    messages = [{"role": pick(roles), "content": value(pick, 3)} for _ in range(pick([1, 2, 3]))]
-    for text in (data.decode(errors="replace"), json.dumps({"messages": messages})):
+    codec, key, new = pick([(openai, "messages", message), (responses, "input", item), (gemini, "contents", content)])
+    for text in (data.decode(errors="replace"), json.dumps({key: [new(pick) for _ in range(pick([1, 2, 3]))]})):
         try:
             with reading("The request", 400):
                 body = proxy._read_object(text.encode())
-                finish(Inputs(ENGINE).clear_conversation(body, openai), waits=False)
+                finish(Inputs(ENGINE).clear_conversation(body, codec), waits=False)
         except (ProxyError, Blocked):
             continue
-        said = [each for each in read_messages(body["messages"]) if each.role in ("user", "tool")]
+        drafts, rest = codec.read_request(body)
+        said = [each.message() for each in (*drafts, rest) if each.role in ("user", "tool")]
         said = [part.text for each in said for part in (*each.asides, Text(each.content))]
         assert not any(re.search(r"\bhell\b", each) for each in said), (text, said)
+        if codec is gemini and text.startswith('{"contents": ['):  # No part of these is the model's.
+            assert not re.search(r"\bhell\b", json.dumps(body)), (text, body)
 
 
 atheris.Setup(sys.argv, one_input)

@@ -365,7 +365,7 @@ def _gemini(said, calls, model, streamed):
 
 def _anthropic(said, calls, model, streamed):
     stop = "max_tokens" if said.cut else "refusal" if said.refusal else "tool_use" if calls else "end_turn"
-    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model}
+    head = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": model}
     if not streamed:
         content = [{"type": "text", "text": "".join(said.pieces)}] if said.pieces else []
         content += [{"type": "tool_use", "id": id, "name": name, "input": json.loads(text)} for id, name, text in calls]

@@ -183,7 +183,7 @@ class Stream:
     @property
     def may_end(self) -> bool:
         blocked = (self.envelope.get("promptFeedback") or {}).get("blockReason")
-        return bool(blocked) or (bool(self.candidates) and all(each.has_ended for each in self.candidates.values()))
+        return bool(blocked or self.candidates) and all(each.has_ended for each in self.candidates.values())
 
     def add(self, chunk: Json) -> None:
         fields = {key: value for key, value in chunk.items() if key != "candidates"}

@@ -11,20 +11,17 @@ from handrail.core.errors import Problem, under
 from handrail.core.parts import Reasoning, Unread
 from handrail.core.text import as_text
 from handrail.providers.draft import EVERY_ITEM, Draft
-from handrail.providers.events import OTHER_EVENTS, Event, read_event, write_named
-from handrail.providers.fields import SETTINGS, Json, carries_nothing, is_one_word
+from handrail.providers.events import write_named
+from handrail.providers.fields import SETTINGS, Json
 from handrail.providers.messages import drafts_of, read_block, read_each
-from handrail.providers.openai import END_MARKER
 from handrail.providers.openai import headers as headers
 from handrail.providers.openai import write_error as write_error
 from handrail.providers.question import Question
+from handrail.providers.responses_stream import ENDINGS, OPENINGS, TEXT_KEYS, echoed_keys
+from handrail.providers.responses_stream import TEXT_DELTA as TEXT_DELTA
+from handrail.providers.responses_stream import Stream as Stream
+from handrail.providers.responses_stream import parse_event as parse_event
 
-OPENINGS = ("response.created", "response.queued", "response.in_progress")
-TEXT_DELTA = "response.output_text.delta"
-
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_BYTES = {"response.audio.delta": "delta", "response.image_generation_call.partial_image": "partial_image_b64"}
-_TEXT_KEYS = {"output_text": "text", "refusal": "refusal"}
 _CALL_KEYS = {
     "function_call": ("function_call_arguments", "arguments"),
     "custom_tool_call": ("custom_tool_call_input", "input"),
@@ -86,11 +83,21 @@ def read_reply(reply: Json) -> list[Draft]:
             read_block(item, (output, item), draft)
     if draft.ending[0] is not Ending.COMPLETE:
         draft.doubt_last_call()
-    draft.add_rest(reply, {"output", *SETTINGS})
+    draft.add_rest(reply, {"output", *echoed_keys(reply)})
     if isinstance(usage.get("input_tokens"), int) and isinstance(usage.get("output_tokens"), int):
         draft.usage = Usage(usage["input_tokens"], usage["output_tokens"])
     draft.after_edit = partial(_keep_pairs, list(output), output)
     return [draft]
+
+
+def read_compacted(reply: Json) -> Draft:
+    """All that is not the client's own in a compacted conversation, as asides."""
+    draft = Draft("assistant")
+    for item in reply.get("output") or ():
+        if item.get("role") not in ("user", "system", "developer"):
+            draft.add_data(parts.Json("item"), [item], [0], (reply["output"], item))
+    draft.add_rest(reply, ("output",))
+    return draft
 
 
 def end_reply(reply: Json, index: int, ending: Ending | None, notice: str) -> None:
@@ -130,7 +137,7 @@ def write_stream(request: Json, reply: Json) -> bytes:
 
 def last_event(reply: Json) -> Json:
     kind = f"response.{reply.get('status') or 'completed'}"
-    return {"type": kind if kind in _ENDINGS else "response.incomplete", "response": reply}
+    return {"type": kind if kind in ENDINGS else "response.incomplete", "response": reply}
 
 
 def events_of(item: Json, index: int) -> list[Json]:
@@ -157,15 +164,6 @@ def write_event(data: Json) -> bytes:
     return write_named(data if "type" in data else {**data["error"], "type": "error", **data})
 
 
-def parse_event(event: Event) -> Json | None:
-    if not event.data or event.data.strip() == END_MARKER:
-        return None
-    data = read_event(event.data)
-    if data.get("type") == "error" and not data.get("error"):
-        data["error"] = {key: data.get(key) for key in ("message", "code", "param")}
-    return data
-
-
 def new_message(text: str = "") -> Json:
     return {
         "id": _new_id("msg"),
@@ -180,102 +178,6 @@ def unlink(item: Json) -> None:
     """By its id, the API would miss the reasoning item that came before it."""
     if item.get("type") == "message" or item.get("type") in _CALL_KEYS:
         item["id"] = _new_id(str(item.get("id") or "msg").partition("_")[0])
-
-
-class Stream:
-    """Gathers events into the reply that they spell.
-
-    A stream says most things several times: in deltas, when an item is done, and in its last event. The reply has the
-    last word on each item, and any text that only an earlier event had.
-    """
-
-    def __init__(self) -> None:
-        self.envelope: Json = {}
-        self.items: dict[int, Json] = {}
-        self.done: set[int] = set()
-        self.texts: list[str] = []
-        """The pieces in which the text came."""
-        self.ended = False
-        self._deltas: dict[tuple[str, int, int, object], list[str]] = {}
-        self._others: set[str] = set()
-        self._has_audio = False
-
-    @property
-    def may_end(self) -> bool:
-        return self.ended
-
-    def add(self, event: Json) -> None:
-        kind, index, read = event["type"], event.get("output_index") or 0, ""
-        if (key := _BYTES.get(kind)) and is_one_word(event[key]):
-            read, self._has_audio = key, self._has_audio or "audio" in kind
-        elif isinstance(event.get("delta"), str):
-            read = "delta"
-            at = kind, index, event.get("content_index") or 0, event.get("summary_index", event.get("command_index"))
-            self._deltas.setdefault(at, []).append(event["delta"])
-            if kind in (TEXT_DELTA, "response.refusal.delta"):
-                if index not in self.items:
-                    self.items[index] = new_message() | {"id": event.get("item_id")}
-                self.texts += [event["delta"]] if event["delta"] else []
-        elif kind in ("response.output_item.added", "response.output_item.done") and event.get("item"):
-            self.items[index] = event["item"]
-            self.done |= {index} if kind.endswith("done") else set()
-        elif kind in OPENINGS or kind in _ENDINGS:
-            self._add_response(kind, event["response"])
-            event = event | {"response": {key: event["response"][key] for key in event["response"].keys() - SETTINGS}}
-        self._others.update(_strings({key: value for key, value in event.items() if key != read}))
-
-    def item(self, index: int) -> Json:
-        """An item as far as it has come."""
-        if index in self.done:
-            return self.items[index]
-        if (item := self.items[index]).get("type") != "message":
-            return item | {"status": "incomplete"}
-        said = [(at[2], at[0].split(".")[1], texts) for at, texts in self._deltas.items() if at[1] == index]
-        content: list[Json] = [
-            {"type": kind, _TEXT_KEYS[kind]: "".join(texts)} | ({"annotations": []} if kind == "output_text" else {})
-            for _, kind, texts in sorted(said, key=lambda each: each[0])
-            if kind in _TEXT_KEYS
-        ]
-        return item | {"status": "completed", "content": content}
-
-    def reply(self) -> Json:
-        reply = self.envelope | {"output": list(map(self.item, sorted(self.items)))}
-        known = set(_strings({key: reply[key] for key in reply.keys() - SETTINGS}))
-        others, spelled = {*map("".join, self._deltas.values()), *self._others} - known, "\0".join(known)
-        beside: list[object] = [*sorted(text for text in others if text not in spelled)]
-        beside += [{"type": "output_audio"}] * self._has_audio
-        return reply | ({OTHER_EVENTS: beside} if beside else {})
-
-    def _add_response(self, kind: str, response: Json) -> None:
-        self.envelope = {key: value for key, value in response.items() if key != "output"}
-        if kind not in _ENDINGS:
-            return
-        self.ended = True
-        if kind != "response.completed" or self.envelope.get("status") in (None, "in_progress"):
-            self.envelope["status"] = kind.removeprefix("response.")
-        unclaimed = dict(self.items)
-        by_id = {item.get("id"): index for index, item in self.items.items()}
-        for position, item in enumerate(response.get("output") or ()):
-            index = by_id.get(item.get("id") or "", position)  # Some gateways give an item a new id in each event.
-            if unclaimed.get(index, {}).get("type") != item.get("type"):
-                index = max(self.items, default=-1) + 1
-            unclaimed.pop(index, None)
-            self.items[index] = item
-            self.done.add(index)
-
-
-def _strings(data: object, key: str = "value") -> Iterator[str]:
-    """Every string in some data that may be content, and every key that is no field's name."""
-    if isinstance(data, dict):
-        for name, value in data.items():
-            if not carries_nothing(name, value):
-                yield from [name] * (not carries_nothing(name, None))
-                yield from _strings(value, name)
-    elif isinstance(data, list):
-        for each in data:
-            yield from _strings(each, key)
-    elif not carries_nothing(key, data):
-        yield str(data)
 
 
 def _read_thoughts(item: Json, draft: Draft) -> None:
@@ -315,7 +217,7 @@ def _items(message: Message, reply: Json | None) -> Iterable[Json]:
 
 def _part_events(part: Json, at: Json) -> list[Json]:
     start, events = dict(part), list[Json]()
-    if key := _TEXT_KEYS.get(kind := part.get("type", "")):
+    if key := TEXT_KEYS.get(kind := part.get("type", "")):
         more: Json = {"logprobs": []} if key == "text" else {}
         start |= {key: ""} | {each: [] for each in ("annotations", "logprobs") if each in part}
         delta, done = _text_events(kind, key, part.get(key) or "", at | more)

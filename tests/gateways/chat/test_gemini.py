@@ -84,3 +84,20 @@ def test_cached_content_is_a_history_that_guards_do_not_have(serve):
         "calls",
         "filtered",
     ]
+
+
+def test_candidates_keep_their_places_in_a_chunk(serve):
+    def chunk(*texts, **more):
+        said = ({"index": index, "content": {"parts": [{"text": text}]}, **more} for index, text in texts)
+        return {"candidates": list(said)}
+
+    events = [chunk((0, "Hi"), (1, "This one is long. " * 40)), chunk((0, "."), (1, "."), finishReason="STOP")]
+    models = serve(PII, Stream(sse(*events))).gemini.models
+    chunks = models.generate_content_stream(model="m", contents="Hi", config={"candidate_count": 2})
+    assert "".join(each.text or "" for each in chunks) == "Hi."
+
+
+def test_a_call_with_no_ending_is_not_made_whole_by_a_blocked_prompt(serve):
+    chunk = {"candidates": [{"content": {"parts": [{"functionCall": {"name": "run"}}]}}]}
+    proxy = serve(CALLS, Stream(sse(chunk | {"promptFeedback": {"blockReason": "OTHER"}})))
+    assert proxy.post(("gemini", True)).status_code == 502

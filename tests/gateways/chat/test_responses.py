@@ -122,3 +122,72 @@ def test_a_response_that_failed_says_so_without_its_held_text(serve, streamed):
         "Broke.",
         False,
     )
+
+
+WIPE = {"id": "fc_1", "type": "function_call", "call_id": "c", "name": "run", "arguments": '{"command": "wipe"}'}
+ENDED = {"type": "response.completed", "response": {"id": "r", "output": []}}
+
+
+def delta(text, index=0):
+    return {"type": "response.output_text.delta", "output_index": index, "delta": text}
+
+
+def done(item, index=0):
+    return {"type": "response.output_item.done", "output_index": index, "item": item}
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [delta("Fine. "), done(search(EMAIL))],
+        [delta("Fine. "), done({"type": "message", "note": EMAIL})],
+        [done({"type": "output_text", "text": EMAIL})],
+        [delta("desk@", 1), done(message("shop.test", "msg_0")), done(message("desk@"), 1)],
+        [{"type": "response.created", "response": {"id": "r", "reasoning": EMAIL, "system": EMAIL}}],
+    ],
+    ids=["another type", "no content", "text as an item", "out of order", "under a setting's name"],
+)
+def test_text_in_an_item_that_is_out_of_place_does_not_get_out(serve, events):
+    proxy = serve(PII, Stream(sse(*events, ENDED)))
+    answer = proxy.post(("responses", True), store=False)
+    assert (answer.status_code, "desk@" in answer.text) == (200, False)
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [{"type": "response.output_item.added", "item": WIPE}, done(WIPE)],
+        [{"type": "response.function_call_arguments.delta", "delta": WIPE["arguments"]}, done(WIPE)],
+        [done(WIPE), {"type": "response.done", "response": {"output": [WIPE]}}],
+        [delta("So."), done(WIPE)],
+        [delta("So."), done(message("So.") | {"tool_calls": [WIPE]})],
+        [done(reasoning("Hm.") | {"next": WIPE}), delta("So.", 1)],
+    ],
+    ids=["no index", "no index in a delta", "another ending", "as the text's item", "in a message", "in reasoning"],
+)
+def test_a_call_does_not_flow_with_the_text(serve, events):
+    answer = serve(CALLS, Stream(sse(*events, ENDED))).post(("responses", True))
+    assert (answer.status_code, "wipe" in answer.text) == (200, False)
+
+
+@pytest.mark.parametrize("guards", [PII, CALLS], ids=["watched", "unwatched"])
+def test_items_that_share_an_index_all_arrive_and_one_that_comes_twice_arrives_once(serve, guards):
+    calls = [WIPE | {"id": f"fc_{number}", "call_id": f"c{number}", "arguments": "{}"} for number in (1, 2)]
+    first, *middle, _ = as_events("responses", {"id": "r", "output": [reasoning("Hm."), message("So."), *calls]})
+    events = [first, *(each | {"output_index": 0} for each in middle), done(calls[1]), ENDED]
+    assert ids(serve(guards, Stream(sse(*events))).response(True)) == ["rs_1", "msg_1", "fc_1", "fc_2"]
+
+
+def test_calls_follow_a_truncated_text_where_tools_are_declared_as_codex_does(serve, streamed):
+    proxy = serve({"short": {"check": {"max_length": 9}, "on_fail": "truncate"}}, model(message("So. " * 99), WIPE))
+    tools = {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "run"}]}
+    assert ids(proxy.response(streamed, input=[tools, {"role": "user", "content": "Hi"}])) == ["msg_1", "fc_1"]
+
+
+def test_what_a_model_wrote_in_a_compacted_conversation_is_searched(serve):
+    asked = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Go to hell"}]}
+    packed = {"type": "compaction", "encrypted_content": "c2ln"}
+    output = [asked, message("It said hell."), message("Fine."), packed]
+    proxy = serve({"words": {"check": {"banned_words": "hell"}}}, lambda _: {"id": "r", "output": output})
+    answer = proxy.http.post(f"{proxy.url}/v1/responses/compact", json={"input": "Hi"})
+    assert answer.json()["output"] == [asked, message("Fine."), packed]

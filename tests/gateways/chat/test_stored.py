@@ -134,3 +134,21 @@ def test_instructions_hold_for_one_request(serve, upstream):
     first = proxy.response(False, input="Hi", instructions="The limit is $500.")
     assert first.output_text == "It is $500."
     assert talk(proxy, False, "Hi", after=first).output_text == "Not grounded."
+
+
+def test_what_came_with_a_blocked_message_is_not_lost(serve, upstream, streamed):
+    proxy = serve(GUARDS, url=upstream.url)
+    blocked = {"role": "user", "content": "Go to hell"}
+    start = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": f"I am {EMAIL}"}, blocked]
+    last = talk(proxy, streamed, start, "Go to hell", "call")
+    result = {"type": "function_call_output", "call_id": last.output[-1].call_id, "output": "ok"}
+    assert talk(proxy, streamed, [result, blocked], "say Sorry.", after=last).output_text == "Sorry."
+    assert upstream.texts == ["Be brief.", "I am [REDACTED]", "call", "", "ok", "say Sorry."]
+
+
+def test_guards_do_not_get_the_history_of_another_key(serve, upstream):
+    proxy = serve(GUARDS, url=upstream.url)
+    last = talk(proxy, False, "say I have $500.")
+    upstream.is_readable, upstream.model = False, chat_model("You have $500.")
+    other = proxy.openai.with_options(api_key="other")
+    assert other.responses.create(model="m", input="Hi", previous_response_id=last.id).output_text == "Not grounded."

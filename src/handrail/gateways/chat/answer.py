@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from handrail.core.conversation import Ending, Message
 from handrail.core.history import History
-from handrail.core.parts import Aside, Media, Part, Reasoning, Text, ToolCall, Unread
+from handrail.core.parts import Aside, Media, Part, Reasoning, Text, ToolCall, ToolResult, Unread
 from handrail.core.receipt import Cause
 from handrail.gateways.chat.errors import ProxyError
 from handrail.policy.decision import DEFAULT_MESSAGES, Blocked, Decision, changed_verdict
@@ -44,6 +44,8 @@ class Answer:
         self._around = Surroundings() if history is None else next_step(History(history), _REPLY).around
         self._keep, self._thoughts, self._lost_thoughts = keep, list[Thought](), False
         self._held: Holdback | None = None
+        self._used: list[Part] = []
+        """The calls and results of the provider's own tools that were cleared ahead of the rest."""
         self.watched = engine.enforces("output")
         """Some guard could change its text."""
         self.stops_calls = engine.enforces("tool_call") or engine.boundary is not None
@@ -57,6 +59,11 @@ class Answer:
         """Nothing that the model may still send would go out. Tool calls can follow a text that is truncated."""
         held = self._held
         return held is not None and held.over and (held.violation is not None or not self._may_call)
+
+    def must_wait(self, draft: Draft) -> bool:
+        """Whether a stretch of the answer can go out only with the whole: it may be a call, or has text to guard."""
+        kinds = (Unread, Media, Text) if self.watched else (Unread, Media)
+        return bool(draft.asked) or any(isinstance(part, kinds) for part in draft.parts)
 
     async def flow(self, piece: str) -> str:
         """Takes a piece of the first text, and gives the text that is cleared by now."""
@@ -80,7 +87,9 @@ class Answer:
         parts = list(draft.parts)
         for original in echoing:
             parts = without_echoes(parts, original, stopped=True)
-        return self._put(draft, await self._beside(parts))
+        parts = await self._beside(parts)
+        self._used += [part for part in parts if isinstance(part, ToolCall | ToolResult)]
+        return self._put(draft, parts)
 
     async def clear_error(self, body: Json) -> bool:
         """An upstream's error may quote what its model generated."""
@@ -97,16 +106,16 @@ class Answer:
 
     async def conclude(self, draft: Draft) -> Conclusion:
         """Decides the whole answer, and edits it in place. One denied call withholds them all."""
-        said = draft.message()
+        start, said = len(self._used), replace(draft.message(), parts=(*self._used, *draft.parts))
         self.refuse_audio(any(isinstance(part, Media) and part.name == "audio clip" for part in said.parts))
         parts: list[Part] | None = None
         kept: list[Part | None]
         try:
             parts, truncated = await self._clear_text(said)
-            kept = await self._clear_calls(said, parts, draft.asked)
+            kept = (await self._clear_calls(said, parts, [start + index for index in draft.asked]))[start:]
         except Blocked as blocked:
             parts = _with_text(said, self.released) if parts is None else parts
-            beside = await self._beside(without_echoes(parts, said, stopped=True))
+            beside = await self._beside(without_echoes(parts, said, stopped=True)[start:])
             draft.put([None if isinstance(part, ToolCall) else part for part in beside])
             text = replace(said, parts=tuple(parts)).content
             message = self._message(blocked.decision)

@@ -38,7 +38,7 @@ class Relay:
         self._waiting: list[_Block] = []
         self._started = 0
         self._ending: Json | None = None
-        self.done = False
+        self._stuck = self.done = False
 
     def text_delta(self, data: Json) -> Json | None:
         delta: Json = data["delta"] if data["type"] == "content_block_delta" else {}
@@ -89,11 +89,12 @@ class Relay:
             return self._send(block, [data])
         if not block.stopped:
             return await self._flow(block, data["delta"].get("text"))
-        if not all(each.stopped and each.kind not in ("text", "tool_use") for each in self._waiting):
+        if self._stuck or not all(each.stopped and each.kind not in ("text", "tool_use") for each in self._waiting):
             return b""
         indexes = [index for index, each in self._blocks.items() if each in self._waiting]
         draft = _draft_of(*map(self._stream.block, indexes))
-        if self._may_be_a_call(draft) or draft.message().open_calls:  # The provider's call waits for its result.
+        self._stuck = self._may_be_a_call(draft)
+        if self._stuck or draft.message().open_calls:  # The provider's call waits for its result.
             return b""
         self._waiting.clear()
         for index in indexes:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from handrail.core.conversation import Message
-from handrail.core.parts import Media, Text, Unread
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
+from handrail.gateways.chat.relay import index_of
 from handrail.providers import gemini
 from handrail.providers.contents import parts_of
 from handrail.providers.draft import Draft
@@ -33,16 +33,17 @@ class Relay:
             self.done = True
             await self._answer.clear_error(error := {"error": chunk["error"]})
             return write_event(error)
-        pieces, passed = chunk.pop("candidates", None) or (), []
+        pieces, passed = chunk.pop("candidates", None) or (), list[Json]()
         self._stream.add(chunk)
         for piece in pieces:
-            if (index := piece.get("index") or 0) not in self._candidates:
+            if (index := index_of(piece)) not in self._candidates:
                 answer = self._new_answer() if self._candidates else self._answer
                 self._candidates[index] = _Candidate(self._stream.candidate(index), answer)
-            if parts := await self._candidates[index].take(piece):
-                passed.append({"content": {"role": "model", "parts": parts}, "index": index})
+            parts = await self._candidates[index].take(piece)
+            passed.append({"content": {"role": "model", "parts": parts}, "index": index})
         head = {key: value for key, value in chunk.items() if carries_nothing(key, value)}
-        sent = write_event({"candidates": passed} | head) if passed else b""
+        # Google's client takes the first candidate of each chunk for the first of the reply, so none is left out.
+        sent = write_event({"candidates": passed} | head) if any(each["content"]["parts"] for each in passed) else b""
         is_over = len(self._candidates) >= self._asked and all(each.answer.over for each in self._candidates.values())
         return sent + await self._conclude() if is_over else sent
 
@@ -52,7 +53,7 @@ class Relay:
         return await self._conclude()
 
     async def _conclude(self) -> bytes:
-        endings = [await each.end() | {"index": index} for index, each in self._candidates.items()]
+        endings = [await each.end() | {"index": index} for index, each in sorted(self._candidates.items())]
         fields = whole(self._stream.envelope)
         echoing = [each.original for each in self._candidates.values() if each.original]
         await self._answer.clear_fields(fields, echoing=echoing)
@@ -69,7 +70,7 @@ class _Candidate:
         self.original: Message | None = None
         """What the model said, if guards have changed it."""
         self._held: int | None = None
-        """With no output guard, the index of the first part that has not gone out."""
+        """The index of the part from which all wait for the end."""
 
     async def take(self, piece: Json) -> list[Json]:
         """The parts that may go out now."""
@@ -99,7 +100,7 @@ class _Candidate:
         return candidate
 
     def _watch(self, part: Json) -> list[Json]:
-        if self._held is None and not is_words(part) and _may_be_a_call(_draft_of([whole(part)])):
+        if self._held is None and not is_words(part) and self.answer.must_wait(_draft_of([whole(part)])):
             self._held = len(self._gathered.parts)
         self._gathered.add_part(part)
         return [part] if self._held is None else []
@@ -107,9 +108,9 @@ class _Candidate:
     async def _guard(self, part: Json) -> list[Json]:
         parts, passed = self._gathered.parts, list[Json]()
         self._gathered.add_part(part)
-        while len(parts) > 1 and not _is_text(parts[0]):  # The last may yet grow.
-            draft = _draft_of(cleared := [whole(parts[0])])
-            if _may_be_a_call(draft) or any(isinstance(each, Text) for each in draft.parts):
+        while self._held is None and len(parts) > 1 and not _is_text(parts[0]):  # The last may yet grow.
+            if self.answer.must_wait(draft := _draft_of(cleared := [whole(parts[0])])):
+                self._held = 0
                 break
             del parts[0]
             await self.answer.clear_asides(draft)
@@ -117,10 +118,6 @@ class _Candidate:
         if len(parts) == 1 and _is_text(part) and (text := await self.answer.flow(part["text"])):
             passed.append({"text": text})
         return passed
-
-
-def _may_be_a_call(draft: Draft) -> bool:
-    return bool(draft.asked) or any(isinstance(part, Unread | Media) for part in draft.parts)
 
 
 def _is_text(part: Json) -> bool:

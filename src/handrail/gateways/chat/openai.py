@@ -6,6 +6,7 @@ from handrail.core.conversation import Message
 from handrail.core.errors import Problem
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
+from handrail.gateways.chat.relay import index_of
 from handrail.providers import openai
 from handrail.providers.draft import ECHOES
 from handrail.providers.fields import Json, carries_nothing, is_one_word, whole
@@ -52,7 +53,7 @@ class Relay:
         self._head = {key: envelope[key] for key in _HEAD if key in envelope}
         passed, endings = [], []
         for piece in pieces:
-            if (index := piece.get("index") or 0) not in self._choices:
+            if (index := index_of(piece)) not in self._choices:
                 answer = self._new_answer() if self._choices else self._answer
                 self._choices[index] = _Choice(index, self._stream.choice(index), answer)
             if not (choice := self._choices[index]).ended:

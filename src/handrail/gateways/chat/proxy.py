@@ -29,11 +29,13 @@ from handrail.policy.engine import Engine
 from handrail.providers.codecs import CODECS, Codec
 from handrail.providers.events import write_json
 from handrail.providers.fields import Json
+from handrail.providers.responses import read_compacted
 from handrail.providers.transport import LARGEST_REPLY
 
 logger = logging.getLogger("handrail.serve")
 
 _CREDENTIALS = ("authorization", "api-key", "x-api-key")
+_WITH_TOOLS = ("tools", "functions", "prompt", "cachedContent", "cached_content")
 _RELAYS: dict[str, Callable[[Json, Callable[[], Answer]], Relay]] = {
     "openai": openai.Relay,
     "anthropic": anthropic.Relay,
@@ -99,7 +101,9 @@ class Proxy:
             call = _Call(request, route.api, raw, _read_object(raw))
         if route.kind != "chat":
             await self._clear_measured(call, route)
-            return await self._pass_on(request, route.api, call.cleared)
+            return await (
+                self._compact(call) if route.kind == "compact" else self._pass_on(request, route.api, call.cleared)
+            )
         _require_guardable(call)
         if route.api == "gemini":
             channel.keep_alive = b"\n\n"  # Google's client takes a comment for broken JSON.
@@ -119,6 +123,17 @@ class Proxy:
     async def _pass_on(self, request: web.BaseRequest, api: str, body: bytes | None) -> web.Response:
         async with self._upstream.call(request, api, body) as answer:
             return _passed_on(answer, await _whole(answer, LARGEST_STREAM))
+
+    async def _compact(self, call: _Call) -> web.Response:
+        """OpenAI's summary is encrypted, and comes with the client's own messages. Another server's may be text."""
+        async with self._upstream.call(call.request, call.api, call.cleared) as answer:
+            raw = await _whole(answer, LARGEST_STREAM)
+        searching = Answer(self._engine, None, may_call=False)
+        with reading(ANSWER, 502):
+            if not answer.ok:
+                return _passed_on(answer, await _clear_error(raw, searching))
+            changed = await searching.clear_asides(read_compacted(reply := _read_object(raw)))
+        return _passed_on(answer, write_json(reply) if changed else raw)
 
     async def _clear_measured(self, call: _Call, route: Route) -> None:
         """A request whose text is counted or embedded. Its answer has no place for a guard's message."""
@@ -151,8 +166,7 @@ class Proxy:
         if history and call.api in ("openai", "anthropic"):  # The others sign their reasoning apart from its words.
             call.changed |= self._thoughts.put_back(owner, history, drafts)
             keep = partial(self._thoughts.keep, owner, history)
-        may_call = bool(body.get("tools") or body.get("functions"))
-        new_answer = partial(Answer, self._engine, history, may_call=may_call, keep=keep)
+        new_answer = partial(Answer, self._engine, history, may_call=_offers_tools(body), keep=keep)
         on_reply = partial(stored.answered, history) if stored else None
         return await self._ask(call, channel, new_answer, on_reply)
 
@@ -193,6 +207,12 @@ def _require_guardable(call: _Call) -> None:
     match call.body:
         case {"toolConfig": {"functionCallingConfig": {"streamFunctionCallArguments": True}}}:
             raise ProxyError(400, "A call is guarded whole. Leave out streamFunctionCallArguments.")
+
+
+def _offers_tools(body: Json) -> bool:
+    """They may also come with a stored prompt or a cache, or among the items, which is where Codex has them."""
+    items = body["input"] if isinstance(body.get("input"), list) else ()
+    return any(map(body.get, _WITH_TOOLS)) or any("tools" in item for item in items)
 
 
 def _unless_cached(body: Json) -> tuple[()] | None:

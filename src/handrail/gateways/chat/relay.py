@@ -7,9 +7,10 @@ from typing import Protocol
 
 from aiohttp import ClientError, StreamReader, web
 
+from handrail.core.errors import Problem
 from handrail.gateways.chat.errors import ANSWER, ProxyError, reading
 from handrail.providers.events import Event, ServerSentEvents
-from handrail.providers.fields import Json
+from handrail.providers.fields import Json, carries_nothing
 from handrail.providers.transport import LARGEST_REPLY
 
 KEEP_ALIVE_SECONDS = 5.0
@@ -89,6 +90,13 @@ class Relay(Protocol):
 
     async def end(self) -> bytes:
         """What is left to send when the upstream closes before the relay is done, or raises `ProxyError`."""
+
+
+def index_of(piece: Json) -> int:
+    """The number of a choice or a candidate. It goes out unread."""
+    if not isinstance(index := piece.get("index") or 0, int) or not carries_nothing("index", index):
+        raise Problem("has an index that is not a small number")
+    return index
 
 
 async def relay_stream(body: StreamReader, relay: Relay, channel: Channel) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from itertools import count, takewhile
 
-from handrail.core.parts import Media, Unread
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
 from handrail.providers import responses
 from handrail.providers.events import OTHER_EVENTS, Event
-from handrail.providers.fields import SETTINGS, Json, carries_nothing, whole
-from handrail.providers.responses import OPENINGS, TEXT_DELTA, events_of
+from handrail.providers.fields import Json, carries_nothing, whole
+from handrail.providers.responses import events_of
+from handrail.providers.responses_stream import ITEM_DONE, OPENINGS, TEXT_DELTA, echoed_keys
 
 OnReply = Callable[[Json, bool], None]
 """Is given the reply before the client has its end, and whether guards have changed it."""
@@ -29,8 +29,10 @@ class Relay:
         self._answer, self._stream, self._on_reply = new_answer(), responses.Stream(), on_reply
         self._numbers = count()
         self._sent: list[Json] = []
-        self._settled: set[int] = set()
-        """The upstream's indexes of the items that have gone out or been left out."""
+        self._settled = 0
+        """How many of the upstream's items have gone out or been left out."""
+        self._next = 0
+        """The first item after those that is not finished reasoning."""
         self._flowing: int | None = None
         self._started: Json = {}
         """The flowing message as the client has it."""
@@ -58,35 +60,37 @@ class Relay:
         if (kind := data["type"]) in OPENINGS:
             return self._write([{"type": kind, "response": await self._envelope() | {"output": []}}])
         if kind == TEXT_DELTA:
-            return await self._flow(data.get("output_index") or 0, data.get("content_index"), data["delta"])
-        if kind == "response.output_item.done":
-            return await self._release(data.get("output_index") or 0)
+            return await self._flow(self._stream.position_of(data), data.get("content_index"), data["delta"])
+        if kind == ITEM_DONE:
+            return await self._release(self._stream.position_of(data))
         self._answer.refuse_audio(kind.startswith("response.audio."))
-        is_about_an_item = "output_index" in data or "item_id" in data
-        return b"" if self._answer.watched or is_about_an_item else self._write([data])
+        is_guarded = self._answer.watched or self._answer.stops_calls
+        return b"" if is_guarded or data.keys() & {"output_index", "item_id", "item"} else self._write([data])
 
     async def end(self) -> bytes:
         raise cut_short()
 
     async def _envelope(self) -> Json:
         envelope: Json = whole(self._stream.envelope)
-        fields = {key: envelope.pop(key) for key in envelope.keys() - SETTINGS}
+        fields = {key: envelope.pop(key) for key in envelope.keys() - echoed_keys(envelope)}
         await self._answer.clear_fields(fields)
         return fields | envelope
 
-    def _thoughts_before(self, index: int) -> list[int] | None:
-        """The items that go out with this one, or None if it has to wait."""
+    def _is_next(self, position: int | None) -> bool:
+        """Only finished reasoning stands between it and what has gone out."""
         items, done = self._stream.items, self._stream.done
-        before = [at for at in items.keys() - self._settled if at < index]
-        is_next = all(items[at].get("type") == "reasoning" and at in done for at in before)
-        return sorted(before) if is_next and not self._stuck and index not in self._settled else None
+        while self._next in done and items[self._next].get("type") == "reasoning":
+            self._next += 1
+        return position == self._next and not self._stuck and self._flowing is None
 
-    async def _flow(self, index: int, part: int | None, piece: str) -> bytes:
+    async def _flow(self, position: int | None, part: int | None, piece: str) -> bytes:
         sent = b""
-        if self._flowing is None and not part and (thoughts := self._thoughts_before(index)) is not None:
-            self._flowing, sent = index, await self._pass(thoughts)
-            sent += self._start(self._stream.items[index])
-        if index != self._flowing or part:
+        if not part and self._is_next(position):
+            sent = await self._pass(self._next)
+            if not self._stuck:
+                self._flowing = self._next
+                sent += self._start(self._stream.items[self._next])
+        if position != self._flowing or part:
             return sent
         if text := await self._answer.flow(piece) if self._answer.watched else piece:
             self._flowed.append(text)
@@ -103,38 +107,36 @@ class Relay:
         events = events_of(self._started, len(self._sent))
         return self._write(takewhile(lambda each: each["type"] != TEXT_DELTA, events))
 
-    async def _release(self, index: int) -> bytes:
+    async def _release(self, position: int | None) -> bytes:
         """An item is done."""
-        item, watched = self._stream.items.get(index, {}), self._answer.watched
-        if index == self._flowing and not watched:
-            self._settled.add(index)
-            return self._finish(item)
-        if not item or item.get("type") == "reasoning" or self._flowing is not None:
+        if position not in self._stream.done:
             return b""
-        if (thoughts := self._thoughts_before(index)) is None:
-            return b""
-        draft = responses.read_reply({"output": [whole(item)], "status": "incomplete"})[0]
-        may_be_a_call = any(isinstance(part, Unread | Media) for part in draft.parts) or draft.asked
-        self._stuck = bool(may_be_a_call or (watched and item.get("type") == "message"))
-        return b"" if self._stuck else await self._pass([*thoughts, index])
+        if position == self._flowing and not (self._answer.watched or self._stuck):
+            return await self._pass(self._next + 1)
+        return await self._pass(self._next + 1) if self._is_next(position) else b""
 
-    async def _pass(self, indexes: list[int]) -> bytes:
-        """Items that hold neither text to guard nor a call for the client."""
-        output = [whole(self._stream.items[index]) for index in indexes]
-        self._settled.update(indexes)
+    async def _pass(self, end: int) -> bytes:
+        """The items before this position, unless they hold text to guard or a call for the client."""
+        output, size = whole(self._stream.items[self._settled : end]), end - self._settled
+        draft = responses.read_reply({"output": output, "status": "incomplete"})[0]
+        is_message = any(item.get("type") == "message" for item in output)  # Even an empty one may yet get a notice.
+        if self._answer.must_wait(draft) or (is_message and self._answer.watched):
+            self._stuck = True
+            return b""
+        self._settled = self._next = end
         if self._answer.watched and output:
-            self._changed |= await self._answer.clear_asides(responses.read_reply({"output": output})[0])
-            self._orphaned |= len(indexes) > 1 and not output
-        return b"".join(map(self._send, output))
+            self._changed |= await self._answer.clear_asides(draft)
+            self._orphaned |= size > 1 and not output
+        return b"".join(map(self._send if self._flowing is None else self._finish, output))
 
     async def _conclude(self) -> bytes:
-        indexes, reply = sorted(self._stream.items), whole(self._stream.reply())
+        reply = whole(self._stream.reply())
         if not self._stream.ended:
             reply |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
-        items = dict(zip(indexes, reply["output"], strict=True))
-        gone = {id(items[index]) for index in self._settled}
+        items = list(reply["output"])
+        gone = set(map(id, items[: self._settled]))
         if self._answer.watched:  # Otherwise no guard has seen them yet, and some may monitor.
-            reply["output"] = [item for item in reply["output"] if id(item) not in gone]
+            del reply["output"][: self._settled]
         if failure := {"error": reply.pop("error")} if reply.get("error") else {}:
             await self._answer.clear_error(failure)
         conclusion = await self._answer.conclude(responses.read_reply(reply)[0])
@@ -142,7 +144,8 @@ class Relay:
         sent = []
         if self._flowing is not None:
             gone.add(id(flowing := items[self._flowing]))
-            sent.append(self._finish(flowing))
+            is_kept = any(item is flowing for item in reply["output"])
+            sent.append(self._finish(flowing if is_kept else self._started))
         sent += [self._send(item) for item in reply["output"] if id(item) not in gone]
         reply = {key: value for key, value in reply.items() if key != OTHER_EVENTS} | failure | {"output": self._sent}
         self._on_reply(reply, self._changed or conclusion.changed)

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from handrail.gateways.chat.errors import ProxyError
 
-Kind = Literal["chat", "count", "embed", "plain"]
-"""A conversation that is answered, one that is only measured, texts that are embedded, or a request with no text."""
+Kind = Literal["chat", "count", "compact", "embed", "plain"]
+"""A conversation that is answered, measured or shortened, texts that are embedded, or a request with no text."""
 
 _NAME = r"\w[\w.@-]*"  # Never "..", which would lead to another route.
 _OPENAI = rf"(?:/v1|/openai(?:/v1|/deployments/{_NAME})?)?"
@@ -22,13 +22,16 @@ _ROUTES: list[tuple[str, Kind, str]] = [
     ("gemini", "chat", f"POST {_MODEL}{_NAME}:(?:generateContent|streamGenerateContent)"),
     ("anthropic", "count", f"POST (?:/v1/messages/count_tokens|{_MODEL}count-tokens:rawPredict)"),
     ("anthropic", "chat", f"POST {_MODEL}claude-{_NAME}:(?:rawPredict|streamRawPredict)"),
-    ("responses", "count", f"POST {_OPENAI}/responses/(?:input_tokens|compact)"),
+    ("responses", "count", f"POST {_OPENAI}/responses/input_tokens"),
+    ("responses", "compact", f"POST {_OPENAI}/responses/compact"),
     ("gemini", "count", f"POST {_MODEL}{_NAME}:(?:countTokens|computeTokens)"),
     ("openai", "embed", f"POST {_OPENAI}/embeddings"),
     ("gemini", "embed", f"POST {_MODEL}{_NAME}:(?:embedContent|batchEmbedContents)"),
     ("gemini", "embed", rf"POST {_MODEL}[\w-]*embedding[\w.@-]*:predict"),
     ("responses", "plain", f"DELETE {_OPENAI}/responses/{_NAME}"),
-    ("openai", "plain", rf"GET (?:{_OPENAI}|{_GOOGLE})/models(?:/\w(?:[\w:@-]|\.(?!\.)|/|%2F|%3A)*)?"),
+    ("gemini", "plain", f"GET {_GOOGLE}/models(?:/{_NAME})?"),
+    # Google's long operations, whose results are a model's work, are under its name.
+    ("openai", "plain", rf"GET {_OPENAI}/models(?!.*/operations)(?:/\w(?:[\w:@-]|\.(?!\.)|/|%2F|%3A)*)?"),
 ]
 _PATTERNS = [(api, kind, re.compile(pattern, re.ASCII)) for api, kind, pattern in _ROUTES]
 _LOOKS_LIKE_GEMINI = re.compile(r"/v1(?:alpha|beta)|/v1/.*:")

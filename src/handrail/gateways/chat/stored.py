@@ -6,7 +6,8 @@ guards have changed is made to follow the reply before that, and is given what t
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TypeVar
 
@@ -37,14 +38,16 @@ class _Detour:
     """The last response before it that the upstream has as the client got it."""
     items: Sequence[Json] = ()
     """All that came after that one."""
+    unsent: Sequence[Json] = ()
+    """What came after those, together with a message that was blocked. Guards are still to read it."""
 
 
 class Stored:
-    """What the proxy remembers. What would go into a request is kept under the credentials that it came with."""
+    """What the proxy remembers. Each thing is kept under the credentials that it came with."""
 
     def __init__(self) -> None:
-        self.histories: LRUCache[str, Sequence[Message]] = LRUCache(_MEMORY, getsizeof=_weight)
-        self.detours: LRUCache[tuple[bytes, str], _Detour] = LRUCache(_MEMORY, getsizeof=lambda each: _size(each.items))
+        self.histories: LRUCache[tuple[bytes, str], Sequence[Message]] = LRUCache(_MEMORY, getsizeof=_weight)
+        self.detours: LRUCache[tuple[bytes, str], _Detour] = LRUCache(_MEMORY, getsizeof=_size_of_detour)
         self.items: LRUCache[tuple[bytes, str], Json] = LRUCache(_MEMORY, getsizeof=_size)
 
 
@@ -60,16 +63,20 @@ class Continuation:
     _expanded: bool = False
 
     async def earlier(self, fetch: Fetch) -> Sequence[Message] | None:
-        """The messages before the request's own, or None if they cannot be had. It spells out each item's reference."""
-        is_whole = self._expand_references()
+        """The messages before the request's own, or None if they cannot be had.
+
+        It adds to the body what was left unsent, and spells out each item's reference.
+        """
         self._earlier = await self._recall(fetch)
-        return self._earlier if is_whole else None
+        if self._detour.unsent:
+            self._body["input"], self._expanded = [*deepcopy(self._detour.unsent), *_items_of(self._body)], True
+        return self._earlier if self._expand_references() else None
 
     async def _recall(self, fetch: Fetch) -> Sequence[Message] | None:
         previous, conversation = self._body.get("previous_response_id"), self._body.get("conversation")
-        self._detour = self._stored.detours.get((self._owner, str(previous))) or _Detour(previous)
-        if str(previous) in self._stored.histories:
-            return self._stored.histories[str(previous)]
+        self._detour = self._stored.detours.get((self._owner, previous or "")) or _Detour(previous)
+        if (history := self._stored.histories.get((self._owner, previous or ""))) is not None:
+            return history
         try:
             if conversation:
                 name = conversation["id"] if isinstance(conversation, dict) else conversation
@@ -89,13 +96,15 @@ class Continuation:
         return True
 
     def stopped(self, reply: Json) -> None:
-        """The request never reached the upstream, so what follows it goes on from before it."""
-        _keep(self._stored.detours, (self._owner, reply["id"]), self._detour)
+        """The request never reached the upstream, so what follows it goes on from before the blocked message."""
+        items = _items_of(self._body)
+        unsent = items[:-1] if items and items[-1].get("role") == "user" else items
+        _keep(self._stored.detours, (self._owner, reply["id"]), replace(self._detour, unsent=unsent))
         self._remember(reply, self._earlier)
 
     def answered(self, history: Sequence[Message] | None, reply: Json, changed: bool) -> None:
         """`reply` is what the client gets."""
-        if self._body.get("store") is False or not isinstance(reply.get("id"), str):
+        if self._body.get("store") is False or not reply.get("id"):
             return
         if changed and not self._body.get("conversation"):
             # Its ids tie an item to others, which the upstream may never have stored.
@@ -110,7 +119,7 @@ class Continuation:
 
     def _remember(self, reply: Json, history: Sequence[Message] | None) -> None:
         if history is not None:
-            _keep(self._stored.histories, reply["id"], history)
+            _keep(self._stored.histories, (self._owner, reply["id"]), history)
         for item in reply["output"]:
             _keep(self._stored.items, (self._owner, str(item.get("id"))), item)
 
@@ -170,6 +179,10 @@ def _keep(cache: LRUCache[K, V], key: K, value: V) -> None:
 
 def _size(data: object) -> int:
     return _ENTRY + len(write_json(data))
+
+
+def _size_of_detour(detour: _Detour) -> int:
+    return _size([detour.items, detour.unsent])
 
 
 def _weight(history: Sequence[Message]) -> int:

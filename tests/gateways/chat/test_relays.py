@@ -1,0 +1,120 @@
+"""What holds for the stream of each API. The models are mocks."""
+
+import json
+import sys
+
+import pytest
+from servers import Stream, replying, sse
+
+from handrail.core.concurrency import finish
+from handrail.gateways.chat import anthropic, gemini, responses
+from handrail.gateways.chat.answer import Answer
+from handrail.policy.engine import Engine
+from handrail.policy.settings import build_policy
+
+EMAIL = "desk@shop.test"
+PII = {"pii": {"check": "no_pii", "stages": ["output", "tool_call"], "on_fail": "redact"}}
+
+
+def after_running_code(api):
+    """A reply in which the provider's own tool has run, and which then calls the client's."""
+    if api == "responses":
+        ran = {"id": "c1", "type": "code_interpreter_call", "code": "x", "outputs": [{"type": "logs", "logs": "$512"}]}
+        said = {"id": "m1", "type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "So."}]}
+        call = {"id": "f1", "type": "function_call", "call_id": "c2", "name": "pay", "arguments": "{}"}
+        return {"id": "r", "status": "completed", "output": [ran, said, call]}
+    if api == "gemini":
+        ran = [{"executableCode": {"code": "x"}}, {"codeExecutionResult": {"output": "$512"}}]
+        parts = [*ran, {"text": "So."}, {"functionCall": {"name": "pay", "args": {}}}]
+        return {"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]}
+    content = [
+        {"type": "server_tool_use", "id": "c1", "name": "code_execution", "input": {"code": "x"}},
+        {"type": "code_execution_tool_result", "tool_use_id": "c1", "content": {"stdout": "$512"}},
+        {"type": "text", "text": "So."},
+        {"type": "tool_use", "id": "c2", "name": "pay", "input": {}},
+    ]
+    return {"content": content, "stop_reason": "tool_use"}
+
+
+@pytest.mark.parametrize("api", ["responses", "anthropic", "gemini"])
+def test_guards_know_of_the_providers_tools_that_went_out_earlier_in_the_reply(serve, api, streamed):
+    once = {"once": {"check": {"max_tool_calls": 1}, "stages": "tool_call", "message": "Only once."}}
+    proxy = serve(PII | once, replying(api, after_running_code(api)))
+    assert "Only once." in proxy.post((api, streamed)).text
+
+
+@pytest.mark.parametrize(
+    ("api", "chunk"),
+    [
+        ("openai", {"choices": [{"index": EMAIL, "delta": {"content": "Hi"}, "finish_reason": "stop"}]}),
+        ("gemini", {"candidates": [{"index": EMAIL, "content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}]}),
+    ],
+)
+def test_an_index_carries_no_text(serve, api, chunk):
+    answer = serve(PII, Stream(sse(chunk))).post((api, True))
+    assert (answer.status_code, EMAIL in answer.text) == (502, False)
+
+
+def long_responses(size, kind):
+    def event(name, index, **fields):
+        return {"type": f"response.{name}", "output_index": index, **fields}
+
+    thoughts = [{"id": f"rs_{index}", "type": "reasoning", "summary": []} for index in range(size)]
+    if kind == "unfinished messages":
+        events = [event("output_text.delta", index, delta="So. ") for index in range(size)]
+    elif kind == "text that waits":
+        events = [event("output_item.added", index, item=each) for index, each in enumerate(thoughts)]
+        events += [event("output_text.delta", size, delta="So. ") for _ in range(size)]
+    else:
+        events = [event("output_item.done", index, item=each) for index, each in enumerate(thoughts)]
+        events += [event("output_item.done", size + index, item={"type": "new"}) for index in range(size)]
+    return [*events, {"type": "response.completed", "response": {"output": []}}]
+
+
+def long_gemini(size):
+    parts = [{"functionCall": {"name": "f", "args": {"rows": [[]] * size}}}, *[{"text": "So. "}] * size]
+    return [{"candidates": [{"content": {"parts": [part]}, "finishReason": "STOP"}]} for part in parts]
+
+
+def long_anthropic(size):
+    events = [{"type": "message_start", "message": {}}]
+    for index in range(size):
+        events.append({"type": "content_block_start", "index": index, "content_block": {"type": "new"}})
+        events.append({"type": "content_block_stop", "index": index})
+    return [*events, {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}, {"type": "message_stop"}]
+
+
+LONG_STREAMS = {
+    **{
+        kind: (lambda new: responses.Relay(new, lambda *_: None), lambda size, kind=kind: long_responses(size, kind))
+        for kind in ("unfinished messages", "text that waits", "items that wait")
+    },
+    "text after a large call": (lambda new: gemini.Relay({}, new), long_gemini),
+    "blocks that wait": (lambda new: anthropic.Relay({}, new), long_anthropic),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_STREAMS)
+def test_the_work_grows_in_proportion_to_a_stream(kind):
+    (new_relay, new_events), engine = LONG_STREAMS[kind], Engine(build_policy({"guards": PII}))
+
+    def lines_run(size):
+        relay, lines = new_relay(lambda: Answer(engine, (), may_call=True)), 0
+        events = json.loads(json.dumps(new_events(size)))
+
+        def count(*_):
+            nonlocal lines
+            lines += 1
+            return count
+
+        before = sys.gettrace()
+        sys.settrace(count)
+        try:
+            for event in events:
+                finish(relay.take(event), waits=False)
+        finally:
+            sys.settrace(before)
+        return lines
+
+    lines_run(1)
+    assert lines_run(200) < 4.5 * lines_run(50)
