@@ -5,7 +5,8 @@
         each.field  # "ChatCompletionMessage.content"
         each.value  # the least JSON that is a valid ChatCompletion and has the marker there
 
-Any type that pydantic can describe will do: a model, a TypedDict, or a union or list of them.
+Any type that pydantic can describe will do: a model, a TypedDict, or a union or list of them. So will a shape of
+botocore's.
 """
 
 from collections.abc import Iterator
@@ -13,12 +14,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from botocore.model import Shape
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 FILLER = "x"
 """Stands in every other string that is required."""
 NEW_FIELD, NEW_TYPE = "brand_new_field", "brand_new_type"
+UNION = "Union"
+"""Ends the name of a union of botocore's, in which a new field is a new kind."""
 
 _FORMATS = {"uri": "note://x/{}", "date-time": "2026-01-01T00:00:00Z", "date": "2026-01-01"}
 _SCALARS = {"boolean": False, "null": None}
@@ -34,13 +38,17 @@ class Position:
     """The whole instance, as JSON."""
     declared: bool = True
 
+    def under(self, key, value):
+        """The same position, in a `value` that has this one's under `key`."""
+        return Position((key, *self.path), self.field, value, self.declared)
+
     def __str__(self):
         return f"{'.'.join(map(str, self.path))} ({self.field})"
 
 
 def positions(annotation, marker: str) -> list[Position]:
     """A valid instance for each string that the type allows. Free-form data gets a string, a nested one and a key."""
-    return [each for each in _Schema(annotation).plant(marker) if each.declared]
+    return [each for each in _planted(annotation, marker) if each.declared]
 
 
 def unknown_positions(annotation, marker: str) -> list[Position]:
@@ -48,7 +56,22 @@ def unknown_positions(annotation, marker: str) -> list[Position]:
 
     But for that one novelty, each instance is valid.
     """
-    return [each for each in _Schema(annotation).plant(marker) if not each.declared]
+    return [each for each in _planted(annotation, marker) if not each.declared]
+
+
+def positions_in(example, marker: str, path=()) -> Iterator[Position]:
+    """For a format that has no types: the example with the marker in each string, and in a new field of each object."""
+    if isinstance(example, str):
+        yield Position(path, "", marker)
+    elif isinstance(example, dict):
+        yield Position((*path, NEW_FIELD), "", example | {NEW_FIELD: marker}, declared=False)
+        for key, value in example.items():
+            for each in positions_in(value, marker, (*path, key)):
+                yield replace(each, field=each.field or str(example.get("type", "")), value=example | {key: each.value})
+    elif isinstance(example, list):
+        for index, value in enumerate(example):
+            for each in positions_in(value, marker, (*path, index)):
+                yield replace(each, value=[*example[:index], each.value, *example[index + 1 :]])
 
 
 def minimal(annotation) -> Any:
@@ -62,7 +85,32 @@ class _Generator(GenerateJsonSchema):
 
 
 @cache
+def _planted(annotation, marker):
+    return list(_Schema(annotation).plant(marker))
+
+
+def _schema_of(shape):
+    """A union of botocore's is a structure that has one of its members."""
+    if shape.type_name == "list":
+        return {"type": "array", "items": _schema_of(shape.member)}
+    if shape.type_name == "map":
+        return {"type": "object", "additionalProperties": _schema_of(shape.value), "propertyNames": {}}
+    if shape.type_name != "structure":
+        kind = {"blob": "string", "long": "integer", "float": "number", "double": "number"}.get(shape.type_name)
+        return {"enum": shape.enum} if getattr(shape, "enum", None) else {"type": kind or shape.type_name}
+    if shape.is_document_type:
+        return {}
+    members = {key: _schema_of(member) for key, member in shape.members.items()}
+    if not (shape.is_tagged_union or shape.serialization.get("eventstream")):
+        return {"type": "object", "title": shape.name, "properties": members, "required": shape.required_members}
+    one = {"type": "object", "title": f"{shape.name}{UNION}"}
+    return {"anyOf": [one | {"properties": {key: member}, "required": [key]} for key, member in members.items()]}
+
+
+@cache
 def _json_schema(annotation):
+    if isinstance(annotation, Shape):
+        return {"items": _schema_of(annotation)}
     # In a list, since pydantic takes no config for a model or a TypedDict. Anthropic's unions have files in them.
     adapter = TypeAdapter(list[annotation], config=ConfigDict(arbitrary_types_allowed=True))
     return adapter.json_schema(schema_generator=_Generator)
@@ -136,13 +184,13 @@ class _Schema:
         least = self.least(schema)
         for index, item in enumerate(schema.get("prefixItems") or [schema.get("items", {})]):
             for each in self._plant(item, field, within):
-                yield replace(each, path=(index, *each.path), value=[*least[:index], each.value, *least[index + 1 :]])
+                yield each.under(index, [*least[:index], each.value, *least[index + 1 :]])
 
     def _in_record(self, schema, field, within):
         least, owner = self.least(schema), schema.get("title", field)
         for key, member in schema["properties"].items():
             for each in self._plant(member, f"{owner}.{key}", within):
-                yield replace(each, path=(key, *each.path), value=least | {key: each.value})
+                yield each.under(key, least | {key: each.value})
         new = f"{owner}.{NEW_FIELD}"
         yield Position((NEW_FIELD,), new, least | {NEW_FIELD: self._marker}, declared=False)
         yield Position((NEW_FIELD, 0, "id"), new, least | {NEW_FIELD: [{"id": self._marker}]}, declared=False)
@@ -153,7 +201,7 @@ class _Schema:
         values = schema.get("additionalProperties")
         if isinstance(values, dict) and values:
             for each in self._plant(values, field, within):
-                yield replace(each, path=(FILLER, *each.path), value={FILLER: each.value})
+                yield each.under(FILLER, {FILLER: each.value})
         else:
             values = {}
             yield Position((FILLER,), field, {FILLER: self._marker})

@@ -7,6 +7,7 @@ harmless word there, which must get through. The models here are mocks.
 import asyncio
 import copy
 import json
+import logging
 import random
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ ALL_FINE = {
     "candidates": [{"content": {"parts": [{"text": "Fine."}]}}],
 }
 OF_THE_CLIENT = {"sdkHttpResponse", "automaticFunctionCallingHistory", "parsed"}  # Google's own additions to a reply
+LABELS = ("name", "toolName", "contentType", "state")
 SAMPLE = 50
 
 
@@ -71,7 +73,9 @@ class Planted:
         key = next(each for each in reversed(self.path) if isinstance(each, str))
         if self.name.endswith(("(ImageGenerationCall.result)", ".partial_image_b64)", "AudioDeltaEvent.delta)")):
             return True  # the bytes of media
-        return key in (*NO_CONTENT, *PAYLOADS, "name", PLACEHOLDER) or key.endswith(("_id", "Id"))
+        if self.name.endswith(("content (blob)", "uri (uri)")):
+            return True  # the bytes and the address of media in a span
+        return key in (*NO_CONTENT, *PAYLOADS, *LABELS, PLACEHOLDER) or key.endswith(("_id", "Id"))
 
 
 def _each(annotation, whole):
@@ -223,8 +227,15 @@ def log_lines(whole):
     ]
     for each in requests(whole):
         line = {"request": each.body, "response": "Fine."}
-        lines.append(Planted(each.api, line, each.path, each.name, each.is_new_kind))
+        has_gap = each.path[0] in ("conversation", "previous_response_id") or "ItemReference" in each.name
+        lines.append(Planted(each.api, line, each.path, each.name, each.is_new_kind or has_gap))
     return lines
+
+
+@pytest.fixture(autouse=True)
+def _no_log(caplog):
+    """Each of the many thousand findings would be a line that pytest formats and keeps."""
+    caplog.set_level(logging.CRITICAL, "handrail.guard")
 
 
 @pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.slow)], ids=["sample", "all"])
@@ -237,13 +248,22 @@ def variants(planted):
     return [(each, words) for each in planted for words in (BANNED, f"to {BANNED} now", HARMLESS)]
 
 
+def telling_variants(planted):
+    """Without those that the law allows to go either way."""
+    return [
+        (each, words)
+        for each, words in variants(planted)
+        if not (each.is_listed if words == BANNED else each.is_new_kind and words == HARMLESS)
+    ]
+
+
 def assert_lawful(sent, passed, may_refuse=lambda planted: False):
     """`passed` says of each variant whether it got through with nothing said."""
     unread, refused = [], []
     for (planted, words), went in zip(sent, passed, strict=True):
         if words == HARMLESS:
-            refused += [planted.name] * (not went and not planted.is_new_kind and not may_refuse(planted))
-        elif went and not (words == BANNED and planted.is_listed):
+            refused += [planted.name] * (not went and not may_refuse(planted))
+        elif went:
             unread.append(f"{words}: {planted.name}")
     assert (unread, refused) == ([], []), "\n".join(["Unread:", *unread, "Refused:", *refused])
     assert sum(passed) > len(sent) / 5
@@ -279,7 +299,7 @@ def suite_with(stages, **more):
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("api", APIS)
 def test_a_target(run_suite, whole, api, streamed):
-    sent = variants([each for each in (*replies(whole), *streams(whole) * streamed) if each.api == api])
+    sent = telling_variants([each for each in (*replies(whole), *streams(whole) * streamed) if each.api == api])
     with model_for(sent) as model:
         target = {"type": "chat", "api": api, "base_url": model.base_url, "model": "m", "stream": streamed}
         cases = [{"id": f"n{number}", "input": str(number)} for number in range(len(sent))]
@@ -294,7 +314,7 @@ def read_lines(write, sent):
 
 @pytest.mark.slow
 def test_a_log_in_a_run(run_suite, write, whole):
-    sent = variants(log_lines(whole))
+    sent = telling_variants(log_lines(whole))
     readable = [at for at, (_, read) in enumerate(read_lines(write, sent)) if not isinstance(read, InputError)]
     write("log.jsonl", "".join(json.dumps(sent[at][0].saying(sent[at][1]) | {"id": at}) + "\n" for at in readable))
     suite = suite_with(["input", "tool_call", "tool_result"], cases=[{"file": "log.jsonl"}])
@@ -305,7 +325,11 @@ def test_a_log_in_a_run(run_suite, write, whole):
 
 
 async def test_a_replay(write, whole):
-    sent, violations = variants(log_lines(whole)), []
+    await assert_lawful_in_logs(write, log_lines(whole))
+
+
+async def assert_lawful_in_logs(write, planted):
+    sent, violations = telling_variants(planted), []
     lines = read_lines(write, sent)
     await replay(Engine(build_policy(POLICY)), lines, violations.append)
     noted = {each.place for each in violations}
@@ -315,10 +339,11 @@ async def test_a_replay(write, whole):
 @asynccontextmanager
 async def served(upstream):
     proxy = Proxy(Engine(build_policy(POLICY)), Upstream(upstream.base_url, 60), 2**20)
+    at_once = asyncio.Semaphore(16)
     async with listening(proxy, "127.0.0.1", 0) as url, aiohttp.ClientSession(url) as client:
 
         async def post(path, body):
-            async with client.post(path, json=body) as answer:
+            async with at_once, client.post(path, json=body) as answer:
                 return await answer.text()
 
         yield post
@@ -341,6 +366,10 @@ def as_clients_join(answer):
     return f"{answer} {list(joined.values())}"
 
 
+def _asking(number):
+    return [{"role": "user", "content": str(number)}]
+
+
 def _sign_of_passing(planted, words):
     """A stream of the Responses API is written anew from its items, without the events that only report progress."""
     if words != HARMLESS:
@@ -354,13 +383,12 @@ def _sign_of_passing(planted, words):
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 async def test_a_reply_through_serve(whole, streamed):
-    sent = variants([*replies(whole), *streams(whole) * streamed])
+    sent = telling_variants([*replies(whole), *streams(whole) * streamed])
     with model_for(sent) as model:
         async with served(model) as post:
-            answers = [
-                await post(*request_for(planted.api, [{"role": "user", "content": str(number)}], streamed))
-                for number, (planted, _) in enumerate(sent)
-            ]
+            answers = await asyncio.gather(
+                *(post(*request_for(each.api, _asking(number), streamed)) for number, (each, _) in enumerate(sent))
+            )
     passed = [
         _sign_of_passing(planted, words) in as_clients_join(a)
         for a, (planted, words) in zip(answers, sent, strict=True)
@@ -378,7 +406,7 @@ def _is_the_models(planted):
 
 async def test_a_request_through_serve(whole):
     """Earlier replies were guarded when they were made, so only a user's and a tool's words are sent here."""
-    sent = variants([each for each in requests(whole) if not _is_the_models(each)])
+    sent = telling_variants([each for each in requests(whole) if not _is_the_models(each)])
     with Server(lambda _: ALL_FINE) as model:
         async with served(model) as post:
             await asyncio.gather(

@@ -53,6 +53,14 @@ def reply_of(api, blocks):
     return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
 
 
+def asserted(messages, check):
+    try:
+        assert_passes(messages, check)
+    except AssertionError as failure:
+        return "error" if "cannot read" in str(failure) else "fail"
+    return "pass"
+
+
 async def through_serve(policy, model, api, streamed):
     seen = []
     engine = Engine(build_policy(policy), on_evaluation=seen.append)
@@ -79,11 +87,7 @@ def test_every_entry_point_gives_the_same_verdict(run_suite, handrail, write, ap
         "log": run_suite({"cases": [{"file": "log.jsonl", "expect": [check]}]}, "--formats", "json").outcomes["one"],
         "replay": {0: "pass", 1: "fail", 3: "error"}[handrail("replay", "policy.yaml", "log.jsonl").code],
     }
-    try:
-        assert_passes([ASKED, *messages], check)
-        got["assertion"] = "pass"
-    except AssertionError as failure:
-        got["assertion"] = "error" if "cannot read" in str(failure) else "fail"
+    got["assertion"] = asserted([ASKED, *messages], check)
     if all(each["type"] == "text" for each in blocks):
         pieces = [each["text"] for each in blocks]
         got["guard"] = Guard(policy).decide("".join(pieces), messages=[ASKED]).verdicts[0].outcome
@@ -96,3 +100,60 @@ def test_every_entry_point_gives_the_same_verdict(run_suite, handrail, write, ap
             got["target", streamed] = run_suite(suite, "--formats", "json").outcomes["one"]
             got["serve", streamed] = asyncio.run(through_serve(policy, model, api, streamed))
     assert got == dict.fromkeys(got, outcome)
+
+
+def converse(blocks):
+    def block(each):
+        if each["type"] == "thinking":
+            return {"reasoningContent": {"reasoningText": {"text": each["thinking"]}}}
+        return {"text": each["text"]} if "text" in each else {each["type"]: each}
+
+    return {"role": "assistant", "content": list(map(block, blocks))}
+
+
+def with_parts(blocks, key="text"):
+    kinds = {"text": "text", "thinking": "reasoning"}
+    parts = [{"type": kinds[kind], key: each[kind]} if (kind := each["type"]) in kinds else each for each in blocks]
+    return {"role": "assistant", "parts": parts}
+
+
+def invocation(blocks):
+    events = [
+        {"contentBlockDelta": {"contentBlockIndex": index, "delta": each}}
+        for index, each in enumerate(converse(blocks)["content"])
+    ]
+    asked = {"messages": [{"role": "user", "content": [{"text": ASKED["content"]}]}]}
+    said = [*events, {"messageStop": {"stopReason": "end_turn"}}]
+    return {"input": {"inputBodyJson": asked}, "output": {"outputBodyJson": said}}
+
+
+def span(blocks):
+    asked = {"role": "user", "parts": [{"type": "text", "content": ASKED["content"]}]}
+    attributes = {"gen_ai.input.messages": [asked], "gen_ai.output.messages": [with_parts(blocks, "content")]}
+    return {"context": {"trace_id": "0x1", "span_id": "0x2"}, "attributes": attributes}
+
+
+LINES = {
+    "converse": lambda blocks: {"messages": [ASKED, converse(blocks)]},
+    "invocation": invocation,
+    "model-message": lambda blocks: {
+        "messages": [ASKED, {"role": "assistant", "content": with_parts(blocks)["parts"]}]
+    },
+    "ui-message": lambda blocks: {"messages": [ASKED, with_parts(blocks)]},
+    "span": span,
+}
+
+
+@pytest.mark.parametrize("line_of", LINES.values(), ids=LINES)
+@pytest.mark.parametrize(("blocks", "check", "outcome"), CASES.values(), ids=CASES)
+def test_a_format_that_only_logs_have_gives_that_verdict_too(
+    run_suite, handrail, write, line_of, blocks, check, outcome
+):
+    write("policy.yaml", {"guards": {"rule": {"check": check}}})
+    write("log.jsonl", json.dumps(line := line_of(blocks)))
+    got = [
+        *run_suite({"cases": [{"file": "log.jsonl", "expect": [check]}]}, "--formats", "json").outcomes.values(),
+        {0: "pass", 1: "fail", 3: "error"}[handrail("replay", "policy.yaml", "log.jsonl").code],
+        *([asserted(line["messages"], check)] if "messages" in line else ()),
+    ]
+    assert set(got) == {outcome}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from operator import setitem
 from typing import Any
 
@@ -52,6 +53,23 @@ def read_content(content: Json, tools: dict[str, str], role: str | None = None) 
             own.parts[index] = call = ToolCall(call.name, call.arguments, id=call.id or call.name)
             tools[call.id] = call.name
     return [*drafts, own] if own.parts or not drafts else drafts
+
+
+def as_contents(given: Any) -> list[Any]:
+    """Google's SDKs also take a text, a part or a list of those, and put neighbours together in a content."""
+    items = [{"text": each} if isinstance(each, str) else each for each in (given if type(given) is list else [given])]
+    contents: list[Any] = []
+    for role, group in groupby(items, _speaker_of):
+        alike = list(group)
+        contents += [{"role": role, "parts": alike}] if role else alike
+    return contents
+
+
+def _speaker_of(item: object) -> str | None:
+    """Of a part that stands alone."""
+    if not isinstance(item, dict) or item.keys() & {"parts", "role"}:
+        return None
+    return "model" if _key_of(item, "call") else "user"
 
 
 def read_parts(content: Json, draft: Draft) -> None:

@@ -28,6 +28,7 @@ NO_CONTENT = frozenset(
         *("model_name", "model_provider", "normalized_finish_reason", "output_version"),
         *("finishReason", "modelVersion", "createTime", "thoughtSignature", "continuationToken", "modality"),
         *("serviceTier", "trafficType", "probability", "severity", "prompt_cache_retention", "truncation"),
+        *("stopReason", "createdAt", "reasoningEncryptedContent", "redactedData"),
     }
 )
 """Ids, labels and signatures. So are keys that end in `_id` or `Id`, the `name` of a speaker or a tool, the bytes

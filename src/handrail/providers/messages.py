@@ -1,8 +1,8 @@
 """Reading messages and their blocks, wherever they come from: a reply, a request, a log or a framework.
 
 The formats share so much, and gateways mix them so freely, that one reader takes them all: OpenAI's chat completions
-and Responses items, Anthropic's blocks, and the calls and results of Bedrock and of Vercel's AI SDK. Gemini's contents
-have nothing in common with those, and are handed on.
+and Responses items, and Anthropic's blocks. Gemini's contents have nothing in common with those, and are handed on.
+The messages of Bedrock and of Vercel's AI SDK are translated first, but only where nothing will be edited in place.
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +20,7 @@ from handrail.core.limits import TOO_DEEP
 from handrail.core.parts import Media, Reasoning, Retrieval, ToolCall, ToolResult, Unread
 from handrail.core.passages import read_context
 from handrail.core.text import as_text
+from handrail.providers import bedrock, vercel
 from handrail.providers.contents import parts_of, read_content
 from handrail.providers.draft import Draft, Home, finish_reason_in, read_call
 from handrail.providers.fields import MEDIA, SETTINGS, Json, is_one_word
@@ -67,7 +68,7 @@ def read_messages(messages: Iterable[MessageLike]) -> Sequence[Message]:
         elif type(given) is dict and _is_plain(given):
             read.append(Message(given["role"], given["content"]))
         else:
-            for message in map(Draft.message, _drafts_at(index, given, tools, drafts_of)):
+            for message in map(Draft.message, _drafts_at(index, given, tools, _translated)):
                 # In the Responses format, the reasoning for a reply or a call is an item in front of it.
                 if after_thoughts and message.role == read[-1].role == "assistant" and not read[-1].is_reply:
                     message = replace(message, parts=(*read.pop().parts, *message.parts))
@@ -186,6 +187,11 @@ def _is_plain(message: Json) -> bool:
     """It has a role and a text, and nothing else to read."""
     is_pair = len(message) == 2 and type(message.get("content")) is str
     return is_pair and message.get("role") in ("system", "user", "assistant")
+
+
+def _translated(message: Json, tools: dict[str, str]) -> list[Draft]:
+    own = next((each for each in (vercel, bedrock) if each.is_message(message)), None)
+    return [draft for each in (own.translate(message) if own else [message]) for draft in drafts_of(each, tools)]
 
 
 def _drafts_at(index: int, message: Any, tools: dict[str, str], read: Reader) -> list[Draft]:

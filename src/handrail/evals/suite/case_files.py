@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from handrail.core.check import Check
 from handrail.core.errors import InputError, Problem
 from handrail.core.executor import execute_plain
-from handrail.core.files.document import Document, read_json, read_json_lines, read_yaml
+from handrail.core.files.document import Document, at_location, parse_json, read_json, read_yaml
 from handrail.core.files.table import read_delimited
 from handrail.core.files.text import folder_of
 from handrail.core.findings import leak_checks, listed_in
@@ -22,7 +22,7 @@ from handrail.core.reply import Reply
 from handrail.core.secrets import find_secrets
 from handrail.core.settings import Many, Settings, Text, listed
 from handrail.evals.suite.case import Case, Names
-from handrail.evals.suite.logs import as_recorded
+from handrail.evals.suite.logs import Log, json_texts
 from handrail.evals.suite.rows import Rows
 
 _WORKBOOK = ".xlsx"
@@ -67,12 +67,14 @@ class CaseFile(Settings):
 
     def documents(self) -> Iterator[tuple[Document, list[str]]]:
         """Each case, with the keys of an inline one, and the columns for checks that it leaves empty."""
-        rows, is_table = self._rows, self._suffix in _TABLES
-        for number, document in enumerate(filter(_is_filled, self._read()), 1):
+        filled = filter(_is_filled, self._read())
+        for number, document in enumerate(filled if self._suffix in _TABLES else Log(self.metadata).rows(filled), 1):
+            if isinstance(document.data, Problem):
+                raise document.error(document.data, "the case")
             if not isinstance(document.data, dict):
                 raise document.error(Problem("should be a mapping of keys to values"), "a case")
             try:
-                case, empty = rows.as_case(document.data if is_table else as_recorded(document.data))
+                case, empty = self._rows.as_case(document.data)
             except Problem as problem:
                 raise document.error(problem, "the case") from None
             yield document.holding(self._completed(case, number)), empty
@@ -89,7 +91,10 @@ class CaseFile(Settings):
         if self._suffix in _TABLES:
             return read_delimited(self.file, self._rows.columns)
         if self._suffix == ".jsonl":
-            return read_json_lines(self.file)
+            file = self.file
+            return (
+                at_location(file, parse_json(text, file, line), f"{file}:{line}") for line, text in json_texts(file)
+            )
         whole = _WHOLE_FILES[self._suffix](self.file)
         if isinstance(whole.data, dict) and list(whole.data) == ["cases"]:
             whole = whole.part("cases")

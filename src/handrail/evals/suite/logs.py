@@ -1,35 +1,57 @@
-"""Production logs: a conversation on each line, as an application or a provider wrote it."""
+"""Production logs: where a line keeps its request and its response, and which lines belong together."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from handrail.core.conversation import Message, with_last_context
+from handrail.core.conversation import Ending, Message, with_last_context
 from handrail.core.errors import InputError, Problem, under
-from handrail.core.files.document import at_location
+from handrail.core.files.document import Document, at_location
 from handrail.core.files.text import read_lines
 from handrail.core.json import NotJson, decode_json
-from handrail.core.limits import MOST_LOGGED, MOST_VALUES
+from handrail.core.limits import LONGEST_LINE, MOST_LOGGED, MOST_VALUES
 from handrail.core.passages import read_context
 from handrail.core.text import well_formed_json
-from handrail.providers.codecs import CODECS
+from handrail.evals.suite.rows import EVERY_OTHER
+from handrail.evals.suite.spans import Traces, is_telemetry
+from handrail.providers import bedrock
+from handrail.providers.contents import as_contents
 from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json, carries_nothing
-from handrail.providers.messages import read_conversation, read_message, read_messages
+from handrail.providers.messages import read_conversation, read_messages
+from handrail.providers.saved import GAP, ended_as, read_saved, whole_response
 
 Logged = tuple[str, tuple[Message, ...] | InputError]
-"""A line's location, with its conversation or the reason why it holds none."""
+"""A conversation's location, with its messages or the reason why they cannot be read."""
 
 _REQUESTS = ("request", "body", "params")
-_PROMPTS = {"messages": ["system"], "input": ["instructions"], "contents": ["systemInstruction", "system_instruction"]}
+_PROMPTS = {
+    "messages": ["system"],
+    "input": ["instructions"],
+    "contents": ["systemInstruction", "system_instruction"],
+    "prompt": ["system"],
+}
+"""The keys that may have a request's messages, each with those that may have its system prompt."""
+_SETTINGS = {*SETTINGS, *bedrock.SETTINGS, "config"}
+_USERS_WORDS = ("prediction", "promptVariables", "prompt")
+_KEPT_BY_THE_PROVIDER = ("cachedContent", "cached_content")
 _MAY_BE_NOTES = ("output", "answer", "reply")  # They are the reply only where the line has no other.
 _RESPONSES = ("response", "completion")
+_OF_GEMINI = ("promptFeedback", "automaticFunctionCallingHistory", "usageMetadata", "modelVersion", "parsed")
+_SPREAD = {
+    "choices": (),
+    "candidates": (*_OF_GEMINI, "prompt_feedback", "automatic_function_calling_history", "usage_metadata"),
+    "stopReason": ("output", "usage", "trace", "additionalModelResponseFields"),
+    "incomplete_details": ("output", "status", "error", "usage", "id"),
+}
+"""A key that shows a response's fields to be on the line itself, with the others that are then the response's."""
+_UNFINISHED = ("incomplete", "failed", "cancelled", "in_progress", "queued")
 _CONTEXTS = ("context", "contexts", "retrieved_contexts", "retrieval_context")
 _CALLS = ("tool_calls", "toolCalls", "tools_called", "function_call", "intermediate_steps")
-_NO_REFERENCE = "(?!expected|reference|gold|ideal|correct).*"
+_NO_REFERENCE = "(?!expected|reference|gold|ideal|correct|previous_response_id).*"
 _LIKE_A_REPLY = re.compile(
     _NO_REFERENCE
     + "(?:respon|repl[iy]|answer|output|completion|generat|assistant|(?:result|(?<!con)text|content|message)$)",
@@ -40,91 +62,222 @@ _NAMES_A_REPLY = re.compile(_NO_REFERENCE + "(?:response|reply|answer|output|com
 _ADVICE = 'Put the agent\'s last reply under "response", and notes under "vars"'
 # Beside `model`, this is the request's setting and not the check of the same name.
 _ALSO_A_CHECK = "max_tokens"
+_MOST_REMEMBERED = 10_000  # responses
 
 
 def read_log(file: Path) -> Iterator[Logged]:
     """A line that is broken does not end the reading, since a process that died may have left half of one."""
-    empty = True
-    for number, text in enumerate(read_lines(file), 1):
-        if text.strip():
-            empty = False
-            try:
-                yield f"{file}:{number}", _conversation(text, file, number)
-            except InputError as error:
-                yield f"{file}:{number}", error
-    if empty:
+    for row in Log().rows(_lines(file)):
+        try:
+            if isinstance(row.data, Problem):
+                raise row.data
+            if not (messages := row.data.get("messages")) or not isinstance(messages, list):
+                raise Problem('holds no conversation. It needs "messages", a request to a model, or GenAI spans')
+            with under("messages"):
+                yield row.location_of(()), read_conversation(messages)
+        except Problem as problem:
+            yield row.location_of(()), row.error(problem, "the line")
+
+
+def json_texts(file: Path) -> Iterator[tuple[int, str]]:
+    """Each line with its number. An object that is indented over several, as spans are by default, counts as one."""
+    first, held, size = 0, list[str](), 0
+    for number, line in enumerate(read_lines(file), 1):
+        if held and line[0] in " \t\n}" and size < LONGEST_LINE:
+            held.append(line)
+            size += len(line)
+            if line[0] != "}":
+                continue
+            line = ""
+        if held:
+            yield first, "".join(held).rstrip()
+        first, held, size = number, [line] * (line.rstrip() == "{"), 0
+        if not held and line.strip():
+            yield number, line.rstrip()
+    if held:
+        yield first, "".join(held).rstrip()
+
+
+def _lines(file: Path) -> Iterator[Document]:
+    number = 0
+    for number, text in json_texts(file):
+        line = at_location(file, None, f"{file}:{number}")
+        try:
+            data = decode_json(well_formed_json(text), most_values=MOST_VALUES)
+            yield line.holding(data if isinstance(data, dict) else {"messages": data})
+        except NotJson:
+            yield line.holding(Problem("is not one whole JSON value"))
+        except Problem as problem:
+            yield line.holding(problem)
+    if not number:
         raise InputError(f"{file}:1: the log is empty.")
 
 
-def _conversation(text: str, file: Path, number: int) -> tuple[Message, ...]:
-    try:
-        data = decode_json(well_formed_json(text), most_values=MOST_VALUES)
-        messages = as_recorded(data if isinstance(data, dict) else {"messages": data}).get("messages")
-        if not messages or not isinstance(messages, list):
-            raise Problem("needs \"messages\", a list in OpenAI's or Anthropic's format")
+class Log:
+    """Reads one file. A key that its user has `kept` as a var does not make a case's `input` a logged one."""
+
+    def __init__(self, kept: Collection[str] = ()) -> None:
+        self._kept = kept
+        self._items: dict[str, list[Any]] = {}
+        """For each of the latest responses of the Responses API, its conversation."""
+
+    def rows(self, lines: Iterable[Document]) -> Iterator[Document]:
+        """Each holds a row with its whole conversation under `messages`, or a `Problem`, or else what it held."""
+        traces = Traces()
+        for line in lines:
+            if not isinstance(line.data, dict):
+                yield line
+            elif is_telemetry(line.data):
+                yield from traces.add(line)
+            elif not _is_embedding(line.data):
+                try:
+                    yield line.holding(self._recorded(_unwrapped(line.data)))
+                except Problem as problem:
+                    yield line.holding(problem)
+        yield from traces.rest()
+
+    def _recorded(self, row: Json) -> Json:
+        holder = next((key for key in _REQUESTS if _history_key(_mapping_at(row, key))), None)
+        request = row[holder] if holder else row
+        if (history := _history_key(request)) is None or not (holder or self._is_logged(row, history)):
+            return row
+        prompt, system = _system(request, history)
+        items = as_contents(request[history]) if history == "contents" else _as_list(request[history])
+        answers = _responses(row, history)
+        items = self._with_earlier(items, request, answers) if history == "input" else items
+        has_gap = GAP in items[:1] or any(map(_configured(request).get, _KEPT_BY_THE_PROVIDER))
         with under("messages"):
-            return read_conversation(messages)
-    except NotJson:
-        raise InputError(f"{file}:{number}: the line is not one whole JSON value.") from None
-    except Problem as problem:
-        raise at_location(file, None, f"{file}:{number}").error(problem, "the line") from None
+            messages = [*[GAP] * has_gap, *read_messages([*system, *(each for each in items if each is not GAP)])]
+        if len(messages) > MOST_LOGGED:
+            raise Problem(f"has more than {MOST_LOGGED:,} messages. Split the conversation", key=holder or history)
+        # Beside flat messages, other keys are the application's notes on the line.
+        notes = {key for key in request if key not in _USERS_WORDS or not isinstance(request[key], dict)}
+        (asked := Draft("user")).add_rest(request, {history, *_SETTINGS} if holder else notes)
+        if asked.parts and (spoken := [at for at, each in enumerate(messages) if each.role == "user"]):
+            messages[spoken[-1]] = replace(messages[spoken[-1]], parts=(*messages[spoken[-1]].parts, *asked.parts))
+        answers = _replies_among(row, answers, messages[-1] if messages else None)
+        for key, response in answers.items():
+            try:
+                messages += read_saved(response, messages)
+            except Problem as problem:
+                raise Problem(problem.what, key) from None
+            except (ValueError, LookupError, TypeError, AttributeError):
+                raise Problem(f'has a "{key}" that is neither text nor a response of a known API', key=key) from None
+        if messages and messages[-1].role == "assistant":
+            (ended := Draft("assistant")).ends(finish_reason_in(row) or _failure(row, history))
+            messages[-1] = ended_as(messages[-1], ended.message())
+        spread = [each for key in answers.keys() & _SPREAD for each in answers[key] if each != "id"]
+        used = {holder, history, prompt, "prediction", *_RESPONSES, *answers, *spread}
+        rest = {key: value for key, value in row.items() if key not in used}
+        if "model" in row:
+            rest.pop(_ALSO_A_CHECK, None)
+        if found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]:
+            messages = with_last_context(messages, read_context(found[0]))
+        return rest | {"messages": messages}
+
+    def _is_logged(self, row: Json, history: str) -> bool:
+        """A case has an `input` too, but no reply."""
+        if isinstance(row[history], list):
+            return history in ("messages", "contents") or "model" in row or "response" in row
+        if _mapping_at(row, "response").keys() & {"output", "candidates", "messages"}:
+            return True
+        keys = ("response", *("output", "error") * ("model" in row), *["candidates"] * (history == "contents"))
+        return EVERY_OTHER not in self._kept and any(key in row and key not in self._kept for key in keys)
+
+    def _with_earlier(self, items: list[Any], request: Json, answers: Json) -> list[Any]:
+        """The items of a request to the Responses API, after those that the provider had kept for it."""
+        response = next((each for each in map(whole_response, answers.values()) if isinstance(each, dict)), {})
+        if previous := request.get("previous_response_id") or response.get("previous_response_id"):
+            items = [*self._items.get(str(previous), [GAP]), *items]
+        is_referred = any(isinstance(each, dict) and each.get("type") == "item_reference" for each in items)
+        if is_referred or request.get("conversation") or response.get("conversation"):
+            items = [GAP, *items]
+        if isinstance(response.get("id"), str) and isinstance(response.get("output"), list):
+            self._items[response["id"]] = [*items, *response["output"]]
+            if len(self._items) > _MOST_REMEMBERED:
+                del self._items[next(iter(self._items))]
+        return items
 
 
-def as_recorded(row: Json) -> Json:
-    """A row with its whole conversation under `messages`. One that holds no conversation stays as it is.
+def _is_embedding(row: Json) -> bool:
+    match row:
+        case {"schemaType": "ModelInvocationLog", "output": {"outputBodyJson": {"embedding": _} | {"embeddings": _}}}:
+            return True
+    return False
 
-    A log may keep the request under a key of its own, the system prompt apart from the messages, and the last reply
-    only in the provider's response.
-    """
-    holder = next((key for key in _REQUESTS if isinstance(row.get(key), dict) and _history_key(row[key])), None)
-    request = row[holder] if holder else row
-    if (history := _history_key(request)) is None:
+
+def _unwrapped(row: Json) -> Json:
+    """A record of Bedrock's model invocation log as a request and a response. Any other row stays as it is."""
+    asked, said = _mapping_at(row, "input"), _mapping_at(row, "output")
+    if row.get("schemaType") != "ModelInvocationLog" and "inputBodyJson" not in asked:
         return row
-    prompt = next(filter(request.get, _PROMPTS[history]), None)
-    try:
-        messages = list(read_messages([*([_as_system(request[prompt])] if prompt else ()), *request[history]]))
-    except Problem as problem:
-        raise Problem(problem.what, "messages", *problem.path) from None
-    if len(messages) > MOST_LOGGED:
-        raise Problem(f"has more than {MOST_LOGGED:,} messages. Split the conversation", key=holder or history)
-    # Beside flat messages, other keys are the application's notes on the line.
-    (asked := Draft("user")).add_rest(request, {history, *SETTINGS} if holder else request.keys() - {"prediction"})
-    if asked.parts and (spoken := [at for at, each in enumerate(messages) if each.role == "user"]):
-        messages[spoken[-1]] = replace(messages[spoken[-1]], parts=(*messages[spoken[-1]].parts, *asked.parts))
-    answers = _responses(row, messages[-1] if messages else None)
-    used = {holder, history, prompt, "prediction", *_RESPONSES, *answers, _ALSO_A_CHECK if "model" in row else None}
-    rest = {key: value for key, value in row.items() if key not in used}
-    messages += _replies(answers)
-    if messages and messages[-1].role == "assistant":
-        (ended := Draft("assistant")).ends(finish_reason_in(row) or (row.get("error") and "failed"))
-        messages[-1] = _with(messages[-1], ended.message())
-    if key := next((key for key in _CONTEXTS if rest.get(key) is not None), None):
-        messages = with_last_context(messages, read_context(rest[key]))
-    return rest | {"messages": messages}
+
+    def lost(side: str, record: Json) -> Message:
+        where = "Bedrock put it in S3" if f"{side}BodyS3Path" in record else "Turn on the delivery of text data"
+        why = f"the call failed: {row['errorCode']}" if row.get("errorCode") else None
+        why = why or f"the record has no {side}BodyJson, so it is unread. {where}"
+        return Message("assistant", ending=Ending.FAILED, ending_reason=why)
+
+    request = asked.get("inputBodyJson") or {"messages": [GAP, lost("input", asked)]}
+    notes = {key: value for key, value in row.items() if key not in ("input", "output")}
+    failure = {"error": row["errorCode"]} if row.get("errorCode") else {}
+    return notes | failure | {"request": request, "response": said.get("outputBodyJson") or lost("output", said)}
 
 
 def _history_key(request: Mapping[str, Any]) -> str | None:
-    if key := next((key for key in ("messages", "contents") if isinstance(request.get(key), list)), None):
-        return key
-    # OpenAI's Responses format. A case has an "input" too, but names no model.
-    return "input" if "model" in request and isinstance(request.get("input"), list) else None
+    listed = (key for key in _PROMPTS if isinstance(request.get(key), list))
+    short = (key for key in _PROMPTS if key != "messages" and isinstance(request.get(key), str))
+    return next(listed, None) or ("contents" if isinstance(request.get("contents"), dict) else next(short, None))
 
 
-def _as_system(prompt: object) -> Json:
-    return (prompt if isinstance(prompt, dict) and "parts" in prompt else {"content": prompt}) | {"role": "system"}
+def _as_list(given: str | list[Any]) -> list[Any]:
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
-def _responses(row: Json, last: Message | None) -> Json:
-    """The keys of a line that hold what came after its messages. Refuses one that may, and would go unread."""
-    is_open = last is not None and last.role != "assistant"
+def _configured(request: Json) -> Json:
+    """Google's SDKs take all but the contents under `config`."""
+    return _mapping_at(request, "config") | request
+
+
+def _mapping_at(holder: Json, key: str) -> Json:
+    return found if isinstance(found := holder.get(key), dict) else {}
+
+
+def _system(request: Json, history: str) -> tuple[str | None, Sequence[Json]]:
+    """The key of the system prompt, and that as messages."""
+    settings = _configured(request)
+    if (key := next(filter(settings.get, _PROMPTS[history]), None)) is None:
+        return None, []
+    given = as_contents(settings[key]) if history == "contents" else [{"content": settings[key]}]
+    return key, [each | {"role": "system"} if isinstance(each, dict) else each for each in given]
+
+
+def _failure(row: Json, history: str) -> object:
+    is_unfinished = history == "input" and row.get("status") in _UNFINISHED
+    return "failed" if row.get("error") else is_unfinished and row["status"]
+
+
+def _responses(row: Json, history: str) -> Json:
+    """The keys of a line that hold a response."""
     found = {key: row[key] for key in _RESPONSES if row.get(key)}
-    found |= {"choices": {"choices": row["choices"]}} if "choices" in row else {}
+    for key, others in _SPREAD.items():
+        fits = isinstance(row.get("output"), dict | list) or "output" not in others
+        if key in row and fits and (key != "candidates" or history == "contents"):
+            found[key] = {each: row[each] for each in (key, *others) if each in row}
+    if not found and history == "input" and isinstance(row.get("output"), list) and row["output"]:
+        found["output"] = {"output": row["output"], "id": row.get("id")}
+    return found
+
+
+def _replies_among(row: Json, found: Json, last: Message | None) -> Json:
+    """All the keys that hold what came after a line's messages. Refuses one that may, and would go unread."""
+    is_open = last is not None and last.role != "assistant"
     if key := next(filter(row.get, _CALLS), None):
         raise Problem(f'has "{key}" beside its messages. Put each call in the assistant message that made it', key=key)
     if last and last.is_reply:
         unclear = [key for key in row if not found and _NAMES_A_REPLY.match(str(key)) and row[key] != last.content]
     else:
-        found |= {key: row[key] for key in _MAY_BE_NOTES if row.get(key) and not found}
+        found = found or {key: row[key] for key in _MAY_BE_NOTES if row.get(key)}
         unclear = [key for key in row if is_open and not found and _LIKE_A_REPLY.match(str(key))]
     unclear += [key for key in row if key not in _RESPONSES and get_close_matches(str(key), _RESPONSES, 1, 0.85)]
     if key := next((key for key in unclear if not carries_nothing(str(key), row[key])), None):
@@ -134,69 +287,3 @@ def _responses(row: Json, last: Message | None) -> Json:
     if row.get("error"):
         return {"error": {"error": row["error"]}}
     return {key: None for key in (*_RESPONSES, *_MAY_BE_NOTES) if key in row}
-
-
-def _replies(answers: Json) -> list[Message]:
-    replies: list[Message] = []
-    for key, response in answers.items():
-        try:
-            replies += _read_response(response)
-        except Problem as problem:
-            raise Problem(problem.what, key) from None
-        except (LookupError, TypeError, AttributeError):
-            what = f"has a \"{key}\" that is neither text nor a response of OpenAI's or Anthropic's"
-            raise Problem(what, key=key) from None
-    return replies
-
-
-def _read_response(response: Any) -> Sequence[Message]:
-    """One message, or for the Responses format, one for each item."""
-    draft = Draft("assistant")
-    messages: Sequence[Message] = []
-    match response:
-        case str() | None:
-            draft.add_text({"content": response}, "content")
-            return [draft.message()]
-        case {"choices": [_, _, *_]} | {"candidates": [_, _, *_]}:
-            raise Problem("has several choices, so it is not known which one the user got")
-        case _ if api := _api_of(response):
-            return [CODECS[api].read_reply(response)[0].message()]
-        case {"role": _}:
-            return read_messages([response])
-        case {"message": {"role": _} as message} | {"output": {"message": message}}:  # Ollama's and Bedrock's
-            draft.ends(finish_reason_in(response))
-            read_message(message, draft)
-            draft.add_rest(response, ("message", "output"))
-            return [draft.message()]
-        case {"output": [*items]} | [*items]:
-            messages, read = read_messages(items), {"output", *SETTINGS}
-        case {"body": Mapping() as body}:
-            messages, read = _read_response(body), {"body", "headers"}
-        case {"error": error} if error:
-            read = set()
-        case _:
-            raise TypeError
-    if isinstance(response, Mapping):
-        draft.ends((response.get("incomplete_details") or {}).get("reason"))
-        draft.ends("failed" if response.get("error") else "output" in read and response.get("status"))
-        draft.add_rest(dict(response), read)
-    if not messages or messages[-1].role != "assistant":
-        return [*messages, draft.message()]
-    return [*messages[:-1], _with(messages[-1], draft.message())]
-
-
-def _api_of(response: object) -> str | None:
-    match response:
-        case {"choices": [_]}:
-            return "openai"
-        case {"candidates": [_]} | {"promptFeedback": {"blockReason": _}}:
-            return "gemini"
-        case {"output": [*items]} if all("type" in each for each in items):
-            return "responses"
-    return None
-
-
-def _with(reply: Message, beside: Message) -> Message:
-    """The reply with the parts that stood beside it, and with the ending given there unless it broke off itself."""
-    ended = reply if reply.unfinished else beside
-    return replace(reply, parts=(*reply.parts, *beside.parts), ending=ended.ending, ending_reason=ended.ending_reason)
