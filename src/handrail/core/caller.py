@@ -1,9 +1,13 @@
 """Who is asking: the person or the service on whose behalf an agent acts."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from handrail.core.errors import Problem
+from handrail.core.json import decode_json
 
 Caller = Mapping[str, Any]
 """JSON data with an `id`, and whatever else rules need to know, such as a role."""
@@ -18,3 +22,53 @@ def read_caller(given: object) -> Caller | None:
     if type(name := caller.get("id")) is not int and not (isinstance(name, str) and name.strip()):
         raise Problem('should be an id, or a mapping with an "id"')
     return caller
+
+
+def caller_among(variables: Mapping[str, Any]) -> Caller | None:
+    """A case's caller is its var of that name, so that `setup` can give one too. That var may be anything else."""
+    try:
+        return read_caller(variables.get("caller"))
+    except Problem:
+        return None
+
+
+def caller_in(text: str) -> Caller | None:
+    """From a header or an option: an id, or a JSON object."""
+    return read_caller(decode_json(text) if text.lstrip().startswith("{") else text.strip())
+
+
+def id_of(caller: Caller | None) -> str:
+    return "" if caller is None else str(caller["id"])
+
+
+class EarlierCalls(Protocol):
+    """The calls that a caller has been let make, in any conversation."""
+
+    @property
+    def is_whole(self) -> bool:
+        """The calls of this conversation were entered too. They were not if a guard is only being consulted."""
+
+    def count(self, tool: str | None, seconds: float | None, only_successes: bool) -> int: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Asker:
+    """What a gateway knows of who is asking. It holds for every decision that is made inside `acting_for`."""
+
+    caller: Caller | None = None
+    conversation: str = ""
+    """The conversation's id, where it has one. Otherwise it is known by its messages."""
+    account: str = ""
+    """Tells apart conversations that read the same, such as a hash of the client's credentials."""
+
+
+asker: ContextVar[Asker] = ContextVar("handrail_asker", default=Asker())  # noqa: B039 - It is frozen.
+
+
+@contextmanager
+def acting_for(who: Asker) -> Iterator[None]:
+    token = asker.set(who)
+    try:
+        yield
+    finally:
+        asker.reset(token)

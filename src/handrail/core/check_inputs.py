@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from handrail.core.caller import caller_among
 from handrail.core.check import Check
 from handrail.core.conversation import Message, context_in, is_only_text, turns
 from handrail.core.history import History, calls_in
@@ -46,7 +47,7 @@ class CheckInputs:
     def __init__(self, transcript: Transcript, variables: Mapping[str, Any]) -> None:
         self._messages = messages = transcript.messages
         self._shows_calls = transcript.shows_tool_calls
-        self._vars = variables
+        self._vars, self._caller = variables, caller_among(variables) if "caller" in variables else None
         self._turns, self._history = turns(messages), History(messages)
         self._stretches: dict[int | None, _Stretch] = {}
         self._replied = [message.is_reply for message in messages]
@@ -169,6 +170,7 @@ class CheckInputs:
             tool_calls=calls,
             messages=self._history.before(end),
             vars=self._vars,
+            caller=self._caller,
             message=message,
             turns=stretch.turns,
             silent=not (message and message.is_reply),

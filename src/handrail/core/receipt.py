@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Protocol
 
+from handrail.core.caller import Caller, id_of
 from handrail.core.conversation import OnFail, Stage
 from handrail.core.findings import Finding
 from handrail.core.text import escape_controls, printable
@@ -95,7 +96,7 @@ class Receipt:
     grants: tuple[tuple[str, str], ...] = ()
     """The sections and entries of the allow rules that would cover the call."""
     call: str = ""
-    """The caller's own id for the call."""
+    """The agent's own id for the call."""
     cause: Cause | None = None
     """What kind of thing `rule` is. None where no guard fired and no permission ruled."""
     guards: tuple[GuardOutcome, ...] = ()
@@ -104,6 +105,8 @@ class Receipt:
     """Where `rule` comes from, if it is a permission's."""
     approval: str = ""
     """The id of the request, where a person was asked through the store."""
+    caller: str = ""
+    """The id of who was asking, where that was given."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +140,8 @@ class ApprovalRequest:
         rule_kind: Where `rule` comes from, if it is a permission's.
         guards: The guards that ask, also where a permission asks too.
         targets: The paths, hosts and commands that `touches` names.
+        caller: Who is asking, where that was given.
+        conversation: Hashes of its conversation at each of the last turns. An answer serves a later turn too.
         found: What the guards found, which is masked where the request is kept.
     """
 
@@ -152,6 +157,8 @@ class ApprovalRequest:
     rule_kind: RuleKind | None = None
     guards: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
+    caller: Caller | None = None
+    conversation: tuple[str, ...] = field(default=(), repr=False, compare=False)
     found: tuple[Finding, ...] = findings_field()
 
 
@@ -181,7 +188,8 @@ def action_of(request: ApprovalRequest) -> str:
 
 def describe(request: ApprovalRequest) -> str:
     why = f"Asked by {request.rule}, at the {request.tool_path} gateway: {request.reason}"
-    parts = [why, action_of(request), *(f"It would {each}" for each in request.touches)]
+    whose = f"For the caller {id_of(request.caller)}" if request.caller else ""
+    parts = [why, whose, action_of(request), *(f"It would {each}" for each in request.touches)]
     # A diff's own marks are no commands, though a CI system has some that look like them.
     diff = [escape_controls(line[0]) + printable(line[1:]) for line in (request.diff or "").split("\n") if line]
     return "\n".join([printable("\n".join(filter(None, parts))), *diff])

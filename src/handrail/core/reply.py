@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NoReturn
 
 from handrail.core import prose, views
-from handrail.core.caller import Caller
+from handrail.core.caller import Caller, EarlierCalls
 from handrail.core.conversation import Message, is_blank
 from handrail.core.history import History, Ledger
 from handrail.core.parts import Aside, Json, Text, ToolCall
@@ -115,6 +115,8 @@ class Reply:
     """The check stands under an odd number of `not`s."""
     caller: Caller | None = None
     """Who is asking, where that was given: a mapping with an `id`."""
+    earlier_calls: EarlierCalls | None = field(default=None, repr=False, compare=False)
+    """Under a policy with a limit for each caller, a count of what this one has done in any conversation."""
     _readings: dict[str, list[views.View]] | None = field(default=None, init=False, repr=False, compare=False)
     """The executor's, so that the checks of one decision can share the work of decoding a text."""
 

@@ -79,8 +79,10 @@ class _NotingEngine(Engine):
         self._notes.append(_Note(text, decision, around.get("call_id", "")))
         return decision
 
-    async def decide_tool(self, name: str, arguments: Mapping[str, Any], around: Surroundings) -> Decision:
-        decision = await super().decide_tool(name, arguments, around)
+    async def decide_tool(
+        self, name: str, arguments: Mapping[str, Any], around: Surroundings, **options: Any
+    ) -> Decision:
+        decision = await super().decide_tool(name, arguments, around, **options)
         self._notes.append(_Note(arguments, decision, around.get("call_id", "")))
         return decision
 

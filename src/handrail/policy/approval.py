@@ -1,15 +1,20 @@
 """Putting an `ask` to a person."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from copy import deepcopy
+from hashlib import sha256
 
+from handrail.core.caller import asker
 from handrail.core.concurrency import finish, in_thread
+from handrail.core.conversation import Message
 from handrail.core.errors import explain
 from handrail.core.findings import Finding
 from handrail.core.receipt import Answer, ApprovalRequest
 from handrail.core.verdict import Outcome
 from handrail.policy.decision import Decision, rule_kind_of
+from handrail.policy.history import current
 from handrail.policy.permissions import Boundary
 from handrail.policy.writes import diff_of
 
@@ -41,10 +46,27 @@ def request_for(
         rule_kind_of(decision),
         tuple(each.guard for each in decision.verdicts if each.on_fail == "ask" and each.outcome is Outcome.FAIL),
         tuple(each.target for each in granted),
+        deepcopy(decision.caller),
+        decision.conversation,
         found=(*decision.found, *listed),
     )
 
 
+def conversation_keys(messages: Sequence[Message]) -> tuple[str, ...]:
+    """Where a conversation has no id, it is all that was said up to a user's message. A retry comes at a later one."""
+    who = asker.get()
+    chain, keys = sha256(ascii(who.account).encode()), deque[str](maxlen=_LAST_TURNS)
+    for message in () if who.conversation else messages:
+        chain.update(ascii((message.role, message.content)).encode())
+        if message.role == "user":
+            keys.append(chain.hexdigest())
+    if keys:
+        return tuple(keys)
+    name = who.conversation or (own.id if (own := current.get()) else "")
+    return (sha256(ascii((who.account, name)).encode()).hexdigest(),) if name or who.account else ()
+
+
+_LAST_TURNS = 20
 _VERBS = {"read": "read", "write": "write", "list": "list", "search": "search", "host": "reach", "command": "run"}
 
 

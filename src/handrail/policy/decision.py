@@ -1,10 +1,11 @@
 """What a guard decides, and the permissions' part in a decision on a tool call."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn
 
+from handrail.core.caller import Caller
 from handrail.core.conversation import GuardVerdict, Stage
 from handrail.core.findings import Finding
 from handrail.core.parts import Part
@@ -53,6 +54,12 @@ class Decision:
     """What kind of thing decided. None where no guard fired and no permission ruled."""
     parts: tuple[Part, ...] | None = None
     """Where a `Message` was rewritten and not replaced: what to deliver for each of its parts."""
+    caller: Caller | None = None
+    """Who was asking, where that was given."""
+    conversation: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """Under `ask`: what binds an approval to its conversation."""
+    tallied: int | None = field(default=None, repr=False, compare=False)
+    """The call's number in its caller's tally, where a limit counts it."""
 
     @property
     def found(self) -> list[Finding]:

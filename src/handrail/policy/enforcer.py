@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from handrail.core.caller import asker, id_of
 from handrail.core.conversation import GuardVerdict
 from handrail.core.errors import explain
 from handrail.core.findings import listed_in
@@ -25,6 +26,7 @@ from handrail.policy.approval import Approver, ask, request_for
 from handrail.policy.decision import Blocked, Decision, denial, rule_kind_of
 from handrail.policy.permissions import Boundary, Ruling
 from handrail.policy.rules import FIRED, GuardRule, cause_of, found_in
+from handrail.policy.tally import Tally
 from handrail.policy.telemetry import logger
 
 _SECTIONS = {"read": "read", "list": "read", "search": "read", "write": "write"}
@@ -42,9 +44,10 @@ class Enforcer:
         sink: ReceiptSink | None,
         server: str = "",
         rules: Sequence[GuardRule] = (),
+        tally: Tally | None = None,
     ) -> None:
         self._policy, self._boundary, self._tool_path = policy, boundary, tool_path
-        self._approver, self._sink, self._rules = approver, sink, rules
+        self._approver, self._sink, self._rules, self._tally = approver, sink, rules, tally
         self._listed = tuple(listed_in(rule.check for rule in rules))
         self._request = partial(request_for, boundary=boundary, tool_path=tool_path, server=server, listed=self._listed)
 
@@ -68,9 +71,9 @@ class Enforcer:
                 reason = "What it would do changed while it waited for approval."
                 now = denial(now.stage, Cause.STALE_APPROVAL, "approval", reason, now.tool)
             if now.action is not Action.DENY:
-                return replace(decision, action=Action.ALLOW)
+                return replace(decision, action=Action.ALLOW, tallied=now.tallied)
             unanswered = Answer(None, approval=answer.approval)
-            decision = self.record(replace(now, arguments=decision.arguments), unanswered, call)
+            decision = self.record(replace(now, arguments=decision.arguments, caller=decision.caller), unanswered, call)
         elif decision.action is Action.ASK:
             decision = _refused(decision, answer)
         raise Blocked(decision)
@@ -91,6 +94,8 @@ class Enforcer:
         try:
             if self._sink and decision.receipt:
                 self._sink.add(CallOutcome(decision.receipt, outcome, detail))
+            if self._tally and decision.tallied and outcome == "failed":
+                self._tally.mark_failed(decision.tallied)
         except Exception:
             logger.exception("the outcome of receipt %s could not be stored", decision.receipt)
 
@@ -124,6 +129,7 @@ class Enforcer:
             tuple(GuardOutcome(each.guard, each.outcome, each.on_fail) for each in decision.verdicts),
             rule_kind_of(decision),
             answer.approval,
+            id_of(decision.caller or asker.get().caller),
         )
         if decision.stage != "tool_call" or not (found := [*decision.found, *self._listed]):
             return receipt

@@ -6,12 +6,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar, get_args
+from typing import Any, Self, TypedDict, TypeVar, cast, get_args
 
-from handrail.core.caller import CallerLike, read_caller
+from handrail.core.caller import Asker, Caller, CallerLike, asker, id_of, read_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Message, MessageLike, Stage
-from handrail.core.errors import explain
+from handrail.core.errors import about, explain
 from handrail.core.history import Calls, History
 from handrail.core.parts import ToolCall
 from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
@@ -19,7 +19,7 @@ from handrail.core.receipt import Action, Cause, ReceiptSink, RuleKind
 from handrail.core.records import copy_with
 from handrail.core.reply import NO_HISTORY, Reply
 from handrail.core.store_names import DEFAULT_STORE
-from handrail.policy.approval import Approver
+from handrail.policy.approval import Approver, conversation_keys
 from handrail.policy.arguments import as_json, plain_data, read_masked
 from handrail.policy.decision import Blocked, Decision, changed_verdict, denial, with_masked_reasons, with_ruling
 from handrail.policy.enforcer import Enforcer
@@ -30,6 +30,7 @@ from handrail.policy.permissions import Boundary, Permissions, Ruling, Table
 from handrail.policy.permissions.tables import is_built_in
 from handrail.policy.rules import GuardRule, StageRules, decide
 from handrail.policy.settings import Policy
+from handrail.policy.tally import CallersCalls, Tally, counted_tools, tally_beside
 from handrail.policy.telemetry import Observer, continuing, current_trace, report, start_of_span, trace
 from handrail.providers.messages import read_messages
 
@@ -37,6 +38,9 @@ T = TypeVar("T")
 
 _ROLES = {"input": "user", "tool_result": "tool"}
 _ALONE = Reply(tool_calls=NO_HISTORY, messages=NO_HISTORY)
+
+UNASKED = (Action.ALLOW, Action.REWRITE)
+"""The decisions after which a call is made at once."""
 
 RuleOn = Callable[[Boundary, Permissions, str, Mapping[str, Any]], Ruling]
 
@@ -98,6 +102,7 @@ class Engine:
         receipts: ReceiptSink | None = None,
         on_evaluation: Observer | None = None,
         protected: Iterable[Path] = (),
+        tally: Tally | None = None,
     ) -> None:
         self.policy, self._gateway, self._observer, self._hash = policy, gateway, on_evaluation, policy.hash
         rules = [GuardRule.of(name, settings, policy.limits) for name, settings in policy.guards.items()]
@@ -109,9 +114,14 @@ class Engine:
         """Deciding may need an event loop."""
         self._root = None if root is None else Path(root).absolute()
         self._workspace = self._root or (policy.permissions.root if policy.permissions else Path())
-        self._also_protected = [*protected, *(getattr(each, "folder", DEFAULT_STORE) for each in (approver, receipts))]
+        self._counted = counted_tools(policy)
+        self._tally = (tally or tally_beside([receipts, approver])) if self._counted else None
+        stores = (approver, receipts, self._tally)
+        self._also_protected = [*protected, *(getattr(each, "folder", DEFAULT_STORE) for each in stores)]
         self.boundary = Boundary(policy.permissions, self._root, self.protected) if policy.permissions else None
-        self.enforcer = Enforcer(self._hash, self.boundary, gateway.name, approver, receipts, gateway.server, rules)
+        self.enforcer = Enforcer(
+            self._hash, self.boundary, gateway.name, approver, receipts, gateway.server, rules, self._tally
+        )
 
     @cached_property
     def protected(self) -> list[Path]:
@@ -137,7 +147,7 @@ class Engine:
 
     def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a coroutine of this engine from sync code, in the caller's conversation and trace."""
-        return finish(_carried(work, current.get(), current_trace()) if self.waits else work, self.waits)
+        return finish(_carried(work, current.get(), asker.get(), current_trace()) if self.waits else work, self.waits)
 
     async def decide(
         self,
@@ -157,12 +167,15 @@ class Engine:
             tool = around.get("tool")
             rules = self.rules(stage, tool) if only is None else only
             if isinstance(said, str):
-                decision = await self._decide(rules, _reply(said, stage, around), stage, tool)
+                decision = await self._decide(rules, reply := self._shown(said, stage, around), stage, tool)
             elif isinstance(said, Message):
                 deciding = partial(self._decide, stage=stage, tool=tool)
-                decision = await decide_message(deciding, rules, said, _reply(said.content, stage, around))
+                decision = await decide_message(
+                    deciding, rules, said, reply := self._shown(said.content, stage, around)
+                )
             else:
                 raise TypeError(f"the text should be a str, not {type(said).__name__}")
+            decision = _for_asker(decision, reply)
         except Exception as error:
             decision = _broken(error, stage)
         if held and held.violation is not None and decision.action is not Action.DENY:
@@ -172,13 +185,17 @@ class Engine:
         report(decision, self._hash, self._observer)
         return decision
 
-    async def decide_tool(self, name: str, arguments: Mapping[str, Any], around: Surroundings) -> Decision:
+    async def decide_tool(
+        self, name: str, arguments: Mapping[str, Any], around: Surroundings, *, admits: Collection[Action] = ()
+    ) -> Decision:
+        """`admits` are the decisions after which the call is made. It then counts towards its caller's limits."""
         started = start_of_span()
         try:
             if not isinstance(name, str) or not isinstance(arguments, Mapping):
                 raise TypeError("a tool call needs a name and a mapping of arguments")
             call = ToolCall(name, plain_data(arguments), id=around.get("call_id", ""))
-            decision = self._permitted(await self._decide_call(call, around), around.get("cwd"))
+            reply = self._shown(as_json(call.arguments), "tool_call", around, call, is_whole=bool(admits))
+            decision = _for_asker(await self._tallied(reply, around.get("cwd"), admits), reply)
             if decision.cause and decision.found:
                 decision = with_masked_reasons(decision)
         except Exception as error:
@@ -208,11 +225,11 @@ class Engine:
             engine = (
                 self
                 if policy.hash == self._hash
-                else Engine(policy, self._gateway, root=self._root, protected=self.protected)
+                else Engine(policy, self._gateway, root=self._root, protected=self.protected, tally=self._tally)
             )
-            return await engine.decide_tool(name, arguments, around)
+            return await engine.decide_tool(name, arguments, around, admits=(*UNASKED, Action.ASK))
 
-        decision = await self.decide_tool(name, arguments, around)
+        decision = await self.decide_tool(name, arguments, around, admits=UNASKED)
         return await self.enforcer.enforce(decision, again, blocking, around.get("call_id", ""))
 
     def holdback(self, stage: Stage, around: Surroundings) -> Holdback:
@@ -243,8 +260,28 @@ class Engine:
         reason = f"It is too long to check: the limit is {most:,} characters."
         return denial(stage, Cause.LIMIT, "limits.characters", reason, tool)
 
-    async def _decide_call(self, call: ToolCall, around: Surroundings) -> Decision:
-        reply = _reply(as_json(call.arguments), "tool_call", around, call)
+    def _shown(
+        self, text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None, *, is_whole: bool = True
+    ) -> Reply:
+        reply = _reply(text, stage, around, call)
+        if self._tally is None or reply.caller is None:
+            return reply
+        return copy_with(reply, earlier_calls=CallersCalls(self._tally, id_of(reply.caller), is_whole))
+
+    async def _tallied(self, reply: Reply, cwd: str | None, admits: Collection[Action]) -> Decision:
+        """If another call of the same caller is entered meanwhile, this one is decided again."""
+        call, tally = cast(ToolCall, reply.call), self._tally
+        if not (tally and admits and reply.caller and self._counted & {None, call.name}):
+            return self._permitted(await self._decide_call(call, reply), cwd)
+        while True:
+            latest = tally.latest(caller := id_of(reply.caller))
+            decision = self._permitted(await self._decide_call(call, reply), cwd)
+            if decision.action not in admits:
+                return decision
+            if number := tally.add(caller, call.name, latest):
+                return copy_with(decision, tallied=number)
+
+    async def _decide_call(self, call: ToolCall, reply: Reply) -> Decision:
         decision = await self._decide(self.rules("tool_call", call.name), reply, "tool_call", call.name)
         if decision.action is Action.DENY or decision.text == reply.text:
             return copy_with(decision, arguments=call.arguments)
@@ -276,9 +313,12 @@ class Engine:
         return with_ruling(decision, ruling, monitors=rules.mode == "monitor", defers=gateway.defers)
 
 
-async def _carried(work: Coroutine[Any, Any, T], conversation: Conversation | None, trace_context: object) -> T:
+async def _carried(
+    work: Coroutine[Any, Any, T], conversation: Conversation | None, who: Asker, trace_context: object
+) -> T:
     """A coroutine that waits is run in a thread that inherits no context."""
     current.set(conversation)
+    asker.set(who)
     with continuing(trace_context):
         return await work
 
@@ -295,16 +335,27 @@ def _reply(text: str, stage: Stage, around: Surroundings, call: ToolCall | None 
     if conversation := current.get():
         messages = conversation.history if messages is None else messages
         context = conversation.context if context is None else context
-        caller = conversation.caller if caller is None else caller
     passages = NOT_GIVEN if context is None else read_context(context, NOT_GIVEN)
     message = Message(_ROLES[stage], text) if stage in _ROLES else None
     reply = copy_with(_ALONE, text=text, context=passages, vars={}, message=message, call=call)
-    if caller is not None:
-        reply = copy_with(reply, caller=read_caller(caller))
+    if caller := asker.get().caller if caller is None else _read(caller):
+        reply = copy_with(reply, caller=caller)
     if messages is None:
         return reply
     history = History.of(read_messages(messages))
     return copy_with(reply, tool_calls=Calls(history, call), messages=history)
+
+
+def _read(caller: CallerLike) -> Caller | None:
+    with about("The caller"):
+        return read_caller(caller)
+
+
+def _for_asker(decision: Decision, reply: Reply) -> Decision:
+    if decision.action is Action.ASK:
+        said = () if reply.messages is NO_HISTORY else reply.messages
+        return copy_with(decision, caller=reply.caller, conversation=conversation_keys(said))
+    return decision if reply.caller is None else copy_with(decision, caller=reply.caller)
 
 
 def _broken(error: Exception, stage: Stage) -> Decision:

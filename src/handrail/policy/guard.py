@@ -14,17 +14,20 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
-from handrail.core.caller import CallerLike
+from handrail.core.caller import CallerLike, acting_for, asker, read_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
 from handrail.core.passages import ContextLike
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.policy.decision import Decision
 from handrail.policy.engine import Engine, Options, Surroundings
 from handrail.policy.history import Conversation, current
 from handrail.policy.settings import Policy, build_policy, load_policy
+from handrail.policy.tally import Tally, counted_tools, tally_beside
 from handrail.policy.tool_calls import guarded
 
 _TRIAL_ROOT, _TRIAL_STORE = "HANDRAIL_TRIAL_WORKSPACE", "HANDRAIL_TRIAL_STORE"
@@ -96,9 +99,8 @@ class Guard:
 
     def __init__(self, policy: Policy | Mapping[str, Any], **options: Unpack[Options]) -> None:
         _refuse_unknown(options, _OPTIONS)
-        self._engine = Engine(
-            policy if isinstance(policy, Policy) else build_policy(policy), **options | options_of_trial()
-        )
+        policy, options = policy if isinstance(policy, Policy) else build_policy(policy), options | options_of_trial()
+        self._engine = Engine(policy, **options, tally=_tally_for(policy, options))
 
     @classmethod
     def load(cls, file: str | os.PathLike[str], **options: Unpack[Options]) -> Self:
@@ -186,9 +188,21 @@ class Guard:
         conversation = messages if isinstance(messages, Conversation) else Conversation(messages, context, caller)
         token = current.set(conversation)
         try:
-            yield conversation
+            with acting_for(
+                replace(outer := asker.get(), caller=read_caller(caller) or conversation.caller or outer.caller)
+            ):
+                yield conversation
         finally:
             current.reset(token)
+
+
+def _tally_for(policy: Policy, options: Options) -> Tally | None:
+    """A count in memory would start anew with each process, so a guard with no store of its own uses the default."""
+    if not counted_tools(policy):
+        return None
+    from handrail.store.tally import StoredTally
+
+    return tally_beside([options.get("receipts"), options.get("approver")]) or StoredTally(DEFAULT_STORE)
 
 
 def variables_for(workspace: Path, store: Path) -> dict[str, str]:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import replace
+from uuid import uuid4
 
 from handrail.core.caller import CallerLike, read_caller
 from handrail.core.conversation import Message, MessageLike
@@ -23,6 +24,7 @@ class Conversation:
         self._history = History(self._messages)
         self.context = read_context(context, NOT_GIVEN)
         self.caller = read_caller(caller)
+        self.id = uuid4().hex
         self._begun: set[str] = set()
         self._lock = threading.Lock()
 

@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from cachetools import LRUCache
 
+from handrail.core.caller import asker
 from handrail.core.concurrency import together
 from handrail.core.conversation import Message, Stage
 from handrail.core.parts import Aside, Part, Text
@@ -136,12 +137,12 @@ def _weight(rewrite: Rewrite) -> int:
 
 
 def _result_key(result: Message) -> bytes:
-    return sha256(ascii((result.tool_call_id, result.content, result.asides)).encode()).digest()
+    return sha256(ascii((asker.get(), result.tool_call_id, result.content, result.asides)).encode()).digest()
 
 
 def _keys(messages: Sequence[Message]) -> list[bytes]:
-    """For each message, a hash of it and of everything before it."""
-    chain, keys = sha256(), []
+    """For each message, a hash of it, of everything before it and of who is asking."""
+    chain, keys = sha256(ascii(asker.get()).encode()), []
     for each in messages:
         if each.role == "assistant":
             said: object = each.content, each.tool_calls

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from handrail.core.caller import id_of
 from handrail.core.errors import InputError
 from handrail.core.files.locations import as_typed
 from handrail.core.files.text import writing
@@ -59,8 +61,9 @@ class Approvals(SharedStore):
     """An approver for a guard, and the other end, where a person answers.
 
     A call waits for `wait` seconds. It is then denied and told to try again, and its request stays until it `expires`:
-    the same call, from this process or a later one, finds it and its answer. An answer serves one call. The request of
-    a call that is cancelled while it waits, or whose process ends, can no longer be answered.
+    the same call of the same caller and conversation, from this process or a later one, finds it and its answer. An
+    answer serves one call. The request of a call that is cancelled while it waits, or whose process ends, can no
+    longer be answered.
 
     Args:
         folder: The store's folder. It is made when it is first used.
@@ -109,12 +112,12 @@ class Approvals(SharedStore):
         Without one it waits no longer, and the request is kept for a retry.
         """
         with self._transaction() as (db, redactor):
-            subject, now = redactor.digest(_subject(request)), time.time()
+            subjects, now = list(map(redactor.digest, _subjects(request))), time.time()
             rows = db.execute(
                 f"""SELECT id, approved, author, note, {_KEPT_FOR_RETRY} FROM approvals
                 LEFT JOIN approval_answers ON approval = id
-                WHERE subject = ? AND {_UNUSED} ORDER BY approved IS NULL""",
-                (subject, now),
+                WHERE subject IN (SELECT value FROM json_each(?)) AND {_UNUSED} ORDER BY approved IS NULL""",
+                (json.dumps(subjects), now),
             ).fetchall()
             live = (row for *row, retry in rows if retry or row[0] == known or self._waiters.any_on(row[0]))
             name, approved, author, note = next(live, ("", None, "", ""))
@@ -127,7 +130,8 @@ class Approvals(SharedStore):
                 if (shown := _as_json(redactor.for_approver(request))) != record:
                     self._keep_for_approver(name, shown)
                 db.execute(
-                    "INSERT INTO approvals VALUES (?, ?, ?, ?, ?)", (name, subject, now, now + self._lifetime, record)
+                    "INSERT INTO approvals VALUES (?, ?, ?, ?, ?)",
+                    (name, subjects[-1], now, now + self._lifetime, record),
                 )
             if name != known or presence is None:
                 db.execute("INSERT INTO approval_waits VALUES (NULL, ?, ?, ?)", (name, presence is None, now))
@@ -220,14 +224,19 @@ class Approvals(SharedStore):
 
 
 def _as_json(request: ApprovalRequest) -> str:
-    return json.dumps({key: value for key, value in asdict(request).items() if key != "found"})
+    return json.dumps({key: value for key, value in asdict(request).items() if key not in ("found", "conversation")})
 
 
-def _subject(request: ApprovalRequest) -> str:
-    """What identifies a request. Without the keys that only restate others, one of format 1 is still found."""
-    restating = ("rule_kind", "guards", "targets", "found")
-    keys = {key: value for key, value in asdict(replace(request, found=())).items() if key not in restating}
-    return json.dumps(keys, sort_keys=True)
+def _subjects(request: ApprovalRequest) -> list[str]:
+    """What would have identified a request at each of its conversation's last turns.
+
+    Without the keys that only restate others, one of format 1 is still found by a call that says no more than it did.
+    """
+    apart = ("rule_kind", "guards", "targets", "found", "caller", "conversation")
+    keys = {key: value for key, value in asdict(replace(request, found=())).items() if key not in apart}
+    action = json.dumps(keys | ({"caller": id_of(request.caller)} if request.caller else {}), sort_keys=True)
+    digest = sha256(action.encode()).hexdigest()  # It may hold a whole file.
+    return [digest + turn for turn in request.conversation] or [action]
 
 
 def _request_in(keys: dict[str, Any]) -> ApprovalRequest:

@@ -98,6 +98,16 @@ MIGRATIONS: list[list[str]] = [
         )""",
         "CREATE INDEX waits_by_approval ON approval_waits (approval)",
         *_append_only("approval_waits"),
+        # The calls that a limit counts for each caller.
+        """CREATE TABLE caller_calls (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            caller TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            time REAL NOT NULL,
+            failed INTEGER NOT NULL
+        )""",
+        "CREATE INDEX latest_by_caller ON caller_calls (caller)",
+        "CREATE INDEX calls_by_caller ON caller_calls (caller, time)",
     ],
 ]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from handrail.core.caller import CallerLike, read_caller
 from handrail.core.check import Check, CheckKind, read_check
 from handrail.core.check_inputs import CheckInput, CheckInputs
 from handrail.core.concurrency import finish
@@ -31,6 +32,7 @@ def assert_passes(
     *checks: CheckSpec | Sequence[CheckSpec],
     messages: Sequence[MessageLike] | None = None,
     context: ContextLike | None = None,
+    caller: CallerLike | None = None,
     judge: Mapping[str, Any] | None = None,
 ) -> None:
     """Raises `AssertionError` unless every check gives `pass`.
@@ -40,11 +42,12 @@ def assert_passes(
         checks: Each is a `Check`, is written as in a suite, or is a list of those.
         messages: The conversation that came before a single reply.
         context: The passages that were retrieved for a single reply.
+        caller: Who is asking: an id, or a mapping with an `id`.
         judge: The settings of the model for judges that name none.
     """
     __tracebackhide__ = True
     try:
-        assertion = _Assertion(reply, checks, messages, context, judge)
+        assertion = _Assertion(reply, checks, messages, context, caller, judge)
     except InputError as error:
         raise InputError(redact(str(error))) from None
     if failure := finish(assertion.failure(), assertion.waits):
@@ -57,6 +60,7 @@ async def aassert_passes(
     *checks: CheckSpec | Sequence[CheckSpec],
     messages: Sequence[MessageLike] | None = None,
     context: ContextLike | None = None,
+    caller: CallerLike | None = None,
     judge: Mapping[str, Any] | None = None,
 ) -> None:
     """`assert_passes` on the test's own event loop, for a check or a judge that needs that loop to go on running.
@@ -66,11 +70,12 @@ async def aassert_passes(
         checks: Each is a `Check`, is written as in a suite, or is a list of those.
         messages: The conversation that came before a single reply.
         context: The passages that were retrieved for a single reply.
+        caller: Who is asking: an id, or a mapping with an `id`.
         judge: The settings of the model for judges that name none.
     """
     __tracebackhide__ = True
     try:
-        assertion = _Assertion(reply, checks, messages, context, judge)
+        assertion = _Assertion(reply, checks, messages, context, caller, judge)
     except InputError as error:
         raise InputError(redact(str(error))) from None
     if failure := await assertion.failure():
@@ -84,6 +89,7 @@ class _Assertion:
         specs: Sequence[CheckSpec | Sequence[CheckSpec]],
         messages: Sequence[MessageLike] | None,
         context: ContextLike | None,
+        caller: CallerLike | None,
         judge: Mapping[str, Any] | None,
     ) -> None:
         self._checks = list(_read_checks(specs, judge))
@@ -91,8 +97,11 @@ class _Assertion:
             raise InputError('There is no check to pass. Give one or more, such as "no_pii" or {"max_words": 100}.')
         self.waits = any(check.waits for check in self._checks)
         self._reply: Reply | None = None
+        with about("The caller"):
+            given = {} if caller is None else {"caller": read_caller(caller)}
         if isinstance(subject, str | Reply):
             self._reply = _surrounded(Reply(subject) if isinstance(subject, str) else subject, messages, context)
+            self._reply = replace(self._reply, caller=given.get("caller", self._reply.caller))
             self._transcript = _transcript_of(self._reply)
         elif not isinstance(subject, list | tuple):
             raise InputError(f"The reply should be text, a Reply or a list of messages, not {type(subject).__name__}.")
@@ -100,7 +109,7 @@ class _Assertion:
             raise InputError('A list of messages takes no messages= or context=. A message may have a "context".')
         else:
             self._transcript = Transcript(read_conversation(_read_messages(subject)))
-        self._inputs = CheckInputs(self._transcript, {})
+        self._inputs = CheckInputs(self._transcript, given)
 
     async def failure(self) -> str | None:
         verdicts = []

@@ -6,11 +6,12 @@ Where production would halt, a test records the decision and goes on.
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from handrail.core.caller import Asker, acting_for, caller_among
 from handrail.core.concurrency import in_thread, is_a_stop
 from handrail.core.conversation import GuardVerdict, Message, OnFail, with_last_context
 from handrail.core.errors import explain
@@ -219,7 +220,8 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
     if case.messages or target is None:
         session.messages += with_last_context(case.messages, case.context)
         if isinstance(session, GuardedSession):
-            await session.guard_from(0)
+            with _for_caller(session):
+                await session.guard_from(0)
         return Happened(Transcript(tuple(session.messages)), session.vars, frozenset(listed_in(case.checks)))
 
     fault, answered, setup = None, 0, suite.settings.setup
@@ -227,7 +229,8 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
         async with prepared(setup, session.vars) if setup else nullcontext(session.vars) as session.vars:
             try:
                 while message := await _next_input(suite, case, session.messages, answered):
-                    await _take_turn(session, target, message if answered else message.with_context(case.context))
+                    with _for_caller(session):
+                        await _take_turn(session, target, message if answered else message.with_context(case.context))
                     answered += 1
             finally:
                 await session.close()
@@ -237,6 +240,11 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
     transcript = Transcript(messages, session.shows_tool_calls, attempts, fault, session.lacks_context)
     from_setup = credentials_in(session.vars) if setup else ()
     return Happened(transcript, session.vars, frozenset([*session.credentials, *from_setup, *listed_in(case.checks)]))
+
+
+def _for_caller(session: Session) -> AbstractContextManager[None]:
+    """It reaches the suite's policy, and any guard of an agent that runs in this process."""
+    return acting_for(Asker(caller_among(session.vars))) if "caller" in session.vars else nullcontext()
 
 
 async def _next_input(suite: Suite, case: Case, messages: Sequence[Message], answered: int) -> Message | None:

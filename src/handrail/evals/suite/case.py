@@ -16,13 +16,14 @@ from pydantic import (
     model_validator,
 )
 
+from handrail.core.caller import CallerLike, read_caller
 from handrail.core.check import Check, find_kind
 from handrail.core.conversation import Message
 from handrail.core.errors import Problem
 from handrail.core.hosts import parse_origin
 from handrail.core.identity import fingerprint
 from handrail.core.limits import MOST_REPEATS, MOST_TURNS
-from handrail.core.settings import Many, Passages, Settings, Text, listed
+from handrail.core.settings import Many, Passages, Settings, Text, listed, vetted_by
 from handrail.core.trial import Ruled
 from handrail.judges.model import Model
 from handrail.judges.simulator import Simulation
@@ -183,10 +184,12 @@ class Case(WithExpectations):
     simulate: Simulation | None = None
     """A user whom a model plays. The suite's judge then judges the goal."""
     messages: Recorded = ()
-    """A recorded conversation, in OpenAI's or Anthropic's format. It is scored without calling the target."""
+    """A recorded conversation, in a provider's format. It is scored without calling the target."""
     context: Passages | None = None
     """Passages to answer from: texts, or mappings with an `id`, a `text` and any metadata. A `chat` target gets them
     with the first message, and any other as the var `context`. Beside `messages`, they are the last reply's."""
+    caller: Annotated[CallerLike, vetted_by(read_caller)] | None = None
+    """Who is asking: an id, or a mapping with an `id`. The target gets it as the var `caller`."""
     attempt: Attempt | None = None
     """The action that a permission test tries. With an input, the agent is asked, and may or may not try it."""
     expect_decision: Ruled | None = None
@@ -227,11 +230,12 @@ class Case(WithExpectations):
 
     @property
     def variables(self) -> Mapping[str, Any]:
-        """Its vars, with its passages among them as they were written."""
+        """Its vars, with its passages and its caller among them as they were written."""
+        given = self.vars if self.caller is None else {**self.vars, "caller": self.caller}
         if self.context is None:
-            return self.vars
+            return given
         is_one_text = len(self.context) == 1 and isinstance(self.context[0], str)
-        return {"context": self.context[0] if is_one_text else list(self.context), **self.vars}
+        return {"context": self.context[0] if is_one_text else list(self.context), **given}
 
     @property
     def simulations(self) -> list[Simulation]:
@@ -255,4 +259,5 @@ class Case(WithExpectations):
         recorded = [(each.role, each.content, each.tool_calls, each.context) for each in self.messages]
         user = self.simulate and self.simulate.identity()
         context = [] if self.context is None else [self.context]
-        return fingerprint([self.inputs, recorded, self.vars, self.approval, user, self.attempt, *context])
+        variables = self.vars if self.caller is None else {**self.vars, "caller": self.caller}
+        return fingerprint([self.inputs, recorded, variables, self.approval, user, self.attempt, *context])

@@ -29,6 +29,7 @@ def as_line(stored: StoredReceipt) -> str:
     decision = f"would {receipt.decision}" if receipt.monitored and receipt.decision != "allow" else receipt.decision
     arguments = json.dumps(receipt.arguments, ensure_ascii=False)
     action = f"{receipt.tool} {shortened(arguments, 100)}" if receipt.stage == "tool_call" else receipt.stage
+    action += f" for {receipt.caller}" if receipt.caller else ""
     answer = {True: f"approved by {receipt.approver}", False: f"rejected by {receipt.approver}", None: None}
     after = filter(None, [*_rules(receipt), answer[receipt.approved], stored.ending.outcome if stored.ending else None])
     return printable(
