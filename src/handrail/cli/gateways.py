@@ -44,9 +44,8 @@ def serve(
     """
     import logging
 
-    import uvloop
-
     from handrail.gateways.chat import Proxy, Upstream, serve_until_stopped
+    from handrail.gateways.http import run_server
     from handrail.judges.judge import models_in
     from handrail.policy.engine import Gateway
     from handrail.policy.settings import load_policy
@@ -59,7 +58,7 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
     with _engine(loaded, Gateway("serve"), root, store_folder, wait) as engine:
         proxy = Proxy(engine, Upstream(upstream, timeout, deadline), max_body)
-        uvloop.run(serve_until_stopped(proxy, host, port, lambda url: print(f"Listening on {url}", flush=True)))
+        run_server(serve_until_stopped(proxy, host, port, lambda url: print(f"Listening on {url}", flush=True)))
 
 
 def mcp(

@@ -82,8 +82,8 @@ class Client:
             raise ServerError(f"{error}{self._said()}") from None
 
     def _said(self) -> str:
-        file = self._stderr.fileno()
-        end = os.pread(file, _STDERR_SHOWN, max(0, os.fstat(file).st_size - _STDERR_SHOWN))
+        self._stderr.seek(max(0, os.fstat(self._stderr.fileno()).st_size - _STDERR_SHOWN))
+        end = self._stderr.read()
         return f" It said: {redact(end.decode(errors='replace').strip())}" if end.strip() else ""
 
 
