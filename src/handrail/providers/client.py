@@ -1,8 +1,8 @@
 """Asking a model for its next message."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlsplit, urlunsplit
@@ -97,9 +97,9 @@ class _Reader:
         if kind == "text/event-stream" or (self._settings.stream and kind != "application/json"):
             self.stream = self._codec.Stream()
             is_filtered = await _read_stream(response, api, self.stream)
-            with _parsing(api, b"its events do not fit together"):
+            with _Parsing(api, b"its events do not fit together"):
                 return self._finish(self.stream.reply(), response, is_filtered)
-        with _parsing(api, data := await response.read()):
+        with _Parsing(api, data := await response.read()):
             return self._finish(read_event(_well_formed(data)), response)
 
     async def read_refusal(self, response: Response) -> Message:
@@ -109,7 +109,7 @@ class _Reader:
             return self._finish({}, response, is_filtered=True)
         if f"Use '{_NEWER_LIMIT}' instead" in message_of(error):
             # Only the server can tell: local ones ignore the newer name, and a deployment may be called anything.
-            self._settings.rename_limit(_NEWER_LIMIT)
+            self._settings.renamed["max_tokens"] = _NEWER_LIMIT
         raise refusal(response, body)
 
     def add_partial(self, error: CallError) -> None:
@@ -182,7 +182,7 @@ async def _read_stream(response: Response, api: str, stream: Gathered) -> bool:
     """Says whether a filter's error ended it."""
     async for data, name in response.events(ServerSentEvents()):
         if data:
-            with _parsing(api, data):
+            with _Parsing(api, data):
                 if (event := CODECS[api].parse_event(Event(_well_formed(data), name))) is not None:
                     if not (is_filtered := _was_filtered(event)) or "choices" in event:
                         stream.add(event)
@@ -233,12 +233,19 @@ def _usable(message: Message) -> Message:
 _SURPRISES = (ValueError, LookupError, TypeError, AttributeError)
 
 
-@contextmanager
-def _parsing(api: str, data: bytes) -> Iterator[None]:
-    try:
-        yield
-    except BadCall as problem:
-        raise CallError(f"the reply {problem.what}") from None
-    except _SURPRISES as error:
-        why = f" (it {error.what})" if type(error) is Problem else ""
-        raise error_quoting(f"the reply is not in the format of the {api} API{why}", data) from None
+@dataclass(slots=True)
+class _Parsing:
+    """Makes a `CallError` of data that has another shape. It is entered for each event, so it is no generator."""
+
+    api: str
+    data: bytes
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, BadCall):
+            raise CallError(f"the reply {error.what}") from None
+        if isinstance(error, _SURPRISES):
+            why = f" (it {error.what})" if type(error) is Problem else ""
+            raise error_quoting(f"the reply is not in the format of the {self.api} API{why}", self.data) from None

@@ -41,13 +41,10 @@ def read_error(body: bytes) -> Json:
 
 def take_error(data: Json) -> Json | None:
     """Removes and gives the error in a reply or an event. OpenRouter may put it in a choice."""
-    holder = data
-    if not data.get("error"):
-        match data.get("choices"):
-            case [dict(choice), *_] if choice.get("error"):
-                holder = choice
-            case _:
-                return None
+    choices = data.get("choices")
+    holder = choices[0] if choices and isinstance(choices, list) and not data.get("error") else data
+    if not (isinstance(holder, dict) and holder.get("error")):
+        return None
     error = holder.pop("error")
     return error if isinstance(error, dict) else {"message": error}
 

@@ -36,7 +36,9 @@ def headers(api_key: str | None) -> dict[str, str]:
 
 
 def write_request(question: Question) -> Json:
-    body = question.common_fields(question.settings.limit_field) | {"messages": write_messages(question.messages)}
+    body = question.common_fields(question.settings.renamed.get("max_tokens", "max_tokens")) | {
+        "messages": write_messages(question.messages)
+    }
     if question.settings.stream:
         body["stream_options"] = {"include_usage": True}
     if question.tools:

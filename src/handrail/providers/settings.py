@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -109,7 +110,6 @@ class ModelSettings(Settings):
     provider's own, and are offered beside the others."""
 
     _provider: Provider | None = PrivateAttr(default=None)
-    _limit_field: str = PrivateAttr(default="max_tokens")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -149,7 +149,7 @@ class ModelSettings(Settings):
         """The variables that were read for PROVIDER/MODEL."""
         return self._provider.variables if self._provider else ()
 
-    @property
+    @cached_property
     def missing_key(self) -> str | None:
         """Why it cannot be called. That is no error at loading, since many commands call no model."""
         if self.api_key or not (provider := self._provider) or not provider.needs_key:
@@ -157,13 +157,10 @@ class ModelSettings(Settings):
         names = " or ".join(provider.key_variables)
         return f'the model "{self.model}" needs the environment variable {names}, which is not set or is empty'
 
-    @property
-    def limit_field(self) -> str:
-        """What chat completions calls `max_tokens`, as far as is known of this server."""
-        return self._limit_field
-
-    def rename_limit(self, name: str) -> None:
-        self._limit_field = name
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The fields of a request that this server has asked to get under another name."""
+        return {}
 
     def identity(self) -> dict[str, Any]:
         """What decides the model's replies, as JSON with no credential in it."""

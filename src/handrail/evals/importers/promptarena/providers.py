@@ -11,11 +11,9 @@ from handrail.evals.importers.promptarena.manifests import Judge, Provider, Samp
 from handrail.evals.importers.promptarena.mocks import Mock
 from handrail.evals.importers.promptarena.project import Entry, Located, Project, existing, find, given
 
-_OPENAI = "https://api.openai.com/v1"
-
 # For each type: its API, its usual address, and the variable that holds its key.
 _TYPES = {
-    "openai": ("openai", _OPENAI, "OPENAI_API_KEY"),
+    "openai": ("openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
     "claude": ("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     "anthropic": ("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     "ollama": ("openai", "http://localhost:11434", ""),
@@ -69,8 +67,6 @@ def connection(provider: Entry[Provider], under: Sequence[Sampling] = (), over: 
     usual_key = variable and f"${{{variable}{'' if url.startswith(usual_url) else ':-'}}}"
     named_key = spec.credential.credential_env and f"${{{spec.credential.credential_env}}}"
     sampling = _sampling([*under, spec.defaults, *over], api, spec.unsupported_params)
-    if url == _OPENAI and "max_tokens" in sampling:  # Its newer models refuse the older name.
-        sampling["max_completion_tokens"] = sampling.pop("max_tokens")
     own = {key: sampling.pop(key, None) for key in ("temperature", "max_tokens")}
     key = spec.credential.api_key or named_key or usual_key
     keys = given(api=api, base_url=url, model=spec.model, api_key=key, headers=spec.headers, **own)
