@@ -51,6 +51,7 @@ MORE = {
     "language": {"codes": "en", "allow_short": True},
     "same_language": {"allow_short": True},
     "preceded_by": {"before": "word"},
+    "condition": {"expression": "arguments.word == `1`"},
     "max_cost": {"input_price": 1, "output_price": 1},
     "judge_score": {"model": SCORER, "min": 0.5},
 }

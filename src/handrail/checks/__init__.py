@@ -1,6 +1,8 @@
 """The code checks. Call one with its parameters to get a `Check`: `checks.max_words(100)`."""
 
 from handrail.checks.call_limits import max_tool_calls
+from handrail.checks.conditions import condition
+from handrail.checks.confirmation import confirmed
 from handrail.checks.grounding import grounded_figures
 from handrail.checks.languages.checks import language, same_language
 from handrail.checks.links import allowed_links
@@ -55,6 +57,8 @@ FAMILIES = {
         tool_not_called,
         tool_order,
         preceded_by,
+        condition,
+        confirmed,
         max_tool_calls,
         no_tool_errors,
         call_count,
@@ -74,6 +78,8 @@ __all__ = [
     "banned_words",
     "call_count",
     "cites_sources",
+    "condition",
+    "confirmed",
     "contains",
     "contains_any",
     "equals",

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -15,7 +15,7 @@ from handrail.core.names import Offered, ToolName, resembles
 from handrail.core.parts import ToolCall
 from handrail.core.reply import Reply, Unchecked
 from handrail.core.settings import Items, Many, Settings, Text, short_for
-from handrail.core.text import as_text
+from handrail.core.text import as_text, counted
 from handrail.core.verdict import Outcome, Verdict
 
 _STARTS_WITH_ERROR = re.compile(r"\s*error(?![\w-])", re.IGNORECASE)
@@ -131,6 +131,36 @@ def calls_to_judge(reply: Reply) -> Iterator[tuple[ToolCall, History]]:
     asking, history = [index for index, step in enumerate(steps) for _ in step.tool_calls], History(steps)
     for call, index in zip(calls, asking[len(asking) - len(calls) :], strict=True):
         yield call, history.before(index)
+
+
+def judge_each(
+    reply: Reply,
+    judge: Callable[[ToolCall, Sequence[Message]], Verdict],
+    tools: Sequence[str],
+    arguments: Collection[str],
+    but: Collection[str] = (),
+) -> Verdict:
+    """The verdict on a guard's pending call, or the worst of those on the calls under test.
+
+    Only calls of `tools` are judged. With none named, a test judges each tool that was ever given one of `arguments`,
+    `but` for some.
+    """
+    if call := reply.call:
+        if tools and call.name not in tools:
+            exempt = Verdict.of(not reply.negated, f"{call.name} is not {' or '.join(tools)}")
+            return unless_misspelt(exempt, reply, tools, calls=[call])
+        return judge(call, reply.messages)
+    given = (each for each in reply.tool_calls if not arguments or any(name in each.arguments for name in arguments))
+    names = set(tools) or {each.name for each in given}.difference(but)
+    judged = [(each.name, judge(each, earlier)) for each, earlier in calls_to_judge(reply) if each.name in names]
+    if not judged:
+        return Verdict.not_exercised(f"no call of {' or '.join(tools) or 'a tool that it is about'}")
+    # Under `not`, one call that passes is what counts against the agent.
+    outcomes = (Outcome.PASS if reply.negated else Outcome.FAIL, Outcome.ERROR)
+    for name, verdict in (each for outcome in outcomes for each in judged if each[1].outcome is outcome):
+        return Verdict(verdict.outcome, f"{name}: {verdict.reason}")
+    last = judged[-1][1]
+    return unless_misspelt(Verdict(last.outcome, f"{counted(len(judged), 'call')}: {last.reason}"), reply, tools)
 
 
 def in_steps(message: Message) -> list[Message]:

@@ -204,6 +204,10 @@ def _jmespath(path: str) -> Query:
 _LONGEST_COMPLAINT = 200
 
 
+class ToolOutput(Reply):
+    """A result that a call depends on. What is missing from it proves nothing, so it does not pass under `not`."""
+
+
 @check
 def is_json(reply: Reply, code_fence: bool = False, extract: Extract | None = None) -> Verdict:
     """The whole text is one JSON value.
@@ -302,13 +306,16 @@ def json_path(
     anything but a number (such as `"500"`) under `min` or `max`. So is a pass that comes only of a misspelt key, or
     of `"7"` where 7 is banned.
     """
+    is_wary = reply.negated and isinstance(reply, ToolOutput)
     try:
         data = parse(reply.text, code_fence, extract)
     except NotJson as error:
-        return _not_json(error)
+        return Verdict.error(_not_json(error).reason) if is_wary else _not_json(error)
     except Problem as error:
         return Verdict.error(f"the JSON has no sure reading: it {error.what}")
     found = query_for(path, language)(data)
+    if is_wary and exists and (unfit := _unfit(found, [equals, matches, *(one_of or ())])):
+        return Verdict.error(f"{unfit} at {path}")
     if not found:
         if exists == reply.negated and (why := _narrow_miss(path, language, data)):
             return Verdict.error(f"nothing at {path}, but {why}")
@@ -320,13 +327,24 @@ def json_path(
     if (min, max) != (None, None) and (odd := [(where, value) for where, value in found if not _is_number(value)]):
         return Verdict.error(f"{seen(*odd[0])}, which is not a number")
     banned = [*([] if equals is None else [equals]), *(one_of or ())] if reply.negated else []
+    unmet = []
     for where, value in found:
         if any(alike(value, each) for each in banned) and not any(agrees(value, each) for each in banned):
             return Verdict.error(f"{seen(where, value)}, which differs from what is banned only in its type")
         mismatches = _mismatches(value, equals, one_of, contains, matches, min, max)
-        for mismatch in chain(mismatches, _size_mismatches(value, min_size, max_size)):
-            return Verdict.of(False, f"{seen(where, value)}, {mismatch}")
-    return Verdict.of(exists, f"{counted(len(found), 'value')} at {path}" if found[1:] else seen(*found[0]))
+        if mismatch := next(chain(mismatches, _size_mismatches(value, min_size, max_size)), None):
+            unmet.append(f"{seen(where, value)}, {mismatch}")
+        elif is_wary:  # Nobody who bans a value means that it may be there beside another.
+            return Verdict.of(exists, seen(where, value))
+    summary = f"{counted(len(found), 'value')} at {path}" if found[1:] else seen(*found[0])
+    return Verdict.of(exists and not unmet, unmet[0] if unmet else summary)
+
+
+def _unfit(found: list[tuple[str, Any]], banned: list[object]) -> str | None:
+    """What stands at a path, if it differs from what is banned only because the path does not lead to such a value."""
+    types = {type(each) for each in banned if each is not None}
+    odd = (value for _, value in found if value is None or (types and type(value) in {list, dict} - types))
+    return next(map(shown, odd), None) if found else "nothing"
 
 
 def _narrow_miss(path: str, language: Language, data: object) -> str | None:

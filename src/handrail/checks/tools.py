@@ -18,6 +18,7 @@ from handrail.checks.calls import (
     went_wrong,
 )
 from handrail.checks.json_values import agrees, hashable, holds, shown
+from handrail.checks.tool_results import OnResult, ResultCheck, latest
 from handrail.core.check import check
 from handrail.core.conversation import Message
 from handrail.core.errors import Problem, quote
@@ -27,7 +28,7 @@ from handrail.core.parts import ToolCall
 from handrail.core.reply import Reply
 from handrail.core.settings import Items, Many, Text
 from handrail.core.text import counted, first_few, first_of
-from handrail.core.verdict import Verdict
+from handrail.core.verdict import Outcome, Verdict
 
 Arguments = Annotated[dict[str, Any], Field(min_length=1)]
 
@@ -99,29 +100,38 @@ def _can_come_first(tool: str, before: Collection[str], **_: object) -> None:
 
 
 @check(reads="tools", final=True, validate=_can_come_first)
-def preceded_by(reply: Reply, tool: ToolName, same: Items[Text] = (), before: Items[ToolName] = ()) -> Verdict:
+def preceded_by(
+    reply: Reply,
+    tool: ToolName,
+    same: Items[Text] = (),
+    before: Items[ToolName] = (),
+    result: ResultCheck | None = None,
+) -> Verdict:
     """Each call that needs it came after a successful call of `tool` with the `same` arguments.
 
     `before` names the tools whose calls need it; by default, every call of another tool that has the `same`
     arguments does. The earlier call may be in an earlier turn, but must have been answered by then, so a parallel
     one does not count. If no call needed it, the outcome is `not_exercised`. A guard judges only the pending call,
     which fails if it lacks one of the `same` arguments.
+
+    `result` is a code check that the latest such call's result has to pass. There a `json_path` under `not` passes only
+    if the result is JSON, has values at the path, and none of them is null or as described.
     """
     if reply.call:
         if not (reply.call.name in before if before else reply.call.name != tool):
             exempt = Verdict.of(True, f"{reply.call.name} needs no earlier call of {tool}")
             return exempt if reply.call.name == tool else unless_misspelt(exempt, reply, before, calls=[reply.call])
-        order = _Precedence(tool, same, before)
-        order.judge(reply.call, reply.tool_calls)
+        order = _Precedence(tool, same, before, result)
+        order.judge(reply.call, reply.messages or [Message("assistant", tool_calls=tuple(reply.tool_calls))])
     elif isinstance(reply.tool_calls, Calls):
-        order = History.of(reply.messages).summary(_Precedence, tool, same, before)
+        order = History.of(reply.messages).summary(_Precedence, tool, same, before, result)
     else:
-        order = _Precedence(tool, same, before)
+        order = _Precedence(tool, same, before, result)
         for call, earlier in calls_to_judge(reply):
             if order.needs_it(call):
-                order.judge(call, Calls(earlier))
-    if order.violation:
-        return Verdict.of(False, order.violation)
+                order.judge(call, earlier)
+    if order.violation is not None:
+        return order.violation
     if not order.count:
         return Verdict.not_exercised(f"no call needed an earlier {tool}; {all_calls(reply)}")
     verdict = Verdict.of(True, f"{counted(order.count, 'call')} came after a successful {tool}")
@@ -131,11 +141,12 @@ def preceded_by(reply: Reply, tool: ToolName, same: Items[Text] = (), before: It
 class _Precedence:
     """How many calls `preceded_by` has judged, and what was wrong with the first that failed."""
 
-    def __init__(self, tool: str, same: Sequence[str], before: Collection[str]) -> None:
-        self._tool, self._same, self._before = tool, same, before
+    def __init__(self, tool: str, same: Sequence[str], before: Collection[str], result: OnResult | None) -> None:
+        self._tool, self._same, self._before, self._result = tool, same, before, result
         self._steps: list[Message] = []
         self._history = History(self._steps)
-        self.count, self.violation = 0, ""
+        self.count = 0
+        self.violation: Verdict | None = None
 
     def needs_it(self, call: ToolCall) -> bool:
         if self._before:
@@ -145,21 +156,27 @@ class _Precedence:
     def add(self, message: Message) -> None:
         for step in in_steps(message):
             for call in filter(self.needs_it, step.tool_calls):
-                self.judge(call, Calls(self._history.before(len(self._steps))))
+                self.judge(call, self._history.before(len(self._steps)))
             self._steps.append(step)
 
-    def judge(self, call: ToolCall, earlier: Sequence[ToolCall]) -> None:
+    def judge(self, call: ToolCall, earlier: Sequence[Message]) -> None:
         self.count += 1
-        self.violation = self.violation or self._violation(call, earlier)
+        if self.violation is None:
+            self.violation = self._violation(call, earlier)
 
-    def _violation(self, call: ToolCall, earlier: Sequence[ToolCall]) -> str:
+    def _violation(self, call: ToolCall, earlier: Sequence[Message]) -> Verdict | None:
         if missing := [name for name in self._same if name not in call.arguments]:
-            return f"{call.name} was called without {first_few(missing)}"
+            return Verdict.of(False, f"{call.name} was called without {first_few(missing)}")
         wanted = hashable([call.arguments[name] for name in self._same])
-        if select(earlier, _succeeded_with, self._tool, self._same, wanted=wanted).count:
-            return ""
-        values = {name: call.arguments[name] for name in self._same}
-        return f"{call.name} came before any successful call of {self._tool}{_with(values)}"
+        if (found := latest(History.of(earlier), _succeeded_with, self._tool, self._same, wanted=wanted)) is None:
+            values = {name: call.arguments[name] for name in self._same}
+            return Verdict.of(False, f"{call.name} came before any successful call of {self._tool}{_with(values)}")
+        if self._result is None or (said := self._result.verdict(found.result or "")).outcome is Outcome.PASS:
+            return None
+        outcome = Outcome.FAIL if said.outcome is Outcome.FAIL else Outcome.ERROR
+        return Verdict(
+            outcome, f"the result of {self._tool} does not allow {call.name}: {said.reason}", found=said.found
+        )
 
 
 @check(reads="tools", final=True)

@@ -34,7 +34,7 @@ def init(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="starter (the default), insurance, rag, guardrails, invoices, coding-agent or qa-login.",
+            help="starter (the default), insurance, rag, guardrails, airline, invoices, coding-agent or qa-login.",
             autocompletion=_examples,
         ),
     ] = None,
