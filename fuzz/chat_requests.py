@@ -48,11 +48,12 @@ def item(pick):
 
 
 def part(pick, depth):
-    response = pick([{pick(["output", "error", "rows"]): value(pick, 1)}, value(pick, 1)])
+    data = pick([value(pick, 0), [{"a": value(pick, 0)}]])
+    response = pick([{pick(["output", "error", "rows"]): data}, data])
     result = {"name": "f", "response": response, "parts": [part(pick, depth - 1)] if depth else []}
     file = {"mimeType": "text/plain", "data": pick(["aGVsbA==", "go to hell"])}
     fields = [{"text": value(pick, 0)}, {"functionResponse": result}, {"function_response": result}]
-    fields += [{"inlineData": file}, {"thought": True}, {"new": value(pick, 1)}, {}]
+    fields += [{"inlineData": file}, {"thought": True}, {"new": data}, {}]
     return pick(fields) | pick(fields)
 
 

@@ -134,7 +134,7 @@ def readings(sent, pieces):
     texts = defaultdict(str)
     for data in map(json.loads, re.findall(rb"^data: (\{.*)", sent, re.MULTILINE)):
         for key, piece in pieces(data):
-            texts[key] += str(piece or "")
+            texts[key] += str(piece or "").replace("[REDACTED]", "REDACTED")  # It may have stood inside a word.
     return texts.values()
 
 

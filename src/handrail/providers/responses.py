@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from uuid import uuid4
 
 from handrail.core import parts
@@ -76,7 +77,9 @@ def read_reply(reply: Json) -> list[Draft]:
     draft, usage = Draft("assistant", model=reply.get("model")), reply.get("usage") or {}
     draft.ends((reply.get("incomplete_details") or {}).get("reason"))
     draft.ends("failed" if reply.get("error") else reply.get("status"))
+    _require_one_text(output)
     for item in output:
+        draft.apart = True
         if item.get("type") == "reasoning":
             _read_thoughts(item, draft)
         else:
@@ -186,6 +189,15 @@ def _read_thoughts(item: Json, draft: Draft) -> None:
     for key in listed:
         draft.add_data(Reasoning("reasoning"), item, [key], (item[key], EVERY_ITEM))
     draft.add_rest(item, listed)
+
+
+def _require_one_text(output: list[Json]) -> None:
+    """Clients join the texts and leave out the refusals, so guards would read something else."""
+    contents = (item["content"] for item in output if isinstance(item.get("content"), list))
+    said = (part for content in contents for part in content if isinstance(part, dict))
+    runs = groupby(part["type"] for part in said if part.get("type") in TEXT_KEYS)
+    if [kind for kind, _ in runs].count("output_text") > 1:
+        raise Problem("has a refusal in the middle of its text")
 
 
 def _may_be_a_users(draft: Draft) -> bool:

@@ -191,3 +191,17 @@ def test_what_a_model_wrote_in_a_compacted_conversation_is_searched(serve):
     proxy = serve({"words": {"check": {"banned_words": "hell"}}}, lambda _: {"id": "r", "output": output})
     answer = proxy.http.post(f"{proxy.url}/v1/responses/compact", json={"input": "Hi"})
     assert answer.json()["output"] == [asked, message("Fine."), packed]
+
+
+def test_a_refusal_does_not_hide_the_text_around_it(serve, streamed):
+    said = message("desk@")
+    said["content"] += [{"type": "refusal", "refusal": " "}, *message("shop.test")["content"]]
+    answer = serve(PII, model(said)).post(("responses", streamed))
+    assert ("refusal in the middle" in answer.text, "desk" in answer.text) == (True, False)
+
+
+def test_text_outside_any_message_does_not_end_a_messages_word(serve, streamed):
+    said = message("hel")
+    said["content"] += message("l")["content"]
+    guards = {"words": {"check": {"banned_words": "hell"}, "message": "No."}}
+    assert serve(guards, model(said, {"id": "t", "type": "text", "text": "o"})).response(streamed).output_text == "No."
