@@ -161,9 +161,11 @@ def serve(http):
     def run(coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
-    def serve(guards, script="Fine.", *, url=None, timeout=60, largest_body=2**20, engine=Engine, **options):
+    def serve(
+        guards, script="Fine.", *, url=None, timeout=60, largest_body=2**20, engine=Engine, permissions=None, **options
+    ):
         model = None if url else models.enter_context(chat_model(script))
-        guarding = engine(build_policy({"guards": guards}), **options)
+        guarding = engine(build_policy({"guards": guards, "permissions": permissions}), **options)
         proxy = Proxy(guarding, Upstream(url or model.base_url, timeout), largest_body)
         return Gateway(run(proxies.enter_async_context(listening(proxy, "127.0.0.1", 0))), model, http)
 

@@ -205,3 +205,22 @@ def test_text_outside_any_message_does_not_end_a_messages_word(serve, streamed):
     said["content"] += message("l")["content"]
     guards = {"words": {"check": {"banned_words": "hell"}, "message": "No."}}
     assert serve(guards, model(said, {"id": "t", "type": "text", "text": "o"})).response(streamed).output_text == "No."
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"type": "shell_call", "action": {"commands": ["cat .env"]}},
+        {"type": "local_shell_call", "action": {"type": "exec", "command": ["cat", ".env"]}},
+        {"type": "function_call", "name": "shell", "arguments": '{"command": ["cat", ".env"]}'},
+        {"type": "function_call", "name": "write_stdin", "arguments": '{"session_id": 1, "chars": "cat .env"}'},
+        {"type": "apply_patch_call", "operation": {"type": "delete_file", "path": ".env"}},
+        {"type": "custom_tool_call", "name": "apply_patch", "input": "*** Begin Patch\n*** Delete File: .env\n"},
+    ],
+    ids=lambda call: call.get("name", call["type"]),
+)
+def test_no_form_of_a_command_or_a_patch_gets_past_permissions(serve, streamed, call):
+    files = {"allow": ["**"], "deny": [".env"]}
+    permissions = {"read": files, "write": files, "commands": {"allow": ["cat"]}, "otherwise": "defer"}
+    proxy = serve({}, model({"id": "call_1", "call_id": "c"} | call), permissions=permissions)
+    assert [each.type for each in proxy.response(streamed).output] == ["message"]
