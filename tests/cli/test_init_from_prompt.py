@@ -150,3 +150,14 @@ def test_wrong_usage_names_its_cause_and_writes_nothing(init, prompt, options, c
 def test_ids_are_distinct_and_do_not_depend_on_how_accents_are_encoded(init):
     init("Serve cafe\u0301. Serve café.")
     assert list(suite()["requirements"]) == ["draft-1-serve-café", "draft-1-serve-café-again"]
+
+
+def test_a_well_known_model_needs_only_its_usual_key(init, monkeypatch):
+    with chat_model(json.dumps(DRAFTED)) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.base_url)
+        monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+        assert "OPENAI_API_KEY" in init(PROMPT, "--model", "openai/m").err
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        assert init(PROMPT, "--model", "openai/m").code == 0
+    assert [each.headers["Authorization"] for each in model.requests] == [f"Bearer {KEY}"]
+    assert "openai/m" in Path("new/suite.yaml").read_text()

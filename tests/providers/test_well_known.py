@@ -100,7 +100,7 @@ def test_a_missing_key_stops_a_run_before_any_call(openai, run_suite, suite):
 
 def test_a_missing_key_stops_serve_but_not_a_command_that_calls_no_model(openai, write, handrail):
     guards = {"fair": {"check": "no_bias", "stages": ["output"]}, "pii": {"check": "no_pii", "stages": ["input"]}}
-    write("policy.yaml", {"judge": {"model": "openai/m"}, "guards": guards})
+    write("policy.yaml", {"judge": "openai/m", "guards": guards})
     write("said.txt", "Hello")
     assert handrail("check", "policy.yaml", "said.txt", "--stage", "input").code == 0
     checked = handrail("check", "policy.yaml", "said.txt", "--stage", "output")

@@ -42,26 +42,30 @@ def init(
         Path | None,
         typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Draft a suite from this system prompt."),
     ] = None,
-    base_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="The URL of a model that drafts judges and trap cases.")
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A model that drafts judges and trap cases.")
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="That model's name.")] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="That model's URL, unless it is named as PROVIDER/MODEL.")
+    ] = None,
     key_variable: Annotated[
         str | None, typer.Option(metavar="NAME", help="The environment variable that holds its key.")
     ] = None,
-    api: Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Its API. By default, openai.")] = None,
+    api: Annotated[
+        Literal["openai", "responses", "anthropic", "gemini"] | None, typer.Option(help="Its API. By default, openai.")
+    ] = None,
 ) -> None:
     """Write a first suite, from an example or your system prompt."""
     if prompt and example:
         raise InputError("--prompt and --example each write a suite. Give one of them.")
-    if (base_url or model or key_variable or api) and not (prompt and base_url and model):
-        raise InputError("To draft with a model, give all of --prompt, --base-url and --model.")
+    if (base_url or model or key_variable or api) and not (prompt and model and (base_url or "/" in model)):
+        raise InputError("To draft with a model, give --prompt, and --model as PROVIDER/MODEL or with --base-url.")
     run = f"handrail run {as_typed(folder)}"
     if prompt:
         from handrail.evals.importers.system_prompt.author import Author
         from handrail.evals.importers.system_prompt.writer import draft_suite
 
-        author = Author.at(base_url, model, api or "openai", key_variable) if base_url and model else None
+        author = Author.at(base_url, model, api, key_variable) if model else None
         files, account = draft_suite(prompt, folder, author)
         meanwhile = "the model stands in for it" if author else "every trial is an error"
         advice = [

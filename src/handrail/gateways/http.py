@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from handrail.core.errors import InputError
-from handrail.core.errors import reason_of as reason_of
+from handrail.core.errors import InputError, reason_of
 
 if TYPE_CHECKING:
     from aiohttp import StreamReader, web

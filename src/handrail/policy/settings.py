@@ -29,7 +29,7 @@ from handrail.core.files.environment import expand_environment
 from handrail.core.hosts import BadUrl, HostRule, Origin, parse_origin
 from handrail.core.identity import fingerprint
 from handrail.core.names import own_names, resembles
-from handrail.core.settings import Items, Many, Settings, Text, validated
+from handrail.core.settings import Items, Many, Settings, Text, short_for, validated
 from handrail.policy.permissions import Permissions
 
 
@@ -185,13 +185,16 @@ def _spelled_out(guard: object) -> object:
     return {"check": guard} if isinstance(guard, Check | CheckKind) else guard
 
 
+_Judge = Annotated[dict[str, Any], BeforeValidator(short_for("model"), json_schema_input_type=dict[str, Any] | str)]
+
+
 class Policy(Settings):
     """A Handrail policy."""
 
     guards: dict[str, Annotated[GuardSettings, BeforeValidator(_spelled_out)]] = Field(default_factory=dict)
     """Checks on live traffic, by name."""
-    judge: dict[str, Any] | None = Field(None, exclude=True, repr=False)  # Each judge validates it, and hashes it.
-    """The model for guards that are judges: the keys of a chat target."""
+    judge: _Judge | None = Field(None, exclude=True, repr=False)  # Each judge validates it, and hashes it.
+    """The model for guards that are judges: the keys of a chat target, or PROVIDER/MODEL."""
     permissions: Permissions | None = None
     """What tools may touch. Without it, only guards apply to tool calls."""
     production_hosts: tuple[HostRule, ...] = ()

@@ -1,7 +1,6 @@
 """Sending a request over shared connections, under a rate limit, with a timeout on each attempt and retries."""
 
 import asyncio
-import os
 from asyncio import Lock, sleep
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from handrail.core.concurrency import off_the_clock
 from handrail.core.conversation import Attempt
-from handrail.core.errors import InputError, explain
+from handrail.core.errors import InputError, explain, reason_of
 from handrail.providers.error_bodies import is_passing_status, is_spent, read_error, retry_delay
 from handrail.providers.errors import CallError, TransportError
 from handrail.providers.events import Event, EventParser
@@ -242,10 +241,9 @@ def _diagnose(cause: Exception, request: Request) -> CallError:
             return CallError(f"{cause}. To trust a company's own authority, name its certificate in SSL_CERT_FILE")
         case aiohttp.ClientSSLError() | InputError():
             return CallError(str(cause))
-        case aiohttp.ClientConnectorError(errno=number):
-            reason = os.strerror(number) if number and number > 0 else cause.strerror
+        case aiohttp.ClientConnectorError():
             whom = "the proxy at " if isinstance(cause, aiohttp.ClientProxyConnectionError) else ""
-            return TransportError(f"cannot connect to {whom}{cause.host}:{cause.port}: {reason}")
+            return TransportError(f"cannot connect to {whom}{cause.host}:{cause.port}: {reason_of(cause)}")
         case aiohttp.ClientHttpProxyError(status=status):
             failure = TransportError if is_passing_status(status) else CallError
             return failure(f"the proxy refused the connection with HTTP {status}: {cause.message}")

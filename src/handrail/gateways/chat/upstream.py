@@ -9,9 +9,8 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from handrail.core.errors import InputError
+from handrail.core.errors import InputError, reason_of
 from handrail.gateways.chat.errors import ProxyError
-from handrail.gateways.http import reason_of
 from handrail.providers.transport import Pool
 
 _CONNECT_SECONDS = 10

@@ -48,6 +48,13 @@ def test_only_the_variables_that_settings_name_are_sent(write, monkeypatch):
     }
 
 
+def test_a_provider_that_is_named_has_its_variables_sent(write, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "not-a-key")
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    write("bot/suite.yaml", {"target": {"type": "chat", "model": "openai/m"}, "cases": CASES})
+    assert sent("bot", [])[1] == {"OPENAI_API_KEY": "not-a-key", "OPENAI_BASE_URL": None}
+
+
 def test_a_folder_that_is_too_large_is_refused_by_the_file_that_makes_it_so(write, monkeypatch):
     monkeypatch.setattr(worker, "LARGEST", 2**20)
     write("bot/suite.yaml", {"target": SCRIPTED, "cases": CASES})

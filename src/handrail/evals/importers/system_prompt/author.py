@@ -71,15 +71,17 @@ class Author:
     _failed_calls: int = 0
 
     @classmethod
-    def at(cls, base_url: str, model: str, api: str, key_variable: str | None) -> "Author":
-        settings = {"api": api, "base_url": base_url, "model": model}
+    def at(cls, base_url: str | None, model: str, api: str | None, key_variable: str | None) -> "Author":
+        settings = {name: given for name, given in {"api": api, "base_url": base_url, "model": model}.items() if given}
         # Its name is not shown, since what was typed may be the key itself.
         if key_variable and not (key_variable.isidentifier() and os.environ.get(key_variable)):
             raise InputError("--key-variable should be the name of an environment variable that is set.")
         key = {"api_key": os.environ[key_variable]} if key_variable else {}
         with about("the model"):
             chat = validated(ChatModel, {**settings, **key, "timeout": _SECONDS_FOR_AN_ANSWER})
-        if any(credentials_in_url(base_url)):
+        if chat.missing_key:
+            raise InputError(f"--model: {chat.missing_key}.")
+        if any(credentials_in_url(base_url or "")):
             raise InputError("--base-url holds a credential, which would be written to the suite. Use --key-variable.")
         return cls(chat, settings | ({"api_key": f"${{{key_variable}}}"} if key_variable else {}))
 

@@ -78,7 +78,8 @@ def pack(suite: Suite, overrides: Sequence[str]) -> tuple[Bundle, dict[str, str 
     )
     policies = [read_yaml(file) for engine in suite.engines for file in engine.policy.files if file.suffix != ".py"]
     named = variables_in([connection_settings(each) for each in (*documents, *policies) if isinstance(each.data, dict)])
-    return bundle, {name: os.environ.get(name) for name in (*named, *suite.settings.environment)}
+    usual = (name for model in suite.called for name in model.environment)
+    return bundle, {name: os.environ.get(name) for name in (*named, *usual, *suite.settings.environment)}
 
 
 def _texts(data: object, key: object = None) -> Iterator[tuple[object, str]]:
