@@ -3,10 +3,8 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Annotated
 
-from handrail.checks.agreement import Proposal, objection, stated_codes
 from handrail.checks.calls import judge_each, went_wrong
 from handrail.checks.json_values import shown
-from handrail.checks.stated_values import Value, read_value
 from handrail.checks.structure import query_for
 from handrail.core.check import check
 from handrail.core.conversation import Message
@@ -87,6 +85,8 @@ class _Exchange:
 def _verdict(
     call: ToolCall, history: History, paths: Sequence[str], parallel: Sequence[ToolCall], pending: bool
 ) -> Verdict:
+    from handrail.checks.agreement import Proposal, objection  # Its patterns take long to compile.
+
     exchange, values = history.summary(_Exchange), _values(call, paths)
     for path, found in zip(paths, values, strict=True):
         if not found or None in found or "" in found:
@@ -136,8 +136,10 @@ def _leaves(value: object) -> Iterator[object]:
         yield value
 
 
-def _spelled(values: Values) -> tuple[frozenset[Value], ...]:
+def _spelled(values: Values) -> tuple[frozenset[object], ...]:
     """Alike for all the values that one token states, so that a new spelling is no new call."""
+    from handrail.checks.stated_values import read_value
+
     return tuple(frozenset(map(read_value, each)) for each in values)
 
 
@@ -150,6 +152,9 @@ def _overlap(values: Values, others: Values) -> bool:
 
 def _own_codes(call: ToolCall, earlier: Sequence[ToolCall], statement: str) -> tuple[object, ...]:
     """Its arguments that are stated ids, if no earlier call had any of them."""
+    from handrail.checks.agreement import stated_codes
+    from handrail.checks.stated_values import read_value
+
     stated = stated_codes(statement)
     own = tuple(each for each in call.arguments.values() if isinstance(each, str) and read_value(each) in stated)
     used = {read_value(each) for other in earlier for each in other.arguments.values()}
