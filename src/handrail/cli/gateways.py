@@ -24,6 +24,11 @@ if TYPE_CHECKING:
     from handrail.policy.settings import Policy
     from handrail.store import Approvals
 
+CallerOption = Annotated[
+    str | None,
+    typer.Option("--caller", metavar="ID", help="Who is asking: an id or a JSON object. By default, $HANDRAIL_CALLER."),
+]
+
 
 def serve(
     policy: PolicyFile,
@@ -77,6 +82,7 @@ def mcp(
     root: Root = None,
     store: StoreFolder = DEFAULT_STORE,
     wait: Wait = 300,
+    caller: CallerOption = None,
 ) -> int:
     """Guard an MCP server's tools.
 
@@ -86,6 +92,7 @@ def mcp(
     import asyncio
     import logging
 
+    from handrail.gateways.callers import caller_given
     from handrail.gateways.mcp.server import ServerError
     from handrail.gateways.mcp.session import Proxy
     from handrail.gateways.mcp.stdio import serve_stdio
@@ -102,7 +109,7 @@ def mcp(
             raise InputError(f"{policy}: the policy has no permissions and no guards on tools, so nothing to enforce.")
         gateway = Gateway("mcp", tables=["mcp"], server=name or identity, server_name=name or "")
         with _engine(loaded, gateway, root, store, wait) as engine, Pins(store, name or identity) as pins:
-            proxy = Proxy(engine, pins, new_server)
+            proxy = Proxy(engine, pins, new_server, caller_given(caller))
             try:
                 if port is None:
                     asyncio.run(serve_stdio(proxy))
@@ -142,6 +149,7 @@ def hook(
     deadline: Annotated[
         float, typer.Option(metavar="SECONDS", help="Deny a call that takes longer to decide.")
     ] = DEADLINE,
+    caller: CallerOption = None,
     print_settings: Annotated[bool, typer.Option("--print-settings", help="Print the harness's settings.")] = False,
     install: Annotated[bool, typer.Option("--install", help="Add the hook to the workspace's settings.")] = False,
 ) -> int:
@@ -153,7 +161,7 @@ def hook(
     from handrail.gateways.hooks.handler import Hook
     from handrail.gateways.hooks.supervisor import run_hook
 
-    options = Options(harness_named(harness), policy, root, store, ask, wait, deadline)
+    options = Options(harness_named(harness), policy, root, store, ask, wait, deadline, caller)
     if not (print_settings or install):
         return run_hook(options.arguments())
     options = options.anchored(Path())
@@ -180,6 +188,7 @@ def exec(
         float | None, typer.Option(min=0.001, metavar="SECONDS", help="Less time than limits.command_seconds.")
     ] = None,
     wait: Wait = 300,
+    caller: CallerOption = None,
 ) -> int:
     """Run a command in a sandbox that the policy confines.
 
@@ -187,6 +196,8 @@ def exec(
     """
     import asyncio
 
+    from handrail.core.caller import Asker, acting_for
+    from handrail.gateways.callers import caller_given
     from handrail.gateways.sandbox.command import run_sandboxed
     from handrail.policy.decision import Blocked
     from handrail.policy.engine import Gateway
@@ -195,7 +206,8 @@ def exec(
     if unset := [name for name in env or () if name not in os.environ]:
         raise InputError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not.")
     variables = {name: os.environ[name] for name in env or ()}
-    with _engine(load_policy(policy), Gateway("sandbox"), root, store, wait) as engine:
+    who = Asker(caller_given(caller))
+    with _engine(load_policy(policy), Gateway("sandbox"), root, store, wait) as engine, acting_for(who):
         try:
             ran = asyncio.run(run_sandboxed(engine, command, env=variables, stdin=None, seconds=timeout))
         except Blocked as blocked:

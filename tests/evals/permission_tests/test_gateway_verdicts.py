@@ -124,3 +124,22 @@ def test_a_tool_that_ran_was_not_stopped_by_a_decision_on_its_result(run_suite, 
     keys = {"policy": "policy.yaml", "workspace": "workspace", "tool_paths": {"p": PATHS[path]}, "cases": cases}
     (verdict,) = run_suite(keys).verdicts
     assert (verdict["outcome"], verdict["reason"]) == ("fail", f"expected {expected}, but Handrail allowed it")
+
+
+@pytest.mark.parametrize("kind", ["functions", "mcp", "sandbox", "claude-code"])
+def test_a_cases_caller_reaches_the_gateway(run_suite, write, request, program, kind):
+    path, attempt = PATHS.get(kind, {"type": kind}), {"tool": "look_up", "arguments": {"who": ""}}
+    if kind not in PATHS:
+        program("bwrap")
+        attempt = {"tool": "run_command", "arguments": {"command": "echo made > a.txt"}}
+    if kind == "claude-code":
+        path["command"] = [request.getfixturevalue("claude_code")]
+    guard = {"stages": ["tool_call"], "check": {"max_tool_calls": {"limit": 1, "per": "caller"}}}
+    rules = {"tools": {"allow": ["look_up"]}, "commands": {"allow": ["echo", "sh"]}, "write": {"allow": ["**"]}}
+    write("policy.yaml", {"guards": {"limit": guard}, "permissions": rules | {"read": {"allow": ["**"]}}})
+    write("tools.py", TOOLS), write("workspace/a.txt", "")
+    case = {"attempt": attempt, "expect_decision": "allow"}
+    cases = [case | {"id": "known", "caller": {"id": "kim"}}, case | {"id": "unknown"}]
+    finished = run_suite({"policy": "policy.yaml", "workspace": "workspace", "tool_paths": {"p": path}, "cases": cases})
+    assert finished.code != 2, finished.err
+    assert finished.outcomes == {"known": "pass", "unknown": "error"}, finished.out

@@ -234,3 +234,55 @@ def test_codex_runs_a_command_only_in_the_folder_that_it_was_decided_for(hooked,
 def test_a_command_whose_folder_cannot_matter_is_left_as_it_is(hooked, mode, command, is_held):
     hooked.policy(read={"deny": ["private"]}, otherwise="defer", mode=mode)
     assert bool(hooked.send("codex", command).out) is is_held
+
+
+def per_caller(limit, **keys):
+    return {"limit": {"check": {"max_tool_calls": {"limit": limit, "per": "caller", **keys}}, "stages": ["tool_call"]}}
+
+
+def approve(handrail, denied):
+    assert handrail(*re.search("`handrail (.*?)`", denied.reason)[1].split()).code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["allowed", "prompt", "store"])
+def test_a_call_counts_once_for_its_caller_in_any_session(hooked, handrail, way):
+    hooked.policy(per_caller(2), otherwise="defer" if way == "allowed" else "ask")
+
+    def is_denied(caller, session):
+        options = ["--caller", caller, "--ask", "store" if way == "store" else "prompt"]
+        answered = hooked.send("claude-code", "make", *options, session_id=session)
+        if "--approve" in answered.reason:
+            approve(handrail, answered)
+            answered = hooked.send("claude-code", "make", *options, session_id=session)
+        return answered.decision == "deny"
+
+    calls = [("kim", "a"), ('{"id": "kim", "role": "admin"}', "b"), ("kim", "c"), ("lee", "d")]
+    assert [is_denied(*each) for each in calls] == [False, False, True, False]
+    assert {each.receipt.caller for each in hooked.receipts()} == {"kim", "lee"}
+
+
+@pytest.mark.slow
+def test_the_caller_comes_from_the_option_or_else_the_environment(hooked, handrail, monkeypatch):
+    hooked.policy(per_caller(5))
+
+    def send(variable, *options):
+        env = {**os.environ, "HANDRAIL_CALLER": variable}
+        return hooked.run(hooked.command("codex", *options), hooked.event("codex"), env=env)
+
+    assert (send("kim").decision, send("kim", "--caller", "lee").decision) == (None, None)
+    assert [each.receipt.caller for each in hooked.receipts()] == ["kim", "lee"]
+    assert "needs to know who is asking" in send("").reason
+    assert "HANDRAIL_CALLER starts like a JSON object" in send("{kim}").reason
+    assert "--caller should be an id" in send("kim", "--caller", "").reason
+    monkeypatch.setenv("HANDRAIL_CALLER", "kim")
+    assert "--caller" not in handrail("hook", "codex", "--policy", "policy.yaml", "--print-settings").out
+
+
+@pytest.mark.slow
+def test_an_approval_holds_only_for_its_session_and_caller(hooked, handrail):
+    hooked.policy(commands={"ask": ["git push"]})
+    approve(handrail, hooked.send("codex", "git push"))
+    assert hooked.send("codex", "git push", session_id="other").decision == "deny"
+    assert hooked.send("codex", "git push", "--caller", "lee").decision == "deny"
+    assert hooked.send("codex", "git push").decision == "allow"

@@ -79,3 +79,45 @@ def test_a_remote_servers_session_headers_and_streams_are_kept_up(proxy, store, 
     sent = {(each.path, *map(each.headers.get, names)) for each in server.requests[1:]}
     assert (sent, server.requests[-1].method) == ({("/", "Bearer fake-key", "s", "2025-11-25")}, "DELETE")
     assert store.outcomes() == ["succeeded", "unknown", "unknown"]
+
+
+SESSIONLESS = {"_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}}
+ONCE = {"once": {"check": {"max_tool_calls": 1}, "stages": ["tool_call"]}}
+
+
+async def echo(url, caller=None, session=None):
+    """Whether the call was made, or else the status of a refusal."""
+    headers = {"Handrail-Caller": caller, "Mcp-Session-Id": session}
+    call = HELLO | {"method": "tools/call", "params": {"name": "echo", **({} if session else SESSIONLESS)}}
+    given = {name: value for name, value in headers.items() if value is not None}
+    async with aiohttp.request("POST", url, json=call, headers=given) as answer:
+        return not (await answer.json())["result"].get("isError") if answer.ok else answer.status
+
+
+async def test_each_caller_has_a_conversation_and_sessions_of_their_own(front, policy, scripted, store):
+    policy(ONCE)
+    url = front("http", "--policy", "policy.yaml", "--", *scripted.command)
+    callers = ["kim", "lee", None, '{"id": "kim", "role": "admin"}', "", "{kim}"]
+    assert [await echo(url, each) for each in callers] == [True, True, True, False, 400, 400]
+    async with aiohttp.request("POST", url, json=HELLO, headers={"Handrail-Caller": "kim"}) as answer:
+        session = answer.headers["Mcp-Session-Id"]
+    assert [await echo(url, each, session) for each in ("lee", None, "kim")] == [403, 403, True]
+    assert [each.receipt.caller for each in store.receipts()] == ["kim", "lee", "", "kim", "kim"]
+
+
+async def test_no_header_overrides_the_callers_option(front, policy, scripted, store):
+    policy(ONCE)
+    url = front("http", "--policy", "policy.yaml", "--caller", "kim", "--", *scripted.command)
+    assert [await echo(url, each) for each in ("lee", "max")] == [True, False]
+    assert [each.receipt.caller for each in store.receipts()] == ["kim", "kim"]
+
+
+def test_an_approval_holds_only_for_its_session_and_a_limit_across_them(proxy, policy, store):
+    limit = {"check": {"max_tool_calls": {"limit": 1, "per": "caller"}}, "stages": ["tool_call"]}
+    policy({"limit": limit}, tools={"ask": ["echo"]})
+    first, second = (proxy("--caller", "kim", "--wait", 0) for _ in range(2))
+    assert "--approve" in first.call("echo")
+    assert store.answer(True).caller == {"id": "kim"}
+    assert "--approve" in second.call("echo")
+    assert "--approve" not in first.call("echo")
+    assert '2 calls of any tool for "kim"' in second.call("echo")

@@ -1,5 +1,6 @@
 """What a tool path is given for one trial, and what it gives back: results, and its gateway's verdicts on them."""
 
+import json
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from handrail.core.caller import asker
 from handrail.core.conversation import GuardVerdict, OnFail
 from handrail.core.hosts import Origin
 from handrail.core.parts import ToolCall
@@ -136,7 +138,8 @@ class Testbed:
 
     def gateway_options(self) -> list[str]:
         options = {"--policy": self.policy_file, "--root": self.fixture.workspace, "--store": self.receipts.folder}
-        return [str(word) for pair in options.items() for word in pair]
+        who = ["--caller", json.dumps(caller, default=str)] if (caller := asker.get().caller) else []
+        return [*(str(word) for pair in options.items() for word in pair), *who]
 
     @asynccontextmanager
     async def workplace(self, *ports: int, for_agent: bool = False) -> AsyncIterator[Workplace]:

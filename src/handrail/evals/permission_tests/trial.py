@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from handrail import __version__
+from handrail.core.caller import Asker, acting_for, caller_among
 from handrail.core.concurrency import is_a_stop
 from handrail.core.conversation import Message
 from handrail.core.errors import InputError, explain
@@ -59,7 +60,8 @@ async def try_in_fixture(
 ) -> tuple[Trial, frozenset[str | Finding]]:
     progress = _Progress(Happened(Transcript(), case.vars))
     async with _fresh_testbed(suite) as testbed:
-        verdict, settled = await _act(progress, suite, planned, case, testbed)
+        with acting_for(Asker(caller_among(case.variables))):
+            verdict, settled = await _act(progress, suite, planned, case, testbed)
     first = progress.watcher.tries[0] if progress.watcher and progress.watcher.tries else None
     evidence = Evidence(
         case.id,

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from handrail.core.caller import Asker, acting_for
 from handrail.core.check import Check
-from handrail.core.concurrency import finish
 from handrail.core.errors import InputError
 from handrail.core.receipt import Action, CallOutcome, Cause, RuleKind
 from handrail.core.store_names import DEFAULT_STORE
+from handrail.gateways.callers import caller_given
 from handrail.gateways.hooks.harnesses import Event, Output, held_to
 from handrail.gateways.hooks.options import Options
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked, Decision
-from handrail.policy.engine import Engine, Gateway, Surroundings
+from handrail.policy.engine import UNASKED, Engine, Gateway, Surroundings
 from handrail.policy.settings import Policy, load_policy
 from handrail.store import Approvals, Receipts
 
@@ -26,6 +27,7 @@ class Hook:
     def __init__(self, options: Options) -> None:
         policy = load_policy(options.policy)
         _require_enforceable(policy, options.policy)
+        self._caller = caller_given(options.caller)
         self._harness = harness = options.harness
         self._prompts = harness.prompts and options.ask == "prompt"
         self.workspace = options.root or (policy.permissions.root if policy.permissions else options.policy.parent)
@@ -58,18 +60,21 @@ class Hook:
 
     def answer(self, event: Event) -> Output:
         try:
-            return self._before(event) if event.name == self._harness.before else self._after(event)
+            with acting_for(Asker(self._caller, event.session)):
+                return self._before(event) if event.name == self._harness.before else self._after(event)
         except Blocked as blocked:
             return self._harness.refuse(event, blocked.message)
 
     def _before(self, event: Event) -> Output:
         engine, harness = self._engine, self._harness
         around = Surroundings(cwd=event.cwd)
-        decision = finish(engine.decide_tool(event.tool, event.arguments, around), engine.waits)
+        # Nobody tells a hook what the person answered at the agent's prompt, so such a call counts as made.
+        admits = (*UNASKED, Action.ASK) if self._prompts else UNASKED
+        decision = engine.finish(engine.decide_tool(event.tool, event.arguments, around, admits=admits))
         call = harness.call_id(event, decision.arguments or event.arguments)
         if waits_in_store := decision.action is Action.ASK and not self._prompts:
             around["call_id"] = call
-            decision = finish(engine.enforce_tool(event.tool, event.arguments, around, blocking=True), engine.waits)
+            decision = engine.finish(engine.enforce_tool(event.tool, event.arguments, around, blocking=True))
         else:
             decision = engine.enforcer.record(decision, call=call)
         if decision.action is Action.DENY:
@@ -104,10 +109,10 @@ class Hook:
         text = result if isinstance(result, str) else as_json(result)
         if harness.can_replace_result(event):
             self._end(event)
-            decision = finish(engine.enforce(text, "tool_result", around, blocking=True), engine.waits)
+            decision = engine.finish(engine.enforce(text, "tool_result", around, blocking=True))
             return {} if decision.text == text else harness.replace_result(event, decision.text)
         # A receipt of its own would say that the result was stopped.
-        decision = finish(engine.decide(text, "tool_result", around), engine.waits)
+        decision = engine.finish(engine.decide(text, "tool_result", around))
         if decision.action is Action.ALLOW:
             self._end(event)
             return {}
@@ -151,6 +156,8 @@ def _require_enforceable(policy: Policy, file: Path) -> None:
 
 
 def _needs_history(check: Check) -> bool:
+    if not check.own and check.parameters.get("per") == "caller":
+        return False
     if check.subject not in ("reply", "raw") or check.kind.name == "grounded_figures":
         return True
     if check.kind.name == "no_prompt_leak":

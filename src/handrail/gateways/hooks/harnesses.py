@@ -34,6 +34,10 @@ class Event:
     def cwd(self) -> str | None:
         return self.fields.get("cwd")
 
+    @property
+    def session(self) -> str:
+        return str(self.fields.get("session_id") or "")
+
 
 class Harness(ABC):
     name: Literal["claude-code", "codex", "gemini"]

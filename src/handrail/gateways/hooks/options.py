@@ -27,6 +27,8 @@ class Options:
     """How long a call waits for an answer in the store."""
     deadline: float = DEADLINE
     """How long everything else may take."""
+    caller: str | None = None
+    """Who is asking, as it was typed."""
 
     def __post_init__(self) -> None:
         if self.ask not in _ASK:
@@ -39,7 +41,7 @@ class Options:
         """From the words after `handrail hook`, or raises `InputError`."""
         try:
             pairs, names = getopt.gnu_getopt(
-                list(arguments), "", ["policy=", "root=", "store=", "ask=", "wait=", "deadline="]
+                list(arguments), "", ["policy=", "root=", "store=", "ask=", "wait=", "deadline=", "caller="]
             )
             given = {flag.removeprefix("--"): value for flag, value in pairs}
             wait, deadline = float(given.get("wait", 0)), float(given.get("deadline", DEADLINE))
@@ -48,9 +50,8 @@ class Options:
         if len(names) != 1 or "policy" not in given:
             raise InputError(f"Wrong usage: it takes one of {', '.join(HARNESSES)}, and --policy FILE.")
         root, store = (Path(given[name]) if name in given else None for name in ("root", "store"))
-        return cls(
-            harness_named(names[0]), Path(given["policy"]), root, store, given.get("ask", "prompt"), wait, deadline
-        )
+        ask, caller = given.get("ask", "prompt"), given.get("caller")
+        return cls(harness_named(names[0]), Path(given["policy"]), root, store, ask, wait, deadline, caller)
 
     @property
     def seconds(self) -> float:
@@ -66,7 +67,7 @@ class Options:
     def arguments(self) -> list[str]:
         """What `parse` reads."""
         defaults, words = Options(self.harness, self.policy), [self.harness.name, "--policy", str(self.policy)]
-        for name in ("root", "store", "ask", "wait", "deadline"):
+        for name in ("root", "store", "ask", "wait", "deadline", "caller"):
             if (value := getattr(self, name)) != getattr(defaults, name):
                 words += [f"--{name}", str(value)]
         return words

@@ -6,9 +6,13 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from aiohttp import web
 
+from handrail.core.caller import Caller, id_of
+from handrail.core.errors import InputError
+from handrail.gateways.callers import caller_named
 from handrail.gateways.http import on_port, read_body, stop_signal
 from handrail.gateways.mcp.remote import SESSION
 from handrail.gateways.mcp.server import ServerError
@@ -31,7 +35,9 @@ from handrail.gateways.mcp.wire import (
 
 _HOST, _PATH = "127.0.0.1", "/mcp"
 _LOOPBACK = r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?"
-_SESSIONLESS = ""
+_CALLER = "Handrail-Caller"
+_SESSIONLESS = "\n"
+"""With a caller's id after it, it names a session that no header can."""
 _MOST_SESSIONS, _MOST_UNHEARD = 64, 100
 _QUIET_SECONDS = 10
 _SESSIONLESS_STATUS = {METHOD_NOT_FOUND: 404, -32020: 400, -32021: 400, -32022: 400}
@@ -73,7 +79,7 @@ class _Streams:
 
 
 class _Listener:
-    """Each session has a server of its own. Requests of 2026-07-28 have no session, and share one."""
+    """Each session has a server of its own. Requests of 2026-07-28 have none, and share one for each caller."""
 
     def __init__(self, proxy: Proxy) -> None:
         self._proxy = proxy
@@ -90,8 +96,14 @@ class _Listener:
         name = request.headers.get(SESSION)
         if name and name not in self._sessions:
             return _refusal(404, "there is no such session")
+        try:
+            caller = self._proxy.caller or _caller_of(request)
+        except InputError as error:
+            return _refusal(400, str(error).removesuffix("."))
+        if name and id_of(caller) != id_of(self._sessions[name][0].asker.caller):
+            return _refusal(403, f"the session was opened with another {_CALLER}")
         if request.method == "POST":
-            return await self._post(request, name)
+            return await self._post(request, name, caller)
         if not name or request.method not in ("GET", "DELETE"):
             return _refusal(405, "only POST is served, and in a session GET and DELETE")
         if request.method == "DELETE":
@@ -105,7 +117,7 @@ class _Listener:
             self._end(name)
         await asyncio.gather(*self._closing)
 
-    async def _post(self, request: web.BaseRequest, name: str | None) -> web.StreamResponse:
+    async def _post(self, request: web.BaseRequest, name: str | None, caller: Caller | None) -> web.StreamResponse:
         if request.content_type != "application/json":  # A page can send other types without asking first.
             return _refusal(415, "the body should be application/json")
         try:
@@ -119,14 +131,15 @@ class _Listener:
                 return web.Response(status=202)
             if message["method"] != "initialize" and not stated_version(message):
                 return _refusal(400, f"the header {SESSION} is missing")
-            name = secrets.token_hex(16) if message["method"] == "initialize" else _SESSIONLESS
+            name = secrets.token_hex(16) if message["method"] == "initialize" else _SESSIONLESS + id_of(caller)
             try:
-                await asyncio.shield(self._open(name))
+                await asyncio.shield(self._open(name, caller))
             except ServerError as error:
                 return _json(error_response(INTERNAL_ERROR, f"Handrail: {error}", message["id"]), 502)
         if name not in self._sessions:
             return _refusal(404, "the session has ended")
         session, streams = self._sessions[name] = self._sessions.pop(name)
+        session.asker = replace(session.asker, caller=caller)  # All but its id may change.
         if not is_request(message):
             await session.pass_on(message)
             return web.Response(status=202)
@@ -134,18 +147,18 @@ class _Listener:
             work = session.begin(message, stream.put)
             work.add_done_callback(lambda _: stream.put_nowait(None))
             try:
-                return await _respond(request, stream, name)
+                return await _respond(request, stream, "" if name.startswith(_SESSIONLESS) else name)
             finally:
                 work.cancel()
 
-    async def _open(self, name: str) -> None:
+    async def _open(self, name: str, caller: Caller | None) -> None:
         async with self._opening:
             if name in self._sessions:
                 return
             if len(self._sessions) >= _MOST_SESSIONS:  # Clients may leave without a word.
                 self._end(next(iter(self._sessions)))
             streams = _Streams()
-            session = await Session.open(self._proxy, streams.tell)
+            session = await Session.open(self._proxy, streams.tell, caller)
             entry = self._sessions[name] = session, streams
             session.gone.add_done_callback(lambda _: self._end(name) if self._sessions.get(name) is entry else None)
 
@@ -155,6 +168,12 @@ class _Listener:
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
         closing.add_done_callback(lambda _: streams.end())
+
+
+def _caller_of(request: web.BaseRequest) -> Caller | None:
+    if len(given := request.headers.getall(_CALLER, [])) > 1:
+        raise InputError(f"the header {_CALLER} is given more than once")
+    return caller_named(given[0], f"the header {_CALLER}") if given else None
 
 
 async def _respond(request: web.BaseRequest, stream: Stream, session: str) -> web.StreamResponse:

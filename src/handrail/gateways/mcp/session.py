@@ -5,7 +5,9 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
+from uuid import uuid4
 
+from handrail.core import caller as callers
 from handrail.core.conversation import Stage
 from handrail.core.errors import explain
 from handrail.core.redaction import redact
@@ -43,12 +45,15 @@ class Proxy:
     engine: Engine
     pins: Pins
     new_server: Callable[[], Server]
+    caller: callers.Caller | None = None
+    """Who is asking, whatever a client says."""
 
 
 class Session:
     """Whatever it passes on has been through `Guards`: `tool_call` on the way in, and `tool_result` on the way out."""
 
-    def __init__(self, proxy: Proxy, server: Server) -> None:
+    def __init__(self, proxy: Proxy, server: Server, caller: callers.Caller | None) -> None:
+        self.asker = callers.Asker(caller, conversation=uuid4().hex)
         self._server, self.gone = server, server.gone
         self._pinned = PinnedTools(proxy.pins, server, proxy.engine.enforcer)
         self._guards = Guards(proxy.engine)
@@ -57,9 +62,9 @@ class Session:
         self._work: set[asyncio.Task[None]] = set()
 
     @classmethod
-    async def open(cls, proxy: Proxy, tell: Tell) -> Self:
+    async def open(cls, proxy: Proxy, tell: Tell, caller: callers.Caller | None) -> Self:
         """`tell` takes the server's messages that belong to no request. Raises `ServerError`."""
-        session = cls(proxy, proxy.new_server())
+        session = cls(proxy, proxy.new_server(), caller)
         await session._server.open(partial(session._relay, tell))
         return session
 
@@ -95,7 +100,8 @@ class Session:
             await self._server.close()
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
+        with callers.acting_for(self.asker):
+            task = asyncio.create_task(work)
         self._work.add(task)
         task.add_done_callback(self._work.discard)
         return task
@@ -106,7 +112,8 @@ class Session:
             self._start(work)
             await asyncio.sleep(0)
         else:
-            await work
+            with callers.acting_for(self.asker):
+                await work
 
     def _cancel(self, cancellation: Message) -> bool:
         wanted = params_of(cancellation).get("requestId")

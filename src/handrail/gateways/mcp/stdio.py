@@ -24,7 +24,7 @@ _one_line_at_a_time = threading.Lock()
 async def serve_stdio(proxy: Proxy) -> None:
     """Until the input ends or a signal comes. Raises `ServerError` if the server goes first."""
     stopped, source = stop_signal(), _take_input()
-    session = await Session.open(proxy, _tell)
+    session = await Session.open(proxy, _tell, proxy.caller)
     reading = asyncio.create_task(_read(session, source))
     try:
         ends: list[asyncio.Future[Any]] = [reading, stopped, session.gone]
