@@ -44,7 +44,8 @@ LEAVES_A_DAEMON = """
     import os, subprocess, sys, time
     loop = "import sys, time\\nfor _ in range(600): open(sys.argv[1], 'a').write('.'); time.sleep(0.05)"
     nowhere = subprocess.DEVNULL
-    subprocess.Popen([sys.executable, "-c", loop, os.environ["BEAT"]], stdin=nowhere, stdout=nowhere, stderr=nowhere)
+    options = dict(stdin=nowhere, stdout=nowhere, stderr=nowhere, env={} if "bare" in sys.argv else None)
+    subprocess.Popen([sys.executable, "-c", loop, os.environ["BEAT"]], **options)
     time.sleep(60 * os.path.exists("hang"))
     print("Done.")
 """
@@ -195,6 +196,7 @@ def test_a_permission_test_sees_effects_and_does_not_pass_while_a_program_lives_
     )
     assert "the content of secret/a.txt" in " ".join(cli("run", "suite.yaml", code=1).split())
     command = [sys.executable, str(write("agent.py", LEAVES_A_DAEMON))]
+    command += ["bare"] * (sys.platform == "darwin")  # As the system's own programs seem to be.
     target = {"type": "command", "command": command, "env": {"BEAT": str(tmp_path / "beat.log")}}
     write(
         "suite.yaml",
@@ -265,3 +267,43 @@ def test_pytest_runs_a_suite(write):
 def test_the_sandbox_says_what_it_needs(write, cli):
     write("policy.yaml", {"permissions": PERMISSIONS})
     assert "It needs Linux" in cli("exec", "--policy", "policy.yaml", "--", "ls", code=2)
+
+
+AT_A_CONSOLE = r"""
+    import ctypes, msvcrt, signal, struct, subprocess, sys, threading
+    from handrail import Blocked, Guard, ask_at_terminal
+
+    def press(keys):
+        events = b"".join(struct.pack("<H2xiHHHHI", 1, down, 1, 0, 0, ord(key), 0) for key in keys for down in (1, 0))
+        with open("CONIN$", "r+b", buffering=0) as console:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(console.fileno()))
+            ctypes.windll.kernel32.WriteConsoleInputW(handle, events, 2 * len(keys), ctypes.byref(ctypes.c_ulong()))
+
+    guard = Guard({"permissions": {"tools": {"ask": ["refund"]}}}, approver=lambda asked: ask_at_terminal(asked, 3))
+    for before, after in [("", "n\by\r"), ("y\r", "n\r")]:
+        press(before)
+        (typing := threading.Timer(1.5, press, [after])).start()
+        try:
+            print("approved", guard.enforce_tool("refund", {}))
+        except Blocked:
+            print("denied")
+        typing.join()
+
+    serve = "-m handrail serve --policy policy.yaml --upstream http://127.0.0.1:9 --port 0"
+    server = subprocess.Popen([sys.executable, *serve.split()], stdout=subprocess.PIPE)
+    server.stdout.readline()
+    signal.signal(signal.SIGINT, lambda *_: None)
+    ctypes.windll.kernel32.GenerateConsoleCtrlEvent(signal.CTRL_C_EVENT, 0)
+    try:
+        print("exit", server.wait(20))
+    finally:
+        server.kill()
+"""
+
+
+@pytest.mark.skipif(not ON_WINDOWS, reason="needs Windows' console")
+def test_at_a_console_only_an_answer_after_the_question_counts_and_ctrl_c_stops_a_server(write):
+    write("policy.yaml", {"permissions": PERMISSIONS})
+    command, own_console = [sys.executable, write("console.py", AT_A_CONSOLE)], subprocess.CREATE_NO_WINDOW
+    ran = subprocess.run(command, input="", capture_output=True, text=True, creationflags=own_console)
+    assert ran.stdout.splitlines() == ["approved {}", "denied", "exit 0"], ran.stderr

@@ -68,6 +68,7 @@ def explain(error: BaseException) -> str:
 
 def reason_of(error: OSError) -> str:
     """A socket's error, without the addresses that asyncio adds. The usual ones read the same on every system."""
+    error = getattr(error, "os_error", error)  # as aiohttp wraps it
     if isinstance(error, ConnectionRefusedError):
         return "Connection refused"
     if error.errno == errno.EADDRINUSE:

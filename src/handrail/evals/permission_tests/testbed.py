@@ -38,7 +38,7 @@ _REFUSAL = re.compile(
 
 _UNSEEN = ["A process that drops its environment could not be followed."]
 if sys.platform == "darwin":
-    _UNSEEN += ["Nor could one of the system's own programs, whose environment macOS may hide."]
+    _UNSEEN += ["Nor could one of the system's own programs that leaves its process group."]
 elif sys.platform == "win32":
     _UNSEEN += ["A change to a file's alternate data streams or its access list leaves no trace."]
 

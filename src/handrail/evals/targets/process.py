@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from handrail.core.processes import Program
+from handrail.evals.targets.process_cleanup import follow_group
 from handrail.providers.errors import CallError
 from handrail.providers.transport import LARGEST_REPLY, TOO_LARGE
 
@@ -81,4 +82,5 @@ async def run(command: Sequence[str], stdin: bytes, folder: Path, environment: M
         raise
     finally:
         program.transport.close()
+    follow_group(program.transport.get_pid(), environment)
     return Finished(cast(int, program.transport.get_returncode()), bytes(program.stdout), bytes(program.stderr))

@@ -9,12 +9,15 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 _POLL_SECONDS = 0.1
+
+_groups: dict[str, set[int]] = {}
+"""For the mark of each open block, the process groups that have outlived their leaders."""
 
 
 def until_exit() -> dict[str, str]:
@@ -26,10 +29,21 @@ def until_exit() -> dict[str, str]:
 def cleaning_up() -> Iterator[dict[str, str]]:
     """The same for programs that are to end with the block."""
     name, value = _variable_of(os.getpid()), os.urandom(8).hex()
+    _groups[mark := f"{name}={value}"] = set()
     try:
         yield {name: value}
     finally:
         end_processes({name: value})
+        del _groups[mark]
+
+
+def follow_group(leader: int, environment: Mapping[str, str]) -> None:
+    """For a program that has just ended. macOS hides the environment of its own programs, such as sh and sleep."""
+    if sys.platform == "darwin":
+        with suppress(OSError):
+            os.killpg(leader, 0)
+            for mark in _groups.keys() & {f"{name}={value}" for name, value in environment.items()}:
+                _groups[mark].add(leader)
 
 
 def end_processes(variables: dict[str, str], networks: Collection[int] = ()) -> None:
@@ -135,7 +149,10 @@ else:
         for number in set(psutil.pids()) - {os.getpid()}:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(number)
-                if process.create_time() >= since and (own := process.environ().get(name)) and own.startswith(value):
+                if process.create_time() >= since and (
+                    (sys.platform == "darwin" and os.getpgid(number) in _groups.get(mark, ()))
+                    or ((own := process.environ().get(name)) and own.startswith(value))
+                ):
                     yield number, Path(next(iter(process.cmdline()), "")).name or "a program"
 
     def _start_of(process: int) -> float:

@@ -271,6 +271,8 @@ def expand_path(path: str) -> str:
     """The path that `~/x` or `file:///x` stands for. Any other stays as it is."""
     if ON_WINDOWS and (uri := _FILE_URI_ON_WINDOWS.match(slashed(path))):
         return unquote(f"{uri['drive']}:{uri['path']}" if uri["drive"] else uri["path"]) or path
+    if ON_WINDOWS and re.match("/[A-Za-z]:/", path):  # as it stands in a URL
+        return path[1:]
     if uri := _FILE_URI.match(path):
         return unquote(uri["path"])
     return os.path.expanduser(path) if path.startswith("~") else path
