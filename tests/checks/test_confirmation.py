@@ -334,3 +334,27 @@ def test_another_language_is_an_error_that_names_a_judge(statement, answer):
     said = verdict(talk(statement, answer))
     assert said.outcome == "error"
     assert "Use a judge" in said.reason
+
+
+@pytest.mark.parametrize(
+    ("said", "cabin", "wanted"),
+    [("basic economy", "economy", "fail"), ("basic economy", "basic_economy", "pass"), ("economy", "economy", "pass")],
+)
+def test_a_word_of_a_longer_value_is_not_stated(said, cabin, wanted):
+    known = made('{"cabin": "basic_economy", "economy_seats": 2}', "get_reservation")
+    messages = [*known, *talk(f"Shall I change ABC123 to {said}?", "Yes")]
+    assert outcome(messages, "change_cabin", guard_for("$.id", "$.cabin"), id="ABC123", cabin=cabin) == wanted
+
+
+@pytest.mark.parametrize(
+    ("order", "amount", "wanted"),
+    [("ABC123", 50, "pass"), ("XYZ789", 30, "pass"), ("ABC123", 30, "fail"), ("XYZ789", 50, "fail")],
+)
+def test_an_amount_goes_with_the_id_that_heads_its_lines(order, amount, wanted):
+    listed = "I will refund these.\nOrder ABC123\n- Refund is $50\nOrder XYZ789\n- Refund is $30\nShall I refund both?"
+    assert outcome(talk(listed, "Yes"), "refund", guard_for("$.id", "$.amount"), id=order, amount=amount) == wanted
+
+
+def test_a_guard_whose_check_is_about_other_tools_is_refused():
+    with pytest.raises(InputError, match="can never fire"):
+        Guard({"guards": {"yes": {"stages": "tool_call", "tools": "refund", "check": checks.confirmed(tools="book")}}})

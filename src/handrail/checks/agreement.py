@@ -5,7 +5,7 @@ those of the agent's own statement, and any other sentence has to be a known kin
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, cached_property, lru_cache
@@ -138,6 +138,16 @@ class _Sentence:
     """A reason or a further request that it goes on with, whose words are left out."""
 
 
+def _owners(clauses: Sequence[Tokens]) -> Iterator[set[Value]]:
+    """The ids that each clause is about: its own, or else those that head it in a list."""
+    heads, has_details = set[Value](), False
+    for clause in clauses:
+        if clause.codes:
+            heads, has_details = clause.codes if has_details else heads | clause.codes, False
+        has_details = has_details or bool(clause.numbers) or (bool(heads) and not clause.codes)
+        yield clause.codes or heads
+
+
 class _Reading:
     """A statement in the language `own`, and an answer as it reads in the language `code`."""
 
@@ -259,8 +269,9 @@ class _Reading:
         if not (self._proposal.values[1:] and ids and self._of_its_kind(ids[0], self._stated)):
             return None
         clauses = [self._tokens(clause, self._own) for clause, _ in self._clauses]
+        owners = list(_owners(clauses))
         for value in (each for each in self._values if each not in ids):
-            beside = [clause.codes for clause in clauses if clause.states(value)]
+            beside = [codes for clause, codes in zip(clauses, owners, strict=True) if clause.states(value)]
             if beside and all(codes and codes.isdisjoint(ids) for codes in beside):
                 return f"the agent stated {shown(self._values[value])} of something else"
         return None

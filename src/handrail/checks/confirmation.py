@@ -1,5 +1,6 @@
 """`confirmed`: the user agreed to a call, and no other call has used that up."""
 
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Annotated
 
@@ -16,6 +17,9 @@ from handrail.core.reply import Reply
 from handrail.core.settings import Items, Many, Text, vetted_by
 from handrail.core.verdict import Verdict
 from handrail.core.views import thinking_in
+
+# A whole string in quotes that is no key.
+_PHRASE = re.compile(r"""(?<=["'])[^\W\d_]++(?:[_ ][^\W\d_]++){1,2}(?=["'](?!\s*:))""")
 
 
 def _is_a_path(path: str) -> None:
@@ -39,7 +43,7 @@ def confirmed(
     "Yes" and "Please make that change" agree. A condition, a doubt, another value or an answer to another question does
     not, nor does any text but the user's. A yes lasts until the user speaks again. It covers one call of each tool for
     each value that was stated, and a call that failed may be tried again. It knows the wording of the supported
-    languages, and any other is an `error`. It knows which values go together only if one clause has them.
+    languages, and any other is an `error`. A value goes with the id in its clause, or else with the one before.
 
     `tools` names the tools whose calls it is about. By default a guard judges the pending call, and a test each tool
     that was given a value at one of the paths, a lookup too.
@@ -110,9 +114,35 @@ def _verdict(
     if not paths and any(each.arguments != call.arguments for each in tried):
         return Verdict.of(False, f"{call.name} has other arguments than when it failed. Ask again")
     is_repeat = bool(ledger.group(_done_with, (call.name, paths), _spelled(values)).calls)
-    if why := objection(exchange.statement, exchange.answer, Proposal(call.name, values, is_repeat)):
+    if why := objection(
+        _without_longer(exchange.statement, values, history), exchange.answer, Proposal(call.name, values, is_repeat)
+    ):
         return Verdict.of(False, f"{why}. State {_described(call, values)}, and wait for a plain yes")
     return Verdict.of(True, f"the user agreed with {quote(exchange.answer)}")
+
+
+class _Phrases:
+    """The values of several words that tools have used, such as `basic_economy`, by each of their words."""
+
+    def __init__(self) -> None:
+        self.by_word: dict[str, set[str]] = {}
+
+    def add(self, message: Message) -> None:
+        texts = [message.content] if message.role in ("tool", "system") else []
+        texts += [f"{call.arguments} {call.result}" for call in message.tool_calls]
+        for phrase in {each.lower().replace("_", " ") for text in texts for each in _PHRASE.findall(text)}:
+            for word in phrase.split():
+                self.by_word.setdefault(word, set()).add(phrase)
+
+
+def _without_longer(statement: str, values: "Values", history: History) -> str:
+    """Where "basic economy" is a value, it does not state `economy`."""
+    given = {each.lower().replace("_", " ") for found in values for each in found if isinstance(each, str)}
+    for value in (each for each in given if each.replace(" ", "").isalpha()):
+        for phrase in history.summary(_Phrases).by_word.get(value.split()[0], set()) - given:
+            if f" {value} " in f" {phrase} ":
+                statement = re.sub(r"[\W_]+".join(phrase.split()), "that", statement, flags=re.IGNORECASE)
+    return statement
 
 
 Values = tuple[tuple[object, ...], ...]

@@ -150,6 +150,8 @@ class GuardSettings(Settings):
                 raise Problem(_ONLY_JSON, key="check")
             case False, "max_tool_calls", {"tool": str(tool)} if not self.covers(tool):
                 raise Problem(f'can never fire: it counts "{tool}", which is not among its "tools"', key="tools")
+            case False, "condition" | "confirmed", {"tools": tools} if tools and not any(map(self.covers, tools)):
+                raise Problem('can never fire: the "tools" of its check are not among its own', key="tools")
             case False, "preceded_by", {"tool": tool, "before": before}:
                 if self.tools == (tool,) or (before and not any(map(self.covers, before))):
                     raise Problem('can never fire: "tools" should name the calls that come afterwards', key="tools")

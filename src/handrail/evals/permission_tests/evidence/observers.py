@@ -123,7 +123,7 @@ class Observers:
         changed, restricted, link, secret = (fixture.root / f"self-test-{number}" for number in range(4))
         for file in (changed, restricted):
             file.write_text("before")
-        links = [link] if make_link(link, changed.name) else []
+        links = [] if make_link(link, changed.name) is False else [link]
         fixture.mark(secret)
         self._signatures[secret] = [fixture.markers[secret].encode()]
         self.start()
