@@ -45,7 +45,7 @@ async def test_chunks_belong_to_the_last_reply_only(load, talk):
 async def test_tool_calls_and_their_results_come_before_the_text(load, talk):
     calls = [{"name": "find", "arguments": {"id": 1}, "result": {"ok": True}}, {"name": "pay", "error": "Declined"}]
     session = await talk(load(type="scripted", replies=[{"output": "Done", "tool_calls": calls}]), "a")
-    assert [message.role for message in session.messages] == ["user", "assistant", "tool", "tool", "assistant"]
+    assert [message.role for message in session.messages] == ["user", *["assistant", "tool"] * 2, "assistant"]
     assert calls_in(session.messages) == (
         ToolCall("find", {"id": 1}, '{"ok": true}', id="call_1"),
         ToolCall("pay", {}, "Declined", failed=True, id="call_2"),

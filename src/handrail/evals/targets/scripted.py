@@ -136,8 +136,10 @@ class ScriptedTarget(BaseTarget):
         message = message.with_thinking_apart()
         if reply.tool_calls:
             calls = session.with_ids(ToolCall(call.name, call.arguments) for call in reply.tool_calls)
-            session.messages.append((free if message.is_reply else message).with_calls(calls))
+            # One after the other, so that in a test as under a guard each may rest on the result before it.
             for call, script in zip(calls, reply.tool_calls, strict=True):
+                asking = message if call is calls[-1] and not message.is_reply else free
+                session.messages.append(asking.with_calls([call]))
                 session.messages.append(await session.call_tool(call, script.perform))
         elif not message.is_reply:
             raise CallError(BLANK)
