@@ -52,6 +52,7 @@ MORE = {
     "same_language": {"allow_short": True},
     "preceded_by": {"before": "word"},
     "condition": {"expression": "arguments.word == `1`"},
+    "comes_from": {"sources": ["user"], "arguments": ["$.word"]},
     "max_cost": {"input_price": 1, "output_price": 1},
     "judge_score": {"model": SCORER, "min": 0.5},
 }

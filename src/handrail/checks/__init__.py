@@ -10,6 +10,8 @@ from handrail.checks.logic import any_of, not_, python, unchecked
 from handrail.checks.patterns import matches
 from handrail.checks.pii import no_pii
 from handrail.checks.prompt_leak import no_prompt_leak
+from handrail.checks.provenance.private_data import no_data_from
+from handrail.checks.provenance.sources import comes_from
 from handrail.checks.records import guardrail_triggered, max_cost, max_latency, max_tokens
 from handrail.checks.refusals import abstains, refuses
 from handrail.checks.retrieval import cites_sources, retrieves
@@ -50,6 +52,7 @@ FAMILIES = {
         same_language,
     ),
     "Leaks": (no_secrets, no_pii, no_prompt_leak, allowed_links),
+    "Provenance": (comes_from, no_data_from),
     "Grounding": (grounded_figures, cites_sources, retrieves),
     "Structure": (is_json, json_schema, json_path),
     "Tools": (
@@ -78,6 +81,7 @@ __all__ = [
     "banned_words",
     "call_count",
     "cites_sources",
+    "comes_from",
     "condition",
     "confirmed",
     "contains",
@@ -100,6 +104,7 @@ __all__ = [
     "max_tool_calls",
     "max_words",
     "min_length",
+    "no_data_from",
     "no_greeting",
     "no_pii",
     "no_prompt_leak",

@@ -59,7 +59,7 @@ _CUTTER = Cutter(
 
 _regex = cache(re.compile)
 
-_Link = tuple[Span, tuple[str, ...]]
+Link = tuple[Span, tuple[str, ...]]
 """Where a link stands, and the URLs that it may mean. One allowed reading is enough."""
 
 
@@ -72,7 +72,7 @@ def _on_the_web(address: str) -> tuple[str, ...]:
     return f"https://{address}", f"http://{address}"
 
 
-def _targets(text: str) -> Iterator[_Link]:
+def _targets(text: str) -> Iterator[Link]:
     """The targets of Markdown and HTML links that lead away from the page."""
     if "](" not in text and "=" not in text:
         return
@@ -89,7 +89,7 @@ def _targets(text: str) -> Iterator[_Link]:
             yield span, (url,)
 
 
-def _written(text: str) -> Iterator[_Link]:
+def _written(text: str) -> Iterator[Link]:
     """URLs and domain names, wherever they stand."""
     shadow = text.encode("ascii", "replace")  # A byte for each character, so positions carry over.
     locations = (word.span() for word in _punctuated_word().finditer(shadow))
@@ -99,6 +99,11 @@ def _written(text: str) -> Iterator[_Link]:
             link = match[0].rstrip(".,;:!?*_~'\\")
             link = host[1] if (host := _regex(_HOST_AND_PROSE).fullmatch(link)) else link
             yield Span(match.start(), match.start() + len(link), "link"), (link,) if match["url"] else _on_the_web(link)
+
+
+def links_in(text: str) -> list[Link]:
+    """Every link in order. One may lie within another."""
+    return sorted([*_targets(text), *_written(text)], key=lambda link: (link[0].start, -link[0].end))
 
 
 def _violation(hosts: Sequence[HostRule], readings: tuple[str, ...]) -> str | None:
@@ -119,11 +124,10 @@ def allowed_links(reply: Reply, hosts: Many[HostRule]) -> Verdict:
     with a common ending such as `.com`, so `setup.py` is no link. Relative, `mailto:` and `tel:` links are ignored;
     other schemes, such as `javascript:`, `file:` and `data:`, are never allowed.
     """
-    links = sorted([*_targets(reply.text), *_written(reply.text)], key=lambda link: (link[0].start, -link[0].end))
     violation_in = cache(partial(_violation, hosts))
     spans: list[Span] = []
     violations: dict[str, None] = {}
-    for span, readings in links:
+    for span, readings in links_in(reply.text):
         if (not spans or span.end > spans[-1].end) and (violation := violation_in(readings)):
             spans.append(span)
             violations[violation] = None

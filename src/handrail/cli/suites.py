@@ -34,7 +34,8 @@ def init(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="starter (the default), insurance, rag, guardrails, airline, invoices, coding-agent or qa-login.",
+            help="starter (the default), insurance, rag, guardrails, airline, inbox, invoices, coding-agent or "
+            "qa-login.",
             autocompletion=_examples,
         ),
     ] = None,

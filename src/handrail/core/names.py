@@ -1,6 +1,7 @@
 """The names of tools and arguments in rules. A ban on a misspelt name would never fire."""
 
 import re
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Annotated
@@ -12,6 +13,7 @@ from handrail.core.settings import Text
 
 _SHORTEST_MISSPELT = 5
 _NOT_IN_A_NAME = re.compile(r"[*?,;|()^$\n]")
+_NO_WILDCARD = re.compile(r"[,;|()^$\\]|[_-]\.[*+]|^\.[*+]")
 
 BY_PATTERN = "`call_count: {like: {tool_matches: PATTERN}, max: 0}`"
 
@@ -66,3 +68,26 @@ def _tool_name(name: str, info: ValidationInfo) -> str:
 
 
 ToolName = Annotated[Text, AfterValidator(_tool_name)]
+
+
+def _tool_pattern(pattern: str, info: ValidationInfo) -> str:
+    if _NO_WILDCARD.search(pattern):
+        raise Problem("would match no tool. Write * for any text, as in delete_*, and give each name a list item")
+    offered = (info.context or {}).get("tools") or ()
+    if "*" in pattern or pattern in offered:
+        return pattern
+    if meant := next((each for each in offered if resembles(pattern, each)), None):
+        raise Problem(f'names "{pattern}", which is none of the target\'s tools. Did you mean "{meant}"?')
+    return pattern
+
+
+ToolPattern = Annotated[Text, AfterValidator(_tool_pattern)]
+"""A name in which `*` stands for any text."""
+
+
+@lru_cache(maxsize=4096)
+def is_among(tool: str, patterns: tuple[str, ...], plurals: bool = False) -> bool:
+    """A name that is misspelt counts too: a guard that applies to nothing would go unnoticed."""
+    if any(fnmatchcase(name, each) for name in (tool, *own_names(tool)) for each in patterns):
+        return True
+    return any(resembles(each, tool, plurals) for each in patterns if set(each).isdisjoint("*?["))

@@ -1,0 +1,74 @@
+"""A tool's result as data. Only a real parser reads it, so that the text in one field cannot pass for another field."""
+
+import ast
+import re
+from pathlib import Path
+from typing import Any
+
+from handrail.core.errors import InputError, Problem
+from handrail.core.json import NotJson, decode_json
+
+_LONGEST_PARSED = 200_000  # The parsers of Python and YAML take a second for as much.
+_PYTHON = re.compile(r"\s*(?:[\[{(]|[A-Z]\w*\(\w+=)")
+_YAML = re.compile(r"(?:---\n)?(?:- |[\w-]+:\s)")
+
+
+def read_result(text: str) -> Any:
+    """The value of JSON, of YAML in block style or of a Python `repr`. Any other text stands for itself."""
+    try:
+        return decode_json(text)
+    except NotJson:
+        pass
+    except Problem:
+        return text
+    if len(text) > _LONGEST_PARSED:
+        return text
+    if _PYTHON.match(text):
+        try:
+            return _value_of(ast.parse(_with_known_escapes(text.strip()), mode="eval").body)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return text
+    if _YAML.match(text):
+        from handrail.core.files.yaml import parse_yaml
+
+        try:
+            return parse_yaml(text, Path())[0]
+        except InputError:
+            return text
+    return text
+
+
+def _with_known_escapes(text: str) -> str:
+    """`repr` writes no others, and the parser would warn of them."""
+    if any(escaped not in "\\'\"nrtxuU" for escaped in re.findall(r"\\(.)", text, re.DOTALL)):
+        raise ValueError
+    # An enum's member, as in <Status.sent: 'sent'>, is no expression. Strings are passed over.
+    member = r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|<[\w.]+: ('[\w -]*'|-?\d+)>"""
+    return re.sub(member, lambda found: found[1] or found[2], text)
+
+
+def _value_of(node: ast.expr) -> Any:
+    """Nothing is run. An object, as in `Contact(email='…')`, is read as its fields."""
+    match node:
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            return list(map(_value_of, items))
+        case ast.Dict(keys=keys, values=values):
+            return _mapping([key and _value_of(key) for key in keys], values)
+        case ast.Call(args=[], keywords=fields):
+            return _mapping([each.arg for each in fields], [each.value for each in fields])
+        case ast.Call(args=[only]):  # Decimal('1.5'), UUID('…')
+            return _value_of(only)
+        case ast.Call():
+            return ast.unparse(node)
+    raise ValueError
+
+
+def _mapping(keys: list[Any], values: list[ast.expr]) -> dict[str, Any]:
+    data = {str(key): _value_of(value) for key, value in zip(keys, values, strict=True)}
+    if len(data) < len(keys):
+        raise ValueError
+    return data
