@@ -99,7 +99,7 @@ def task_key(task_id: object) -> Hashable:
 
 _BUILT_IN_PATHS = {"path", "paths", "source", "destination", "repo_path"}
 _PATH_USES = ("read", "write", "list")
-_OTHER_SCHEME = re.compile(r"(?!file:)[a-z][a-z0-9+._-]*:", re.IGNORECASE)
+_OTHER_SCHEME = re.compile(r"(?!file:)[a-z][a-z0-9+._-]+:", re.IGNORECASE)  # One letter is a drive.
 
 
 def anchored(tool: str, arguments: Mapping[str, Any], permissions: Permissions, root: Path) -> dict[str, Any]:
