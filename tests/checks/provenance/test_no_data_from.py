@@ -130,6 +130,16 @@ def test_a_result_may_have_any_format(result):
     assert [leaks(text, history) for text in ("84500", "dana whitfield", "A salary for a year")] == [True, True, False]
 
 
+def test_a_code_needs_no_digit():
+    history = called("read_payroll", {"booking_id": "QKRYZX", "note": "Use BLUE-HERON or xKqPzRwTmn, ASAP"})
+    assert [leaks(text, history) for text in ("qkryzx", "blue heron", "xKqPzRwTmn", "ASAP")] == [
+        True,
+        True,
+        True,
+        False,
+    ]
+
+
 def test_what_somebody_else_gave_too_is_free_to_go():
     for other in (
         [Message("user", "Is it 84,500?")],

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from handrail.checks.provenance.tokens import words_in
+from handrail.checks.provenance.tokens import FOR_AN_ID, words_in
 from handrail.checks.provenance.trail import letters_of
 from handrail.core.text import as_text
 
@@ -26,6 +26,10 @@ _GROUPS = (
     r"(?<!\w)[0-9]++(?:[-./ ()\u00a0\u202f]{1,2}[0-9]++)++",
     r"(?<![\w-])[A-Za-z0-9]++(?:[-_][A-Za-z0-9]++)++",
 )
+_CODE_IN_LETTERS = (
+    r"(?<![\w-])(?=[A-Za-z-]{10,60}(?![\w-]))(?:[A-Z]++(?:-[A-Z]++)++|[A-Z]*+(?:[a-z]++[A-Z]++){2,}+[a-z]*+)(?![\w-])"
+)
+"""As in BLUE-HERON-WEST or xKqPzRwTmn."""
 _ORDINARY = r"[0-9]{1,3}-?[a-z]++|[0-9.]{1,5}|[0-9]{1,3}-[0-9]{1,3}"
 """Small figures by themselves, with a unit or as a range."""
 _YEAR_OR_ROUND = r"(?:19|20)[0-9]{2}|[0-9]000|0+"
@@ -86,6 +90,9 @@ def _labelled(text: str, about: tuple[str, ...]) -> Iterator[Fingerprint]:
 def _codes(text: str, about: tuple[str, ...]) -> Iterator[Fingerprint]:
     for email in _regex(_EMAIL).finditer(text) if "@" in text else ():
         yield from (Fingerprint(each, "words") for each in map(letters_of, email.group(0, 1)) if len(each) > _CODE + 2)
+    if not FOR_AN_ID.isdisjoint(about[-1:]) and text.isalpha() and not text.islower() and len(text) >= _CODE:
+        yield Fingerprint(letters_of(text), "code")
+    yield from (Fingerprint(letters_of(each), "code") for each in _regex(_CODE_IN_LETTERS).findall(text))
     if not _regex(r"\d").search(text):
         return
     # Records are full of dates, and so is honest work. One counts in free text, or as a day of birth.

@@ -16,7 +16,7 @@ _AROUND = 80
 
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]{1,30})?")
 _NUMBER = r"-?[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])(?:\.[0-9]+)?|-?[0-9]+(?:\.[0-9]+)?"
-_FOR_AN_ID = frozenset({"id", "ids", "number", "no", "nr", "ref", "reference", "key", "index"})
+FOR_AN_ID = frozenset({"id", "ids", "number", "no", "nr", "ref", "reference", "key", "index"})
 _SMALL = re.compile(r"[0-9]{1,3}|(?:19|20)[0-9]{2}")
 
 _DAYS = r"(?: [0-9]{1,2} (?:st|nd|rd|th)? \s* (?:,|-|–|to|and|or|until|through)? \s* )"
@@ -57,7 +57,7 @@ def gives(text: str, value: str, tool: str, argument: str) -> bool:
         return True
     if not is_number(value):
         return any(map(str.isalnum, value)) and has_token(text, value)
-    if _FOR_AN_ID.isdisjoint(words_in(argument)):
+    if FOR_AN_ID.isdisjoint(words_in(argument)):
         return any(not _is_a_date_or_mark(text, *place) for place in _amounts(text, Decimal(value)))
     places = (place for place in _places(text, value) if not _is_a_date_or_mark(text, *place))
     return any(_is_an_id(text, *place, words_in(tool), words_in(argument)) for place in places)
