@@ -23,6 +23,8 @@ test: $(VENV)/.ready
 # These take npm too. A test is skipped if Chromium, bubblewrap or another program that it needs is missing.
 test-all: test
 	servers=$$(.ci/mcp-servers) && agent=$$(.ci/coding-agent) && modules=$$(.ci/playwright-test) && \
+	codex=$$(.ci/codex) && gemini=$$(.ci/gemini-cli) && \
+	HANDRAIL_TEST_CODEX="$$codex" HANDRAIL_TEST_GEMINI_CLI="$$gemini" \
 	PATH="$$PATH:$$servers" HANDRAIL_TEST_CLAUDE_CODE="$$agent" HANDRAIL_TEST_NODE_MODULES="$$modules" $(PYTEST) -m slow
 
 lint: $(VENV)/.ready

@@ -44,7 +44,7 @@ def read_content(content: Json, tools: dict[str, str], role: str | None = None) 
         raise Problem(f'has an unknown role "{given}".{near(given, ["user", "model"])}')
     drafts, own = [], Draft(role, content, put_text=lambda text: content["parts"].append({"text": text}))
     for part in parts_of(content):
-        if key := _key_of(part, "result") if role != "assistant" else None:
+        if key := _key_of(part, "result"):
             drafts.append(_read_result(part[key], tools))
         _read_part(part, (content["parts"], part), own, key or "")
     own.add_rest(content, ("parts",))

@@ -271,6 +271,8 @@ def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
     inner = next((key for key in ("function", "custom") if isinstance(block.get(key), Mapping)), "")
     named = block[inner] if inner else block
     name, key, call_id = named.get("name") or named.get("toolName"), _key(named, _ARGUMENTS), _call_id(block)
+    if name and (server := str(block.get("namespace"))).startswith("mcp__"):  # Codex's form of mcp__server__tool.
+        name = f"{server.removesuffix('__')}__{name}"
     if kind in _CALLS or (kind.endswith("_tool_use") and kind not in ("server_tool_use", "mcp_tool_use")):
         draft.ends(block.get("status") if block.get("status") == "incomplete" else None)
         draft.add_call(name, named, key, call_id, home, raw=inner == "custom" or kind == "custom_tool_call")
@@ -307,7 +309,8 @@ def _is_for_the_client(kind: str, call: Json) -> bool:
     """The Responses API defines tools that the client runs, such as a shell. Approving a call is making it too."""
     in_container = (call.get("environment") or {}).get("type") == "container_reference"
     is_hosted = in_container or call.get("execution") == "server" or kind == "clock_call"
-    return kind == "mcp_approval_request" or (kind.endswith("_call") and bool(call.get("call_id")) and not is_hosted)
+    is_local = kind in ("mcp_approval_request", "local_shell_call")
+    return is_local or (kind.endswith("_call") and bool(call.get("call_id")) and not is_hosted)
 
 
 def _with_result(call: ToolCall, reported: Mapping[str, Any]) -> ToolCall:

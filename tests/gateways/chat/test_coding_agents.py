@@ -99,3 +99,10 @@ def test_claude_code_starts_each_command_in_the_folder_for_which_it_was_decided(
     steps = [shell("claude_code", each) for each in ("cd out", "touch made")]
     drive("claude_code", *steps, write={"allow": ["made"]}, commands={"allow": ["cd", "touch"]})
     assert ((tmp_path / "made").exists(), (tmp_path / "out/made").exists()) == (True, False)
+
+
+def test_codexs_patches_are_decided_by_their_files(drive, tmp_path):
+    patches = (f"*** Begin Patch\n*** Add File: {name}\n+x\n*** End Patch\n" for name in ("out/made", "denied"))
+    steps = [{"type": "custom_tool_call", "name": "apply_patch", "input": each} for each in patches]
+    assert drive("codex", *steps, options=["--model", "gpt-5.5"]).said.strip() == DENIED
+    assert ((tmp_path / "out/made").exists(), (tmp_path / "denied").exists()) == (True, False)

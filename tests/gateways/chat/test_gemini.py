@@ -54,6 +54,7 @@ def test_each_candidate_is_guarded_and_counts_may_follow_the_ending(serve):
     "contents",
     [
         {"parts": {"text": EMAIL}},
+        [{"role": "model", "parts": [{"functionResponse": {"name": "f", "response": {"result": EMAIL}}}]}],
         [{"parts": [{"function_response": {"name": "f", "response": {"rows": [{"mail": EMAIL}]}}}]}],
         [{"role": "function", "parts": [{"functionResponse": {"name": "f", "response": {"result": [EMAIL]}}}]}],
         [{"parts": [{"text": "Hi", "functionResponse": {"name": "f", "response": {"a": 1, "b": EMAIL}}}]}],

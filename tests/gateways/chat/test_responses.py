@@ -224,3 +224,31 @@ def test_no_form_of_a_command_or_a_patch_gets_past_permissions(serve, streamed, 
     permissions = {"read": files, "write": files, "commands": {"allow": ["cat"]}, "otherwise": "defer"}
     proxy = serve({}, model({"id": "call_1", "call_id": "c"} | call), permissions=permissions)
     assert [each.type for each in proxy.response(streamed).output] == ["message"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"type": "apply_patch_call", "operation": {"type": "update_file", "path": "a", "diff": ""}},
+        {"type": "apply_patch_call", "operation": {"type": "update_file", "path": "b", "move_to": "a", "diff": ""}},
+        {"type": "custom_tool_call", "name": "apply_patch", "input": "*** Begin Patch\n*** Add File: a\n+x\n"},
+    ],
+)
+def test_a_patch_is_decided_by_its_files(serve, call):
+    def kind(**permissions):
+        proxy = serve({}, model({"id": "call_1", "call_id": "c"} | call), permissions=permissions)
+        return proxy.response(False).output[0].type
+
+    assert kind(read={"allow": ["**"]}, write={"allow": ["**"]}) == call["type"]
+    assert kind(write={"allow": ["**"], "deny": ["a"]}, tools={"allow": ["apply_patch"]}) == "message"
+
+
+@pytest.mark.parametrize("namespace", ["mcp__mail", "mcp__mail__"])
+def test_an_mcp_tool_of_codex_has_the_name_that_rules_know(serve, streamed, namespace):
+    only_mail = {"calls": CALLS["calls"] | {"tools": ["mcp__mail__run"]}}
+    assert serve(only_mail, model(WIPE | {"namespace": namespace})).response(streamed).output_text == "No."
+
+
+def test_a_local_shell_call_with_no_call_id_is_still_the_clients(serve, streamed):
+    call = {"id": "lsh_1", "type": "local_shell_call", "action": {"type": "exec", "command": ["wipe"]}}
+    assert serve(CALLS, model(call)).response(streamed).output_text == "No."

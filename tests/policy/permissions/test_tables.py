@@ -42,6 +42,8 @@ PATCH = """*** Begin Patch
             {"command": f"apply_patch <<'E'\n{PATCH}\nE"},
             "command apply_patch, read a, write a, write b, write c",
         ),
+        ("codex", "exec_command", {"cmd": "ls", "shell": "/bin/bash"}, "command ls"),
+        ("codex", "exec_command", {"cmd": "ls", "shell": "src/bash"}, "command ls, unknown src/bash"),
         ("codex", "exec_command", {"cmd": "ls > a", "workdir": "src"}, "command ls, write src/a"),
         ("gemini", "run_shell_command", {"command": "ls > a", "dir_path": "src"}, "command ls, write src/a"),
         ("gemini", "replace", {"file_path": "a"}, "write a"),

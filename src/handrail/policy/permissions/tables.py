@@ -215,8 +215,22 @@ def _claude_grep(call: Call) -> None:
     call.search(call.text("path", "."), search)
 
 
+def _codex_command(call: Call) -> None:
+    _runs("cmd", "workdir")(call)
+    if not re.fullmatch(r"(?:(?:/usr)?/bin/)?(?:ba|z)?sh", shell := call.text("shell", "bash")):
+        call.survey.unknown(shell, "would run the command, and may be any program")
+
+
 def _codex_patch(call: Call) -> None:
-    survey_patch(call.survey, call.text("command"), call.cwd)
+    """A hook is given the patch as `command`, and a proxy as `input`. The Responses API's own tool names one file."""
+    if call.arguments.get("type") not in ("create_file", "update_file", "delete_file"):
+        for name in call.arguments.keys() & {"command", "input"} or ["command"]:
+            survey_patch(call.survey, call.text(name), call.cwd)
+        return
+    call.use("edit" if call.arguments["type"] == "update_file" else "write", call.text("path"))
+    if destination := call.text("move_to", ""):
+        call.use("read", call.text("path"))
+        call.use("write", destination)
 
 
 def _gemini_grep(call: Call) -> None:
@@ -281,7 +295,7 @@ TABLES: Mapping[Table, Mapping[str, Tool]] = {
     },
     "codex": {
         "Bash": uses(command="commands"),
-        "exec_command": _runs("cmd", "workdir"),
+        "exec_command": _codex_command,
         "shell_command": _runs("command", "workdir"),
         "apply_patch": _codex_patch,
         "view_image": uses(path="read"),
