@@ -10,10 +10,10 @@ from typing import Any, Self, TypedDict, TypeVar, cast, get_args
 
 from handrail.core.caller import Asker, Caller, CallerLike, asker, id_of, read_caller
 from handrail.core.concurrency import finish
-from handrail.core.conversation import Message, MessageLike, Stage
+from handrail.core.conversation import Ending, Message, MessageLike, Stage
 from handrail.core.errors import about, explain
 from handrail.core.history import Calls, History
-from handrail.core.parts import ToolCall
+from handrail.core.parts import ToolCall, ToolResult
 from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
 from handrail.core.receipt import Action, Cause, ReceiptSink, RuleKind
 from handrail.core.records import copy_with
@@ -170,9 +170,8 @@ class Engine:
                 decision = await self._decide(rules, reply := self._shown(said, stage, around), stage, tool)
             elif isinstance(said, Message):
                 deciding = partial(self._decide, stage=stage, tool=tool)
-                decision = await decide_message(
-                    deciding, rules, said, reply := self._shown(said.content, stage, around)
-                )
+                reply = _after_own_tools(self._shown(said.content, stage, around), said)
+                decision = await decide_message(deciding, rules, said, reply)
             else:
                 raise TypeError(f"the text should be a str, not {type(said).__name__}")
             decision = _for_asker(decision, reply)
@@ -344,6 +343,15 @@ def _reply(text: str, stage: Stage, around: Surroundings, call: ToolCall | None 
         return reply
     history = History.of(read_messages(messages))
     return copy_with(reply, tool_calls=Calls(history, call), messages=history)
+
+
+def _after_own_tools(reply: Reply, said: Message) -> Reply:
+    """The tools that a provider ran while it made a reply are history to that reply's text."""
+    if reply.messages is NO_HISTORY or not (results := [each for each in said.parts if isinstance(each, ToolResult)]):
+        return reply
+    made = (call for call in said.tool_calls if call not in said.open_calls)
+    history = History([*reply.messages, Message("assistant", parts=(*made, *results), ending=Ending.COMPLETE)])
+    return copy_with(reply, tool_calls=Calls(history), messages=history)
 
 
 def _read(caller: CallerLike) -> Caller | None:

@@ -43,6 +43,27 @@ def test_guards_know_of_the_providers_tools_that_went_out_earlier_in_the_reply(s
     assert "Only once." in proxy.post((api, streamed)).text
 
 
+@pytest.mark.parametrize("api", ["responses", "anthropic", "gemini"])
+@pytest.mark.parametrize(
+    ("check", "text", "passes"),
+    [
+        ("grounded_figures", "It is $512.", True),
+        ("grounded_figures", "It is $9.", False),
+        ({"max_tool_calls": 0}, "So.", False),
+    ],
+)
+def test_the_providers_tools_are_history_to_the_replys_text(
+    serve, run_suite, write, api, streamed, check, text, passes
+):
+    reply = json.loads(json.dumps(after_running_code(api)).replace("So.", text))
+    proxy = serve({"rule": {"check": check, "stages": "output", "message": "No."}}, replying(api, reply))
+    assert (text in proxy.post((api, streamed)).text) == passes
+    logged = reply | ({"role": "assistant"} if api == "anthropic" else {})
+    write("log.jsonl", json.dumps({"id": "one", "messages": [{"role": "user", "content": "Hi"}], "response": logged}))
+    done = run_suite({"cases": [{"file": "log.jsonl", "expect": [check]}]}, "--formats", "json")
+    assert done.outcomes["one"] == ("pass" if passes else "fail")
+
+
 @pytest.mark.parametrize(
     ("api", "chunk"),
     [

@@ -13,6 +13,7 @@ from handrail.checks.grounding.vocabulary import TOPIC
 from handrail.checks.languages import detect, language_of, languages_in, unsupported
 from handrail.core.check import check
 from handrail.core.history import History
+from handrail.core.parts import ToolResult
 from handrail.core.passages import read_context
 from handrail.core.reply import Reply, Unknown
 from handrail.core.settings import Many, Text
@@ -51,6 +52,8 @@ def grounded_figures(
         return Verdict.of(True, "no figures") if unread is None else unread
 
     beside = facts_in(reply.context, language, retrieved=True) | facts_in(allow, "en") | facts_in(allow, language)
+    own = reply.message.asides if reply.message and reply.is_the_agents else ()
+    beside |= facts_in((each.text for each in own if isinstance(each, ToolResult)), language)  # of the provider's tools
     facts = ChainMap(messages.summary(Given, language).facts, dict.fromkeys(beside))
     invented = [figure for figure in checked if not figure.rests_on(facts)]
     if invented:

@@ -11,6 +11,7 @@ from hashlib import sha256
 
 from aiohttp import ClientResponse, web
 
+from handrail.core.caller import Asker, Caller, acting_for, asker, caller_in
 from handrail.core.errors import Problem
 from handrail.core.json import decode_json
 from handrail.gateways.chat import anthropic, gemini, openai, responses
@@ -22,7 +23,7 @@ from handrail.gateways.chat.responses import OnReply
 from handrail.gateways.chat.routes import Route, api_of, route_of
 from handrail.gateways.chat.stored import Continuation, Stored
 from handrail.gateways.chat.thoughts import WithheldThoughts
-from handrail.gateways.chat.upstream import Upstream, end_to_end
+from handrail.gateways.chat.upstream import CALLER_HEADER, Upstream, end_to_end
 from handrail.gateways.http import on_port, read_body, stop_signal
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
@@ -34,7 +35,7 @@ from handrail.providers.transport import LARGEST_REPLY
 
 logger = logging.getLogger("handrail.serve")
 
-_CREDENTIALS = ("authorization", "api-key", "x-api-key")
+_CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _WITH_TOOLS = ("tools", "functions", "prompt", "cachedContent", "cached_content")
 _RELAYS: dict[str, Callable[[Json, Callable[[], Answer]], Relay]] = {
     "openai": openai.Relay,
@@ -76,7 +77,9 @@ class Proxy:
             return web.json_response({"status": "ok"})
         route, channel = None, Channel(request)
         try:
-            return await self._serve(request, route := route_of(request), channel)
+            route = route_of(request)
+            with acting_for(Asker(_caller_of(request), account=_owner_of(request))):
+                return await self._serve(request, route, channel)
         except ProxyError as raised:
             failure = raised
         except Exception as error:  # Its message and its traceback could quote the text.
@@ -147,7 +150,7 @@ class Proxy:
                 raise ProxyError(400, blocked.message) from None
 
     async def _chat(self, call: _Call, channel: Channel) -> web.StreamResponse:
-        body, codec, owner = call.body, call.codec, _owner_of(call.request)
+        body, codec, owner = call.body, call.codec, asker.get().account
         stored = Continuation(self._stored, owner, body) if call.api == "responses" else None
         with reading(REQUEST, 400):
             earlier = await stored.earlier(partial(self._fetch, call.request)) if stored else _unless_cached(body)
@@ -220,8 +223,17 @@ def _unless_cached(body: Json) -> tuple[()] | None:
     return None if body.get("cachedContent") or body.get("cached_content") else ()
 
 
-def _owner_of(request: web.BaseRequest) -> bytes:
-    return sha256(ascii([request.headers.get(name) for name in _CREDENTIALS]).encode()).digest()
+def _caller_of(request: web.BaseRequest) -> Caller | None:
+    """A client could add a second such header to the one that a gateway in front has set."""
+    given = request.headers.getall(CALLER_HEADER, ())
+    with reading(f"The header {CALLER_HEADER}", 400):
+        if len(given) > 1:
+            raise Problem("is given twice")
+        return caller_in(given[0]) if given else None
+
+
+def _owner_of(request: web.BaseRequest) -> str:
+    return sha256(ascii([request.headers.get(name) for name in _CREDENTIALS]).encode()).hexdigest()
 
 
 def _read_object(raw: bytes) -> Json:

@@ -46,9 +46,9 @@ class Stored:
     """What the proxy remembers. Each thing is kept under the credentials that it came with."""
 
     def __init__(self) -> None:
-        self.histories: LRUCache[tuple[bytes, str], Sequence[Message]] = LRUCache(_MEMORY, getsizeof=_weight)
-        self.detours: LRUCache[tuple[bytes, str], _Detour] = LRUCache(_MEMORY, getsizeof=_size_of_detour)
-        self.items: LRUCache[tuple[bytes, str], Json] = LRUCache(_MEMORY, getsizeof=_size)
+        self.histories: LRUCache[tuple[str, str], Sequence[Message]] = LRUCache(_MEMORY, getsizeof=_weight)
+        self.detours: LRUCache[tuple[str, str], _Detour] = LRUCache(_MEMORY, getsizeof=_size_of_detour)
+        self.items: LRUCache[tuple[str, str], Json] = LRUCache(_MEMORY, getsizeof=_size)
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class Continuation:
     """One request's place in a stored conversation."""
 
     _stored: Stored
-    _owner: bytes
+    _owner: str
     _body: Json
     _detour: _Detour = field(default_factory=_Detour)
     _earlier: Sequence[Message] | None = None

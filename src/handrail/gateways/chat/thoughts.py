@@ -18,11 +18,11 @@ class WithheldThoughts:
     def __init__(self) -> None:
         self._kept: LRUCache[bytes, Sequence[Thought]] = LRUCache(_MEMORY, getsizeof=lambda each: 400 + len(str(each)))
 
-    def keep(self, owner: bytes, history: Sequence[Message], call: ToolCall, thoughts: Sequence[Thought]) -> None:
+    def keep(self, owner: str, history: Sequence[Message], call: ToolCall, thoughts: Sequence[Thought]) -> None:
         if self._kept.getsizeof(thoughts) <= _MEMORY:
             self._kept[_key(owner, history, len(history), call)] = thoughts
 
-    def put_back(self, owner: bytes, history: Sequence[Message], drafts: Sequence[Draft]) -> bool:
+    def put_back(self, owner: str, history: Sequence[Message], drafts: Sequence[Draft]) -> bool:
         """Into the replies of a request, whose cleared messages are `history`. Says whether there were any."""
         changed = False
         for index, draft in enumerate(drafts) if self._kept else ():
@@ -33,6 +33,6 @@ class WithheldThoughts:
         return changed
 
 
-def _key(owner: bytes, history: Sequence[Message], index: int, call: ToolCall) -> bytes:
+def _key(owner: str, history: Sequence[Message], index: int, call: ToolCall) -> bytes:
     before = history[index - 1].content if index else ""
-    return sha256(owner + ascii((before, call.id, call.name, sorted(call.arguments.items()))).encode()).digest()
+    return sha256(ascii((owner, before, call.id, call.name, sorted(call.arguments.items()))).encode()).digest()

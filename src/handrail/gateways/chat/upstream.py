@@ -13,6 +13,8 @@ from handrail.core.errors import InputError, reason_of
 from handrail.gateways.chat.errors import ProxyError
 from handrail.providers.transport import Pool
 
+CALLER_HEADER = "Handrail-Caller"
+
 _CONNECT_SECONDS = 10
 _PROXY_REFUSED = "The proxy on the way to the upstream refused the connection with HTTP {}."
 _ENDPOINT = re.compile(r"/(?:chat/completions|responses|messages)$")
@@ -20,7 +22,7 @@ _AZURES = re.compile(r"(?:/openai(?:/deployments/[^/]+)?)?(?:/v1)?$")
 _VERSION = re.compile(r"/v1(?:alpha|beta1?)?$")
 _ONE_HOP = (
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
-    *("transfer-encoding", "upgrade", "host", "expect"),
+    *("transfer-encoding", "upgrade", "host", "expect", CALLER_HEADER),
     *("content-length", "content-encoding", "accept-encoding"),  # Bodies are unpacked, and may be rewritten.
 )
 
