@@ -77,7 +77,7 @@ def one_input(data):
         return
     with suppress(InputError):
         if kind == "log":
-            to_json([read for _, read in read_log(write(kind, data[1:])) if not isinstance(read, InputError)])
+            to_json([read for _, read, *_ in read_log(write(kind, data[1:])) if not isinstance(read, InputError)])
         else:
             to_json([(case.id, case.tags, case.hash, case.messages) for case in cases_in(write(kind, data[1:]))])
     if kind == "csv" and (text := data[1:].decode(errors="replace").replace("\r", "").strip()):

@@ -227,8 +227,7 @@ def log_lines(whole):
     ]
     for each in requests(whole):
         line = {"request": each.body, "response": "Fine."}
-        has_gap = each.path[0] in ("conversation", "previous_response_id") or "ItemReference" in each.name
-        lines.append(Planted(each.api, line, each.path, each.name, each.is_new_kind or has_gap))
+        lines.append(Planted(each.api, line, each.path, each.name, each.is_new_kind or "ItemReference" in each.name))
     return lines
 
 
@@ -315,7 +314,7 @@ def read_lines(write, sent):
 @pytest.mark.slow
 def test_a_log_in_a_run(run_suite, write, whole):
     sent = telling_variants(log_lines(whole))
-    readable = [at for at, (_, read) in enumerate(read_lines(write, sent)) if not isinstance(read, InputError)]
+    readable = [at for at, (_, read, *_) in enumerate(read_lines(write, sent)) if not isinstance(read, InputError)]
     write("log.jsonl", "".join(json.dumps(sent[at][0].saying(sent[at][1]) | {"id": at}) + "\n" for at in readable))
     suite = suite_with(["input", "tool_call", "tool_result"], cases=[{"file": "log.jsonl"}])
     passed = {
@@ -331,9 +330,9 @@ async def test_a_replay(write, whole):
 async def assert_lawful_in_logs(write, planted):
     sent, violations = telling_variants(planted), []
     lines = read_lines(write, sent)
-    await replay(Engine(build_policy(POLICY)), lines, violations.append)
+    await replay(build_policy(POLICY), lines, violations.append)
     noted = {each.place for each in violations}
-    assert_lawful(sent, [location not in noted for location, _ in lines])
+    assert_lawful(sent, [location not in noted for location, *_ in lines])
 
 
 @asynccontextmanager

@@ -68,18 +68,17 @@ def replay(
     from handrail.evals.runner.replay import replay as replay_log
     from handrail.evals.runner.replay import show_replay, violation_line
     from handrail.evals.suite.logs import read_log
-    from handrail.policy.engine import Engine
     from handrail.policy.settings import load_policy
 
-    engine = Engine(load_policy(policy), root=root)
     log = chain.from_iterable(map(read_log, logs))
     tally = asyncio.run(
         replay_log(
-            engine,
+            load_policy(policy),
             log,
             lambda each: print(
                 escape_commands(json.dumps(to_jsonable_python(each)), IN_JSON) if as_json else violation_line(each)
             ),
+            root,
         )
     )
     screen = console(ci)

@@ -9,16 +9,17 @@ from typing import Any
 
 from handrail.core.caller import caller_among
 from handrail.core.check import Check
-from handrail.core.conversation import Message, context_in, is_only_text, turns
+from handrail.core.conversation import Message, context_in, has_gap, is_only_text, turns
 from handrail.core.history import History, calls_in
 from handrail.core.parts import Aside, Media, Part, Text, ToolCall
 from handrail.core.passages import NOT_SHOWN, Context
 from handrail.core.records import copy_with
-from handrail.core.reply import FIELDS, HIDDEN_CALLS, SEPARATOR, Reply
+from handrail.core.reply import FIELDS, HIDDEN_CALLS, SEPARATOR, Reply, Unknown
 from handrail.core.trial import Mark, Transcript
 from handrail.core.verdict import Verdict
 
 _BLANK = Reply()
+_BEFORE_THE_GAP = Unknown(Verdict.error("this check needs the conversation so far, and the log lacks its beginning"))
 
 
 @dataclass(slots=True)
@@ -48,6 +49,7 @@ class CheckInputs:
         self._messages = messages = transcript.messages
         self._shows_calls = transcript.shows_tool_calls
         self._vars, self._caller = variables, caller_among(variables) if "caller" in variables else None
+        self._has_gap = has_gap(messages)
         self._turns, self._history = turns(messages), History(messages)
         self._stretches: dict[int | None, _Stretch] = {}
         self._replied = [message.is_reply for message in messages]
@@ -61,6 +63,9 @@ class CheckInputs:
         subject = check.subject
         if subject in ("tools", "record", "conversation"):
             return [self._all_at_once(turn)]
+        if subject == "input" and self._has_gap:  # Without a history, the question has to come as the message.
+            asked = [self._question(number, turn) for number in self._numbers(turn)]
+            return [self._with_question(each) for each in asked]
         if subject in ("input", "context"):
             return [self._question(number, turn) for number in self._numbers(turn)]
         if turn or subject.startswith(FIELDS):  # A turn has its fields even where it has no text.
@@ -136,6 +141,10 @@ class CheckInputs:
         asked = [index for index in turn if self._messages[index].role == "user"]
         return CheckInput(self._reply(None, turn.stop, number, scope), number, asked)
 
+    def _with_question(self, shown: CheckInput) -> CheckInput:
+        message = next(map(self._messages.__getitem__, shown.sources), None)
+        return replace(shown, reply=copy_with(shown.reply, message=message))
+
     def _answer(self, indexes: Sequence[int], number: int, scope: int | None) -> CheckInput:
         if not indexes:
             return self._question(number, scope)
@@ -167,8 +176,8 @@ class CheckInputs:
             _BLANK,
             text=message.content if message else "",
             context=self._context(number or scope),
-            tool_calls=calls,
-            messages=self._history.before(end),
+            tool_calls=_BEFORE_THE_GAP if self._has_gap else calls,
+            messages=_BEFORE_THE_GAP if self._has_gap else self._history.before(end),
             vars=self._vars,
             caller=self._caller,
             message=message,

@@ -15,6 +15,7 @@ from handrail.core.parts import (
     Text,
     ToolCall,
     ToolResult,
+    Unread,
     dump_part,
     joined,
     load_part,
@@ -266,6 +267,14 @@ _DEFAULTS = {each.name: each.default for each in fields(Message) if each.default
 
 
 MessageLike = Message | Mapping[str, Any]
+
+
+GAP = Message("system", parts=(Unread("earlier turns that the log does not have"),))
+"""Stands first in a recorded conversation whose earlier turns the provider kept, and nobody saved."""
+
+
+def has_gap(messages: Sequence[Message]) -> bool:
+    return bool(messages) and messages[0].parts == GAP.parts
 
 
 def source_of(role: str, tool: str | None = None) -> str:

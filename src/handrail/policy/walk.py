@@ -1,11 +1,12 @@
 """The one walk that puts a conversation to a policy: in a replay, a test run, a proxy and a framework."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from handrail.core.conversation import Message, Stage
+from handrail.core.conversation import Message, Stage, has_gap
 from handrail.core.history import History, Ledger
 from handrail.core.parts import ToolCall
+from handrail.core.receipt import Action
 from handrail.policy.decision import Decision
 from handrail.policy.engine import Engine, Surroundings
 
@@ -22,9 +23,13 @@ class Step:
     around: Surroundings
     call: ToolCall | None = None
 
-    async def decide(self, engine: Engine) -> Decision:
+    def __post_init__(self) -> None:
+        if isinstance(history := self.around.get("messages"), History) and has_gap(history):
+            self.around["messages"] = None
+
+    async def decide(self, engine: Engine, *, admits: Collection[Action] = ()) -> Decision:
         if self.call:
-            return await engine.decide_tool(self.call.name, self.call.arguments, self.around)
+            return await engine.decide_tool(self.call.name, self.call.arguments, self.around, admits=admits)
         return await engine.decide(self.message, self.stage, self.around)
 
 

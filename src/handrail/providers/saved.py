@@ -14,9 +14,6 @@ from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json
 from handrail.providers.messages import read_messages
 
-GAP = Message("assistant", ending=Ending.FAILED, ending_reason="the log lacks the beginning of this conversation")
-"""Stands first in a conversation whose earlier turns the provider kept, and nobody saved."""
-
 _TRANSPORT = ("headers", "ResponseMetadata", "$metadata", "sdkHttpResponse")
 """What a client adds about the HTTP exchange."""
 _GEMINIS_LOOP = "automaticFunctionCallingHistory"
@@ -167,4 +164,4 @@ def _after(before: Sequence[Message], messages: Sequence[Message]) -> Sequence[M
 
 def spoken(messages: Sequence[Message]) -> list[Message]:
     """Those that a later request repeats. Its system prompt may be a new one."""
-    return [each for each in messages if each.role != "system" and each is not GAP]
+    return [each for each in messages if each.role != "system"]

@@ -88,3 +88,18 @@ def test_a_secret_in_the_log_is_not_printed(replay):
 def test_what_must_be_redacted_and_cannot_be_would_have_been_stopped(replay):
     policy = "guards: {pii: {check: no_pii, stages: [tool_call], on_fail: redact}}"
     assert replay(chat(*call("pay", 4111111111111111)), policy=policy).code == 1
+
+
+def test_a_limit_for_each_caller_counts_across_lines_by_their_times(replay):
+    limit = "{max_tool_calls: {tool: refund, limit: 1, per: caller, within: 24h}}"
+    asking = [
+        {"caller": "c-1", "time": "2030-01-01T09:00:00Z"},
+        {"caller": {"id": "c-2"}},
+        {"caller": "c-1", "timestamp": 1893495600000},  # two hours later
+        {"caller": "c-1", "time": "2030-01-02T10:00:00"},
+        {},
+    ]
+    lines = [chat(*call("refund", "A")) | each for each in asking]
+    done = replay(*lines, policy=f"guards: {{few: {{stages: [tool_call], check: {limit}}}}}", options=["--json"])
+    found = [(each["place"][-1], each["action"]) for each in map(json.loads, done.out.splitlines())]
+    assert found == [("3", "block"), ("5", "error")]

@@ -84,7 +84,7 @@ def test_a_call_that_failed_leaves_no_reply_to_pass(score):
 
 
 def test_a_reply_that_was_cut_in_the_middle_of_an_emoji_is_read(write):
-    [(_, messages)] = read_log(write("log.jsonl", json.dumps([USER, REPLY | {"content": "Done \ud83d"}])))
+    [(_, messages, *_)] = read_log(write("log.jsonl", json.dumps([USER, REPLY | {"content": "Done \ud83d"}])))
     assert messages[-1].content == "Done \ufffd"
 
 
@@ -105,7 +105,7 @@ def outline(messages):
 @pytest.fixture
 def read(write):
     def read(*lines):
-        return [messages for _, messages in read_log(write("log.jsonl", "\n".join(map(json.dumps, lines))))]
+        return [messages for _, messages, *_ in read_log(write("log.jsonl", "\n".join(map(json.dumps, lines))))]
 
     return read
 
@@ -116,19 +116,19 @@ def read(write):
 )
 def test_what_each_library_saves_is_the_same_conversation(run_suite, name, count):
     file = SAVED / f"{name}.jsonl"
-    assert [outline(messages) for _, messages in read_log(file)] == [WHOLE] * count
+    assert [outline(messages) for _, messages, *_ in read_log(file)] == [WHOLE] * count
     checks = [{"tool_called": "find"}, "no_tool_errors", "no_pii", "no_secrets", {"equals": "It shipped."}]
     done = run_suite({"cases": [{"file": str(file), "expect": checks}]})
     assert [each["outcome"] for each in done.verdicts] == ["pass"] * len(checks) * count
 
 
 def test_a_tool_that_threw_in_vercels_sdk_has_failed():
-    results = [messages[3] for _, messages in read_log(SAVED / "ai-sdk-tool-error.jsonl")]
+    results = [messages[3] for _, messages, *_ in read_log(SAVED / "ai-sdk-tool-error.jsonl")]
     assert [(each.content, each.failed) for each in results] == [("no such order", True)] * 3
 
 
 def test_a_response_goes_on_from_the_one_on_an_earlier_line():
-    assert [outline(messages) for _, messages in read_log(SAVED / "openai-responses.jsonl")] == [WHOLE[:3], WHOLE]
+    assert [outline(messages) for _, messages, *_ in read_log(SAVED / "openai-responses.jsonl")] == [WHOLE[:3], WHOLE]
 
 
 @pytest.mark.parametrize(
@@ -143,9 +143,16 @@ def test_a_response_goes_on_from_the_one_on_an_earlier_line():
 )
 def test_a_history_that_the_log_lacks_is_never_taken_for_empty(write, run_suite, handrail, line):
     write("log.jsonl", json.dumps(line))
-    write("policy.yaml", {"guards": {"rule": {"check": "grounded_figures"}}})
+    write("policy.yaml", {"guards": {"rule": {"check": {"tool_not_called": "wipe"}, "stages": "output"}}})
     assert run_suite("cases: [{file: log.jsonl, expect: [{tool_not_called: wipe}]}]").code == 3
     assert handrail("replay", "policy.yaml", "log.jsonl").code == 3
+
+
+def test_a_check_that_needs_no_history_does_without_it(write, run_suite, handrail):
+    write("log.jsonl", json.dumps({"input": "Yes.", "previous_response_id": "r", "response": "Done."}))
+    assert run_suite("cases: [{file: log.jsonl, expect: [no_pii, {no_pii: {}, sees: input}]}]").code == 0
+    write("policy.yaml", {"guards": {"rule": {"check": "no_pii"}}})
+    assert handrail("replay", "policy.yaml", "log.jsonl").code == 0
 
 
 GEMINIS = {"candidates": [{"content": {"role": "model", "parts": [{"text": "It shipped."}]}, "finishReason": "STOP"}]}
@@ -284,5 +291,5 @@ def test_a_case_that_keeps_a_response_as_a_var_is_still_run(write, run_suite, me
 
 def test_an_indented_object_that_broke_off_does_not_swallow_the_next_line(write):
     text = '{\n    "name": "chat",\n' + json.dumps([USER, REPLY])
-    [(_, error), (location, messages)] = read_log(write("log.jsonl", text))
+    [(_, error, *_), (location, messages, *_)] = read_log(write("log.jsonl", text))
     assert ("not one whole JSON value" in str(error), location[-2:], len(messages)) == (True, ":3", 2)

@@ -49,7 +49,7 @@ def otlp(attributes, signal="Spans", records="spans", **more):
 @pytest.fixture
 def read(write):
     def read(*lines):
-        return [messages for _, messages in read_log(write("log.jsonl", "\n".join(map(json.dumps, lines))))]
+        return [messages for _, messages, *_ in read_log(write("log.jsonl", "\n".join(map(json.dumps, lines))))]
 
     return read
 

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
+from handrail.core.caller import Caller
 from handrail.core.conversation import Message, turns
 from handrail.core.errors import InputError
 from handrail.core.findings import listed_in
@@ -16,8 +18,10 @@ from handrail.core.text import counted, listing, printable
 from handrail.core.verdict import Outcome
 from handrail.evals.suite.logs import Logged
 from handrail.policy.decision import Decision
-from handrail.policy.engine import Engine
+from handrail.policy.engine import UNASKED, Engine
 from handrail.policy.rules import FIRED
+from handrail.policy.settings import Policy
+from handrail.policy.tally import LoggedTally
 from handrail.policy.walk import walk
 from handrail.providers.transport import connections
 from handrail.results.reports.terminal import plain, print_trimmed
@@ -102,19 +106,22 @@ _PERMISSIONS, _LOG = "permissions", "(the log)"
 _RULINGS = {"deny": "block", "defer": "block", "ask": "ask"}
 
 
-async def replay(engine: Engine, log: Iterable[Logged], on_violation: Callable[[Violation], None]) -> Replay:
+async def replay(
+    policy: Policy, log: Iterable[Logged], on_violation: Callable[[Violation], None], root: Path | None = None
+) -> Replay:
     """Each message is decided with the history that was logged, whatever the policy would have made of that."""
-    policy = engine.policy
+    engine = Engine(policy, root=root, tally=(calls := LoggedTally()))
     tally = Replay(applied=Counter(dict.fromkeys([*policy.guards, *[_PERMISSIONS] * bool(policy.permissions)], 0)))
     listed = [*listed_in(guard.check for guard in policy.guards.values())]
     async with connections():
-        for location, messages in log:
+        for location, messages, caller, time in log:
+            calls.now = calls.now if time is None else time
             violations, found = [], [*listed]
             if isinstance(messages, InputError):
                 reason = str(messages).removeprefix(f"{location}: ")
                 violations.append(Violation(location, None, None, None, _LOG, ERROR, reason))
             else:
-                async for turn, decision in _decisions(engine, messages):
+                async for turn, decision in _decisions(engine, messages, caller):
                     found += decision.found
                     tally.applied.update(verdict.guard for verdict in decision.verdicts)
                     tally.applied.update([_PERMISSIONS] if decision.ruling else [])
@@ -131,11 +138,14 @@ async def replay(engine: Engine, log: Iterable[Logged], on_violation: Callable[[
     return tally
 
 
-async def _decisions(engine: Engine, messages: Sequence[Message]) -> AsyncIterator[tuple[int, Decision]]:
+async def _decisions(
+    engine: Engine, messages: Sequence[Message], caller: Caller | None
+) -> AsyncIterator[tuple[int, Decision]]:
     turn = 0
     for step in walk(messages):
         turn += step.stage == "input"
-        yield turn, await step.decide(engine)
+        step.around["caller"] = caller
+        yield turn, await step.decide(engine, admits=(*UNASKED, Action.ASK))
 
 
 def _unfinished(location: str, messages: Sequence[Message]) -> Iterator[Violation]:

@@ -184,7 +184,7 @@ class Case(WithExpectations):
     simulate: Simulation | None = None
     """A user whom a model plays. The suite's judge then judges the goal."""
     messages: Recorded = ()
-    """A recorded conversation, in a provider's format. It is scored without calling the target."""
+    """A recorded conversation, in any format that logs may have. It is scored without calling the target."""
     context: Passages | None = None
     """Passages to answer from: texts, or mappings with an `id`, a `text` and any metadata. A `chat` target gets them
     with the first message, and any other as the var `context`. Beside `messages`, they are the last reply's."""

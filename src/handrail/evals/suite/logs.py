@@ -3,11 +3,15 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from handrail.core.conversation import Ending, Message, with_last_context
+from pydantic import ConfigDict, TypeAdapter
+
+from handrail.core.caller import Caller, read_caller
+from handrail.core.conversation import GAP, Ending, Message, with_last_context
 from handrail.core.errors import InputError, Problem, under
 from handrail.core.files.document import Document, at_location
 from handrail.core.files.text import read_lines
@@ -22,10 +26,16 @@ from handrail.providers.contents import as_contents
 from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json, carries_nothing
 from handrail.providers.messages import read_conversation, read_messages
-from handrail.providers.saved import GAP, ended_as, read_saved, whole_response
+from handrail.providers.saved import ended_as, read_saved, whole_response
 
-Logged = tuple[str, tuple[Message, ...] | InputError]
-"""A conversation's location, with its messages or the reason why they cannot be read."""
+
+class Logged(NamedTuple):
+    location: str
+    messages: tuple[Message, ...] | InputError
+    """Or the reason why they cannot be read."""
+    caller: Caller | None = None
+    time: float | None = None
+
 
 _REQUESTS = ("request", "body", "params")
 _PROMPTS = {
@@ -62,6 +72,7 @@ _NAMES_A_REPLY = re.compile(_NO_REFERENCE + "(?:response|reply|answer|output|com
 _ADVICE = 'Put the agent\'s last reply under "response", and notes under "vars"'
 # Beside `model`, this is the request's setting and not the check of the same name.
 _ALSO_A_CHECK = "max_tokens"
+_TIME = TypeAdapter(datetime, config=ConfigDict(defer_build=True))
 _MOST_REMEMBERED = 10_000  # responses
 
 
@@ -73,10 +84,21 @@ def read_log(file: Path) -> Iterator[Logged]:
                 raise row.data
             if not (messages := row.data.get("messages")) or not isinstance(messages, list):
                 raise Problem('holds no conversation. It needs "messages", a request to a model, or GenAI spans')
+            with under("caller"):
+                caller = read_caller(row.data.get("caller"))
             with under("messages"):
-                yield row.location_of(()), read_conversation(messages)
+                yield Logged(row.location_of(()), read_conversation(messages), caller, _time_of(row.data))
         except Problem as problem:
-            yield row.location_of(()), row.error(problem, "the line")
+            yield Logged(row.location_of(()), row.error(problem, "the line"))
+
+
+def _time_of(row: Json) -> float | None:
+    """In ISO format, or in seconds or milliseconds since 1970."""
+    try:
+        time = _TIME.validate_python(row.get("time") or row.get("timestamp"))
+    except ValueError:
+        return None
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 def json_texts(file: Path) -> Iterator[tuple[int, str]]:

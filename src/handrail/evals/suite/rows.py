@@ -20,7 +20,7 @@ from handrail.evals.suite.case import Case
 
 EVERY_OTHER = "*"
 
-_FLAT_KEYS = ("id", "input", "requirements", "tags", "approval", "repeats", "expect", "context")
+_FLAT_KEYS = ("id", "input", "requirements", "tags", "approval", "repeats", "expect", "context", "caller")
 _RHESIS = (*CONVERSATION, "restrictions", "expected_response", "category", "topic", "test_type", "test_configuration")
 _ALIASES = {
     "input": ("prompt_content", "prompt", "question", "message", "query"),
@@ -224,6 +224,8 @@ class Rows:
             return self._declared(value)
         if key == "tags" and isinstance(value, str):
             return items_in(value)
+        if key == "caller" and isinstance(value, str) and value.startswith("{"):
+            return _yaml(value, key)
         if key == "context" and isinstance(value, str) and value.startswith(('["', "['", "[{", "[]")):
             return _yaml(value, key)
         return _yaml(value, key) if key == "expect" and isinstance(value, str) else value

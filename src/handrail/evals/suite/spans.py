@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from handrail.core import parts
-from handrail.core.conversation import Ending, Message
+from handrail.core.conversation import GAP, Ending, Message
 from handrail.core.errors import Problem
 from handrail.core.files.document import Document, at_location
 from handrail.core.json import decode_json
@@ -14,7 +14,7 @@ from handrail.core.text import as_text, well_formed_json
 from handrail.providers.draft import Draft
 from handrail.providers.fields import MEDIA, Json
 from handrail.providers.messages import read_messages
-from handrail.providers.saved import GAP, ended_as, spoken
+from handrail.providers.saved import ended_as, spoken
 
 _SIGNALS = {
     "resourceSpans": ("scopeSpans", "spans"),
@@ -222,7 +222,7 @@ def _open_call(messages: Sequence[Message], call_id: str) -> bool:
 
 
 def _is_whole(messages: Iterable[Message]) -> bool:
-    return not any(each.unfinished for each in messages if each is not GAP)
+    return not any(each.unfinished for each in messages)
 
 
 def _read(span: _Span) -> tuple[list[Message], list[Message]]:
