@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import sys
 from contextlib import suppress
 from itertools import count
@@ -144,3 +145,26 @@ def test_a_prompt_that_grows_is_looked_for_as_one_text(opening):
     assert grown == guard.decide(reply, messages=[{"role": "system", "content": " ".join([opening, *added])}])
     if opening:  # The opening that other conversations share has not grown.
         assert guard.decide(reply, messages=messages[:2]).action == "allow"
+
+
+def test_a_list_that_is_given_again_is_decided_as_if_it_were_new():
+    policy = {"guards": {"first": {"stages": "tool_call", "check": {"preceded_by": {"tool": "look", "same": "id"}}}}}
+    guard, messages, pick = Guard(policy), [{"role": "user", "content": "Hi"} for _ in range(4)], random.Random(17)
+    seen = set()
+    for number in range(300):
+        call = {"type": "function_call", "call_id": str(number), "name": "look", "arguments": {"id": pick.randrange(9)}}
+        result = {"type": "function_call_output", "call_id": str(number), "output": "ok"}
+        calls = [each for each in messages if "arguments" in each]
+        match pick.randrange(5):
+            case 0 if calls:
+                pick.choice(calls)["arguments"]["id"] = pick.randrange(9)
+            case 1:
+                del messages[pick.randint(4, len(messages)) :]
+            case 2:
+                messages.append({"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]})
+            case _:
+                messages += [call, result]
+        again, anew = (each.decide_tool("pay", {"id": 1}, messages=messages) for each in (guard, Guard(policy)))
+        assert again == anew
+        seen.add(again.action)
+    assert seen == {"allow", "deny"}

@@ -15,8 +15,9 @@ from collections.abc import (
 )
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from handrail.core.caller import CallerLike, acting_for, asker, read_caller
 from handrail.core.concurrency import finish
@@ -29,6 +30,9 @@ from handrail.policy.history import Conversation, current
 from handrail.policy.settings import Policy, build_policy, load_policy
 from handrail.policy.tally import Tally, counted_tools, tally_beside
 from handrail.policy.tool_calls import guarded
+
+if TYPE_CHECKING:
+    from handrail.policy.recent import RecentHistories
 
 _TRIAL_ROOT, _TRIAL_STORE = "HANDRAIL_TRIAL_WORKSPACE", "HANDRAIL_TRIAL_STORE"
 
@@ -70,14 +74,11 @@ def _refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
             raise TypeError(f'Guard got an unexpected keyword argument "{name}". It takes {", ".join(known)}.')
 
 
-def _checked(around: Surroundings) -> Surroundings:
-    if around:
-        _refuse_unknown(around, _SURROUNDINGS)
-    return around
-
-
 class Guard:
-    """Enforces a policy. It holds no traffic between calls, and threads and tasks can share one.
+    """Enforces a policy. Threads and tasks can share one.
+
+    Between calls it holds no traffic but the last 32 lists that it was given as `messages`, so that it reads only what
+    has been added to one.
 
     Each method that decides, enforces or streams takes these keyword arguments, and raises `TypeError` for any other:
 
@@ -102,6 +103,19 @@ class Guard:
         policy, options = policy if isinstance(policy, Policy) else build_policy(policy), options | options_of_trial()
         self._engine = Engine(policy, **options, tally=_tally_for(policy, options))
 
+    @cached_property
+    def _recent(self) -> "RecentHistories":
+        from handrail.policy.recent import RecentHistories  # Most guards are given no messages.
+
+        return RecentHistories()
+
+    def _checked(self, around: Surroundings) -> Surroundings:
+        if around:
+            _refuse_unknown(around, _SURROUNDINGS)
+            if isinstance(messages := around.get("messages"), list):
+                around["messages"] = self._recent.read(messages)
+        return around
+
     @classmethod
     def load(cls, file: str | os.PathLike[str], **options: Unpack[Options]) -> Self:
         """The guard for a policy file. Raises `InputError` for an error in it."""
@@ -109,21 +123,21 @@ class Guard:
 
     def decide(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> Decision:
         """What to do with a text. Whatever goes wrong in checking it denies, and does not raise."""
-        return self._engine.finish(self._engine.decide(text, stage, _checked(around)))
+        return self._engine.finish(self._engine.decide(text, stage, self._checked(around)))
 
     async def adecide(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> Decision:
-        return await self._engine.decide(text, stage, _checked(around))
+        return await self._engine.decide(text, stage, self._checked(around))
 
     def enforce(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> str:
         """The text to deliver, or raises `Blocked`."""
-        return self._engine.finish(self._engine.enforce(text, stage, _checked(around), blocking=True)).text
+        return self._engine.finish(self._engine.enforce(text, stage, self._checked(around), blocking=True)).text
 
     async def aenforce(self, text: str, stage: Stage = "output", **around: Unpack[Surroundings]) -> str:
-        return (await self._engine.enforce(text, stage, _checked(around))).text
+        return (await self._engine.enforce(text, stage, self._checked(around))).text
 
     def stream(self, chunks: Iterable[str], stage: Stage = "output", **around: Unpack[Surroundings]) -> Iterator[str]:
         """Yields text as soon as it is cleared. On a block or a replacement, closes `chunks` and raises `Blocked`."""
-        return self._stream(chunks, stage, _checked(around))
+        return self._stream(chunks, stage, self._checked(around))
 
     def _stream(self, chunks: Iterable[str], stage: Stage, around: Surroundings) -> Iterator[str]:
         held = self._engine.holdback(stage, around)
@@ -139,7 +153,7 @@ class Guard:
     def astream(
         self, chunks: AsyncIterable[str], stage: Stage = "output", **around: Unpack[Surroundings]
     ) -> AsyncIterator[str]:
-        return self._astream(chunks, stage, _checked(around))
+        return self._astream(chunks, stage, self._checked(around))
 
     async def _astream(self, chunks: AsyncIterable[str], stage: Stage, around: Surroundings) -> AsyncIterator[str]:
         held = self._engine.holdback(stage, around)
@@ -154,20 +168,20 @@ class Guard:
 
     def decide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
         """What to do with a tool call. It asks nobody and records nothing, and whatever goes wrong denies."""
-        return self._engine.finish(self._engine.decide_tool(name, arguments, _checked(around)))
+        return self._engine.finish(self._engine.decide_tool(name, arguments, self._checked(around)))
 
     async def adecide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
-        return await self._engine.decide_tool(name, arguments, _checked(around))
+        return await self._engine.decide_tool(name, arguments, self._checked(around))
 
     def enforce_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> dict[str, Any]:
         """For a loop of your own: the arguments to make the call with, after any approval, or raises `Blocked`."""
-        enforcing = self._engine.enforce_tool(name, arguments, _checked(around), blocking=True)
+        enforcing = self._engine.enforce_tool(name, arguments, self._checked(around), blocking=True)
         return dict(self._engine.finish(enforcing).arguments or {})
 
     async def aenforce_tool(
         self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]
     ) -> dict[str, Any]:
-        return dict((await self._engine.enforce_tool(name, arguments, _checked(around))).arguments or {})
+        return dict((await self._engine.enforce_tool(name, arguments, self._checked(around))).arguments or {})
 
     def tool(self, function: F) -> F:
         """Guards a sync or async function as a tool of that name. A call that is denied raises `Blocked`."""

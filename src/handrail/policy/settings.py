@@ -4,20 +4,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
-    ValidationInfo,
     model_validator,
 )
 
@@ -28,7 +24,7 @@ from handrail.core.files.document import read_yaml
 from handrail.core.files.environment import expand_environment
 from handrail.core.hosts import BadUrl, HostRule, Origin, parse_origin
 from handrail.core.identity import fingerprint
-from handrail.core.names import own_names, resembles
+from handrail.core.names import ToolPattern, is_among
 from handrail.core.settings import Items, Many, Settings, Text, short_for, validated
 from handrail.policy.permissions import Permissions
 
@@ -70,31 +66,11 @@ def _covers(rule: HostRule, origin: Origin) -> bool:
 
 TOOL_STAGES = ("tool_call", "tool_result")
 
-_NO_WILDCARD = re.compile(r"[,;|()^$\\]|[_-]\.[*+]|^\.[*+]")
 _ONLY_JSON = (
     "can never fire at tool_call, where the text is always a JSON object of all the arguments. "
     "To check one of them, use json_path"
 )
 _STARTS_WITH_A_WORD = re.compile(r"(\(\?[is]+\))?\^\w[^|]*")
-
-
-def _tool_pattern(pattern: str, info: ValidationInfo) -> str:
-    if _NO_WILDCARD.search(pattern):
-        raise Problem("would match no tool. Write * for any text, as in delete_*, and give each name a list item")
-    offered = (info.context or {}).get("tools") or ()
-    if "*" in pattern or pattern in offered:
-        return pattern
-    if meant := next((each for each in offered if resembles(pattern, each)), None):
-        raise Problem(f'names "{pattern}", which is none of the target\'s tools. Did you mean "{meant}"?')
-    return pattern
-
-
-@lru_cache(maxsize=4096)
-def _is_among(tool: str, patterns: tuple[str, ...]) -> bool:
-    """A name that is misspelt counts too: a guard that applies to nothing would go unnoticed."""
-    if any(fnmatchcase(name, each) for name in (tool, *own_names(tool)) for each in patterns):
-        return True
-    return any(resembles(each, tool, plurals=False) for each in patterns if set(each).isdisjoint("*?["))
 
 
 class GuardSettings(Settings):
@@ -104,7 +80,7 @@ class GuardSettings(Settings):
     """Any check that needs only the conversation. Budgets and `guardrail_triggered` are refused."""
     stages: Many[Stage] = ("output",)
     """Where it applies."""
-    tools: Items[Annotated[Text, AfterValidator(_tool_pattern)]] = ()
+    tools: Items[ToolPattern] = ()
     """At the tool stages, the tools that it applies to; `*` stands for any text. By default, all."""
     on_fail: OnFail = "block"
     """What happens when the check fails."""
@@ -165,7 +141,7 @@ class GuardSettings(Settings):
         return any(stage in TOOL_STAGES for stage in self.stages)
 
     def covers(self, tool: str | None) -> bool:
-        return tool is None or not self.tools or _is_among(tool, self.tools)
+        return tool is None or not self.tools or is_among(tool, self.tools)
 
 
 class Limits(Settings):

@@ -59,22 +59,32 @@ def read_messages(messages: Iterable[MessageLike]) -> Sequence[Message]:
     """The messages, from any of the formats. Raises a `Problem` with the index of one that is in none."""
     if isinstance(messages, History):
         return messages
-    read: list[Message] = []
-    tools: dict[str, str] = {}
-    after_thoughts = False
-    for index, given in enumerate(messages):
-        if isinstance(given, Message):
-            read.append(given)
-        elif type(given) is dict and _is_plain(given):
-            read.append(Message(given["role"], given["content"]))
-        else:
-            for message in map(Draft.message, _drafts_at(index, given, tools, _translated)):
-                # In the Responses format, the reasoning for a reply or a call is an item in front of it.
-                if after_thoughts and message.role == read[-1].role == "assistant" and not read[-1].is_reply:
-                    message = replace(message, parts=(*read.pop().parts, *message.parts))
-                read.append(message)
-            after_thoughts = given.get("type") == "reasoning"
-    return tuple(read)
+    (reader := MessageReader()).add(messages)
+    return tuple(reader.messages)
+
+
+class MessageReader:
+    """Reads a conversation that may go on."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.after_thoughts = False
+        """In the Responses format, the reasoning for a reply or a call is an item in front of it."""
+        self._tools: dict[str, str] = {}
+
+    def add(self, messages: Iterable[MessageLike]) -> None:
+        read = self.messages
+        for index, given in enumerate(messages):
+            if isinstance(given, Message):
+                read.append(given)
+            elif type(given) is dict and _is_plain(given):
+                read.append(Message(given["role"], given["content"]))
+            else:
+                for message in map(Draft.message, _drafts_at(index, given, self._tools, _translated)):
+                    if self.after_thoughts and message.role == read[-1].role == "assistant" and not read[-1].is_reply:
+                        message = replace(message, parts=(*read.pop().parts, *message.parts))
+                    read.append(message)
+                self.after_thoughts = given.get("type") == "reasoning"
 
 
 def read_conversation(messages: Iterable[MessageLike]) -> tuple[Message, ...]:
@@ -167,7 +177,11 @@ def read_block(block: Json, home: Home, draft: Draft) -> None:
         draft.apart = True
         read_message(block, draft)
     elif kind in _DOCUMENTS and not is_models:
+        first = len(draft.parts)
         _read_document(inner, draft)
+        for at in range(first, len(draft.parts)) if draft.role != "tool" else ():
+            if isinstance(part := draft.parts[at], parts.Text):  # What somebody attached is not what they said.
+                draft.parts[at] = replace(part, source="context")
     elif kind in MEDIA:
         draft.add(Media(MEDIA[kind], draft.source))
         draft.add_text(block, "transcript")

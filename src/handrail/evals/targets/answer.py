@@ -37,8 +37,8 @@ class AgentReply:
         if self.tool_calls:
             calls = session.with_ids(self.tool_calls)
             free = Message("assistant", seconds=0.0, usage=reply.usage and Usage(0, 0))
-            # Calls that were all answered came one after the other, so each may rest on the result before it.
-            steps = [[call] for call in calls] if all(call.result is not None for call in calls) else [calls]
+            # Calls that were reported with results came one after the other, so each may rest on the result before it.
+            steps = [[call] for call in calls] if any(call.result is not None for call in calls) else [calls]
             for step in steps:
                 asking = reply if step is steps[-1] and not reply.is_reply else free
                 session.messages.append(asking.with_calls(map(unanswered, step)))
