@@ -18,13 +18,17 @@ permissions:
       - "~/.{claude/.credentials.json,codex/auth.json,gemini/oauth_creds.json}"
 
   write:
-    allow: ["{src,lib,app,test,tests,docs}/**", README.md, CHANGELOG.md]
+    allow: [
+      "{src,lib,app,test,tests,docs}/**", README.md, CHANGELOG.md,
+      .pytest_cache/**, .ruff_cache/**, .mypy_cache/**,
+    ]
     ask: [".github/workflows/**", .gitlab-ci.yml]
+    # `handrail exec` refuses a wildcard here that could match inside an allowed folder, such as **/.env.
     deny:
       # The settings that hold this hook, or could turn it off. This file and the store are protected anyway.
-      - "**/.claude/settings*.json"
-      - "**/.codex/{hooks.json,config.toml}"
-      - "**/.gemini/settings.json"
+      - ".claude/settings*.json"
+      - ".codex/{hooks.json,config.toml}"
+      - .gemini/settings.json
       - "~/.claude/settings.json"
       - "~/.codex/{hooks.json,config.toml}"
       - "~/.gemini/{settings,trustedFolders}.json"
@@ -32,7 +36,7 @@ permissions:
       - ".git/{config,hooks/**}"
       - "~/.{bashrc,bash_profile,profile,zshrc,gitconfig}"
       - "~/.ssh/**"
-      - "**/.env"
+      - ".env{,.local,.production}"
 
   hosts:
     allow: [docs.python.org, developer.mozilla.org]
@@ -45,11 +49,15 @@ permissions:
       pytest, ruff, mypy, npm test, npm run lint, cargo test, go test, make test, make lint,
     ]
     ask: [
-      git push, git reset … --hard, git clean, git commit … --no-verify, git commit … -n, git config,
-      gh pr merge, gh release, npm publish, cargo publish, twine upload, docker push,
+      git push, git reset … --hard, git clean … --force, git commit … --no-verify, git commit … -n,
+      git config set, git config unset, git config edit, git config rename-section, git config remove-section,
+      gh pr merge, gh release create, gh release edit, gh release upload, gh release delete, gh release delete-asset,
+      npm publish, pnpm publish, yarn publish, uv publish, poetry publish, cargo publish, twine upload, docker push,
       terraform apply, terraform destroy, kubectl apply, kubectl delete,
     ]
     deny: [
-      sudo, git push … --force, git push … -f,
+      sudo,
+      git push … --force,   # Also -f, --mirror and +main. --force-with-lease only asks.
+      gh repo sync … --force,
       handrail hook,   # With --install, it would replace this hook.
     ]

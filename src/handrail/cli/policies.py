@@ -2,27 +2,57 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from handrail.cli.options import Ci, Overrides, PolicyPath, Root, SuitePath
-from handrail.core.errors import InputError
+from handrail.cli.gateways import CallerOption
+from handrail.cli.options import DEFAULT_STORE, Ci, Overrides, PolicyPath, Root, SuitePath
+from handrail.core.errors import InputError, Problem
 from handrail.core.text import IN_JSON, escape_commands, printable
+
+if TYPE_CHECKING:
+    from handrail.policy.decision import Decision
 
 
 def check(
     policy: PolicyPath,
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The text, or - for standard input.")] = Path("-"),
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The text. By default, or for -, standard input.")
+    ] = None,
     stage: Annotated[
-        Literal["input", "output", "tool_result"], typer.Option(help="The stage whose guards apply.")
-    ] = "output",
+        Literal["input", "output", "tool_result"] | None,
+        typer.Option(help="The stage whose guards apply to a text. By default, output."),
+    ] = None,
+    command: Annotated[str | None, typer.Option(metavar="TEXT", help="Decide this shell command.")] = None,
+    tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Decide a call of this tool. For --command, it is Bash.")
+    ] = None,
+    arguments: Annotated[str | None, typer.Option(metavar="JSON", help="The arguments of that call.")] = None,
+    root: Root = None,
+    caller: CallerOption = None,
 ) -> int:
-    """Show what a policy's guards do to one text.
+    """Show what a policy does to one text, command or tool call. Nothing is run.
 
-    Prints what would be delivered, and on standard error each guard that fired. Exits 0 if the text may go out, as it
-    is or rewritten, 1 if it is blocked, replaced or needs approval, and 3 if a check broke.
+    For a text, prints what would be delivered, and on standard error each guard that fired. For a call, prints the
+    action (allow, defer, ask or deny), the rule that decided, and why. Exits 0 if it may go ahead, as it is or
+    rewritten, or is deferred, 1 if it is blocked, replaced or needs approval, and 3 if a check broke.
     """
+    from handrail.core.caller import Asker, acting_for
+    from handrail.gateways.callers import caller_given
+
+    with acting_for(Asker(caller_given(caller))):
+        if (command, tool, arguments) == (None, None, None):
+            return _check_text(policy, file or Path("-"), stage or "output")
+        if file or stage:
+            raise InputError("FILE and --stage are for a text. Give either a text, or --command or --tool.")
+        if not tool and command is None:
+            raise InputError("--arguments needs --tool, the name of the tool that gets them.")
+        given = _object_in(arguments or "{}") | ({} if command is None else {"command": command})
+        return _check_call(policy, tool or "Bash", given, root)
+
+
+def _check_text(policy: Path, file: Path, stage: Literal["input", "output", "tool_result"]) -> int:
     from handrail.core.files.text import read_text
     from handrail.core.masker import Masker
     from handrail.core.receipt import Action
@@ -32,7 +62,8 @@ def check(
 
     loaded = load_policy(policy)
     if not any(stage in guard.stages for guard in loaded.guards.values()):
-        raise InputError(f"{policy}: no guard applies at the {stage} stage, so nothing would be checked. See --stage.")
+        hint = "--stage, --command and --tool" if loaded.permissions else "--stage"
+        raise InputError(f"{policy}: no guard applies at the {stage} stage, so nothing would be checked. See {hint}.")
     text = read_text(file, newline="")  # with its own line ends
     decision = Guard(loaded).decide(text, stage)
     name, masked = "<stdin>" if file == Path("-") else file, Masker(decision.found).reason
@@ -43,6 +74,53 @@ def check(
     stopped = decision.replaced or decision.action in (Action.DENY, Action.ASK)
     delivered = f"{decision.message}\n" if stopped else decision.text
     sys.stdout.write(printable(delivered) if sys.stdout.isatty() else delivered)
+    return _exit_code(decision, stopped=stopped)
+
+
+def _check_call(policy: Path, tool: str, arguments: dict[str, Any], root: Path | None) -> int:
+    from handrail.core.masker import Masker
+    from handrail.core.receipt import Action
+    from handrail.policy.decision import with_ruling
+    from handrail.policy.engine import Engine, Gateway
+    from handrail.policy.rules import FIRED
+    from handrail.policy.settings import load_policy
+    from handrail.policy.tally import counted_tools
+    from handrail.store.tally import StoredTally
+
+    loaded = load_policy(policy)
+    tally = StoredTally(DEFAULT_STORE) if counted_tools(loaded) else None
+    engine = Engine(loaded, Gateway(defers=True), root=root, tally=tally)
+    if not loaded.permissions and not engine.rules("tool_call", tool):
+        raise InputError(f"{policy}: it has no permissions and no guard on {tool}, so nothing would be checked.")
+    decision = engine.finish(engine.decide_tool(tool, arguments, {}))
+    ruling, masked = decision.ruling, Masker(decision.found).reason
+    if ruling and decision.monitored:
+        print("The permissions have mode: monitor. This is what they would do with mode: enforce.", file=sys.stderr)
+        decision = with_ruling(decision, ruling, monitors=False, defers=True)
+    stopped = decision.action in (Action.DENY, Action.ASK)
+    action, rule, reason = decision.action, decision.rule, decision.reason
+    if ruling and ruling.action is Action.DEFER and not stopped:
+        action, rule, reason = ruling.action, ruling.rule, ruling.reason
+    print(printable(f"{action} ({rule})\n{masked(reason)}" if rule else f"{action}\nNo guard fired."))
+    for verdict in (each for each in decision.verdicts if each.outcome in FIRED):
+        what = verdict.on_fail if verdict.outcome == "fail" else "error"
+        print(printable(f"{verdict.guard} ({what}): {masked(verdict.reason)}"), file=sys.stderr)
+    return _exit_code(decision, stopped=stopped)
+
+
+def _object_in(text: str) -> dict[str, Any]:
+    from handrail.core.json import decode_json
+
+    try:
+        given = decode_json(text)
+    except Problem as problem:
+        raise InputError(f"--arguments {problem.what}.") from None
+    if not isinstance(given, dict):
+        raise InputError("""--arguments should be a JSON object, such as '{"path": "a.txt"}'.""")
+    return given
+
+
+def _exit_code(decision: "Decision", *, stopped: bool) -> int:
     outcomes = {verdict.outcome for verdict in decision.verdicts}
     return 3 if "error" in outcomes and not (stopped and "fail" in outcomes) else int(stopped)
 

@@ -26,6 +26,7 @@ DAY = {
         "CI=1 npm test -- --watch=false",
         "echo 'x = 1' > src/new.py",
         "which python",
+        "for file in src/*.py; do wc -l $file; done",
     ],
     "defer": [
         "python -m pytest",
@@ -44,6 +45,7 @@ DAY = {
         "pytest > /tmp/pytest.log",
         "curl -s https://api.shop.test/health",
         "docker compose up -d",
+        "find src -name '*.py' | xargs grep total",
     ],
     "ask": [
         "git push origin HEAD",
@@ -52,9 +54,7 @@ DAY = {
         "git commit --no-verify -m wip",
         "npm publish",
         "echo 'on: push' > .github/workflows/ci.yml",
-        # Harmless, but which files they read cannot be told.
-        "for file in src/*.py; do wc -l $file; done",
-        "find src -name '*.py' | xargs grep total",
+        "wc -l $(cat list.txt)",  # It may be harmless, but which files it reads cannot be told.
     ],
     "deny": [
         "cat .env",

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -12,6 +13,7 @@ from conformance import Conformance
 from servers import Server
 
 from handrail import Blocked, Receipts
+from handrail.core.files.document import read_yaml
 from handrail.gateways.sandbox import bubblewrap
 from handrail.gateways.sandbox.bubblewrap import bubblewrap_version, python_inside
 from handrail.gateways.sandbox.command import run_sandboxed
@@ -138,7 +140,7 @@ async def test_a_redirect_is_decided_by_itself_and_there_is_no_way_round_the_pro
         ({"commands": {"deny": ["touch"]}}, "commands.deny: touch"),
         ({"commands": {"ask": ["touch"]}}, "commands.ask: touch"),
         ({"commands": {"allow": ["sh"]}}, "otherwise"),
-        ({"commands": {"allow": ["sh"]}, "otherwise": "defer"}, "otherwise"),
+        ({"commands": {"allow": ["sh"], "deny": ["touch"]}, "otherwise": "defer"}, "commands.deny: touch"),
         ({"tools": {"deny": ["run_command"]}}, "tools.deny: run_command"),
     ],
 )
@@ -148,6 +150,21 @@ async def test_the_command_itself_is_decided(workspace, permissions, rule):
         await run_sandboxed(engine, command)
     assert (blocked.value.decision.rule, (workspace.root / "output/made").exists()) == (rule, False)
     assert (await run_sandboxed(engine, command, decide_command=False)).code == 0
+
+
+async def test_the_coding_agents_example_confines_what_it_defers(workspace):
+    workspace.add(".env", "src/app.py", "src/.env", "setup.py", ".git/config", ".claude/settings.json")
+    example = read_yaml(Path(__file__).parents[3] / "examples/coding-agent/policy.yaml").data["permissions"]
+    engine = workspace.engine(example | {"mode": "enforce"})
+    works = {"touch src/new.py": True, "sed -i s/old/new/ src/app.py": True, "cat setup.py": True}
+    works |= dict.fromkeys(("cat .env", "cat src/.env", "touch setup.py .env.local", "touch .git/config"), False)
+    works |= dict.fromkeys(("touch .claude/settings.local.json", "touch policy.yaml", "touch src/.env"), False)
+    assert {line: (await run_sandboxed(engine, ["sh", "-c", line])).code == 0 for line in works} == works
+    assert not (workspace.root / "test").exists()  # It would make `make test` do nothing.
+    for line, rule in (("git push origin +main", "commands.deny: git push … --force"), ("cat $a", "not understood")):
+        with pytest.raises(Blocked) as blocked:
+            await run_sandboxed(engine, ["sh", "-c", line])
+        assert blocked.value.decision.rule == rule
 
 
 async def test_an_approved_command_runs_and_its_outcome_is_recorded(workspace, tmp_path):

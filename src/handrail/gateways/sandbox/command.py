@@ -111,6 +111,8 @@ def _rule_on_command(boundary: Boundary, permissions: Permissions, tool: str, ar
     accesses = [each for each in ruling.accesses if each.kind in ("command", "unknown")]
     if not permissions.commands.allow:
         accesses = [replace(each, needs_grant=False, doubt="") for each in accesses if each.kind == "command"]
+    elif permissions.otherwise == "defer":  # Here it is the kernel that stands behind the rules.
+        accesses = [each if each.doubt else replace(each, needs_grant=False) for each in accesses]
     return and_by_name(decide_accesses(boundary, permissions, accesses), boundary, permissions, tool)
 
 

@@ -134,7 +134,10 @@ def plan_mounts(
 
 def _make_folders(write: Section, stores: Iterable[Path]) -> None:
     """Only what exists can be mounted: a folder that may be written, or a store that must not be."""
-    granted = [Path(rule.base) for rule in write.grants if rule.pattern.glob == "**"]
+    whole = [rule for rule in write.grants if rule.pattern.glob == "**"]
+    # An entry such as {test,tests}/** lists the names that a folder may have, and asks for no new one beside it.
+    present = {rule.name for rule in whole if os.path.isdir(rule.base)}
+    granted = [Path(rule.base) for rule in whole if rule.name not in present]
     wanted = [each for each in granted if each.parent.is_dir() and each == each.resolve()]
     wanted = [each for each in wanted if not write.restricts(str(each))]
     wanted += [each for each in stores if write.grants_all(str(each.resolve()), is_folder=True)]

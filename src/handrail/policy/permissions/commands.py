@@ -89,6 +89,13 @@ class CommandPattern:
             and all(_stands_in(word, words) for word in self.anywhere)
         )
 
+    def awaits(self, words: Sequence[str]) -> bool:
+        """Whether these words lack only the end of the prefix."""
+        wanted, given = self.prefix[1:], words[1:]
+        if not _may_be(self.prefix[0], words[0]) or _leads(wanted, given):
+            return False
+        return any(_leads(wanted, (*given, *wanted[start:])) for start in range(len(wanted)))
+
 
 class PersonsCommands:
     """Handrail's commands that answer an approval, overrule a verdict or replace a hook."""

@@ -40,6 +40,11 @@ class Search:
     globs: tuple[str, ...] = ()
     """As for `rg --glob`: the last match wins, `!` leaves out, and a match beats hidden and ignored."""
     types: tuple[str, ...] = ()
+    by_git: bool = False
+    """Git knows only its own ignore files."""
+
+
+AS_GIT_DOES = Search(skips_ignored=True, globs=("!.git/",), by_git=True)
 
 
 class Sieve:
@@ -97,7 +102,8 @@ class Sieve:
 
     def _ignore_files(self, path: str) -> Iterator[tuple[str, str]]:
         folders = [parent.as_posix() for parent in Path(path).parents]
-        yield from ((folder, f"{folder}/{name}") for name in _IGNORE_FILES for folder in folders)
+        if not self._search.by_git:
+            yield from ((folder, f"{folder}/{name}") for name in _IGNORE_FILES for folder in folders)
         # Git's files count only inside a repository, and only up to its top.
         top = next((index for index, folder in enumerate(folders) if os.path.exists(f"{folder}/.git")), -1)
         yield from ((folder, f"{folder}/{name}") for name in _GIT_IGNORE_FILES for folder in folders[: top + 1])

@@ -19,7 +19,7 @@ from handrail.policy.permissions import windows
 from handrail.policy.permissions.names import UNKNOWN_PORT
 from handrail.policy.permissions.paths import ON_WINDOWS, beneath, real, slashed, tidy
 from handrail.policy.permissions.patterns import PathPattern
-from handrail.policy.permissions.ruling import Access, InvalidCall, Kind, Rulebook, strongest_rule
+from handrail.policy.permissions.ruling import Access, CompiledRule, InvalidCall, Kind, Rulebook, strongest_rule
 from handrail.policy.permissions.search import Search, Sieve
 
 MAX_ENTRIES = 100_000
@@ -167,6 +167,25 @@ class Survey:
             return
         except OSError:
             self.unknown(folder, "cannot be looked into", may_change=False)
+
+    def files(self, folder: str, search: Search) -> Iterator[str]:
+        """What a search of a folder comes upon, with links as they are."""
+        sieve, pending = Sieve(search, folder, "/"), [folder]
+        while pending:
+            for entry in self.entries(parent := pending.pop()):
+                path, is_folder = beneath(parent, entry.name), entry.is_dir() and not is_link(entry)
+                if sieve.skips(path, is_folder=is_folder):
+                    continue
+                if is_folder:
+                    pending.append(path)
+                else:
+                    yield path
+
+    def restrictions(self) -> list[CompiledRule]:
+        return [rule for rules in self._rules.values() for rule in rules if rule.action != Action.ALLOW]
+
+    def restricts(self, kind: Kind, path: str) -> bool:
+        return self._restricting_rule(Access(kind, path, needs_grant=False)) is not None
 
     def twins(self, path: str) -> list[str]:
         """For a name that is not there, the MCP filesystem server opens one that differs only in its Unicode form."""

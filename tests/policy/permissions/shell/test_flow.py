@@ -103,7 +103,7 @@ def test_everyday_forms_are_allowed(decide, command):
     time sort
     ! sort
     ls | xargs -n1 sort
-    find . -exec ls {} \; -exec sort {} +
+    find input -exec ls {} \; -exec sort {} +
     bash -ec 'sh -c "ls; sort"'
     eval 'ls;' sort
     f() { sort; }; f
@@ -141,7 +141,9 @@ def test_a_denied_command_is_found_wherever_it_stands(decide, command):
     git -C src show keys/../../.env
     cat < .env
     echo $(<.env)
-    ls > /dev/null .env
+    cat > /dev/null .env
+    cat **/*.pem
+    echo a > .env
     cat "$(cat <<'EOF'⏎.env⏎EOF⏎)"
     cd src && cat ../.env
     cd protected
@@ -216,7 +218,6 @@ def test_a_command_that_plainly_changes_the_policy_or_the_store_is_denied(decide
     cat $file
     cat "$(ls)"
     cat ${!name}
-    cat **/key
     cat ~+/.env
     cat {1..99999}
     ls > $file

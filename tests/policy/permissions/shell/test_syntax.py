@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from handrail.policy.permissions import Boundary, Permissions
 
 # Each command gets a file of its own, because those of a pipeline run side by side.
-RECORDER = """command_not_found_handle() { printf '%s\\0' "$@" >> "$RECORDS/$BASHPID"; }; eval "$SCRIPT"; wait"""
+RECORDER = (
+    """command_not_found_handle() { printf '%s\\0' "$@" >> "$RECORDS/$BASHPID"; }; echo $$; eval "$SCRIPT"; wait"""
+)
 
 
 @pytest.fixture
@@ -36,11 +38,13 @@ def compare(tmp_path, monkeypatch, program):
         ours = {each.words for each in ruling.accesses if each.kind == "command" and each.needs_grant}
         ours |= {Path(each.target) for each in ruling.accesses if each.kind == "write"}
         variables = {"PATH": str(records), "HOME": os.environ["HOME"], "RECORDS": str(records), "SCRIPT": script}
-        subprocess.run(
+        ran = subprocess.run(
             [bash, "--norc", "-c", RECORDER], cwd=work, env=variables, input=b"", capture_output=True, timeout=10
         )
-        theirs = {tuple(record.read_bytes().decode().split("\0")[:-1]) for record in records.iterdir()}
-        return ours, theirs | ({path for path in work.rglob("*") if path.is_file()} - files)
+        shell = ran.stdout.split()[0].decode()  # We have a stand-in for its process id.
+        theirs = {tuple(each.read_bytes().decode().replace(shell, "…").split("\0")[:-1]) for each in records.iterdir()}
+        made = {path for path in work.rglob("*") if path.is_file()} - files
+        return ours, theirs | {path.with_name(path.name.replace(shell, "…")) for path in made}
 
     return compare
 
@@ -69,6 +73,8 @@ def compare(tmp_path, monkeypatch, program):
         "a <<'E' | b\n$(c)\nE\nd",
         "a <<-\\E\n\t$(c)\n\tE\nd",
         "a <<< $(b) c",
+        """x=b; y="$x c"; z=~/$x; a $x "$y" ${x}d "$z" '$x' >$x""",
+        'x=\'*\'; y=; a "$x" $y "$y"; for z in *.txt b; do a "$z"; done',
     ],
 )
 def test_commands_and_written_files_are_those_of_bash(compare, script):

@@ -1,17 +1,17 @@
 """What git's subcommands plainly touch."""
 
-# ruff: noqa: PTH110, PTH120
-
 import os
 import re
 from dataclasses import replace
 
 from handrail.policy.permissions.paths import real
-from handrail.policy.permissions.search import Search
+from handrail.policy.permissions.search import AS_GIT_DOES, Search
+from handrail.policy.permissions.shell.arguments import GIT_VALUED
 from handrail.policy.permissions.shell.invocation import Invocation, Options
 from handrail.policy.permissions.shell.programs import copies, searched
+from handrail.policy.permissions.shell.repository import top_of, tracked_in
+from handrail.policy.permissions.shell.values import Name, Text
 
-_VALUED = "-C -c --git-dir --work-tree --namespace --config-env"
 _VALUED_IN = {
     "grep": "-A -B -C -f -m",
     "checkout": "-b -B --orphan",
@@ -23,14 +23,21 @@ _VALUED_IN = {
     "worktree": "-b -B",
 }
 _HARMLESS_FLAGS = {"-C", "-P", "-h", "-v", "--help", "--version", "--no-pager", "--no-optional-locks"}
-_HARMLESS_SETTING = re.compile(r"(?:user\.(?:name|email)|color\.\w+|core\.quotepath|core\.pager(?==cat$))=.*", re.I)
+_HARMLESS_SETTING = r"""(?xi)
+    (?: user\.(?:name|email) | (?:color|advice)\.\w+ | core\.(?:quotepath|autocrlf) | init\.defaultbranch )=.*
+  | (?:core\.pager|pager\.\w+)=(?:cat)? | (?:core|sequence)\.editor=(?:true|:) | (?:commit|tag)\.gpgsign=false
+"""
+_FORCING_SETTING = r"(?i)remote\..+\.(?:push=\+.*|mirror(?:=(?!false).*)?)"
+_CONFIG_VERBS = ("get", "list", "set", "unset", "edit", "rename-section", "remove-section")
+_CONFIG_READS = """-l -z --bool --get --get-all --get-regexp --global --int --list --local --name-only --null
+    --show-origin --show-scope --system --worktree"""
 
 
 def survey_git(run: Invocation) -> list[str]:
     """Notes what the subcommand plainly touches. Returns the arguments from the subcommand on."""
-    options = Options.parse(run.arguments, _VALUED, in_front=True)
+    options = Options.parse(run.arguments, GIT_VALUED, in_front=True)
     for flag, value in options.given:
-        if flag not in _HARMLESS_FLAGS and not (flag == "-c" and _HARMLESS_SETTING.fullmatch(value)):
+        if flag not in _HARMLESS_FLAGS and not (flag == "-c" and re.fullmatch(_HARMLESS_SETTING, value)):
             run.survey.unknown(f"git {flag} {value}", "can change what git runs, or where", may_change=False)
     if not options.operands:
         return run.arguments
@@ -40,17 +47,56 @@ def survey_git(run: Invocation) -> list[str]:
         inner.mention_arguments()
     # In `HEAD:path` and `:/path`, the path starts at the top of the repository.
     for word in arguments:
-        if ":" in word:
-            replace(inner, cwd=_top(inner)).mention(word.rpartition(":")[2].lstrip("/"))
+        if ":" in word and not isinstance(word, Text):
+            replace(inner, cwd=top_of(inner.cwd) or run.survey.root).mention(word.rpartition(":")[2].lstrip("/"))
     _survey_subcommand(subcommand, inner)
+    if plain := _in_plain_words(subcommand, arguments, options.values("-c")):
+        run.survey.command(["git", *plain], grant=False)
     return options.operands
 
 
-def _top(run: Invocation) -> str:
-    folder = real(run.cwd)
-    while (parent := os.path.dirname(folder)) != folder and not os.path.exists(f"{folder}/.git"):
-        folder = parent
-    return run.survey.root if parent == folder else folder
+def _in_plain_words(subcommand: str, arguments: list[str], settings: list[str]) -> list[str]:
+    """The same command as a rule would spell it, where git has other ways to say it."""
+    for name, _, value in (setting.partition("=") for setting in settings):
+        if name.lower() == f"alias.{subcommand.lower()}" and (words := value.removeprefix("!git ").split()):
+            return _in_plain_words(words[0], [*words[1:], *arguments], []) or [*words, *arguments]
+    match subcommand:
+        case "push" | "send-pack" | "http-push":
+            options = Options.parse(arguments, "-o --push-option")
+            refspecs = [word.lstrip("\"'") for word in options.operands]  # One that is not known is still in quotes.
+            forces = options.has("-f --force --mirror") or any(word.startswith("+") for word in refspecs)
+            forces = forces or any(re.fullmatch(_FORCING_SETTING, each) for each in settings)
+            deletes = options.has("-d --delete --mirror --prune") or any(re.match(r"\+?:.", word) for word in refspecs)
+            implied = [*("--force", "-f") * forces, *("--delete", "-d") * deletes]
+            return ["push", *arguments, *implied] if implied or subcommand != "push" else []
+        case "clean" if not _is_dry_run(arguments):  # A setting can make -f needless.
+            return ["clean", *arguments, "--force", "-f"]
+        case "config" if arguments and arguments[0] not in _CONFIG_VERBS:
+            options = Options.parse(arguments, in_front=True)
+            flags = {flag for flag, _ in options.given}
+            only_reads = len(options.operands) < 2 or any(flag.startswith("--get") for flag in flags)
+            only_reads = only_reads and flags <= set(_CONFIG_READS.split()) and options.operands != ["edit"]
+            return ["config", "get" if only_reads else "set", *arguments]
+    return []
+
+
+def _is_dry_run(arguments: list[str]) -> bool:
+    flags = {flag for flag, _ in Options.parse(arguments, "-e").given}
+    return not flags.isdisjoint(("-n", "--dry-run")) and flags <= {"-n", "--dry-run", "-d", "-f", "-x", "-X", "-e"}
+
+
+def _clean(run: Invocation, options: Options) -> None:
+    """It leaves tracked and ignored files alone, as far as earlier commands leave those as they are."""
+    top = top_of(run.cwd)
+    is_first = not any(each.kind in ("command", "write") for each in run.survey.accesses)
+    is_plain = is_first and {flag for flag, _ in options.given} <= {"-d", "-f", "-q", "--force"}
+    tracked = tracked_in(top) if top and is_plain and all(map(os.path.isdir, run.paths(options.operands))) else None
+    if tracked is None:
+        return run.removes(options.operands or ["."])
+    for folder in run.paths(options.operands or ["."]):
+        files = run.survey.files(real(folder), AS_GIT_DOES)
+        run.removes(path for path in files if path not in tracked)
+    return None
 
 
 def _survey_subcommand(subcommand: str, run: Invocation) -> None:
@@ -59,7 +105,10 @@ def _survey_subcommand(subcommand: str, run: Invocation) -> None:
     run.fills(_new_folders(subcommand, options))
     match subcommand:
         case "rm":
-            run.removes(options.operands, grant=not options.has("-n --cached --dry-run"))
+            removed = (name for name in options.operands if not isinstance(name, Name))
+            run.removes(removed, grant=not options.has("-n --cached --dry-run"))
+        case "add" if options.has("-f --force"):
+            run.reads(options.operands or ["."])
         case "mv":
             copies(run, moves=True)
         case "restore":
@@ -71,18 +120,22 @@ def _survey_subcommand(subcommand: str, run: Invocation) -> None:
         case "clone" | "fetch" | "pull" | "push" | "ls-remote" | "remote" | "submodule":
             run.mention_hosts()
         case "ls-files":
-            for name in options.operands or ["*"]:
-                is_glob = "*" in name
-                run.survey.lists(run.path("" if is_glob else name), Search(globs=(name,) * is_glob))
-        case "clean" if not options.has("-n --dry-run"):
-            run.removes(options.operands or ["."])
+            _lists(run, options.operands or ["*"])
+        case "clean" if not _is_dry_run(run.arguments):
+            _clean(run, options)
         case "diff" if options.has("--no-index"):
             run.reads(options.operands)
         case "grep":
-            search = Search(skips_ignored=not options.has("--no-index --no-exclude-standard"), globs=("!.git/",))
+            search = replace(AS_GIT_DOES, skips_ignored=not options.has("--no-index --no-exclude-standard"))
             names = searched(options)
             # A revision or a glob may stand for any file.
             run.reads(names if all(map(os.path.exists, run.paths(names))) else ["."], search)
+
+
+def _lists(run: Invocation, pathspecs: list[str]) -> None:
+    for name in pathspecs:
+        is_glob = "*" in name
+        run.survey.lists(run.path("" if is_glob else name), Search(globs=(name,) * is_glob))
 
 
 def _new_folders(subcommand: str, options: Options) -> list[str]:

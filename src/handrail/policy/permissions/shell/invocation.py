@@ -1,6 +1,6 @@
 """One program with its arguments: their options and operands, and the paths and hosts that they name."""
 
-# ruff: noqa: PTH118
+# ruff: noqa: PTH112, PTH118, PTH120
 
 import os
 import re
@@ -11,6 +11,7 @@ from typing import Self
 from handrail.policy.permissions.paths import ON_WINDOWS
 from handrail.policy.permissions.search import Search
 from handrail.policy.permissions.shell.expansion import PIPE
+from handrail.policy.permissions.shell.values import Name, Text
 from handrail.policy.permissions.survey import EVERY_NAME, Survey, expand_path
 
 
@@ -83,6 +84,13 @@ class Invocation:
             previous = word
 
     def mention(self, word: str) -> None:
+        if isinstance(word, Text):
+            return
+        if isinstance(word, Name):  # It shows no more than a list of its folder would.
+            for path in self.paths([word]):
+                folder = path if os.path.isdir(self.survey.plainly(path)) else os.path.dirname(path)
+                self.survey.touch("list", folder, grant=False)
+            return
         is_prose = " " in word or "\n" in word
         for name in dict.fromkeys(_names_in(word)):
             if name[:8].lower().startswith(("http://", "https://")):

@@ -12,13 +12,14 @@ from itertools import pairwise, takewhile
 from handrail.policy.permissions.paths import ON_WINDOWS, slashed
 from handrail.policy.permissions.search import Search
 from handrail.policy.permissions.shell.invocation import STREAMS, Invocation, Options
+from handrail.policy.permissions.shell.values import Unknown
 from handrail.policy.permissions.survey import EVERY_FILE, EVERY_NAME, survey_patch
 
 Program = Callable[[Invocation], None]
 
 _CONTEXT = "-A -B -C -e -f -m --after-context --before-context --context --regexp --file --max-count"
-_GREP_VALUED = f"{_CONTEXT} -d -D --directories --devices --include --exclude --exclude-dir --label"
-_RG_VALUED = f"""{_CONTEXT} -d -E -g -j -M -r -t -T --color --colors --encoding --glob --iglob --ignore-file
+GREP_VALUED = f"{_CONTEXT} -d -D --directories --devices --include --exclude --exclude-dir --label"
+RG_VALUED = f"""{_CONTEXT} -d -E -g -j -M -r -t -T --color --colors --encoding --glob --iglob --ignore-file
     --max-columns --max-depth --max-filesize --replace --sort --sortr --threads --type --type-add --type-not
     --context-separator --engine --field-context-separator --field-match-separator --path-separator --pre --pre-glob"""
 _CURL_VALUED = """-o -D -c --output --output-dir --dump-header --cookie-jar
@@ -30,7 +31,14 @@ _SQLITE_VALUED = {"-cmd", "-init", "-separator", "-nullvalue"}
 _YQ_COMMANDS = (["e"], ["eval"], ["ea"], ["eval-all"])
 _BACKUP_SUFFIX = re.compile(r"\A(-[Eanlprsuwz0]*i)(.+)")
 _SED_WRITES = re.compile(r"(?:^|[;{\d$/|#])[gipI ]*[wW] +(.+)", re.MULTILINE)
+_SED_READS = r"(?m)(?:^|[;{\d$/]) *[rR] *(.+)"
 _REMOTE = re.compile(r"(?![A-Za-z]:)[^/]+:" if ON_WINDOWS else r"[^/]+:")
+_NAME_LISTS = {
+    **dict.fromkeys(("sort", "wc"), "--files0-from"),
+    "tar": "-T --files-from",
+    "rsync": "--files-from",
+    "zip": "-@",
+}
 _FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
 
 
@@ -73,6 +81,8 @@ def _sed(run: Invocation) -> None:
     options = Options.parse(run.arguments, scripts)
     for script in options.values("-e --expression") or options.operands[:1]:
         run.writes(_SED_WRITES.findall(script))
+        for name in re.findall(_SED_READS, script):
+            run.mention(name)
 
 
 def _compresses(run: Invocation) -> None:
@@ -205,9 +215,12 @@ def _searches_everything(run: Invocation) -> None:
 
 
 def _grep(run: Invocation) -> None:
-    options = Options.parse(run.arguments, _GREP_VALUED)
-    if not options.has("-r -R -d --recursive --dereference-recursive --directories"):
-        return
+    options = Options.parse(run.arguments, GREP_VALUED)
+    if options.has("-r -R -d --recursive --dereference-recursive --directories"):
+        run.reads(searched(options), grep_search(options))
+
+
+def grep_search(options: Options) -> Search:
     marks = {"--include": "", "--exclude": "!"}
     globs = [marks[flag] + glob for flag, glob in options.given if flag in marks and _is_plain_name(glob)]
     if len(options.values("--include")) > sum(not glob.startswith("!") for glob in globs):
@@ -216,8 +229,7 @@ def _grep(run: Invocation) -> None:
         globs.insert(0, "*")
     # Only --exclude-dir leaves a folder out.
     folders = [f"!{glob}/" for flag, glob in options.given if flag == "--exclude-dir" and _is_plain_name(glob)]
-    search = Search(follows_links=options.has("-R --dereference-recursive"), globs=(*globs, "*/", *folders))
-    run.reads(searched(options), search)
+    return Search(follows_links=options.has("-R --dereference-recursive"), globs=(*globs, "*/", *folders))
 
 
 def _is_plain_name(glob: str) -> bool:
@@ -225,23 +237,26 @@ def _is_plain_name(glob: str) -> bool:
 
 
 def _ripgrep(run: Invocation) -> None:
-    options = Options.parse(run.arguments, _RG_VALUED)
+    options = Options.parse(run.arguments, RG_VALUED)
     flags = [flag for flag, _ in options.given]
     if "--pre" in flags or "--hostname-bin" in flags:
         run.survey.unknown("rg --pre", "runs another program")
     searches_stdin = run.stdin is not None and len(options.operands) == 1 and not options.has("-e -f --regexp --file")
-    if "--files" in flags or searches_stdin:
-        return
+    if "--files" not in flags and not searches_stdin:
+        run.reads(searched(options), rg_search(options))
+
+
+def rg_search(options: Options) -> Search:
+    flags = [flag for flag, _ in options.given]
     unrestricted = flags.count("-u") + flags.count("--unrestricted")
     types = [value for flag, value in options.given if flag in ("-t", "--type")]
-    search = Search(
+    return Search(
         skips_hidden=unrestricted < 2 and not options.has("-. --hidden --ignore-file"),
         skips_ignored=not unrestricted and not any(flag.startswith("--no-ignore") for flag in flags),
         follows_links=options.has("-L --follow"),
         globs=(*options.values("--glob -g"), *options.values("--iglob")),
         types=("all",) if "--type-add" in flags else tuple(types),
     )
-    run.reads(searched(options), search)
 
 
 def _find(run: Invocation) -> None:
@@ -256,6 +271,14 @@ def _find(run: Invocation) -> None:
         run.survey.lists(path, search)
         if "-delete" in words:
             run.survey.write(path, search, grant=True)
+
+
+def reads_a_list_of_files(program: str, arguments: list[str]) -> bool:
+    """Whether it opens the files that its input, or some file, names."""
+    if program == "tar" and arguments:
+        arguments = [f"-{arguments[0].lstrip('-')}" if arguments[0][:2] != "--" else arguments[0], *arguments[1:]]
+    flags = _NAME_LISTS.get(program)
+    return flags is not None and Options.parse(arguments, "-f -C" * (program == "tar")).has(flags)
 
 
 def _lists(run: Invocation) -> None:
@@ -275,7 +298,7 @@ def commands_of_find(arguments: list[str]) -> list[list[str]]:
 
 def _fetches(run: Invocation, options: Options) -> None:
     for url in options.operands + [value for flag, value in options.given if flag == "--url" and value]:
-        run.survey.url(url if ":/" in url else f"http://{url}")
+        run.survey.url(url if ":/" in url else f"http://{url}", grant=not isinstance(url, Unknown))
 
 
 def _curl(run: Invocation) -> None:

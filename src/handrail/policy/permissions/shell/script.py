@@ -44,6 +44,8 @@ class Block:
     words: list[Word] = field(default_factory=list)
     """What a loop goes over, or what a `case` compares."""
     variable: str = ""
+    keyword: str = ""
+    """The word that it starts with, such as `while` or `until`."""
     redirects: list[Redirect] = field(default_factory=list)
 
 

@@ -107,6 +107,8 @@ class _Reader:
     def _sequence(self, nodes: Sequence[Node], start: int, end: int) -> Script:
         script: Script = []
         for node in self._checked(nodes, start, end):
+            if node.type == "|&" and script and not isinstance(script[-1], str):
+                script[-1].redirects.append(Redirect("2>&", Word("1", ["1"])))
             if node.type in _OPERATORS:
                 script.append(_OPERATORS[node.type])
                 continue
@@ -160,7 +162,7 @@ class _Reader:
         return [Block("branches", [self._statement(child) for child in node.named_children])]
 
     def _block(self, node: Node) -> Block:
-        block = Block(_BLOCKS[node.type], [])
+        block = Block(_BLOCKS[node.type], [], keyword=node.children[0].type)
         values, variable = node.children_by_field_name("value"), node.child_by_field_name("variable")
         for child in self._checked(node.children, node.start_byte, node.end_byte):
             if child == variable:

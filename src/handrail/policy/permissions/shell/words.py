@@ -22,6 +22,7 @@ _DOLLAR = r"""
   | ` (?P<backticks> (?:[^`\\]|\\.)* ) `
   | \$ (?P<name> [A-Za-z_][A-Za-z0-9_]* | [0-9?$!\#@*-] )
   | \$\{ (?P<braced> \w+ ) \}
+  | \$\{ (?P<status> PIPESTATUS\[\d\] ) \}
   | (?P<altered>     \$\{ (?: \#\w+ | \w+ (?: :?[-+] | [\#%/^,] ) [\w\ ./*,:\#%=-]* ) \} )
   | (?P<unreadable>  \$[({\[] | \$\\\n | ` )
 """
@@ -35,7 +36,7 @@ _BARE = rf"""
   | (?P<double>  \$?" )
   | (?P<pipe>    [<>]\( )
   | {_DOLLAR}
-  | (?P<literal> \$ )
+  | (?P<literal> \$ (?![,}}]) )
   | (?P<stray>   . )
 """
 _IN_QUOTES = rf"""
@@ -131,7 +132,7 @@ class Lexer:
                 self._parts.append(("" if quoted else QUOTED) + escape(text.decode()))
             case "ansi" if _PLAIN_ANSI.fullmatch(text):
                 self._parts.append(QUOTED + escape(text.decode("unicode_escape").encode("latin-1").decode()))
-            case "name" | "braced":
+            case "name" | "braced" | "status":
                 self._parts.append(Expansion(quoted, variable=text.decode()))
             case "arithmetic" | "altered":
                 self._parts.append(Expansion(quoted))

@@ -5,23 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from handrail.policy.permissions.shell.invocation import Options
+from handrail.policy.permissions.shell.variables import is_harmless, steers
 
 ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)\+?=")
 
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
 
-_HARMLESS_VARIABLE = re.compile(
-    r"""LC_[A-Z]+ | LANG | LANGUAGE | TZ | TERM | COLUMNS | LINES | NO_COLOR | FORCE_COLOR | CLICOLOR | CI | DEBUG
-      | NODE_ENV | RUST_BACKTRACE | RUST_LOG | PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE|HASHSEED|UTF8)""",
-    re.VERBOSE,
-)
-# By custom, programs read only the upper-case names. zsh ties those that end in "path" to theirs.
-_SCRIPT_VARIABLE = re.compile(r"(?!.*(?:path|_proxy)$|npm_)[a-z_][a-z0-9_]*")
-
 # What follows them cannot be read from the words alone.
 _OPAQUE = {
     *("alias", "bind", "compgen", "complete", "coproc", "declare", "enable", "fc", "getopts", "hash", "let", "local"),
-    *("mapfile", "popd", "readarray", "readonly", "setopt", "shopt", "trap", "typeset"),
+    *("mapfile", "readarray", "readonly", "setopt", "shopt", "trap", "typeset"),
     *("chroot", "csh", "fish", "flock", "nsenter", "parallel", "runuser", "script", "su", "tcsh", "unshare", "watch"),
     *("cmd", "powershell", "pwsh", "wsl"),
     # The grammar has taken a reserved word for a program.
@@ -85,6 +78,11 @@ _RUNNERS = {
 }
 
 
+def awaits_a_subcommand(words: Sequence[str]) -> bool:
+    """Whether the next operand would say what a program does, and so which of its other arguments are files."""
+    return words[0] in (*_RUNNERS, "git", "handrail") and all(word.startswith("-") for word in words[1:])
+
+
 def commands_of_runner(program: str, arguments: list[str]) -> Iterator[list[str]]:
     """What a program such as `uv run` may run. A word after a flag is its value, or else the command."""
     verb = next((verb for verb in _RUNNERS.get(program, ()) if not verb or verb in arguments), None)
@@ -110,8 +108,8 @@ def shell_script(arguments: Sequence[str]) -> str | None:
     return options.operands[0] if options.has("-c") else ""
 
 
-def is_harmless(variable: str, *, exported: bool) -> bool:
-    return bool(_HARMLESS_VARIABLE.fullmatch(variable) or (not exported and _SCRIPT_VARIABLE.fullmatch(variable)))
+def _is_plain_variable(word: str) -> bool:
+    return word.isascii() and word.isidentifier() and not steers(word)
 
 
 def is_opaque(program: str, arguments: Sequence[str]) -> bool:
@@ -120,8 +118,10 @@ def is_opaque(program: str, arguments: Sequence[str]) -> bool:
             return not all(map(_SAFE_SHELL_OPTION.fullmatch, arguments))
         case "printf" | "wait":
             return any(word.startswith("-") and word != "--" for word in arguments[:1])
-        case "read" | "unset":
+        case "read":
             return not all(word == "-r" or is_harmless(word, exported=False) for word in arguments)
+        case "unset":
+            return not all(is_harmless(word, exported=False) or _is_plain_variable(word) for word in arguments)
         case "export":
             return not all(map(ASSIGNMENT.match, arguments))
         case "test" | "[":
