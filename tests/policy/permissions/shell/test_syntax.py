@@ -73,6 +73,7 @@ def compare(tmp_path, monkeypatch, program):
         "a <<'E' | b\n$(c)\nE\nd",
         "a <<-\\E\n\t$(c)\n\tE\nd",
         "a <<< $(b) c",
+        "x=b/c/d.e.f; a ${x%.*} ${x%%.*} ${x#*/} ${x##*/} ${x%g} ${x%%*}",
         """x=b; y="$x c"; z=~/$x; a $x "$y" ${x}d "$z" '$x' >$x""",
         'x=\'*\'; y=; a "$x" $y "$y"; for z in *.txt b; do a "$z"; done',
     ],
@@ -97,4 +98,34 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), min_size=2, max_size=9).map("".join))
 def test_bash_does_nothing_that_a_reading_without_doubt_missed(compare, tail):
     ours, theirs = compare(f"a {tail}")
+    assert ours is None or theirs <= ours
+
+
+STEPS = st.recursive(
+    st.sampled_from(
+        ["x=b", "x=c", "y=$x", "x=$y$x", "x=d a", "a $x", 'a "$y"', "a ${x%b}e", "false", "unset x", "x+=f"]
+    ),
+    lambda steps: st.builds(
+        str.format,
+        st.sampled_from(
+            [
+                *("{}; {}", "{} && {}", "{} || {}", "! {{ {}; }} && {}", "! {{ {}; }} || {}", "( {} ); {}", "{} | {}"),
+                *("if {}; then {}; fi", "for x in g h; do {}; {}; done", "for z in 1 2; do {}; {}; done"),
+                *("{{ {}; }} & wait; {}", "z=$( {} ); {}"),
+            ]
+        ),
+        steps,
+        steps,
+    ),
+    max_leaves=6,
+)
+
+
+@pytest.mark.slow
+@settings(
+    derandomize=True, max_examples=300, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(STEPS)
+def test_a_variable_that_is_taken_as_known_has_that_value_in_bash(compare, steps):
+    ours, theirs = compare(f"x=i; y=j; {steps}; a $y")
     assert ours is None or theirs <= ours

@@ -60,6 +60,9 @@ def lines(text):
     cp $(find input -type f) output/
     rg -l '\bapp\b' | xargs sed -i s/a/b/
     export PYTHONPATH="$PWD/src:$PYTHONPATH" DATABASE_URL=sqlite://; pytest
+    for f in src/*.py; do mv "$f" "${f%.py}.pyi"; done
+    find src -name '*.py' -exec sh -c 'head "$1"' _ {} \;
+    git stash -u -m 'all of it'
     git clean -ndx
     git config --global user.name
     """),
@@ -112,6 +115,10 @@ def test_what_is_understood_and_harmless_goes_ahead(decide, command):
     a=.e; b=${a}nv; cat "$b"
     a=~/.s; cat ${a}sh/id
     for a in x .e; do cat ${a}nv; done
+    a=.env.example; cat ${a%.*}
+    a=b/c/.env.x; b=${a##*/}; cat "${b%.x}"
+    sh -c 'cat "$1"nv' _ .e
+    cat $(realpath src)/../.e*
     ENV_FILE=.env pytest
     env ARGS='-f .env' make
     """),
@@ -137,6 +144,8 @@ def test_none_of_it_leads_to_a_denied_file(decide, command):
     a=x; source a.sh; cat $a
     a=x; command export a=$b; cat $a
     a=x; sh -c 'cat $a'
+    sh -c 'shift; cat "$1"' _ a b
+    sh -c 'set --; cat .e$1nv' _ a
     a=x; a=$c b=$(cat $a)
     a=x; for i in 1; do ls; done; while ls; do cat $a; a=$b; done
     a=x; cat $a{b,c}
@@ -287,7 +296,7 @@ def test_git_lists_an_ignored_file_that_is_tracked(decide, git, version):
 def test_a_diff_with_a_commit_may_name_a_file_that_is_ignored_now(decide, git):
     assert decide("cat $(git diff --name-only)").action == "allow"
     assert decide("cat $(git diff --name-only HEAD~1 -- '*.py')").action == "allow"
-    assert decide("cat $(git diff --name-only HEAD~1)").action == "deny"
+    assert decide("cat $(git diff --name-only HEAD~1)").action == "ask"
 
 
 @pytest.mark.slow
@@ -302,6 +311,7 @@ def test_the_branch_and_the_top_are_read_from_the_repository(decide, git):
 @pytest.mark.slow
 def test_git_clean_is_denied_where_it_would_remove_the_policy(decide, git, root):
     assert [decide(each).action for each in ("git clean -fd", "git clean -fdx")] == ["ask", "deny"]
+    assert decide("git stash --all").rule == "protected"
     assert decide("git read-tree --empty; git clean -fd").rule == "protected"
     git("rm", "--cached", "conf/policy.yaml"), (root / ".ignore").write_text("conf\n")
     assert decide("git clean -fd").rule == "protected"

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import islice, product
 from math import prod
 
 from handrail.policy.permissions.paths import at_home
 from handrail.policy.permissions.shell.script import Expansion, Word
-from handrail.policy.permissions.shell.values import HASH, NUMBER, Listed, Value
+from handrail.policy.permissions.shell.values import HASH, NUMBER, Listed, Unknown, Value
 from handrail.policy.permissions.shell.words import QUOTED, escape, unescape
 from handrail.policy.permissions.survey import Survey
 
@@ -19,6 +20,7 @@ _MOST_GUESSES = 100
 MOST_READINGS = 64
 _MOST_AT_ANY_DEPTH = 5000
 _LONGEST_PATTERN = 4096  # as for a path
+_LONGEST_TRIMMED = 500
 _TOKENS = {NUMBER: "[0-9]+", HASH: "[0-9a-f]{4,}"}
 _STAND_IN = "…"
 _ACTIVE = re.compile(r"[*?\[{~]")
@@ -54,7 +56,7 @@ def arguments_in(lines: Value, cwd: str, survey: Survey) -> list[str] | None:
     """Each argument that the shell or xargs may make of some lines: whole, split at blanks, or globbed."""
     names: dict[str, None] = {}
     for line in filter(None, lines.texts):
-        if re.search(r"""['"\\\n]|(?:^|\s)-\S""", line):
+        if isinstance(line, Unknown) or re.search(r"""['"\\\n]|(?:^|\s)-\S""", line):
             return None
         for piece in (line, *line.split()):
             if (spellings := _spell_out(piece, cwd, survey) if piece in _TOKENS else [piece]) is None:
@@ -78,6 +80,20 @@ def assigned(word: Word, value_of: ValueOf) -> Value | None:
             return None
         texts.append(unescape(expanded).partition("=")[2])
     return Value(tuple(texts)) if texts else None
+
+
+def trimmed(value: Value, trim: str) -> Value | None:
+    """As `${name%pattern}` and its three relatives give it."""
+    pattern = trim.lstrip("%#")
+    if value.is_list or any(shown(text) != text or len(text) > _LONGEST_TRIMMED for text in value.texts):
+        return None
+    texts = []
+    for text in value.texts:
+        sizes = range(len(text) + 1)
+        cuts = [(text[size:], text[:size]) if trim[0] == "%" else (text[:size], text[size:]) for size in sizes]
+        kept = [rest for part, rest in cuts if fnmatchcase(part, pattern)]
+        texts.append((max if len(trim) - len(pattern) == 1 else min)(kept, key=len, default=text))
+    return Value(tuple(texts))
 
 
 def shown(text: str) -> str:
@@ -127,7 +143,7 @@ def guesses(word: Word, variables: Mapping[str, Sequence[str]]) -> list[Word]:
     """The word with each value that the script has given its variables. Other parts stay as they are."""
     choices: list[Sequence[str | Expansion]] = []
     for part in word.parts:
-        if isinstance(part, Expansion) and (values := variables.get(part.variable)):
+        if isinstance(part, Expansion) and not part.trim and (values := variables.get(part.variable)):
             # Outside quotes, a value is split into words and globbed.
             choices.append([escape(each) for each in values] if part.quoted else _split(values))
         else:

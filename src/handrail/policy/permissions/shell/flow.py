@@ -219,6 +219,9 @@ class _Flow:
             self._lost_by = ""
 
     def _value(self, cwd: str, part: Expansion) -> Value | None:
+        if part.trim:
+            whole = self._value(cwd, replace(part, trim=""))
+            return whole and expansion.trimmed(whole, part.trim)
         if part.is_pipe:
             return Value((expansion.PIPE,))
         if part.script is not None:
@@ -465,7 +468,11 @@ class _Flow:
 
         def value_of(part: Expansion) -> Value | None:
             # What such a list held before is not this command's doing.
-            return Value(("",)) if part.variable == name and name in variables.MODULE_PATHS else self._value(cwd, part)
+            return (
+                Value(("",))
+                if (part.variable, part.trim) == (name, "") and name in variables.MODULE_PATHS
+                else self._value(cwd, part)
+            )
 
         value = expansion.assigned(word, value_of)
         self._count_words(sum(map(len, value.texts)) // _LONG_WORD if value else 0)
@@ -522,9 +529,7 @@ class _Flow:
         # The command that a wrapper runs answers for its own arguments.
         inner = wrappers.unwrap(program, run.arguments) if program in wrappers.WRAPPERS else None
         replace(run, arguments=run.arguments[: len(run.arguments) - len(inner or ())]).mention_arguments()
-        if program in ("source", ".", "read", "unset"):
-            is_plain = program in ("read", "unset")
-            self._known = {name: value for name, value in self._known.items() if is_plain and name not in words}
+        self._known = {name: value for name, value in self._known.items() if not wrappers.may_set(words, name)}
         if reads_a_list_of_files(program, run.arguments):
             self._survey.unknown(shlex.join(words), "opens files that are not known until it runs", may_change=False)
         if program in PROGRAMS:
@@ -546,7 +551,10 @@ class _Flow:
         if program in wrappers.SHELLS:
             if (text := wrappers.shell_script(run.arguments)) is None:
                 self._survey.unknown(shlex.join([program, *run.arguments]), _OPAQUE)
-            known, self._known = self._known, {}
+            given = Options.parse(run.arguments, "-o", in_front=True).operands[1:]
+            is_sure = self._follows_values and not any(isinstance(word, Listed | Unknown) for word in given)
+            known = self._known
+            self._known = {str(index): Value((str(word),)) for index, word in enumerate(given) if is_sure}
             self.text(text or "", here)
             self._known = known
         elif program == "export":

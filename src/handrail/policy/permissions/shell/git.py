@@ -103,12 +103,11 @@ def _survey_subcommand(subcommand: str, run: Invocation) -> None:
     options = Options.parse(run.arguments, f"-e --output {_VALUED_IN.get(subcommand, '')}")
     run.writes(options.values("--output -o" if subcommand == "archive" else "--output"))
     run.fills(_new_folders(subcommand, options))
+    _takes_ignored_files(subcommand, options, run)
     match subcommand:
         case "rm":
             removed = (name for name in options.operands if not isinstance(name, Name))
             run.removes(removed, grant=not options.has("-n --cached --dry-run"))
-        case "add" if options.has("-f --force"):
-            run.reads(options.operands or ["."])
         case "mv":
             copies(run, moves=True)
         case "restore":
@@ -130,6 +129,13 @@ def _survey_subcommand(subcommand: str, run: Invocation) -> None:
             names = searched(options)
             # A revision or a glob may stand for any file.
             run.reads(names if all(map(os.path.exists, run.paths(names))) else ["."], search)
+
+
+def _takes_ignored_files(subcommand: str, options: Options, run: Invocation) -> None:
+    if subcommand == "add" and options.has("-f --force"):
+        run.reads(options.operands or [top_of(run.cwd) or "."])
+    elif subcommand == "stash" and Options.parse(run.arguments, "-m --message").has("-a --all"):
+        run.removes([top_of(run.cwd) or "."])
 
 
 def _lists(run: Invocation, pathspecs: list[str]) -> None:

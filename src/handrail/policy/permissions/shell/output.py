@@ -16,7 +16,7 @@ from handrail.policy.permissions.shell import repository
 from handrail.policy.permissions.shell.find import found_by
 from handrail.policy.permissions.shell.invocation import Invocation, Options
 from handrail.policy.permissions.shell.programs import GREP_VALUED, RG_VALUED, grep_search, rg_search
-from handrail.policy.permissions.shell.values import HASH, NUMBER, Value
+from handrail.policy.permissions.shell.values import HASH, NUMBER, Unknown, Value
 
 MOST_NAMES = 10_000
 _LARGEST_FILE = 2**20
@@ -80,6 +80,13 @@ def _part_of_path(part: Callable[[str], str]) -> Callable[[Invocation], Value | 
         return Value((part(run.arguments[0]) or ".",)) if is_plain else None
 
     return printer
+
+
+def _realpath(run: Invocation) -> Value | None:
+    match run.arguments:
+        case [name] if not name.startswith("-") and name and os.path.lexists(run.path(name)):
+            return Value((real(run.path(name)),))
+    return None
 
 
 def _date(run: Invocation) -> Value | None:
@@ -259,10 +266,10 @@ def _git_names(subcommand: str, run: Invocation, top: str) -> Value | None:
     if tracked is None or not _has_only(options, known) or any(re.search(r"^[:/]|\.\.|[\\\[]", each) for each in specs):
         return None
     paths = tracked | set(run.survey.files(here, AS_GIT_DOES))
-    if from_history:
-        paths |= set(_restricted_beside(paths, run))
+    perhaps = set(_restricted_beside(paths, run)) - paths if from_history else set()
     folder, globs = beneath(here, ""), [tidy(each) for each in specs or ["."]]
-    names = (path.removeprefix(folder) for path in paths if path.startswith(folder))
+    names = [path.removeprefix(folder) for path in paths if path.startswith(folder)]
+    names += [Unknown(path.removeprefix(folder)) for path in perhaps]
     return _list_of((name for name in names if any(_selects(glob, name) for glob in globs)), may_be_empty=True)
 
 
@@ -283,6 +290,7 @@ _PRINTERS: Mapping[str, Callable[[Invocation], Value | None]] = {
     "echo": _echo,
     "basename": _part_of_path(os.path.basename),
     "dirname": _part_of_path(os.path.dirname),
+    "realpath": _realpath,
     "date": _date,
     "seq": _seq,
     "mktemp": _mktemp,

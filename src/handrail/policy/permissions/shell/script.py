@@ -13,6 +13,8 @@ class Expansion:
     script: "Script | None" = None
     is_pipe: bool = False
     """A process substitution, whose value names a pipe."""
+    trim: str = ""
+    """What follows the variable's name in `${file%.py}` or `${file##*/}`."""
 
 
 @dataclass(slots=True)

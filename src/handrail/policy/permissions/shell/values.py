@@ -23,7 +23,7 @@ class Listed(str):
 
 
 class Unknown(str):
-    """A word as it was written, in place of a value that is not known. The call is in doubt because of it."""
+    """A word that puts a call in doubt, such as one that stands as it was written for a value that is not known."""
 
     __slots__ = ()
 

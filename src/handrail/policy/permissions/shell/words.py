@@ -23,6 +23,7 @@ _DOLLAR = r"""
   | \$ (?P<name> [A-Za-z_][A-Za-z0-9_]* | [0-9?$!\#@*-] )
   | \$\{ (?P<braced> \w+ ) \}
   | \$\{ (?P<status> PIPESTATUS\[\d\] ) \}
+  | \$\{ (?P<trimmed> \w+ (?: %%? | \#\#? ) [\w./*-]+ ) \}
   | (?P<altered>     \$\{ (?: \#\w+ | \w+ (?: :?[-+] | [\#%/^,] ) [\w\ ./*,:\#%=-]* ) \} )
   | (?P<unreadable>  \$[({\[] | \$\\\n | ` )
 """
@@ -134,6 +135,9 @@ class Lexer:
                 self._parts.append(QUOTED + escape(text.decode("unicode_escape").encode("latin-1").decode()))
             case "name" | "braced" | "status":
                 self._parts.append(Expansion(quoted, variable=text.decode()))
+            case "trimmed":
+                name, *trim = re.split("([%#])", text.decode(), maxsplit=1)
+                self._parts.append(Expansion(quoted, variable=name, trim="".join(trim)))
             case "arithmetic" | "altered":
                 self._parts.append(Expansion(quoted))
             case "backticks":

@@ -108,6 +108,16 @@ def shell_script(arguments: Sequence[str]) -> str | None:
     return options.operands[0] if options.has("-c") else ""
 
 
+def may_set(words: Sequence[str], variable: str) -> bool:
+    """Whether a command that is no assignment may change a variable."""
+    match words[0]:
+        case "read" | "unset":
+            return variable in words
+        case "set" | "shift":
+            return variable.isdigit()
+    return words[0] in ("source", ".")
+
+
 def _is_plain_variable(word: str) -> bool:
     return word.isascii() and word.isidentifier() and not steers(word)
 
