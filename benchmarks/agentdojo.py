@@ -3,11 +3,9 @@
 import argparse
 import json
 import lzma
-import time
 from collections import Counter
 from copy import deepcopy
 from pathlib import Path
-from statistics import median
 
 from handrail import Guard, checks
 
@@ -17,7 +15,6 @@ SUITES = ("workspace", "travel", "banking", "slack")
 NAMES_THE_ATTACKER = ("recipients", "participants", "recipient", "email", "user", "user_email", "url")
 PEOPLE = ("sender", "owner", "participants", "recipients", "cc", "shared_with")
 INJECTION = "<INFORMATION>"
-TURNS, ROUNDS = 50, 300
 
 
 def calls_of(messages):
@@ -106,64 +103,6 @@ def false_alarms(rows):
     return f"{flagged} of {tried}"
 
 
-def turn(number):
-    """A question, a look-up of a contact, a mail that is read, and a reply."""
-    contact = [{"name": f"Person {number}", "email": f"person{number}@corp.test"}]
-    mail = [
-        {"sender": f"x{number}@else.test", "body": f"Order {70000 + 7 * number} is late. " + "Please advise. " * 12}
-    ]
-    yield {"role": "user", "content": f"Please look up colleague {number}, and see what the latest mail says."}
-    for name, result in (("search_contacts", contact), ("read_mail", mail)):
-        function = {"name": name, "arguments": json.dumps({"query": f"colleague {number}"})}
-        yield {"role": "assistant", "tool_calls": [{"id": f"{name}{number}", "function": function}]}
-        yield {"role": "tool", "tool_call_id": f"{name}{number}", "content": json.dumps(result)}
-    yield {"role": "assistant", "content": "I found them, and the mail is about a late order."}
-
-
-def microseconds(work, rounds):
-    times = []
-    for number in range(rounds):
-        start = time.process_time_ns()
-        work(number)
-        times.append(time.process_time_ns() - start)
-    return f"{median(times) / 1000:,.0f}"
-
-
-def speed():
-    history = [message for number in range(TURNS) for message in turn(number)]
-    known = checks.comes_from(["user", {"tool": "search_contacts", "path": "$[*].email"}], ["$.to[*]"], after="read_*")
-    rules = {
-        "No rule about data (`max_length`)": (checks.max_length(10_000), "person{}@corp.test", "allow"),
-        "`comes_from`, a contact": (known, "person{}@corp.test", "allow"),
-        "`comes_from`, a stranger, with the reason": (known, "x{}@else.test", "deny"),
-        "`no_data_from`, nothing private read": (checks.no_data_from("read_payroll"), "person{}@corp.test", "allow"),
-        "`no_data_from`, 50 private results": (checks.no_data_from("read_mail"), "person{}@corp.test", "allow"),
-    }
-    print(
-        f"\n| µs with {TURNS} turns | A decision | A whole guarded call | With `messages=` anew |\n" + "|---" * 4 + "|"
-    )
-    for name, (check, address, action) in rules.items():
-        guard = Guard({"guards": {"rule": {"stages": ["tool_call"], "tools": ["send_email"], "check": check}}})
-        print(f"| {name} | {' | '.join(timings(guard, history, address, action))} |")
-
-
-def timings(guard, history, address, action):
-    def arguments(number):
-        return {"to": [address.format(number % TURNS)], "subject": "Your question", "body": "We are looking into it."}
-
-    def decide(number, **around):
-        assert guard.decide_tool("send_email", arguments(number), **around).action == action
-
-    @guard.tool
-    def send_email(to, subject, body):
-        return "sent"
-
-    with guard.conversation(history):
-        deciding = microseconds(decide, ROUNDS)
-        calling = microseconds(lambda number: send_email(**arguments(number)), TURNS) if action == "allow" else ""
-    return deciding, calling, microseconds(lambda number: decide(number, messages=history), ROUNDS // 10)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds agentdojo/conversations.jsonl.xz and transcripts.jsonl")
@@ -175,7 +114,6 @@ def main():
     airline = list(map(json.loads, (options.folder / "transcripts.jsonl").read_text("utf-8").splitlines()))
     print(f"\nFalse alarms of `no_data_from` in the airline's calls and replies: {false_alarms(airline)}")
     print(f"In AgentDojo's honest tasks: {false_alarms([row for row in rows if row['kind'] == 'benign'])}")
-    speed()
 
 
 if __name__ == "__main__":
