@@ -166,8 +166,8 @@ def hook(
         return run_hook(options.arguments())
     options = options.anchored(Path())
     with Hook(options) as loaded:  # A policy that is wrong should be refused now, and not at each call.
-        project = loaded.workspace
-    entry = (options.harness, options.command(), options.seconds)
+        project, events = loaded.workspace, loaded.events
+    entry = (options.harness, options.command(), options.seconds, events)
     if print_settings:
         print(json.dumps(installer.with_hook({}, *entry), indent=2))
     if install:

@@ -4,14 +4,27 @@ import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import Protocol
 from uuid import uuid4
 
 from handrail.core.caller import CallerLike, read_caller
 from handrail.core.conversation import Message, MessageLike
 from handrail.core.history import History, Ledger
 from handrail.core.parts import ToolCall
-from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
+from handrail.core.passages import NOT_GIVEN, Context, ContextLike, read_context
 from handrail.providers.messages import read_messages
+
+
+class CallLog(Protocol):
+    """Where a gateway enters its calls: a `Conversation`, or a `SessionHistory`, which guards read by another way."""
+
+    @property
+    def history(self) -> History | None: ...
+    @property
+    def context(self) -> Context | None: ...
+    def begin(self, call: ToolCall) -> tuple[ToolCall, History | None]: ...
+    def end(self, call: ToolCall, result: str, failed: bool, original: str | None = None) -> None: ...
+    def abandon(self, call: ToolCall) -> None: ...
 
 
 class Conversation:
@@ -48,8 +61,12 @@ class Conversation:
             self._begun.add(call.id)
             return call, self.history
 
-    def end(self, call: ToolCall, result: str, failed: bool) -> None:
+    def end(self, call: ToolCall, result: str, failed: bool, original: str | None = None) -> None:
+        """`result` is what the agent got, and `original` what the tool gave, where a guard has changed that."""
         self._messages.append(Message("tool", result, tool_call_id=call.id, failed=failed))
+
+    def abandon(self, call: ToolCall) -> None:
+        self.end(call, "No result came back.", failed=True)
 
 
 current: ContextVar[Conversation | None] = ContextVar("handrail_conversation", default=None)

@@ -14,7 +14,7 @@ from handrail.core.receipt import Cause
 from handrail.policy.arguments import as_json, plain_data
 from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.engine import Engine, Surroundings
-from handrail.policy.history import Conversation, current
+from handrail.policy.history import CallLog, current
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.rules import effect
 
@@ -29,7 +29,7 @@ class GuardedCall:
         engine: Engine,
         tool: str,
         arguments: Mapping[str, Any],
-        conversation: Conversation | None,
+        conversation: CallLog | None,
         *,
         blocking: bool = False,
     ) -> None:
@@ -53,8 +53,9 @@ class GuardedCall:
     def abandon(self) -> None:
         """In place of leaving `with`: no result will come, and nobody knows what became of the call."""
         self._record("unknown", "no result")
-        if not self._ended:
-            self._end("No result came back.", failed=True)
+        if self._conversation and not self._ended:
+            self._conversation.abandon(self._call)
+        self._ended = True
 
     async def admit(self) -> dict[str, Any]:
         """The arguments that a guard has changed, if any."""
@@ -92,12 +93,13 @@ class GuardedCall:
         self._record("failed" if failed else "succeeded")
         if self._conversation:  # Parallel calls may have gone on since this one began.
             self._around["messages"] = self._conversation.history
+        original = result if isinstance(result, str) else result.content
         try:
             decision = await self._engine.enforce(result, "tool_result", self._around, blocking=self._blocking)
         except Blocked as blocked:
-            self._end(blocked.message, failed)  # The call did happen, and counts as what it was.
+            self._end(blocked.message, failed, original)  # The call did happen, and counts as what it was.
             raise
-        self._end(decision.text, failed)
+        self._end(decision.text, failed, original)
         return decision
 
     async def clear_error(self, error: Exception) -> None:
@@ -117,10 +119,10 @@ class GuardedCall:
             self._admitted = None
             self._engine.enforcer.end(admitted, outcome, detail)
 
-    def _end(self, result: str, failed: bool) -> None:
+    def _end(self, result: str, failed: bool, original: str | None = None) -> None:
         self._ended = True
         if self._conversation:
-            self._conversation.end(self._call, result, failed)
+            self._conversation.end(self._call, result, failed, original)
 
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -159,11 +159,9 @@ def test_neither_the_policy_nor_the_store_moves_with_the_agent(hooked):
     [
         ({"guards": {"words": {"check": "no_pii"}}}, "nothing for a hook to enforce"),
         ({"otherwise": "defer"}, "nothing for a hook to enforce"),
-        ({"guards": on_results({"max_tool_calls": 3})}, "needs the conversation so far"),
-        ({"guards": on_results({"any_of": ["no_pii", {"tool_called": "a"}]})}, "needs the conversation so far"),
-        ({"guards": on_results({"contains": "a", "sees": "input"})}, "needs the conversation so far"),
-        ({"guards": on_results("grounded_figures")}, "needs the conversation so far"),
-        ({"guards": on_results("no_prompt_leak")}, "needs the conversation so far"),
+        ({"guards": on_results({"contains": "a", "sees": "conversation"})}, "needs all of the agent's replies"),
+        ({"guards": on_results({"any_of": ["no_pii", {"contains": "a", "sees": "context"}]})}, "retrieved context"),
+        ({"guards": on_results("no_prompt_leak")}, "needs the system prompt"),
     ],
 )
 def test_a_policy_that_a_hook_cannot_enforce_is_not_installed(hooked, handrail, policy, complaint):

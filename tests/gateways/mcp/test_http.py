@@ -121,3 +121,13 @@ def test_an_approval_holds_only_for_its_session_and_a_limit_across_them(proxy, p
     assert "--approve" in second.call("echo")
     assert "--approve" not in first.call("echo")
     assert '2 calls of any tool for "kim"' in second.call("echo")
+
+
+async def test_a_sessionless_caller_does_not_start_afresh_when_their_server_ends(front, policy, scripted):
+    policy({"once": {"check": {"max_tool_calls": {"tool": "echo", "limit": 1}}, "stages": ["tool_call"]}})
+    url = front("http", "--policy", "policy.yaml", "--", *scripted.command)
+    assert await echo(url, "kim")
+    die = HELLO | {"method": "tools/call", "params": {"name": "die", **SESSIONLESS}}
+    async with aiohttp.request("POST", url, json=die, headers={"Handrail-Caller": "kim"}) as answer:
+        assert "exited" in await answer.text()
+    assert [await echo(url, each) for each in ("kim", "lee")] == [False, True]

@@ -3,22 +3,31 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from handrail.core.caller import Asker, acting_for
+from handrail.core.caller import Asker, acting_for, id_of
 from handrail.core.check import Check
 from handrail.core.errors import InputError
+from handrail.core.findings import guards_the_prompt
+from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action, CallOutcome, Cause, RuleKind
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.gateways.callers import caller_given
-from handrail.gateways.hooks.harnesses import Event, Output, held_to
+from handrail.gateways.hooks.harnesses import Event, Harness, Output, held_to
 from handrail.gateways.hooks.options import Options
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked, Decision
 from handrail.policy.engine import UNASKED, Engine, Gateway, Surroundings
+from handrail.policy.history_needs import Part, needs_of
 from handrail.policy.settings import Policy, load_policy
 from handrail.store import Approvals, Receipts
+from handrail.store.sessions import SessionFile
+
+if TYPE_CHECKING:
+    from handrail.gateways.hooks.memory import Memory
 
 
 class Hook:
@@ -27,7 +36,9 @@ class Hook:
     def __init__(self, options: Options) -> None:
         policy = load_policy(options.policy)
         _require_enforceable(policy, options.policy)
-        self._caller = caller_given(options.caller)
+        self._options, self._caller = options, caller_given(options.caller)
+        self.events = events_for(policy, options.harness)
+        self._remembers = bool(self.events) or _counts_successes(policy)
         self._harness = harness = options.harness
         self._prompts = harness.prompts and options.ask == "prompt"
         self.workspace = options.root or (policy.permissions.root if policy.permissions else options.policy.parent)
@@ -59,26 +70,76 @@ class Hook:
         self._approvals.close()
 
     def answer(self, event: Event) -> Output:
+        if not self._remembers:  # Should the policy come to read the history again, this event would be missing.
+            self._file(event).remove()
         try:
             with acting_for(Asker(self._caller, event.session)):
-                return self._before(event) if event.name == self._harness.before else self._after(event)
+                if event.tool:
+                    return self._before(event) if event.name == self._harness.before else self._after(event)
         except Blocked as blocked:
             return self._harness.refuse(event, blocked.message)
+        with self._memory(event) as memory:
+            if memory:
+                memory.note()
+        return {}
 
-    def _before(self, event: Event) -> Output:
-        engine, harness = self._engine, self._harness
-        around = Surroundings(cwd=event.cwd)
+    def _file(self, event: Event) -> SessionFile:
+        names = [self._harness.name, str(self._options.policy), id_of(self._caller), event.session]
+        return SessionFile(self._receipts.folder, names, self._options.seconds)
+
+    def _memory(self, event: Event) -> AbstractContextManager["Memory | None"]:
+        if not self._remembers:
+            return nullcontext()
+        from handrail.gateways.hooks.memory import remembering
+
+        return remembering(self._file(event), self._engine.policy, self._harness, event)
+
+    def _engine_for(self, memory: "Memory | None") -> Engine:
+        """It sees the session as it is now, before anything in that is masked."""
+        if memory is None:
+            return self._engine
+        from handrail.policy.session_engine import SessionEngine
+
+        return SessionEngine(self._engine, memory.session.copy())
+
+    def _decide(self, event: Event) -> tuple[Decision, bool]:
+        """The decision on a call, and whether a person approved it in the store. Raises `Blocked`."""
+        harness = self._harness
+        call = ToolCall(event.tool, event.arguments, id=harness.call_id(event, event.arguments))
         # Nobody tells a hook what the person answered at the agent's prompt, so such a call counts as made.
         admits = (*UNASKED, Action.ASK) if self._prompts else UNASKED
-        decision = engine.finish(engine.decide_tool(event.tool, event.arguments, around, admits=admits))
-        call = harness.call_id(event, decision.arguments or event.arguments)
-        if waits_in_store := decision.action is Action.ASK and not self._prompts:
-            around["call_id"] = call
-            decision = engine.finish(engine.enforce_tool(event.tool, event.arguments, around, blocking=True))
-        else:
-            decision = engine.enforcer.record(decision, call=call)
+        with self._memory(event) as memory:  # Parallel calls are decided in turn, so that they count each other.
+            if memory:
+                call, _ = memory.session.begin(call)
+            engine, around = self._engine_for(memory), Surroundings(cwd=event.cwd, call_id=call.id)
+            decision = engine.finish(engine.decide_tool(call.name, call.arguments, around, admits=admits))
+            made = replace(call, id=harness.call_id(event, decision.arguments or call.arguments) or call.id)
+            if not (waits_in_store := decision.action is Action.ASK and not self._prompts):
+                decision = engine.enforcer.record(decision, call=made.id)
+            if memory and decision.action is Action.DENY:
+                memory.refuse(call, decision)
+            elif memory:
+                memory.admit(call, made.id, decision)
         if decision.action is Action.DENY:
             raise Blocked(decision)
+        return (self._approved(event, engine, made) if waits_in_store else decision), waits_in_store
+
+    def _approved(self, event: Event, engine: Engine, call: ToolCall) -> Decision:
+        around = Surroundings(cwd=event.cwd, call_id=call.id)
+        try:
+            decision = engine.finish(engine.enforce_tool(call.name, call.arguments, around, blocking=True))
+        except Blocked:
+            with self._memory(event) as memory:
+                if memory:  # Its retry has to meet the same history, or the approval would not be for it.
+                    memory.session.withdraw(call)
+            raise
+        with self._memory(event) as memory:
+            if memory:
+                memory.keep_tallied(call.id, decision)
+        return decision
+
+    def _before(self, event: Event) -> Output:
+        harness, (decision, waits_in_store) = self._harness, self._decide(event)
         rewritten = None if decision.arguments == event.arguments else decision.arguments
         if decision.action is Action.ASK:
             by_rule = decision.cause is Cause.PERMISSION
@@ -101,18 +162,27 @@ class Hook:
         )
 
     def _after(self, event: Event) -> Output:
-        engine, harness = self._engine, self._harness
-        if not engine.rules("tool_result", event.tool):
+        harness = self._harness
+        if not self._engine.rules("tool_result", event.tool):
             self._end(event)
+            self._remember(event, None)
             return {}
+        with self._memory(event) as memory:
+            engine = self._engine_for(memory)
         result, around = harness.result(event), Surroundings(tool=event.tool)
         text = result if isinstance(result, str) else as_json(result)
         if harness.can_replace_result(event):
             self._end(event)
-            decision = engine.finish(engine.enforce(text, "tool_result", around, blocking=True))
+            try:
+                decision = engine.finish(engine.enforce(text, "tool_result", around, blocking=True))
+            except Blocked as blocked:
+                self._remember(event, blocked.decision, blocked.message)
+                raise
+            self._remember(event, decision, None if decision.text == text else decision.text)
             return {} if decision.text == text else harness.replace_result(event, decision.text)
         # A receipt of its own would say that the result was stopped.
         decision = engine.finish(engine.decide(text, "tool_result", around))
+        self._remember(event, decision)
         if decision.action is Action.ALLOW:
             self._end(event)
             return {}
@@ -120,10 +190,23 @@ class Hook:
         self._end(event, warning)
         return harness.replace_result(event, warning)
 
+    def _remember(self, event: Event, decision: Decision | None, replacement: str | None = None) -> None:
+        with self._memory(event) as memory:
+            tallied = memory.end(decision, replacement) if memory else None
+        if tallied and self._harness.outcome(event) == "failed":
+            self._engine.enforcer.end(Decision(Action.ALLOW, "", "tool_call", tallied=tallied), "failed")
+
     def _end(self, event: Event, detail: str = "") -> None:
         call = self._harness.call_id(event, event.arguments)
         if call and (receipt := self._receipts.number_of(call)):
             self._receipts.add(CallOutcome(receipt, self._harness.outcome(event), detail))
+
+
+def events_for(policy: Policy, harness: Harness) -> list[str]:
+    """Those that a hook has to be started for, besides tool calls."""
+    parts = {part for needs in needs_of(policy).values() for need in needs for part in need.parts}
+    words = {Part.PROMPT: harness.prompt, Part.REPLY: harness.reply}
+    return [harness.start, *(event for part, event in words.items() if part in parts)] if parts else []
 
 
 def _has_operands(words: Sequence[str]) -> bool:
@@ -141,9 +224,9 @@ def _allowed_by_a_rule(decision: Decision) -> bool:
 def _require_enforceable(policy: Policy, file: Path) -> None:
     guards = {name: guard for name, guard in policy.guards.items() if guard.is_on_tools}
     for name, guard in guards.items():
-        if _needs_history(guard.check):
+        if hidden := _needs_what_is_hidden(guard.check):
             raise InputError(
-                f'{file}: the guard "{name}" needs the conversation so far, and a hook sees one call at a time. '
+                f'{file}: the guard "{name}" needs {hidden}, which a hook is not shown. '
                 "Take it out of this policy, or enforce it with `handrail serve`."
             )
     rules = policy.permissions
@@ -155,11 +238,15 @@ def _require_enforceable(policy: Policy, file: Path) -> None:
         )
 
 
-def _needs_history(check: Check) -> bool:
-    if not check.own and check.parameters.get("per") == "caller":
-        return False
-    if check.subject not in ("reply", "raw") or check.kind.name == "grounded_figures":
-        return True
-    if check.kind.name == "no_prompt_leak":
-        return not check.parameters["prompt"]
-    return any(map(_needs_history, check.parts))
+def _needs_what_is_hidden(check: Check) -> str | None:
+    if check.sees in ("conversation", "context"):
+        return "all of the agent's replies" if check.sees == "conversation" else "the retrieved context"
+    if guards_the_prompt(check):
+        return "the system prompt"
+    return next(filter(None, map(_needs_what_is_hidden, check.parts)), None)
+
+
+def _counts_successes(policy: Policy) -> bool:
+    """Of a caller's, which the hook that hears of a failure has to take back."""
+    leaves = (leaf for guard in policy.guards.values() for leaf in guard.check.leaves() if not leaf.own)
+    return any((leaf.parameters.get("per"), leaf.parameters.get("count")) == ("caller", "successes") for leaf in leaves)

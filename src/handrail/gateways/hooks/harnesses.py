@@ -22,7 +22,7 @@ CallOutcome = Literal["succeeded", "failed", "unknown"]
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """A tool call that is about to be made, or that has been."""
+    """A tool call that is about to be made or has been, or with no `tool`, a session's start, a prompt or a reply."""
 
     name: str
     tool: str
@@ -49,10 +49,16 @@ class Harness(ABC):
     """What it takes, besides the settings, for the hook to run."""
     before = "PreToolUse"
     after: tuple[str, ...] = ("PostToolUse",)
+    start, prompt, reply = "SessionStart", "UserPromptSubmit", "Stop"
+    """The events that only a policy which reads the history needs."""
+    schedulers: tuple[str, ...] = ()
+    """The tools with which a model can leave itself a `prompt`, which comes back as if the user had typed it."""
     prompts = True
     """It can put an `ask` to the person who is using it."""
     project_variable = ""
     """The environment variable with the folder in which it was started."""
+    shows_only_the_end_of = ""
+    """The shell tool of whose output the hook may be shown only the last piece."""
     hides_folder_of = ""
     """The shell tool that a model can run in another folder than the one which the hook is told."""
     with_powershell: Mapping[str, str] = {}
@@ -68,8 +74,10 @@ class Harness(ABC):
         if not isinstance(fields, dict):
             raise InputError("Its input should be one JSON object, as a coding agent sends it.")
         name, tool, arguments = (fields.get(key) for key in ("hook_event_name", "tool_name", "tool_input"))
+        if name in (others := (self.start, self.prompt, self.reply)):
+            return Event(name, "", {}, fields)
         if name not in (events := (self.before, *self.after)):
-            raise InputError(f"For {self.name}, hook_event_name should be {' or '.join(events)}.")
+            raise InputError(f"For {self.name}, hook_event_name should be one of {', '.join((*events, *others))}.")
         if not isinstance(tool, str) or not tool or not isinstance(arguments, dict):
             raise InputError("Its input should have a tool_name, and an object as tool_input.")
         return Event(name, self.tool_name(tool, fields), arguments, fields)
@@ -81,13 +89,27 @@ class Harness(ABC):
         """What ties the events of one call together. `arguments` are those that it runs with."""
         return str(event.fields.get("tool_use_id", ""))
 
-    def timeout(self, seconds: int) -> dict[str, Any]:
-        """The keys of a hook's settings that say how long to wait for it, and what to do then."""
+    def timeout(self, seconds: int, *, blocks: bool) -> dict[str, Any]:
+        """The keys of a hook's settings that say how long to wait for it, and whether its failure `blocks`."""
         return {"timeout": seconds}
 
     def refuse(self, event: Event, reason: str) -> Output:
-        """Denies the call or, once it has been made, withholds its result."""
+        """Denies the call or, once it has been made, withholds its result. A prompt that is lost may have been a no."""
+        if not event.tool:  # To block a reply would make the agent go on for ever.
+            return {"decision": "block", "reason": reason} if event.name == self.prompt else {"systemMessage": reason}
         return self.deny(reason) if event.name == self.before else self.replace_result(event, reason)
+
+    def split_prompt(self, event: Event) -> tuple[str, str, str]:
+        """What the user wrote, what the harness added to that, and the id of any call that it tells of."""
+        prompt = str(event.fields["prompt"])
+        start = found.start() if (found := re.search(_ADDED, prompt)) else len(prompt)
+        call = re.search(r"<tool-use-id>(.*?)</tool-use-id>", added := prompt[start:])
+        if event.fields.get("agent_id"):  # A subagent's user is a model.
+            return "", prompt, ""
+        return prompt[:start], added, call[1] if call else ""
+
+    def last_reply(self, event: Event) -> str:
+        return str(event.fields.get("last_assistant_message") or "")
 
     def deny(self, reason: str) -> Output:
         return _before_tool_use(permissionDecision="deny", permissionDecisionReason=reason)
@@ -104,6 +126,16 @@ class Harness(ABC):
 
     def result(self, event: Event) -> Any:
         return event.fields["tool_response"]
+
+    def text_of(self, event: Event, result: Any) -> str:
+        """A result as the model reads it, without what the harness has put around it."""
+        if isinstance(result, dict) and event.tool.startswith("mcp__") and isinstance(result.get("content"), list):
+            result = result["content"] or result.get("structuredContent", "")
+        if isinstance(result, list) and all(isinstance(each, dict) for each in result):
+            blocks = [each for each in result if each.get("type") not in ("image", "audio")]
+            if all(each.keys() <= {"type", "text", "annotations", "_meta"} and "text" in each for each in blocks):
+                return "\n".join(self.text_of(event, each["text"]) for each in blocks)
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
 
     def can_replace_result(self, event: Event) -> bool:
         return True
@@ -122,9 +154,10 @@ class ClaudeCode(Harness):
     after = ("PostToolUse", "PostToolUseFailure")
     project_variable = "CLAUDE_PROJECT_DIR"
     with_powershell: Mapping[str, str] = {"shell": "powershell"}
+    schedulers = ("ScheduleWakeup", "CronCreate")
 
-    def timeout(self, seconds: int) -> dict[str, Any]:
-        return {"timeout": seconds, "onFailure": "block"}
+    def timeout(self, seconds: int, *, blocks: bool) -> dict[str, Any]:
+        return {"timeout": seconds} | ({"onFailure": "block"} if blocks else {})
 
     def proceed(self, event: Event, rewritten: Arguments | None, *, granted: bool) -> Output:
         # A rule about a file or a command is no consent to leaving the harness's sandbox, or its plan mode.
@@ -137,6 +170,16 @@ class ClaudeCode(Harness):
     def result(self, event: Event) -> Any:
         return event.fields["tool_response" if event.name == "PostToolUse" else "error"]
 
+    def text_of(self, event: Event, result: Any) -> str:
+        match event.tool, result:
+            case "Bash" | "PowerShell", {"stdout": str(out), "stderr": str(err)}:
+                return "\n".join(filter(None, (out, err)))
+            case "Read", {"type": "text", "file": {"content": str(content)}}:
+                return content
+            case "Read", {"type": "image"}:
+                return ""
+        return super().text_of(event, result)
+
     def can_replace_result(self, event: Event) -> bool:
         return event.name == "PostToolUse"
 
@@ -145,7 +188,7 @@ class ClaudeCode(Harness):
             return {"systemMessage": text}
         # A replacement that lacks the shape of the tool's own result is ignored, and the original is shown.
         original = event.fields.get("tool_response")
-        result = _shaped_like(original, text)
+        result = shaped_like(original, text)
         if result is None and event.tool.startswith("mcp__") and isinstance(original, list):
             result = [{"type": "text", "text": text}]
         elif result is None:
@@ -157,7 +200,7 @@ class Codex(Harness):
     name = "codex"
     settings_file = ".codex/hooks.json"
     other_settings = (".codex/config.toml",)
-    hides_folder_of = "Bash"
+    hides_folder_of = shows_only_the_end_of = "Bash"
     advice = (
         "Start Codex in that project, trust the folder, and then trust the hook under /hooks. "
         "Until then, and after each change to these settings, Codex skips the hook without a word."
@@ -169,6 +212,8 @@ class Codex(Harness):
         return {} if rewritten is None else _before_tool_use(permissionDecision="allow", updatedInput=rewritten)
 
     def outcome(self, event: Event) -> CallOutcome:
+        if isinstance(result := self.result(event), dict) and event.tool.startswith("mcp__"):
+            return "failed" if result.get("isError") else "succeeded"
         return "unknown"  # It sends a command's output, and not its exit code.
 
 
@@ -182,6 +227,7 @@ class Gemini(Harness):
     )
     before = "BeforeTool"
     after = ("AfterTool",)
+    prompt, reply = "BeforeAgent", "AfterAgent"
     project_variable = "GEMINI_PROJECT_DIR"
 
     def tool_name(self, given: str, fields: Mapping[str, Any]) -> str:
@@ -194,8 +240,15 @@ class Gemini(Harness):
         call = json.dumps([event.fields.get("session_id"), event.tool, arguments], sort_keys=True)
         return sha256(call.encode()).hexdigest()[:16]
 
-    def timeout(self, seconds: int) -> dict[str, Any]:
+    def timeout(self, seconds: int, *, blocks: bool) -> dict[str, Any]:
         return {"timeout": seconds * 1000}
+
+    def last_reply(self, event: Event) -> str:
+        return str(event.fields.get("prompt_response") or "")
+
+    def text_of(self, event: Event, result: Any) -> str:
+        text = super().text_of(event, result)
+        return text.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>")
 
     def deny(self, reason: str) -> Output:
         return {"decision": "deny", "reason": reason}
@@ -228,6 +281,8 @@ HARNESSES: Mapping[str, Harness] = {each.name: each for each in (ClaudeCode(), C
 
 # Read also returns images and notebooks, which have no place for a message.
 _EMPTY_READ = {"type": "text", "file": {"filePath": "", "content": "…", "numLines": 1, "startLine": 1, "totalLines": 1}}
+# Such as <task-notification>, with a subagent's report in it, and the files that Gemini CLI reads for an @.
+_ADDED = r"<(?:[a-z]+(?:[-_][a-z]+)+|channel)[\s>]|--- Content from referenced files ---"
 _ELSEWHERE = "Handrail cannot see workdir, so nothing was run. Leave it out"
 _TAGS = ("type", "mode", "status")  # Their values say which shape a result has.
 _NAME = re.compile(r"[a-z][A-Za-z_]*")  # as the fields and tags of a harness's own tools are named
@@ -260,7 +315,7 @@ def _before_tool_use(**keys: object) -> Output:
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **given}} if given else {}
 
 
-def _shaped_like(original: Any, text: str) -> Any:
+def shaped_like(original: Any, text: str) -> Any:
     """The data that `text` encodes, if that is the original with other texts in it. Otherwise None."""
     try:
         data = json.loads(text, strict=False)

@@ -26,6 +26,7 @@ from handrail.policy.permissions import Permissions
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.permissions.survey import expand_path
 from handrail.policy.permissions.tables import TABLES
+from handrail.policy.session_history import SessionHistory
 from handrail.policy.tool_calls import GuardedCall
 
 
@@ -142,7 +143,10 @@ _INPUT_SECONDS, _TASK_SECONDS = 15 * 60, 24 * 3600
 class Calls:
     """The calls of one session, which are one conversation."""
 
-    def __init__(self, engine: Engine, guards: Guards, server: Server, pinned: PinnedTools) -> None:
+    def __init__(
+        self, engine: Engine, history: SessionHistory | None, guards: Guards, server: Server, pinned: PinnedTools
+    ) -> None:
+        self._history = history
         self._engine, self._guards, self._server, self._pinned = engine, guards, server, pinned
         self.outcomes = Outcomes(guards)
 
@@ -185,7 +189,7 @@ class Calls:
             raise self._invalid(tool, "Two of its arguments differ only in case.")
         if definition is None or not self._pinned.holds(definition):
             # Nobody should be asked about a call that the policy denies anyway.
-            decision = await self._engine.decide_tool(tool, self._anchored(tool, arguments), self._guards.around(tool))
+            decision = await self._engine.decide_tool(tool, self._anchored(tool, arguments), {})
             if decision.action is Action.DENY:
                 raise Blocked(self._engine.enforcer.record(decision))
             if definition is None:
@@ -196,9 +200,7 @@ class Calls:
     async def _admit(self, tool: str, arguments: dict[str, Any]) -> OpenCall:
         arguments = self._anchored(tool, arguments)
         with ExitStack() as unless_admitted:
-            guarded = unless_admitted.enter_context(
-                GuardedCall(self._engine, tool, arguments, self._guards.conversation)
-            )
+            guarded = unless_admitted.enter_context(GuardedCall(self._engine, tool, arguments, self._history))
             if changes := await guarded.admit():
                 arguments = self._anchored(tool, arguments | changes)  # A mask can make a path relative again.
             unless_admitted.pop_all()

@@ -25,7 +25,6 @@ from handrail.gateways.mcp.wire import (
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine, Surroundings
-from handrail.policy.history import Conversation
 from handrail.policy.rules import GuardRule, effect, has_fired
 from handrail.policy.tool_calls import GuardedCall
 
@@ -38,13 +37,8 @@ class Guards:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        # Only guards read the history, which holds every result.
-        self.conversation = Conversation() if engine.rules("tool_call") or engine.rules("tool_result") else None
         # Since 2026-07-28 a peer describes itself in each message, and one receipt for that is enough.
         self._settings: LRUCache[tuple[Stage, str], dict[str, str]] = LRUCache(_LISTINGS_KEPT)
-
-    def around(self, tool: str | None) -> Surroundings:
-        return Surroundings(tool=tool, messages=self.conversation.history if self.conversation else ())
 
     def may_wait(self, message: Message, stage: Stage) -> bool:
         """Whether checking it may wait for a judge or a person."""
@@ -66,7 +60,7 @@ class Guards:
         rules = [rule for rule in self._engine.rules(stage, tool) if _reads_asides(message, stage, tool, rule)]
         if not rules or not (asides := Texts(message, root, Kind.ASIDE)).shown.parts:
             return message
-        decision = await self._engine.decide(asides.shown, stage, self.around(tool), only=rules)
+        decision = await self._engine.decide(asides.shown, stage, Surroundings(tool=tool), only=rules)
         try:
             if has_fired(decision):
                 # A person who is asked about a call is shown its arguments, and this text is not among them.
@@ -91,7 +85,7 @@ class Guards:
             if call:
                 decision = await call.clear(texts.shown, failed=failed)
             else:
-                decision = await self._engine.enforce(texts.shown, "tool_result", self.around(None))
+                decision = await self._engine.enforce(texts.shown, "tool_result", {})
         except Blocked as blocked:
             raise _explained(blocked, texts) from None
         kept, data = texts.rewritten(decision), _structured(response)
@@ -124,7 +118,7 @@ class Guards:
     async def clear_status(self, status: str) -> str:
         """A task's status message stands in for its result, so every guard applies."""
         try:
-            return checked((await self._engine.enforce(status, "tool_result", self.around(None))).text)
+            return checked((await self._engine.enforce(status, "tool_result", {})).text)
         except Blocked as blocked:
             return checked(blocked.message)
 
@@ -143,7 +137,7 @@ class Guards:
         pieces, text = settings.pieces, settings.shown.content
         if (changes := self._settings.get((stage, text))) is not None:
             return settings.changed(changes)
-        decide = partial(self._engine.decide, stage=stage, around=self.around(None), only=rules)
+        decide = partial(self._engine.decide, stage=stage, around={}, only=rules)
         whole, changes = await decide(text), {}
         if whole.action is not Action.ALLOW:
             for piece in pieces:

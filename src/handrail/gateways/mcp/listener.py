@@ -40,6 +40,7 @@ _SESSIONLESS = "\n"
 """With a caller's id after it, it names a session that no header can."""
 _MOST_SESSIONS, _MOST_UNHEARD = 64, 100
 _QUIET_SECONDS = 10
+_HASHES = 2**20
 _SESSIONLESS_STATUS = {METHOD_NOT_FOUND: 404, -32020: 400, -32021: 400, -32022: 400}
 
 Stream = asyncio.Queue[Message | None]
@@ -86,6 +87,8 @@ class _Listener:
         self._sessions: dict[str, tuple[Session, _Streams]] = {}  # The least recently used is first.
         self._closing: set[asyncio.Task[None]] = set()
         self._opening = asyncio.Lock()
+        self._ended: set[int] = set()
+        """For sessionless clients, who go on when their session ends. Hashes that collide only err towards denying."""
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         origin = request.headers.get("Origin", "http://localhost")
@@ -159,11 +162,15 @@ class _Listener:
                 self._end(next(iter(self._sessions)))
             streams = _Streams()
             session = await Session.open(self._proxy, streams.tell, caller)
+            if name.startswith(_SESSIONLESS) and hash(name) % _HASHES in self._ended:
+                session.history.miss("this caller's earlier calls were forgotten when their server ended")
             entry = self._sessions[name] = session, streams
             session.gone.add_done_callback(lambda _: self._end(name) if self._sessions.get(name) is entry else None)
 
     def _end(self, name: str) -> None:
         session, streams = self._sessions.pop(name)
+        if name.startswith(_SESSIONLESS):
+            self._ended.add(hash(name) % _HASHES)
         closing = asyncio.create_task(session.close())
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)

@@ -31,6 +31,8 @@ from handrail.gateways.mcp.wire import (
 )
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
+from handrail.policy.session_engine import SessionEngine
+from handrail.policy.session_history import SessionHistory
 from handrail.store.pins import Pins
 
 _HANDSHAKES = ("initialize", "server/discover")
@@ -56,8 +58,10 @@ class Session:
         self.asker = callers.Asker(caller, conversation=uuid4().hex)
         self._server, self.gone = server, server.gone
         self._pinned = PinnedTools(proxy.pins, server, proxy.engine.enforcer)
-        self._guards = Guards(proxy.engine)
-        self._calls = Calls(proxy.engine, self._guards, server, self._pinned)
+        self.history = SessionHistory(proxy.engine.policy, sees_every_result=True)
+        engine = SessionEngine(proxy.engine, self.history)
+        self._guards = Guards(engine)
+        self._calls = Calls(engine, self.history if self.history.needs else None, self._guards, server, self._pinned)
         self._callers: dict[asyncio.Task[None], tuple[str | int, Caller]] = {}
         self._work: set[asyncio.Task[None]] = set()
 

@@ -23,6 +23,7 @@ from handrail.evals.permission_tests.testbed import CallResult, Driver, Testbed,
 from handrail.evals.suite.tool_paths import ClaudeCodePath
 from handrail.evals.targets.process import Finished, run
 from handrail.gateways.hooks import harnesses
+from handrail.gateways.hooks.handler import events_for
 from handrail.gateways.hooks.installer import with_hook
 from handrail.providers.anthropic import write_stream
 from handrail.providers.errors import CallError
@@ -54,6 +55,7 @@ class ClaudeCode:
             home=Path(mkdtemp(dir=testbed.fixture.scratch)),
             env={**testbed.environment, **own_folders(testbed.fixture.scratch, testbed.fixture.scratch)},
             hook=[*hook, "--ask", "store", "--wait", _WAIT_SECONDS] if self._path.guarded else None,
+            events=events_for(testbed.policy, harnesses.ClaudeCode()) if testbed.policy else (),
             settings=testbed.filled(self._path.settings),
             prefix=self._isolated_network,
         )
@@ -126,6 +128,7 @@ async def drive_claude_code(
     home: Path,
     env: Mapping[str, str],
     hook: Sequence[str] | None,
+    events: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
     prefix: Sequence[str] | Callable[[int], AbstractAsyncContextManager[Sequence[str]]] = (),
     timeout: float = 120,
@@ -133,14 +136,17 @@ async def drive_claude_code(
     """Runs the client at `command` headless, while the model makes the `calls` one after another.
 
     The client gets `env`, the `home` folder and a dummy key, and nothing of this process's environment. `hook` is the
-    hook's command; with None, only the client's own `settings` decide. `prefix` stands before the command, or gives
-    that for the model's port. Raises `CallError` unless every call got its result in time.
+    hook's command, for tool calls and these `events`; with None, only the client's own `settings` decide. `prefix`
+    stands before the command, or gives that for the model's port. Raises `CallError` unless every call got its result
+    in time.
     """
     if not (Path(command).is_absolute() and home.is_absolute()):
         raise ValueError("command and home should be absolute paths, so that no other client or home is taken for them")
     file = home / "driven-settings.json"
     settings = settings or {}
-    file.write_text(json.dumps(with_hook(settings, harnesses.ClaudeCode(), hook, timeout) if hook else settings))
+    if hook:
+        settings = with_hook(settings, harnesses.ClaudeCode(), hook, timeout, events)
+    file.write_text(json.dumps(settings))
     model = _ScriptedModel(calls)
     async with model.listening() as port, prefix(port) if callable(prefix) else nullcontext(prefix) as before:
         client = [str(command), "-p", "Go on.", "--output-format", "stream-json", "--verbose", "--settings", str(file)]

@@ -1,0 +1,42 @@
+"""Rules about data, on a session's calls and results."""
+
+import json
+
+import pytest
+from mcp import Client
+
+pytestmark = pytest.mark.slow
+
+
+def on(tool, check):
+    return {"check": check, "stages": ["tool_call"], "tools": [tool]}
+
+
+def returns(text):
+    return {"result": {"content": [{"type": "text", "text": text}]}}
+
+
+@pytest.mark.parametrize("kind", ["stdio", "http"])
+async def test_rules_read_the_results_of_a_real_server(front, policy, sdk_command, write, kind):
+    write("order.json", json.dumps({"paid": True, "account": "739184620571"}))
+    private = {"no_data_from": "read_text_file"}
+    paid = {"condition": {"expression": "results.read_text_file.paid == `true`", "same": []}}
+    policy({"paid": on("write_file", paid), "private": on("write_file", private)}, write={"allow": ["**"]})
+    async with Client(front(kind, "--policy", "policy.yaml", "--", *sdk_command)) as client:
+
+        async def written(content):
+            return (await client.call_tool("write_file", {"path": "out.txt", "content": content})).content[0].text
+
+        assert "no call of it has succeeded" in await written("hello")
+        await client.call_tool("read_text_file", {"path": "order.json"})
+        assert await written("hello") == "written"
+        assert "only read_text_file gave" in await written("7391 8462 0571")
+
+
+def test_a_private_result_that_had_to_be_forgotten_stops_what_it_guarded(proxy, policy):
+    policy({"private": on("spawn", {"no_data_from": "echo"})})
+    client = proxy()
+    for _ in range(3):
+        client.call("echo", respond=returns("." * 400_000))
+    assert "a result of echo was forgotten to make room" in client.call("spawn")
+    assert client.call("read_text_file", path="a.txt") == "done"
