@@ -95,7 +95,10 @@ def main(calls=24_000):
             times += [decided] * (tool == "send")
             if number in (10, 1000) or number % (calls // 5) == 0:
                 seconds, allowed = map(mean, zip(*times, strict=True))
-                peak, (guarded, other, size) = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, in_a_hook(file, history)
+                peak, (guarded, other, size) = (
+                    resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+                    in_a_hook(file, history),
+                )
                 proxy = f"{allowed:.0%} | {peak / 1e3:.0f} | {seconds * 1e3:.0f}"
                 hook = f"{size / 1e6:.1f} | {guarded * 1e3:.0f} | {other * 1e3:.0f}"
                 print(f"| {number:,} | {total / 1e6:.0f} | {proxy} | {hook} |", flush=True)

@@ -14,8 +14,11 @@ from servers import Says, chat_model, status
 
 
 def drive(agent, home, runs):
-    """Each run has the words before the agent's usual options and after them, and the model's steps: a reply, or a tool
-    with its arguments. Its `said` are the user's messages, in Claude Code's streamed form. Gives all that tools told."""
+    """Gives all that the model was told by tools.
+
+    A run has the words `before` the agent's usual options and `after` them, and the model's `steps`: each a reply, or a
+    tool with its arguments. Any `said` are the user's messages, which Claude Code takes one at a time.
+    """
     steps, told = [], {}
 
     def script(request):
