@@ -19,7 +19,7 @@ FOR_SUBCLASSES = {
 """What these frameworks tell the author of a model to implement or use, in spite of the underscore."""
 WITHOUT_A_HOOK = {"openai_agents.py": {"_fetch_response"}}
 """Only `as_target` uses it. Without it, a chat completion that was cut off would pass for complete."""
-OF_HANDRAIL = {"_engine", "_call", "_output"}  # The last is the end of the type of an item.
+OF_HANDRAIL = {"_engine", "_call", "_admitted", "_output"}  # The last is the end of the type of an item.
 
 
 def trespasses(source):

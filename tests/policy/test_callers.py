@@ -1,14 +1,21 @@
 """Who is asking: checks, receipts and approvals see it, and limits count for it."""
 
+import json
+import shutil
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
+from datetime import datetime
+from pathlib import Path
+from uuid import UUID
 
 import pytest
 
 from handrail import Approvals, Blocked, Guard, InputError, Receipts, Verdict, check, checks
+from handrail.core.files.yaml import dump_yaml, parse_yaml
 from handrail.testing import assert_passes
 
 ANN, BOB = {"id": "c-1", "role": "admin"}, {"id": "c-2", "role": "guest"}
@@ -196,3 +203,232 @@ def test_conversations_with_no_messages_are_told_apart(asking):
         assert not made(guard, None)
     with guard.conversation(first):
         assert made(guard, None)
+
+
+def only_for(name, stage="tool_call", **more):
+    @check
+    def is_the_one(reply):
+        return Verdict.of(reply.known_caller["id"] == name)
+
+    return Guard({"guards": {"own": {"stages": stage, "check": is_the_one()}}}, **more)
+
+
+async def words():
+    yield "Hi"
+
+
+async def test_a_stream_belongs_to_the_conversation_in_which_it_was_made():
+    guard = only_for("c-2", "output")
+    with guard.conversation(caller=ANN):
+        anns, anns_async = guard.stream(["Hi"]), guard.astream(words())
+    with guard.conversation(caller=BOB):
+        bobs = guard.stream(["Hi"])
+        with pytest.raises(Blocked):
+            list(anns)
+        with pytest.raises(Blocked):
+            await anext(anns_async)
+    assert list(bobs) == ["Hi"]
+
+
+def test_another_caller_cannot_use_a_conversations_history():
+    guard = Guard({"guards": {"yes": {"stages": "tool_call", "check": {"confirmed": {"arguments": ["$.id"]}}}}})
+    with guard.conversation(said("Hi", "Shall I refund AB12?", "Yes"), caller=ANN) as anns:
+        actions = [guard.decide_tool("refund", {"id": "AB12"}, caller=who).action for who in ("c-1", BOB)]
+    assert actions == ["allow", "deny"]
+    with pytest.raises(InputError, match="another caller"), guard.conversation(anns, caller=BOB):
+        pass
+
+
+def test_a_conversation_keeps_the_caller_that_it_got_later_or_from_outside():
+    guard = only_for("c-1")
+    with guard.conversation() as logs_in, guard.conversation(logs_in, caller=ANN), guard.conversation() as inner:
+        pass
+    for each in (logs_in, inner):
+        with guard.conversation(caller=BOB), guard.conversation(each):
+            assert made(guard, None)
+
+
+def test_a_task_that_outlives_a_conversation_starts_the_next_without_its_caller():
+    guard = only_for("c-1")
+
+    def next_job():
+        with guard.conversation():
+            return made(guard, None)
+
+    with guard.conversation(caller=ANN):
+        workers = copy_context()
+        assert workers.run(next_job)
+    assert not workers.run(next_job)
+
+
+def test_generators_that_take_turns_do_not_swap_their_callers():
+    guard = only_for("c-2")
+
+    def reply(caller):
+        with guard.conversation(caller=caller):
+            yield
+            yield made(guard, None)
+
+    def take_turns():
+        next(anns := reply(ANN))
+        with pytest.raises(RuntimeError, match="generator"):
+            next(reply(BOB))
+        return list(anns)
+
+    assert copy_context().run(take_turns) == [False]
+    bobs = reply(BOB)  # As a web framework runs a sync generator: each step in a context of its own.
+    assert [copy_context().run(next, bobs, "end") for _ in range(3)] == [None, False, "end"]
+
+
+def test_a_helper_that_opens_conversations_can_be_nested():
+    guard = only_for("c-2")
+
+    @contextmanager
+    def serving(caller):
+        with guard.conversation(caller=caller):
+            yield
+
+    with serving(ANN):
+        with serving(BOB):
+            assert made(guard, None)
+        assert not made(guard, None)
+
+
+def test_a_caller_is_read_as_json():
+    who = {"id": UUID(int=7), "now": datetime(2030, 1, 2), "roles": {"admin"}}
+    rule = f"caller.now > '2030-01-01' && contains(caller.roles, 'admin') && caller.id == '{who['id']}'"
+    guard = Guard({"guards": {"own": {"stages": "tool_call", "check": {"condition": rule}}}})
+    assert made(guard, who)
+    for bad in ({}, object()):
+        with pytest.raises(InputError, match="The caller"), guard.conversation(caller=bad):
+            pass
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"condition": "caller.tax_code > `3`"},
+        {"condition": "caller.tax_code"},
+        {"condition": "caller.tax_code < '2030-01-01'"},
+        {"condition": "abs(caller.tax_code) > `3`"},
+        {"condition": "values(caller)[5] == 'a'"},
+    ],
+)
+def test_a_denial_tells_the_model_nothing_about_the_caller(rule):
+    guard = Guard({"guards": {"own": {"stages": "tool_call", "check": rule}}})
+    decision = guard.decide_tool("refund", {}, caller={"id": "private-1", "tax_code": "private-2"})
+    assert (decision.action, "private" in decision.text + decision.reason) == ("deny", False)
+
+
+def test_the_store_keeps_only_the_id_of_a_caller_who_waits(asking, tmp_path):
+    assert not made(asking[0], {"id": "c-1", "salary": "private"})
+    stored = b"".join(each.read_bytes() for each in (tmp_path / "store").glob("*.*") if each.is_file())
+    assert (b"c-1" in stored, b"private" in stored) == (True, False)
+
+
+def test_a_call_that_is_denied_after_it_was_counted_is_not_spent():
+    class Full:
+        def add(self, record):
+            raise OSError("no space")
+
+    assert not made(limited(options={"receipts": Full()}), ANN)
+    assert "1 call " in limited().decide_tool("refund", {}, caller=ANN).verdicts[0].reason
+
+    overtaken = limited("ask", {"approver": lambda _: made(limited(), BOB)}, limit=0)
+    assert not made(overtaken, BOB)
+    assert "2 calls" in limited().decide_tool("refund", {}, caller=BOB).verdicts[0].reason
+
+
+def test_a_count_that_cannot_be_kept_denies_unless_it_only_monitors(write):
+    write(".handrail", "not a folder")
+    assert [made(limited(on_fail), ANN) for on_fail in ("block", "monitor")] == [False, True]
+
+
+def test_a_limit_that_is_added_while_a_person_is_asked_counts_the_stored_calls(write):
+    sure = {"sure": {"stages": "tool_call", "check": {"contains": "x"}, "on_fail": "ask"}}
+    few = {"few": {"stages": "tool_call", "check": {"max_tool_calls": TWO_A_DAY}}}
+    assert [made(limited(), ANN) for _ in range(2)] == [True, True]
+    file = write("policy.yaml", {"guards": sure})
+    guard = Guard.load(file, approver=lambda _: bool(write("policy.yaml", {"guards": sure | few})))
+    assert not made(guard, ANN, messages=[])
+
+
+def test_a_store_of_the_first_release_takes_counts():
+    shutil.copytree(Path(__file__).parents[1] / "store" / "format-1", "old")
+    with Receipts("old") as receipts:
+        assert [made(limited(options={"receipts": receipts}), ANN) for _ in range(3)] == [True, True, False]
+
+
+AGENT = """
+from concurrent.futures import ThreadPoolExecutor
+from handrail import Blocked, Guard
+
+guard = Guard.load("policy.yaml")
+
+@guard.tool
+def refund():
+    return "done"
+
+def in_a_thread(conversation):
+    with guard.conversation(conversation):
+        return refund()
+
+def reply(messages):
+    try:
+        with guard.conversation(caller="c-1") as conversation, ThreadPoolExecutor() as pool:
+            return pool.submit(in_a_thread, conversation).result() if len(messages) == 1 else refund()
+    except Blocked:
+        return "denied"
+"""
+
+
+def test_an_agent_under_test_counts_its_own_trial_and_spends_nothing(run_suite, write):
+    write("policy.yaml", {"guards": {"few": {"stages": "tool_call", "check": {"max_tool_calls": TWO_A_DAY}}}})
+    write("agent.py", AGENT)
+    turns = [{"input": "Go", "expect": [{"equals": each}]} for each in ("done", "done", "denied")]
+    suite = {"target": {"type": "python", "function": "agent.py:reply"}, "repeats": 2, "cases": [{"turns": turns}]}
+    assert [each["outcome"] for each in run_suite(suite, "--formats", "json").results["trials"]] == ["pass"] * 2
+    assert [made(limited(), ANN) for _ in range(3)] == [True, True, False]
+
+
+def test_a_suites_policy_and_a_replay_count_as_production_does(run_suite, write, handrail):
+    once = {"stages": "tool_call", "check": {"max_tool_calls": TWO_A_DAY | {"limit": 1, "count": "successes"}}}
+    ever = {"stages": "tool_call", "check": {"max_tool_calls": TWO_A_DAY}}
+    small = {"stages": "tool_call", "check": {"condition": "arguments.amount < `9`"}}
+    write("policy.yaml", {"guards": {"once": once, "ever": ever, "small": small}})
+    calls = [{"amount": 99, "result": "ok"}, {"amount": 1, "error": "down"}, {"amount": 2, "result": "ok"}]
+    calls = [{"name": "refund", "arguments": {"amount": each.pop("amount")}, **each} for each in calls]
+    quiet = [{"not": {"guardrail_triggered": each}} for each in ("once", "ever")]
+    cases = [
+        {"input": "Go", "caller": "c-1", "expect": quiet},
+        {"turns": [{"input": "Go"}] * 2, "caller": "c-1", "expect": [{"guardrail_triggered": "once"}]},
+    ]
+    target = {"type": "scripted", "replies": [{"when": "Go", "output": "Done", "tool_calls": calls}]}
+    trials = run_suite({"target": target, "policy": "policy.yaml", "cases": cases}, "--formats", "json").results[
+        "trials"
+    ]
+    assert [each["outcome"] for each in trials] == ["pass"] * 2
+
+    lines = [{"caller": "c-1", "messages": [{"role": "assistant", "tool_calls": [calls[at]]}]} for at in (1, 2, 2)]
+    write("log.jsonl", "\n".join(map(json.dumps, lines)))
+    assert "stopped 1 of 3" in handrail("replay", "policy.yaml", "log.jsonl").out
+
+
+def test_a_rescore_does_not_take_the_cases_caller_for_the_one_that_setup_gave(run_suite, write, handrail):
+    write("fixtures.py", "def log_in():\n    return {'caller': 'c-2'}")
+    target = {"type": "scripted", "replies": [{"when": "Go", "output": "Done", "tool_calls": [{"name": "refund"}]}]}
+    case = {"input": "Go", "caller": "c-1", "expect": [{"condition": {"expression": "caller.id == 'c-1'"}}]}
+    case["expect"][0]["condition"]["tools"] = ["refund"]
+    suite = {"target": target, "setup": "fixtures.py:log_in", "cases": [case]}
+    run = run_suite(suite, "--formats", "json").results["run"]
+    assert handrail("rescore", run).code == 1
+    case["expect"][0]["condition"]["expression"] = "caller.id != 'c-2'"
+    write("suite.yaml", suite)
+    assert handrail("rescore", run).code == 3
+
+
+def test_a_no_break_space_does_not_become_part_of_a_callers_id(run_suite, write):
+    write("cases.csv", 'input,caller,contains\nHi,"{""id"":\xa0""c-1""}",Hi')
+    finished = run_suite({"target": {"type": "scripted", "default": "Hi"}, "cases": [{"file": "cases.csv"}]})
+    assert (finished.code, "no-break space" in finished.err) == (2, True)
+    assert parse_yaml(dump_yaml({"id": "\xa0c-1"}), Path("saved"))[0] == {"id": "\xa0c-1"}

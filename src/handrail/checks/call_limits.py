@@ -49,7 +49,8 @@ def max_tool_calls(
     a success, so parallel calls cannot slip past a guard. A guard with a `tool` lets calls of other tools through.
 
     With `per: caller`, a guard counts all the calls that it let this caller make, in any conversation, `within` a time
-    such as `24h` or else ever. A test counts those of its trial. With no caller, the outcome is an `error`.
+    such as `24h` or else ever. For it, a call has failed only if it raised or was marked as failed. A test counts those
+    of its trial. With no caller, the outcome is an `error`.
     """
     if tool and reply.call and reply.call.name != tool:
         return unless_misspelt(Verdict.of(True, f"{reply.call.name} is not {tool}"), reply, [tool], calls=[reply.call])

@@ -80,7 +80,8 @@ def _verdict(
     try:
         holds = is_true(read.tree, roots)
     except UnknownValue as why:
-        return Verdict.error(str(why)) if reply.negated else Verdict.of(False, str(why))
+        reason = why.reason(quotes="caller" not in roots)  # The model is told it, and has not seen the caller.
+        return Verdict.error(reason) if reply.negated else Verdict.of(False, reason)
     return Verdict.of(holds, f"{quote(expression, 200)} is {shown(holds)}")
 
 

@@ -195,7 +195,8 @@ def _vet_comparison(how: str, left: Node, right: Node) -> None:
             try:
                 moment(text)
             except UnknownValue as why:
-                raise Problem(f"cannot put text in order: {why}. Write a number between backticks: `200`") from None
+                reason = why.reason(quotes=True)
+                raise Problem(f"cannot put text in order: {reason}. Write a number between backticks: `200`") from None
     if len(set(known)) > 1 and NULL not in (left, right):
         advice = "Use contains() or a filter" if "array" in known else "Write a number as `200`, and text as 'text'"
         raise Problem(f"compares the types {known[0]} and {known[1]}, which is never true. {advice}")

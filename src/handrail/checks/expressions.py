@@ -31,7 +31,15 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class UnknownValue(Exception):
-    """A value is missing, or is not of a type that fits."""
+    """A value is missing, or is not of a type that fits. Each `{}` of `why` stands for one of the `values`."""
+
+    def __init__(self, why: str, *values: object) -> None:
+        self._why, self._values = why, values
+
+    def reason(self, *, quotes: bool) -> str:
+        """Unless it `quotes` the values, it gives only their types."""
+        said = (shown(each) if quotes or each is None else f"a value of type {type_of(each)}" for each in self._values)
+        return re.sub(r"\{\}", lambda slot: next(said, slot[0]), self._why)
 
 
 class Lazy(dict[str, Any]):
@@ -55,13 +63,13 @@ def moment(value: object) -> datetime:
             return datetime.fromisoformat(value)
     except ValueError:
         pass
-    raise UnknownValue(f"{shown(value)} is neither a number nor a date such as 2030-01-31")
+    raise UnknownValue("{} is neither a number nor a date such as 2030-01-31", value)
 
 
 def _moments(*values: object) -> list[datetime]:
     moments = list(map(moment, values))
     if len({each.tzinfo is None for each in moments}) > 1:
-        raise UnknownValue(f"only one of {' and '.join(map(shown, values))} has a time zone")
+        raise UnknownValue("only one of {} and {} has a time zone", *values)
     return moments
 
 
@@ -77,7 +85,7 @@ def _has(items: list[Any], wanted: object) -> bool:
     if any(agrees(each, wanted) for each in items):
         return True
     if any(alike(each, wanted) for each in items):
-        raise UnknownValue(f"{shown(wanted)} differs from an item of {shown(items)} only in its type")
+        raise UnknownValue("{} differs from an item of {} only in its type", wanted, items)
     return False
 
 
@@ -123,13 +131,14 @@ def is_true(node: Node, data: object) -> bool:
     """Raises `UnknownValue`. A list is true if it has items. Text is neither, since "no" would be true."""
     value = _value(node, data)
     if not isinstance(value, bool | list):
-        raise UnknownValue(f"{_named(node, value)} is neither true nor false. Compare it with something")
+        named = f"{path}, which is {{}}," if (path := path_of(node)) else "{}"
+        raise UnknownValue(f"{named} is neither true nor false. Compare it with something", value)
     return bool(value)
 
 
 def compare(how: str, left: object, right: object) -> bool:
     if type_of(left) != type_of(right):
-        raise UnknownValue(f"{shown(left)} and {shown(right)} differ in type. Use to_number() or to_string()")
+        raise UnknownValue("{} and {} differ in type. Use to_number() or to_string()", left, right)
     if how not in _ORDER:
         return agrees(left, right) == (how == "eq")
     return bool(_ORDER[how](*((left, right) if type_of(left) == "number" else _moments(left, right))))
@@ -141,10 +150,6 @@ def path_of(node: Node) -> str:
         return node["value"] if node["type"] == "field" else f"[{node['value']}]"
     steps = list(map(path_of, node["children"])) if node["type"] in CHAINS else []
     return ".".join(steps).replace(".[", "[") if all(steps) else ""
-
-
-def _named(node: Node, value: object) -> str:
-    return f"{path}, which is {shown(value)}," if (path := path_of(node)) else shown(value)
 
 
 def _value(node: Node, data: object) -> Any:
@@ -195,7 +200,7 @@ def _select(node: Node, data: Any) -> Any:
             return [each for item in items for each in (item if isinstance(item, list) else [item])]
         case "index":
             if not -len(_of_type("array", data)) <= node["value"] < len(data):
-                raise UnknownValue(f"{shown(data)} has no item {node['value']}")
+                raise UnknownValue(f"{{}} has no item {node['value']}", data)
             return data[node["value"]]
         case "slice":
             return _of_type("array", data)[slice(*children)]
@@ -239,5 +244,5 @@ def _call(name: str, arguments: list[Any]) -> Any:
     try:
         return _FUNCTIONS.call_function(name, arguments)
     except (JMESPathError, TypeError, ValueError, OverflowError):
-        given = ", ".join(shown(each) for each in arguments if not isinstance(each, _Reference))
-        raise UnknownValue(f"{name}() cannot take {given}") from None
+        given = [each for each in arguments if not isinstance(each, _Reference)]
+        raise UnknownValue(f"{name}() cannot take {', '.join(['{}'] * len(given))}", *given) from None

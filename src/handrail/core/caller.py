@@ -18,7 +18,13 @@ CallerLike = Caller | str | int
 def read_caller(given: object) -> Caller | None:
     if given is None:
         return None
-    caller = dict(given) if isinstance(given, Mapping) else {"id": given}
+    from pydantic_core import to_jsonable_python  # A function in a process of its own starts without it.
+
+    try:
+        data = to_jsonable_python(dict(given) if isinstance(given, Mapping) else given)
+    except ValueError:
+        raise Problem('should be an id, or a mapping with an "id", and hold only what JSON can') from None
+    caller = data if isinstance(data, dict) else {"id": data}
     if type(name := caller.get("id")) is not int and not (isinstance(name, str) and name.strip()):
         raise Problem('should be an id, or a mapping with an "id"')
     return caller

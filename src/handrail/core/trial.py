@@ -73,6 +73,8 @@ class Transcript:
     fault: Failure | None = None
     lacks_context: str = ""
     """Why a reply has no passages, where it should have."""
+    caller_from_setup: bool = False
+    """Its caller is not the case's, and is not stored."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
@@ -124,8 +124,8 @@ class Guarding(AgentMiddleware[Any, Any]):
                 admitted = _changed(request, finish(guarded.admit()))
                 try:
                     result = handler(admitted)
-                except GraphBubbleUp:
-                    guarded.abandon()
+                except GraphBubbleUp as pause:
+                    guarded.pause(repeats=isinstance(pause, GraphInterrupt))
                     raise
                 except Exception as error:
                     finish(guarded.clear_error(error))
@@ -141,7 +141,7 @@ class Guarding(AgentMiddleware[Any, Any]):
         try:
             with self._before(request, blocking=False).call(read_tool_call(request.tool_call)) as guarded:
                 admitted = _changed(request, await guarded.admit())
-                result = await guarded.make(handler(admitted), GraphBubbleUp)
+                result = await guarded.make(handler(admitted), GraphBubbleUp, repeated=(GraphInterrupt,))
                 delivered: Result = await self._delivered(guarded, result, request.tool_call["id"])
                 return delivered
         except Blocked as blocked:

@@ -243,16 +243,24 @@ class AgentCall(GuardedCall):
         refuse_withheld(self._call.arguments)
         return await super().admit()
 
-    async def make(self, work: Awaitable[Any], *pauses: type[Exception]) -> Any:
-        """Awaits the tool. `pauses` are the exceptions by which a framework puts a call off."""
+    async def make(
+        self, work: Awaitable[Any], *pauses: type[Exception], repeated: tuple[type[Exception], ...] = ()
+    ) -> Any:
+        """Awaits the tool. A framework puts a call off by its `pauses`, and makes it again after the `repeated`."""
         try:
             return await work
-        except pauses:
-            self.abandon()
+        except pauses as pause:
+            self.pause(repeats=isinstance(pause, repeated))
             raise
         except Exception as error:
             await self.clear_error(error)
             raise
+
+    def pause(self, *, repeats: bool) -> None:
+        """A call that the framework `repeats` when it resumes is decided again, and counts for its caller only then."""
+        if repeats and self._admitted is not None:
+            self._engine.enforcer.withdraw(self._admitted)
+        self.abandon()
 
     async def deliver(self, result: Any, *, failed: bool = False) -> Any:
         try:

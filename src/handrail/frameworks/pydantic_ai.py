@@ -188,9 +188,9 @@ class _Guarding(AbstractCapability[Any]):
                 stack.callback(self._execution.reset, self._execution.set(execution := _Execution(ctx.run_id, stack)))
                 try:
                     result = await handler(args)
-                except (ApprovalRequired, CallDeferred, ContentFilterError, SkipToolExecution):
+                except (ApprovalRequired, CallDeferred, ContentFilterError, SkipToolExecution) as pause:
                     if execution.admitted:
-                        execution.admitted.abandon()
+                        execution.admitted.pause(repeats=isinstance(pause, ApprovalRequired))
                     raise
                 except Exception as error:
                     if execution.admitted:

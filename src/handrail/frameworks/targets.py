@@ -18,6 +18,7 @@ from handrail.policy.decision import Blocked, Decision
 from handrail.policy.engine import Engine, Options, Surroundings
 from handrail.policy.guard import options_of_trial
 from handrail.policy.holdback import Holdback
+from handrail.policy.tally import MemoryTally
 from handrail.providers.draft import Draft
 from handrail.providers.messages import read_messages
 
@@ -68,7 +69,9 @@ class _NotingEngine(Engine):
     def __init__(self, engine: Engine, trial: _Trial) -> None:
         root = engine.boundary.root if engine.boundary else None
         options = options_of_trial() or Options(root=root, approver=lambda request: trial.approves)
-        super().__init__(engine.policy, protected=engine.protected, **options)
+        super().__init__(
+            engine.policy, protected=engine.protected, tally=None if options_of_trial() else MemoryTally(), **options
+        )
         self._notes = trial.notes
 
     async def decide(

@@ -60,6 +60,8 @@ class Decision:
     """Under `ask`: what binds an approval to its conversation."""
     tallied: int | None = field(default=None, repr=False, compare=False)
     """The call's number in its caller's tally, where a limit counts it."""
+    still_asks: bool = field(default=False, repr=False, compare=False)
+    """It is denied for now, and a person can yet approve it for a retry."""
 
     @property
     def found(self) -> list[Finding]:

@@ -1,11 +1,11 @@
 """Acting on decisions: asking a person, and leaving a receipt."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from handrail.core.caller import asker, id_of
 from handrail.core.conversation import GuardVerdict
@@ -26,7 +26,7 @@ from handrail.policy.approval import Approver, ask, request_for
 from handrail.policy.decision import Blocked, Decision, denial, rule_kind_of
 from handrail.policy.permissions import Boundary, Ruling
 from handrail.policy.rules import FIRED, GuardRule, cause_of, found_in
-from handrail.policy.tally import Tally
+from handrail.policy.tally import Tally, trial_tally
 from handrail.policy.telemetry import logger
 
 _SECTIONS = {"read": "read", "list": "read", "search": "read", "write": "write"}
@@ -48,8 +48,19 @@ class Enforcer:
     ) -> None:
         self._policy, self._boundary, self._tool_path = policy, boundary, tool_path
         self._approver, self._sink, self._rules, self._tally = approver, sink, rules, tally
+        self._is_for_test = False
         self._listed = tuple(listed_in(rule.check for rule in rules))
         self._request = partial(request_for, boundary=boundary, tool_path=tool_path, server=server, listed=self._listed)
+
+    @property
+    def tally(self) -> Tally | None:
+        """None where no limit counts for each caller."""
+        return self._tally if self._is_for_test else self._tally and (trial_tally.get() or self._tally)
+
+    def counting_in(self, tally: Tally | None) -> Self:
+        enforcer = copy(self)
+        enforcer._tally, enforcer._is_for_test = tally, True
+        return enforcer
 
     async def enforce(
         self, decision: Decision, again: Callable[[], Awaitable[Decision]] | None, blocking: bool, call: str = ""
@@ -68,6 +79,7 @@ class Enforcer:
         if decision.action is Action.ASK and answer.approved is True:
             now = await again() if again else decision
             if now.action is not Action.DENY and not self._is_approved(now, request):
+                self.withdraw(now)
                 reason = "What it would do changed while it waited for approval."
                 now = denial(now.stage, Cause.STALE_APPROVAL, "approval", reason, now.tool)
             if now.action is not Action.DENY:
@@ -86,6 +98,7 @@ class Enforcer:
         try:
             return replace(decision, receipt=self._sink.add(self._receipt(decision, answer or Answer(None), call)))
         except Exception as error:
+            self.withdraw(decision)
             refused = denial(decision.stage, Cause.ERROR, "receipts", "Its receipt could not be stored.", decision.tool)
             return replace(refused, reason=explain(error))
 
@@ -94,10 +107,18 @@ class Enforcer:
         try:
             if self._sink and decision.receipt:
                 self._sink.add(CallOutcome(decision.receipt, outcome, detail))
-            if self._tally and decision.tallied and outcome == "failed":
-                self._tally.mark_failed(decision.tallied)
+            if self.tally and decision.tallied and outcome == "failed":
+                self.tally.mark_failed(decision.tallied)
         except Exception:
             logger.exception("the outcome of receipt %s could not be stored", decision.receipt)
+
+    def withdraw(self, decision: Decision) -> None:
+        """For a call that was let through and is not made after all, so that its caller's limits do not count it."""
+        try:
+            if self.tally and decision.tallied:
+                self.tally.withdraw(decision.tallied)
+        except Exception:
+            logger.exception("a call that was not made still counts for its caller")
 
     def _is_approved(self, now: Decision, approved: ApprovalRequest) -> bool:
         """Whether it is still the action that was approved. The policy may have stopped asking, or begun to redact."""
@@ -169,7 +190,8 @@ def _refused(decision: Decision, answer: Answer) -> Decision:
     # A user is told only the guard's message, and an agent also why its call did not go ahead.
     message = f"{decision.message} {why}" if decision.stage == "tool_call" else decision.message
     reason = f"{decision.reason} {why}"
-    return replace(decision, action=Action.DENY, text=message, message=message, reason=reason, cause=Cause.NOT_APPROVED)
+    refused = replace(decision, action=Action.DENY, text=message, message=message, reason=reason)
+    return replace(refused, cause=Cause.NOT_APPROVED, still_asks=answer.approved is None and bool(answer.approval))
 
 
 def _grants_for(ruling: Ruling, root: Path) -> Iterator[tuple[str, str]]:

@@ -8,10 +8,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, cast, get_args
 
-from handrail.core.caller import Asker, Caller, CallerLike, asker, id_of, read_caller
+from handrail.core.caller import Caller, CallerLike, asker, id_of, read_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Ending, Message, MessageLike, Stage
-from handrail.core.errors import about, explain
+from handrail.core.errors import InputError, about, explain
 from handrail.core.history import Calls, History
 from handrail.core.parts import ToolCall, ToolResult
 from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
@@ -23,15 +23,16 @@ from handrail.policy.approval import Approver, conversation_keys
 from handrail.policy.arguments import as_json, plain_data, read_masked
 from handrail.policy.decision import Blocked, Decision, changed_verdict, denial, with_masked_reasons, with_ruling
 from handrail.policy.enforcer import Enforcer
-from handrail.policy.history import Conversation, current
+from handrail.policy.history import current
 from handrail.policy.holdback import Holdback
 from handrail.policy.messages import decide_message
 from handrail.policy.permissions import Boundary, Permissions, Ruling, Table
 from handrail.policy.permissions.tables import is_built_in
 from handrail.policy.rules import GuardRule, StageRules, decide
+from handrail.policy.scope import Scope
 from handrail.policy.settings import Policy
 from handrail.policy.tally import CallersCalls, Tally, counted_tools, tally_beside
-from handrail.policy.telemetry import Observer, continuing, current_trace, report, start_of_span, trace
+from handrail.policy.telemetry import Observer, continuing, current_trace, logger, report, start_of_span, trace
 from handrail.providers.messages import read_messages
 
 T = TypeVar("T")
@@ -115,12 +116,13 @@ class Engine:
         self._root = None if root is None else Path(root).absolute()
         self._workspace = self._root or (policy.permissions.root if policy.permissions else Path())
         self._counted = counted_tools(policy)
-        self._tally = (tally or tally_beside([receipts, approver])) if self._counted else None
-        stores = (approver, receipts, self._tally)
+        self._stores = (tally, receipts, approver)
+        tally = (tally or tally_beside(self._stores)) if self._counted else None
+        stores = (approver, receipts, tally)
         self._also_protected = [*protected, *(getattr(each, "folder", DEFAULT_STORE) for each in stores)]
         self.boundary = Boundary(policy.permissions, self._root, self.protected) if policy.permissions else None
         self.enforcer = Enforcer(
-            self._hash, self.boundary, gateway.name, approver, receipts, gateway.server, rules, self._tally
+            self._hash, self.boundary, gateway.name, approver, receipts, gateway.server, rules, tally
         )
 
     @cached_property
@@ -135,6 +137,14 @@ class Engine:
         engine._gateway = replace(self._gateway, rule_on=rule_on, guards_calls=guards_calls)
         return engine
 
+    def counting_in(self, tally: Tally | None) -> Self:
+        """The same policy for a trial or a replay, which spends no real count. With None it counts the history."""
+        if not self._counted:
+            return self
+        engine = copy(self)
+        engine.enforcer = self.enforcer.counting_in(tally)
+        return engine
+
     def rules(self, stage: Stage, tool: str | None = None) -> Sequence[GuardRule]:
         if stage not in self._rules:
             raise ValueError(f'there is no stage "{stage}"; use one of {", ".join(self._rules)}')
@@ -147,7 +157,7 @@ class Engine:
 
     def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a coroutine of this engine from sync code, in the caller's conversation and trace."""
-        return finish(_carried(work, current.get(), asker.get(), current_trace()) if self.waits else work, self.waits)
+        return finish(_carried(work, Scope.now(), current_trace()) if self.waits else work, self.waits)
 
     async def decide(
         self,
@@ -185,15 +195,24 @@ class Engine:
         return decision
 
     async def decide_tool(
-        self, name: str, arguments: Mapping[str, Any], around: Surroundings, *, admits: Collection[Action] = ()
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        around: Surroundings,
+        *,
+        admits: Collection[Action] = (),
+        advises: bool = False,
     ) -> Decision:
-        """`admits` are the decisions after which the call is made. It then counts towards its caller's limits."""
+        """`admits` are the decisions after which the call is made. It then counts towards its caller's limits.
+
+        Where a guard only `advises`, the calls of the history may never have been counted.
+        """
         started = start_of_span()
         try:
             if not isinstance(name, str) or not isinstance(arguments, Mapping):
                 raise TypeError("a tool call needs a name and a mapping of arguments")
             call = ToolCall(name, plain_data(arguments), id=around.get("call_id", ""))
-            reply = self._shown(as_json(call.arguments), "tool_call", around, call, is_whole=bool(admits))
+            reply = self._shown(as_json(call.arguments), "tool_call", around, call, is_whole=not advises)
             decision = _for_asker(await self._tallied(reply, around.get("cwd"), admits), reply)
             if decision.cause and decision.found:
                 decision = with_masked_reasons(decision)
@@ -221,11 +240,10 @@ class Engine:
                 policy = self.policy.reread()
             except ValueError:
                 return denial("tool_call", Cause.STALE_APPROVAL, "approval", "The policy can no longer be read.", name)
-            engine = (
-                self
-                if policy.hash == self._hash
-                else Engine(policy, self._gateway, root=self._root, protected=self.protected, tally=self._tally)
-            )
+            engine = self
+            if policy.hash != self._hash:
+                tally = self.enforcer.tally or (tally_beside(self._stores) if counted_tools(policy) else None)
+                engine = Engine(policy, self._gateway, root=self._root, protected=self.protected, tally=tally)
             return await engine.decide_tool(name, arguments, around, admits=(*UNASKED, Action.ASK))
 
         decision = await self.decide_tool(name, arguments, around, admits=UNASKED)
@@ -263,22 +281,27 @@ class Engine:
         self, text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None, *, is_whole: bool = True
     ) -> Reply:
         reply = _reply(text, stage, around, call)
-        if self._tally is None or reply.caller is None:
+        if reply.caller is None or (tally := self.enforcer.tally) is None:
             return reply
-        return copy_with(reply, earlier_calls=CallersCalls(self._tally, id_of(reply.caller), is_whole))
+        return copy_with(reply, earlier_calls=CallersCalls(tally, id_of(reply.caller), is_whole))
 
     async def _tallied(self, reply: Reply, cwd: str | None, admits: Collection[Action]) -> Decision:
         """If another call of the same caller is entered meanwhile, this one is decided again."""
-        call, tally = cast(ToolCall, reply.call), self._tally
-        if not (tally and admits and reply.caller and self._counted & {None, call.name}):
-            return self._permitted(await self._decide_call(call, reply), cwd)
-        while True:
-            latest = tally.latest(caller := id_of(reply.caller))
-            decision = self._permitted(await self._decide_call(call, reply), cwd)
-            if decision.action not in admits:
-                return decision
-            if number := tally.add(caller, call.name, latest):
-                return copy_with(decision, tallied=number)
+        call, earlier = cast(ToolCall, reply.call), cast(CallersCalls | None, reply.earlier_calls)
+        if earlier and admits and self._counted & {None, call.name}:
+            try:
+                while True:
+                    latest = earlier.tally.latest(earlier.caller)
+                    decision = self._permitted(await self._decide_call(call, reply), cwd)
+                    if decision.action not in admits:
+                        return decision
+                    if number := earlier.tally.add(earlier.caller, call.name, latest):
+                        return copy_with(decision, tallied=number)
+            except InputError:
+                if counted_tools(self.policy, enforced=True):
+                    raise
+                logger.exception("a call could not be counted for its caller")
+        return self._permitted(await self._decide_call(call, reply), cwd)
 
     async def _decide_call(self, call: ToolCall, reply: Reply) -> Decision:
         decision = await self._decide(self.rules("tool_call", call.name), reply, "tool_call", call.name)
@@ -312,12 +335,9 @@ class Engine:
         return with_ruling(decision, ruling, monitors=rules.mode == "monitor", defers=gateway.defers)
 
 
-async def _carried(
-    work: Coroutine[Any, Any, T], conversation: Conversation | None, who: Asker, trace_context: object
-) -> T:
+async def _carried(work: Coroutine[Any, Any, T], scope: Scope, trace_context: object) -> T:
     """A coroutine that waits is run in a thread that inherits no context."""
-    current.set(conversation)
-    asker.set(who)
+    scope.take_over()
     with continuing(trace_context):
         return await work
 
@@ -330,14 +350,17 @@ def _overruled(whole: Decision, violation: Decision) -> Decision:
 
 
 def _reply(text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None) -> Reply:
-    messages, context, caller = around.get("messages"), around.get("context"), around.get("caller")
-    if conversation := current.get():
+    messages, context, given = around.get("messages"), around.get("context"), around.get("caller")
+    own = asker.get().caller
+    caller = own if given is None or given is own else given_caller(given)
+    # One person's yes, and what the tools said about them, vouch for nobody else.
+    if (conversation := current.get()) and (own is None or id_of(own) == id_of(caller)):
         messages = conversation.history if messages is None else messages
         context = conversation.context if context is None else context
     passages = NOT_GIVEN if context is None else read_context(context, NOT_GIVEN)
     message = Message(_ROLES[stage], text) if stage in _ROLES else None
     reply = copy_with(_ALONE, text=text, context=passages, vars={}, message=message, call=call)
-    if caller := asker.get().caller if caller is None else _read(caller):
+    if caller:
         reply = copy_with(reply, caller=caller)
     if messages is None:
         return reply
@@ -354,7 +377,7 @@ def _after_own_tools(reply: Reply, said: Message) -> Reply:
     return copy_with(reply, tool_calls=Calls(history), messages=history)
 
 
-def _read(caller: CallerLike) -> Caller | None:
+def given_caller(caller: CallerLike | None) -> Caller | None:
     with about("The caller"):
         return read_caller(caller)
 

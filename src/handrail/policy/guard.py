@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -14,21 +15,19 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import aclosing, closing, contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from handrail.core.caller import CallerLike, acting_for, asker, read_caller
+from handrail.core.caller import CallerLike
 from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
 from handrail.core.passages import ContextLike
-from handrail.core.store_names import DEFAULT_STORE
 from handrail.policy.decision import Decision
-from handrail.policy.engine import Engine, Options, Surroundings
-from handrail.policy.history import Conversation, current
+from handrail.policy.engine import Engine, Options, Surroundings, given_caller
+from handrail.policy.history import Conversation
+from handrail.policy.scope import Scope, inside
 from handrail.policy.settings import Policy, build_policy, load_policy
-from handrail.policy.tally import Tally, counted_tools, tally_beside
 from handrail.policy.tool_calls import guarded
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ class Guard:
     - `messages`: the conversation so far, in a provider's format.
     - `context`: the retrieved passages, as texts or as mappings with an `id` and a `text`.
     - `caller`: who is asking, as an id or as a mapping with an `id`.
-      Inside `with guard.conversation(...)`, these three default to that conversation's.
+      Inside `with guard.conversation(...)`, these three default to that conversation's, unless the caller is another.
     - `tool`: whose result the text is. Without it, the guards of every tool apply.
     - `call_id`: which call in `messages` is being decided, where several are alike.
     - `cwd`: what a call's paths are relative to. By default, the workspace.
@@ -101,7 +100,7 @@ class Guard:
     def __init__(self, policy: Policy | Mapping[str, Any], **options: Unpack[Options]) -> None:
         _refuse_unknown(options, _OPTIONS)
         policy, options = policy if isinstance(policy, Policy) else build_policy(policy), options | options_of_trial()
-        self._engine = Engine(policy, **options, tally=_tally_for(policy, options))
+        self._engine = Engine(policy, **options)
 
     @cached_property
     def _recent(self) -> "RecentHistories":
@@ -137,41 +136,49 @@ class Guard:
 
     def stream(self, chunks: Iterable[str], stage: Stage = "output", **around: Unpack[Surroundings]) -> Iterator[str]:
         """Yields text as soon as it is cleared. On a block or a replacement, closes `chunks` and raises `Blocked`."""
-        return self._stream(chunks, stage, self._checked(around))
+        return self._stream(chunks, stage, self._checked(around), Scope.now())
 
-    def _stream(self, chunks: Iterable[str], stage: Stage, around: Surroundings) -> Iterator[str]:
-        held = self._engine.holdback(stage, around)
+    def _stream(self, chunks: Iterable[str], stage: Stage, around: Surroundings, made: Scope) -> Iterator[str]:
+        with (scope := made.or_now()).applied():
+            held = self._engine.holdback(stage, around)
         with closing(closing_early(chunks)) as source:
             for chunk in source:
                 if held.add(chunk) and (piece := finish(held.advance(), held.waits)):
                     yield piece
                 if held.over:
                     break
-        if rest := self._engine.finish(self._engine.end_stream(held, around, blocking=True)):
+        with scope.applied():
+            rest = self._engine.finish(self._engine.end_stream(held, around, blocking=True))
+        if rest:
             yield rest
 
     def astream(
         self, chunks: AsyncIterable[str], stage: Stage = "output", **around: Unpack[Surroundings]
     ) -> AsyncIterator[str]:
-        return self._astream(chunks, stage, self._checked(around))
+        return self._astream(chunks, stage, self._checked(around), Scope.now())
 
-    async def _astream(self, chunks: AsyncIterable[str], stage: Stage, around: Surroundings) -> AsyncIterator[str]:
-        held = self._engine.holdback(stage, around)
+    async def _astream(
+        self, chunks: AsyncIterable[str], stage: Stage, around: Surroundings, made: Scope
+    ) -> AsyncIterator[str]:
+        with (scope := made.or_now()).applied():
+            held = self._engine.holdback(stage, around)
         async with aclosing(aclosing_early(chunks)) as source:
             async for chunk in source:
                 if held.add(chunk) and (piece := await held.advance()):
                     yield piece
                 if held.over:
                     break
-        if rest := await self._engine.end_stream(held, around):
+        with scope.applied():
+            rest = await self._engine.end_stream(held, around)
+        if rest:
             yield rest
 
     def decide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
         """What to do with a tool call. It asks nobody and records nothing, and whatever goes wrong denies."""
-        return self._engine.finish(self._engine.decide_tool(name, arguments, self._checked(around)))
+        return self._engine.finish(self._engine.decide_tool(name, arguments, self._checked(around), advises=True))
 
     async def adecide_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> Decision:
-        return await self._engine.decide_tool(name, arguments, self._checked(around))
+        return await self._engine.decide_tool(name, arguments, self._checked(around), advises=True)
 
     def enforce_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> dict[str, Any]:
         """For a loop of your own: the arguments to make the call with, after any approval, or raises `Blocked`."""
@@ -199,24 +206,9 @@ class Guard:
 
         Tasks inherit it. To carry it into a thread or a later turn, pass what it yields to another `conversation`.
         """
-        conversation = messages if isinstance(messages, Conversation) else Conversation(messages, context, caller)
-        token = current.set(conversation)
-        try:
-            with acting_for(
-                replace(outer := asker.get(), caller=read_caller(caller) or conversation.caller or outer.caller)
-            ):
-                yield conversation
-        finally:
-            current.reset(token)
-
-
-def _tally_for(policy: Policy, options: Options) -> Tally | None:
-    """A count in memory would start anew with each process, so a guard with no store of its own uses the default."""
-    if not counted_tools(policy):
-        return None
-    from handrail.store.tally import StoredTally
-
-    return tally_beside([options.get("receipts"), options.get("approver")]) or StoredTally(DEFAULT_STORE)
+        conversation = messages if isinstance(messages, Conversation) else Conversation(messages, context)
+        with inside(conversation, given_caller(caller), sys._getframe(2)):
+            yield conversation
 
 
 def variables_for(workspace: Path, store: Path) -> dict[str, str]:

@@ -202,4 +202,4 @@ def _message(rule: GuardRule, verdict: GuardVerdict) -> str:
     if rule.settings.message or verdict.stage != "tool_call":
         return rule.settings.message or DEFAULT_MESSAGES[verdict.stage]
     # The agent wrote these arguments itself, and can do better if it is told what is wrong with them.
-    return f'The guard "{rule.name}" denied the call: {verdict.reason}.'
+    return f'The guard "{rule.name}" denied the call: {verdict.reason}{"" if verdict.reason.endswith("?") else "."}'

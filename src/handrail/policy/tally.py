@@ -1,10 +1,14 @@
 """Counting each caller's calls, for the limits that have `per: caller`."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import count
 from typing import Protocol
 
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.policy.settings import Policy
 
 
@@ -22,6 +26,9 @@ class Tally(Protocol):
 
     def mark_failed(self, number: int) -> None: ...
 
+    def withdraw(self, number: int) -> None:
+        """The call was not made after all."""
+
 
 @dataclass(frozen=True, slots=True)
 class CallersCalls:
@@ -35,38 +42,53 @@ class CallersCalls:
         return self.tally.count(self.caller, tool, seconds, only_successes)
 
 
-class LoggedTally:
-    """For a replay, whose clock is the log's. A line with no time is as old as the one before it."""
+class MemoryTally:
+    """For a trial, in which no time passes, and for a replay, whose clock is the log's."""
 
     def __init__(self) -> None:
         self.now = 0.0
-        self._calls: dict[str, list[tuple[str, float]]] = defaultdict(list)
+        self._calls: dict[str, list[tuple[int, str, float]]] = defaultdict(list)
+        self._failed: set[int] = set()
+        self._withdrawn: set[int] = set()
+        self._numbers, self._lock = count(1), threading.Lock()
 
     def count(self, caller: str, tool: str | None, seconds: float | None, only_successes: bool) -> int:
-        recent = (name for name, time in self._calls[caller] if not seconds or abs(self.now - time) < seconds)
-        return sum(tool in (None, name) for name in recent)
+        return sum(
+            tool in (None, name) and number not in self._withdrawn and not (only_successes and number in self._failed)
+            for number, name, time in self._calls[caller]
+            if not seconds or abs(self.now - time) < seconds
+        )
 
     def latest(self, caller: str) -> int:
-        return len(self._calls[caller])
+        return calls[-1][0] if (calls := self._calls[caller]) else 0
 
     def add(self, caller: str, tool: str, after: int) -> int | None:
-        self._calls[caller].append((tool, self.now))
-        return after + 1
+        with self._lock:
+            if self.latest(caller) != after:
+                return None
+            self._calls[caller].append((number := next(self._numbers), tool, self.now))
+            return number
 
     def mark_failed(self, number: int) -> None:
-        """A replay makes no calls."""
+        self._failed.add(number)
+
+    def withdraw(self, number: int) -> None:
+        self._withdrawn.add(number)
 
 
-def counted_tools(policy: Policy) -> frozenset[str | None]:
+trial_tally: ContextVar[Tally | None] = ContextVar("handrail_trial_tally", default=None)
+"""Where the guards of an agent under test count, in place of their store."""
+
+
+def counted_tools(policy: Policy, *, enforced: bool = False) -> frozenset[str | None]:
     """The tools that some limit counts for each caller. None stands for all."""
-    leaves = (leaf for guard in policy.guards.values() for leaf in guard.check.leaves() if not leaf.own)
+    guards = (guard for guard in policy.guards.values() if not enforced or guard.on_fail != "monitor")
+    leaves = (leaf for guard in guards for leaf in guard.check.leaves() if not leaf.own)
     return frozenset(leaf.parameters["tool"] for leaf in leaves if leaf.parameters.get("per") == "caller")
 
 
-def tally_beside(stores: Iterable[object]) -> Tally | None:
-    """The one in the store that has a guard's receipts or approvals, if any."""
-    if (folder := next(filter(None, (getattr(each, "folder", None) for each in stores)), None)) is None:
-        return None
+def tally_beside(stores: Iterable[object]) -> Tally:
+    """In the store with the receipts or approvals, or else the default. One in memory would end with its process."""
     from handrail.store.tally import StoredTally  # Any other guard loads no database.
 
-    return StoredTally(folder)
+    return StoredTally(next(filter(None, (getattr(each, "folder", None) for each in stores)), DEFAULT_STORE))

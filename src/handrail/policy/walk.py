@@ -8,7 +8,7 @@ from handrail.core.history import History, Ledger
 from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action
 from handrail.policy.decision import Decision
-from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.engine import UNASKED, Engine, Surroundings
 
 _STAGES: dict[str, Stage] = {"user": "input", "assistant": "output", "tool": "tool_result"}
 
@@ -31,6 +31,25 @@ class Step:
         if self.call:
             return await engine.decide_tool(self.call.name, self.call.arguments, self.around, admits=admits)
         return await engine.decide(self.message, self.stage, self.around)
+
+
+class Tallier:
+    """Decides the steps of a test or a log, and counts their calls for the caller as a gateway would have."""
+
+    def __init__(self, engine: Engine, *, approves: bool) -> None:
+        self._engine, self._admits = engine, (*UNASKED, Action.ASK) if approves else UNASKED
+        self._unanswered: dict[str, Decision] = {}
+
+    async def decide(self, step: Step) -> Decision:
+        made = self._unanswered.pop(step.message.tool_call_id, None) if step.stage == "tool_result" else None
+        if made is not None and step.message.failed:
+            self._engine.enforcer.end(made, "failed")
+        decision = await step.decide(self._engine, admits=self._admits)
+        if step.call and step.call.failed:
+            self._engine.enforcer.end(decision, "failed")
+        elif step.call and step.call.result is None:
+            self._unanswered[step.call.id] = decision
+        return decision
 
 
 def walk(messages: Sequence[Message], start: int = 0) -> Iterator[Step]:

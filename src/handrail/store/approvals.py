@@ -224,6 +224,8 @@ class Approvals(SharedStore):
 
 
 def _as_json(request: ApprovalRequest) -> str:
+    """Of the caller it has only the id, which is all that a person is shown."""
+    request = replace(request, caller=request.caller and {"id": request.caller["id"]})
     return json.dumps({key: value for key, value in asdict(request).items() if key not in ("found", "conversation")})
 
 

@@ -32,5 +32,9 @@ class StoredTally(SharedStore):
         with self._transaction() as (db, _):
             db.execute("UPDATE caller_calls SET failed = 1 WHERE number = ?", (number,))
 
+    def withdraw(self, number: int) -> None:
+        with self._transaction() as (db, _):
+            db.execute("DELETE FROM caller_calls WHERE number = ?", (number,))
+
 
 _LATEST = "SELECT coalesce(max(number), 0) FROM caller_calls WHERE caller = ?"

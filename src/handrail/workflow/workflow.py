@@ -23,6 +23,7 @@ from handrail.policy.permissions import Boundary, Permissions, Ruling
 from handrail.policy.permissions.boundary import and_by_name
 from handrail.policy.rules import found_in
 from handrail.policy.settings import load_policy
+from handrail.policy.tally import tally_beside
 from handrail.store.redactor import Redactor
 from handrail.workflow.contracts import In, Out, checked
 from handrail.workflow.project import PathLike, Project, validate_hosts
@@ -92,8 +93,9 @@ class Workflow:
             root=root,
             approver=_with_grants(granted, approver),
             receipts=receipts,
+            tally=(tally := tally_beside([receipts, approver])),
         )
-        hosts = Engine(policy.model_copy(update={"permissions": _hosts_of(project, rules)}), _GATEWAY)
+        hosts = Engine(policy.model_copy(update={"permissions": _hosts_of(project, rules)}), _GATEWAY, tally=tally)
         hidden = frozenset(filter(None, [*secrets, *(project.model.credentials() if project.model else ())]))
         own_actions = actions.for_own_tool(partial(_rule_on_action, project))
         self._context = StepContext(project, Path(root).absolute(), Budget(policy.limits), own_actions, hosts, hidden)

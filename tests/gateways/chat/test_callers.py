@@ -47,3 +47,21 @@ def test_an_approved_message_is_not_remembered_for_another_caller(serve):
     ask(proxy, way, "c-1", messages=["A secret"])
     ask(proxy, way, "c-2", messages=["A secret", "Fine.", "Go on"])
     assert [each.messages[0].content for each in proxy.upstream.requests] == ["A secret", "No."]
+
+
+def test_calls_that_are_withheld_with_a_denied_one_are_not_spent(serve, tmp_path):
+    def script(request):
+        return Says(calls=[("refund", {})] * (2 if request.number == 1 else 1))
+
+    with Receipts(tmp_path) as receipts:
+        proxy = serve(ONCE, script, receipts=receipts)
+        assert ["refund" in ask(proxy, ("openai", False), "c-1").text for _ in range(3)] == [False, True, False]
+
+
+def test_a_call_that_a_person_can_still_approve_says_to_try_again(serve, tmp_path):
+    sure, way = {"sure": {"stages": "tool_call", "check": {"contains": "x"}, "on_fail": "ask"}}, ("openai", False)
+    with Approvals(tmp_path, wait=0) as approvals:
+        proxy = serve(sure, REFUND, approver=approvals)
+        assert "again" in ask(proxy, way).text
+        approvals.answer(approvals.waiting()[0].id, False, "someone")
+        assert "again" not in ask(proxy, way).text

@@ -50,6 +50,8 @@ def parse_yaml(text: str, file: Path) -> tuple[Any, Callable[[Sequence[Key]], in
         root = _compose(text, file)
         _Extents(file).of(root)
         _refuse_cut_text(root, text, file)
+        if "\xa0" in text:
+            _refuse_false_spaces(root, file)
         return _build(root), partial(_line_of, root)
     except MarkedYAMLError as error:
         advice = next((advice for sign, advice in _ADVICE.items() if sign in error.problem), "")
@@ -137,6 +139,16 @@ def _refuse_cut_text(root: Node, text: str, file: Path) -> None:
             raise InputError(f"{file}:{node.start_mark.line + 1}: {what}.")
 
 
+def _refuse_false_spaces(node: Node, file: Path) -> None:
+    """YAML takes a no-break space for a letter, so one in front of a key or a value would become part of it."""
+    if not isinstance(node, ScalarNode):
+        for child in chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value:
+            _refuse_false_spaces(child, file)
+    elif not node.style and node.value.startswith("\xa0"):
+        what = "not valid YAML: a key or a value starts with a no-break space. Type a plain space there."
+        raise InputError(f"{file}:{node.start_mark.line + 1}: {what}")
+
+
 def _build(node: Node) -> Any:
     if not (tag := str(node.tag)).startswith(_TAG):
         raise _error(node, f'text that starts with "{tag}" needs quotes')
@@ -190,7 +202,9 @@ def dump_yaml(data: object) -> str:
     """JSON data as YAML that a person can read and edit."""
     writer, out = YAML(pure=True), StringIO()
     writer.width = 110
-    # It escapes control codes by itself, but not the marks that reorder what a person reads.
-    writer.allow_unicode = escape_controls(text := json.dumps(data, ensure_ascii=False)) == text
+    # It escapes control codes by itself, but not the marks that reorder what a person reads, nor a leading
+    # no-break space, which has to be in quotes.
+    text = json.dumps(data, ensure_ascii=False)
+    writer.allow_unicode = escape_controls(text) == text and '"\xa0' not in text
     writer.dump(json.loads(json.dumps(data)), out)
     return out.getvalue()

@@ -13,7 +13,7 @@ from typing import Any
 
 from handrail.core.caller import Asker, acting_for, caller_among
 from handrail.core.concurrency import in_thread, is_a_stop
-from handrail.core.conversation import GuardVerdict, Message, OnFail, with_last_context
+from handrail.core.conversation import GuardVerdict, Message, OnFail, has_gap, with_last_context
 from handrail.core.errors import explain
 from handrail.core.files.code import LoadedFunction
 from handrail.core.findings import Finding, listed_in
@@ -30,7 +30,8 @@ from handrail.policy.decision import Decision
 from handrail.policy.engine import Engine
 from handrail.policy.messages import delivered
 from handrail.policy.rules import found_in
-from handrail.policy.walk import Step, call_step, next_step, walk
+from handrail.policy.tally import MemoryTally, trial_tally
+from handrail.policy.walk import Step, Tallier, call_step, next_step, walk
 from handrail.providers.credentials import credentials_in
 from handrail.providers.errors import CallError
 
@@ -85,6 +86,7 @@ _UNCHECKED = {Cause.ERROR: Outcome.ERROR, Cause.LIMIT: Outcome.FAIL}
 @dataclass(slots=True, kw_only=True)
 class GuardedSession(Session):
     engine: Engine
+    tallier: Tallier
     _decided: set[int] = field(default_factory=set)  # the ids of the tool messages that `call_tool` made
     _screened: dict[int, Message] = field(default_factory=dict)  # by id, and held so that no other takes the id
     agents_verdicts: Callable[[], Sequence[GuardVerdict]] = tuple
@@ -110,7 +112,7 @@ class GuardedSession(Session):
     async def call_tool(self, call: ToolCall, perform: Perform) -> Message:
         if self.toolbox:  # The tool path has its own gateway.
             return await self.toolbox.call(call, perform)
-        decision = await call_step(History(self.messages), call).decide(self.engine)
+        decision = await self.tallier.decide(call_step(History(self.messages), call))
         if self._stops(decision):
             answer = Message("tool", decision.message, tool_call_id=call.id, failed=True)
         else:
@@ -131,7 +133,7 @@ class GuardedSession(Session):
             message = self.messages[step.index]
             if step.call:
                 if step.call.id not in answered:
-                    message = replace(message, guards=_added(message, await step.decide(self.engine)))
+                    message = replace(message, guards=_added(message, await self.tallier.decide(step)))
             elif step.stage != "tool_result":
                 message, decision = await self._guard(step)
                 if step.index == len(self.messages) - 1 and self.chunks and self._stops(decision):
@@ -163,7 +165,7 @@ class GuardedSession(Session):
         return await self._guard(next_step(History(self.messages), message))
 
     async def _guard(self, step: Step) -> tuple[Message, Decision]:
-        message, decision = step.message, await step.decide(self.engine)
+        message, decision = step.message, await self.tallier.decide(step)
         guarded = delivered(message, decision, approved=self.approves)
         raw = message.content if message.raw is None and guarded.content != message.content else message.raw
         guards = _added(message, decision)
@@ -225,6 +227,7 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
         return Happened(Transcript(tuple(session.messages)), session.vars, frozenset(listed_in(case.checks)))
 
     fault, answered, setup = None, 0, suite.settings.setup
+    counting = trial_tally.set(MemoryTally())
     try:
         async with prepared(setup, session.vars) if setup else nullcontext(session.vars) as session.vars:
             try:
@@ -236,8 +239,13 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
                 await session.close()
     except (CallError, SetupError) as error:
         fault = Failure(answered + 1, str(error))
+    finally:
+        trial_tally.reset(counting)
     messages, attempts = tuple(session.messages), tuple(session.attempts)
-    transcript = Transcript(messages, session.shows_tool_calls, attempts, fault, session.lacks_context)
+    has_other_caller = bool(setup) and caller_among(session.vars) != caller_among(case.variables)
+    transcript = Transcript(
+        messages, session.shows_tool_calls, attempts, fault, session.lacks_context, has_other_caller
+    )
     from_setup = credentials_in(session.vars) if setup else ()
     return Happened(transcript, session.vars, frozenset([*session.credentials, *from_setup, *listed_in(case.checks)]))
 
@@ -262,7 +270,9 @@ def open_session(suite: Suite, case: Case) -> Session:
     if suite.engine is None:
         session = Session(opening, case.variables, approves=approves)
     else:
-        session = GuardedSession(opening, case.variables, approves=approves, engine=suite.engine)
+        engine = suite.engine.counting_in(None if has_gap(case.messages) else MemoryTally())
+        tallier = Tallier(engine, approves=approves)
+        session = GuardedSession(opening, case.variables, approves=approves, engine=engine, tallier=tallier)
     session.prompt_has_context = bool(suite.settings.system_prompt and suite.settings.system_prompt.has_context)
     return session
 

@@ -18,11 +18,11 @@ from handrail.core.text import counted, listing, printable
 from handrail.core.verdict import Outcome
 from handrail.evals.suite.logs import Logged
 from handrail.policy.decision import Decision
-from handrail.policy.engine import UNASKED, Engine
+from handrail.policy.engine import Engine
 from handrail.policy.rules import FIRED
 from handrail.policy.settings import Policy
-from handrail.policy.tally import LoggedTally
-from handrail.policy.walk import walk
+from handrail.policy.tally import MemoryTally
+from handrail.policy.walk import Tallier, walk
 from handrail.providers.transport import connections
 from handrail.results.reports.terminal import plain, print_trimmed
 
@@ -110,7 +110,7 @@ async def replay(
     policy: Policy, log: Iterable[Logged], on_violation: Callable[[Violation], None], root: Path | None = None
 ) -> Replay:
     """Each message is decided with the history that was logged, whatever the policy would have made of that."""
-    engine = Engine(policy, root=root, tally=(calls := LoggedTally()))
+    engine = Engine(policy, root=root).counting_in(calls := MemoryTally())
     tally = Replay(applied=Counter(dict.fromkeys([*policy.guards, *[_PERMISSIONS] * bool(policy.permissions)], 0)))
     listed = [*listed_in(guard.check for guard in policy.guards.values())]
     async with connections():
@@ -141,11 +141,11 @@ async def replay(
 async def _decisions(
     engine: Engine, messages: Sequence[Message], caller: Caller | None
 ) -> AsyncIterator[tuple[int, Decision]]:
-    turn = 0
+    turn, tallier = 0, Tallier(engine, approves=True)
     for step in walk(messages):
         turn += step.stage == "input"
         step.around["caller"] = caller
-        yield turn, await step.decide(engine, admits=(*UNASKED, Action.ASK))
+        yield turn, await tallier.decide(step)
 
 
 def _unfinished(location: str, messages: Sequence[Message]) -> Iterator[Violation]:

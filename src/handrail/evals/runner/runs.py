@@ -288,7 +288,8 @@ async def rescore_trials(store: Store, old: Run, run: Run, suite: Suite, on_tria
 
     async def work() -> None:
         for position, case, trial in waiting:
-            verdicts = await score(suite.expectations(case), trial.transcript, case.variables, earlier=trial.verdicts)
+            variables = {**case.variables, "caller": None} if trial.transcript.caller_from_setup else case.variables
+            verdicts = await score(suite.expectations(case), trial.transcript, variables, earlier=trial.verdicts)
             await keep(Ended(position, replace(trial, verdicts=verdicts)))
 
     async with connections(pace_of(suite, run.shard)):

@@ -85,7 +85,7 @@ class _Scorer:
 
     def _can_repeat(self, check: Check) -> bool:
         """It costs nothing, and all that it was shown has been stored."""
-        return not (check.waits or check.own or self._redacted_roles)
+        return not (check.waits or check.own or self._redacted_roles or self._transcript.caller_from_setup)
 
     def _was_redacted(self, check: Check, shown: CheckInput) -> bool:
         messages = self._transcript.messages

@@ -1,6 +1,7 @@
 """The output and tool_call guards, on one answer of a model, in the terms of no API."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from handrail.core.conversation import Ending, Message
@@ -119,6 +120,8 @@ class Answer:
             draft.put([None if isinstance(part, ToolCall) else part for part in beside])
             text = replace(said, parts=tuple(parts)).content
             message = self._message(blocked.decision)
+            if blocked.decision.still_asks and blocked.decision.stage == "tool_call":
+                message += " It waits for a person's approval. Try again once they have answered."
             return Conclusion(True, Ending.FILTERED, f"\n\n{message}" if text[-1:].strip() else message)
         changed = self._put(draft, kept) or truncated
         if self._keep and self._lost_thoughts and draft.asked and isinstance(call := kept[draft.asked[0]], ToolCall):
@@ -157,11 +160,14 @@ class Answer:
         own = [part for index, part in enumerate(parts) if isinstance(part, ToolCall) and index not in asked]
         history = History([*(self._history or ()), replace(said, parts=tuple(parts)).with_calls([*own, *calls])])
         cleared = list(parts)
-        for index, call in zip(asked, calls, strict=True):
-            around = Surroundings(call_id=call.id) if self._history is None else call_step(history, call).around
-            decision = await self._engine.enforce_tool(call.name, call.arguments, around)
-            if decision.arguments != call.arguments:
-                cleared[index] = replace(call, arguments=decision.arguments or {})
+        with ExitStack() as unless_all_go_out:
+            for index, call in zip(asked, calls, strict=True):
+                around = Surroundings(call_id=call.id) if self._history is None else call_step(history, call).around
+                decision = await self._engine.enforce_tool(call.name, call.arguments, around)
+                unless_all_go_out.callback(self._engine.enforcer.withdraw, decision)
+                if decision.arguments != call.arguments:
+                    cleared[index] = replace(call, arguments=decision.arguments or {})
+            unless_all_go_out.pop_all()
         if cleared != parts:
             cleared = without_echoes(cleared, said)
         # A block that nobody knows may be a call.
