@@ -154,12 +154,13 @@ def start(write):
 
 @pytest.fixture(scope="session")
 def program():
-    """Finds a program. Without it, a test skips on a user's machine and fails in CI."""
+    """Finds a program. Without it, a test fails in CI on Linux, where `.ci/run` installs it, and otherwise skips."""
 
     def program(name):
         if found := shutil.which(name):
             return found
-        return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the program {name}")
+        is_required = os.environ.get("CI") and sys.platform == "linux"
+        return (pytest.fail if is_required else pytest.skip)(f"needs the program {name}")
 
     return program
 

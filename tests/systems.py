@@ -17,6 +17,7 @@ NOT_ON_WINDOWS = {
         test_deny_beats_ask_beats_allow test_a_built_in_tool_needs*command?ls,?write test_a_built_in_tool_needs*-Bash
         test_a_rule_allows_aloud_only*-None test_guards_alone_cannot_be_got_round
         test_an_approved_command_is_not_approved_in_another test_suggest_prints_allow_rules
+        test_a_built_in_tool_needs*-exec_command-
     """,
     "the programs of POSIX": """
         test_a_program_beside_the_suite_is_found test_a_client_that_makes_no_calls_is_an_error

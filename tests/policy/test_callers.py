@@ -104,7 +104,7 @@ def test_a_call_counts_only_for_its_time_even_in_one_conversation(monkeypatch):
         for hours in (0, 12, 25):
             monkeypatch.setattr(time, "time", lambda hours=hours: start + hours * 3600)
             refund()
-        with pytest.raises(Blocked, match='3 calls of refund for "c-1" within 24h'):
+        with pytest.raises(Blocked, match="3 calls of refund for this caller within 24h"):
             refund()
 
 
@@ -312,6 +312,7 @@ def test_a_caller_is_read_as_json():
         {"condition": "caller.tax_code < '2030-01-01'"},
         {"condition": "abs(caller.tax_code) > `3`"},
         {"condition": "values(caller)[5] == 'a'"},
+        {"max_tool_calls": {"limit": 0, "per": "caller"}},
     ],
 )
 def test_a_denial_tells_the_model_nothing_about_the_caller(rule):

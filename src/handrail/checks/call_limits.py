@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from pydantic import NonNegativeInt
 
 from handrail.checks.calls import unless_misspelt, went_wrong
-from handrail.core.caller import id_of
 from handrail.core.check import check
-from handrail.core.errors import Problem, quote
+from handrail.core.errors import Problem
 from handrail.core.history import select
 from handrail.core.names import ToolName
 from handrail.core.parts import ToolCall
@@ -56,7 +55,8 @@ def max_tool_calls(
         return unless_misspelt(Verdict.of(True, f"{reply.call.name} is not {tool}"), reply, [tool], calls=[reply.call])
     only_successes, whose = count == "successes", ""
     if per == "caller":
-        whose = f" for {quote(id_of(reply.known_caller))}" + (f" within {within}" if within else "")
+        _ = reply.known_caller  # The reason does not name them, since the model is told it.
+        whose = " for this caller" + (f" within {within}" if within else "")
         made = _made_by_caller(reply, tool, _seconds_in(within) if within else None, only_successes)
     else:
         made = select(reply.tool_calls, _counts, tool, only_successes).count

@@ -120,7 +120,7 @@ def test_an_approval_holds_only_for_its_session_and_a_limit_across_them(proxy, p
     assert store.answer(True).caller == {"id": "kim"}
     assert "--approve" in second.call("echo")
     assert "--approve" not in first.call("echo")
-    assert '2 calls of any tool for "kim"' in second.call("echo")
+    assert "2 calls of any tool for this caller" in second.call("echo")
 
 
 async def test_a_sessionless_caller_does_not_start_afresh_when_their_server_ends(front, policy, scripted):
