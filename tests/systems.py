@@ -15,6 +15,7 @@ NOT_ON_WINDOWS = {
     """,
     "bash as the shell of every tool": """
         test_deny_beats_ask_beats_allow test_a_built_in_tool_needs*command?ls,?write test_a_built_in_tool_needs*-Bash
+        test_a_built_in_tool_needs*exec_command*command?ls
         test_a_rule_allows_aloud_only*-None test_guards_alone_cannot_be_got_round
         test_an_approved_command_is_not_approved_in_another test_suggest_prints_allow_rules
         test_a_built_in_tool_needs*-exec_command-

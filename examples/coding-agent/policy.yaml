@@ -5,7 +5,9 @@ permissions:
   otherwise: defer
 
   read:
-    allow: ["**"]
+    allow:
+      - "**"
+      - "~/{.local/share/uv/python,.pyenv/versions,.nvm/versions}/**"   # `handrail exec` hides what is not listed.
     # List these in .gitignore too, or a search of the repository would reach them and be denied.
     deny:
       - "**/.env"

@@ -77,13 +77,15 @@ async def test_what_is_restricted_cannot_be_moved_with_a_folder_above_it(workspa
     )
 
 
-async def test_a_socket_in_the_workspace_is_closed(workspace, monkeypatch):
+@pytest.mark.parametrize("path", ["service", "a/b/service"])
+async def test_a_socket_in_the_workspace_is_closed(workspace, monkeypatch, path):
+    workspace.add("a/b/c")
     monkeypatch.chdir(workspace.root)
     with socket.socket(socket.AF_UNIX) as server:
-        server.bind("service")
+        server.bind(path)
         server.listen()
-        answers = await workspace.attempt({"read": ALL}, "connect('service')")
-    assert answers == {"connect('service')": "ECONNREFUSED"}
+        answers = await workspace.attempt({"read": ALL}, f"connect('{path}')")
+    assert answers == {f"connect('{path}')": "ECONNREFUSED"}
 
 
 async def test_a_folder_that_may_only_be_written_shows_no_contents(workspace):

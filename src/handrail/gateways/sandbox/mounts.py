@@ -191,11 +191,18 @@ class _Plan:
             view = self._view_of(path, mode, outer)
             if stat.S_ISDIR(mode) and view is not View.SEALED and self._needs_a_look(path, view):
                 try:
-                    pending += [(os.path.join(path, name), view) for name in os.listdir(path)]
+                    pending += [(each, view) for each in self._inside(path, view)]
                 except OSError:  # What it holds could still be opened by name.
                     view = view if view is View.HIDDEN else View.SEALED
             if view is not outer or (stat.S_ISDIR(mode) and view is View.HIDDEN and path in self._landmarks):
                 self._views[path] = view
+
+    def _inside(self, folder: str, view: View) -> list[str]:
+        """The paths in a folder that may need a view of their own."""
+        rules = self._read.limits + self._write.grants
+        if view is View.READ_ONLY and not any(rule.reaches_into(folder) for rule in rules):
+            return list(_unusual_in(folder))
+        return [os.path.join(folder, name) for name in os.listdir(folder)]
 
     def _view_of(self, path: str, mode: int, outer: View) -> View:
         """`outer` is what the path would be with no mount of its own."""
@@ -279,6 +286,23 @@ class _Plan:
         while path not in self._views and path != "/":
             path = os.path.dirname(path)
         return self._views.get(path, View.HIDDEN)
+
+
+def _unusual_in(top: str) -> Iterator[str]:
+    """Sockets, pipes, devices, and folders that cannot be listed, at any depth. Raises `OSError` if `top` is one."""
+    pending = [top]
+    while pending:
+        try:
+            with os.scandir(folder := pending.pop()) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+                    elif not (entry.is_symlink() or entry.is_file()):
+                        yield entry.path
+        except OSError:
+            if folder == top:
+                raise
+            yield folder
 
 
 def _is_under(path: str, bases: Iterable[str]) -> bool:

@@ -1,14 +1,13 @@
 """Which arguments of well-known programs are not files that they open."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from handrail.policy.permissions.shell.invocation import Options
 from handrail.policy.permissions.shell.values import Listed, Name, Text
 
 
-@dataclass(frozen=True, slots=True)
-class _Usage:
+class _Usage(NamedTuple):
     """Any flag that is not listed may take a value, so nothing is concluded from what follows it."""
 
     switches: str = ""

@@ -493,7 +493,7 @@ class _Flow:
             return self._survey.command([assignment], grant=False)
         run = Invocation(self._survey, value.split(), cwd)
         if name in variables.MODULE_PATHS and is_known:
-            folders = (beneath(real(path), "") for path in run.paths(each or "." for each in re.split("[:;]", value)))
+            folders = (beneath(real(path), "") for path in run.paths(variables.folders_in(value)))
             is_understood = all(folder.startswith(beneath(self._survey.root, "")) for folder in folders)
         else:
             is_understood = (is_known or not exported) and not variables.steers(name)

@@ -144,7 +144,7 @@ def as_it_will_be(names: Value | None, run: Invocation) -> Value | None:
         is_new = not os.path.lexists(path) or os.path.isdir(path) or path.endswith(("ignore", "/exclude"))
         if is_new and beneath(path, "").startswith(tuple(folders)):
             return None
-    return replace(names, texts=tuple(dict.fromkeys((*names.texts, ""))))
+    return Value(tuple(dict.fromkeys((*names.texts, ""))), is_list=True)
 
 
 def _ls(run: Invocation) -> Value | None:

@@ -29,8 +29,8 @@ _WGET_OUTPUTS = "-O -o -a --output-document --output-file"
 _CP_VALUED = "-t -S --target-directory --suffix"
 _SQLITE_VALUED = {"-cmd", "-init", "-separator", "-nullvalue"}
 _YQ_COMMANDS = (["e"], ["eval"], ["ea"], ["eval-all"])
-_BACKUP_SUFFIX = re.compile(r"\A(-[Eanlprsuwz0]*i)(.+)")
-_SED_WRITES = re.compile(r"(?:^|[;{\d$/|#])[gipI ]*[wW] +(.+)", re.MULTILINE)
+_BACKUP_SUFFIX = r"\A(-[Eanlprsuwz0]*i)(.+)"
+_SED_WRITES = r"(?m)(?:^|[;{\d$/|#])[gipI ]*[wW] +(.+)"
 _SED_READS = r"(?m)(?:^|[;{\d$/]) *[rR] *(.+)"
 _REMOTE = re.compile(r"(?![A-Za-z]:)[^/]+:" if ON_WINDOWS else r"[^/]+:")
 _NAME_LISTS = {
@@ -62,14 +62,14 @@ def _changes_modes(run: Invocation) -> None:
 def _edits(run: Invocation, valued: str, scripts: str) -> None:
     """With -i, a program changes its operands. The first is its script, unless a flag in `scripts` gives that."""
     # What is joined to -i is the suffix of a backup, and BSD's sed takes an empty one apart.
-    words = [_BACKUP_SUFFIX.sub(r"\1", word) for word in run.arguments]
+    words = [re.sub(_BACKUP_SUFFIX, r"\1", word) for word in run.arguments]
     words = [word for before, word in pairwise(["", *words]) if word or not before.endswith("i")]
     options = Options.parse(words, f"{valued} {scripts}")
     if options.has("-i --in-place --inplace"):
         operands = options.operands[1:] if options.operands[:1] in _YQ_COMMANDS else options.operands
         run.writes(options.operands, grant=False)
         run.writes(files := operands[0 if options.has(scripts) else 1 :])
-        joined = (found[2] for found in map(_BACKUP_SUFFIX.match, run.arguments) if found)
+        joined = (found[2] for word in run.arguments if (found := re.match(_BACKUP_SUFFIX, word)))
         for suffix in filter(None, (*joined, *options.values("--in-place"))):  # A * in it stands for the file.
             backups = (suffix.replace("*", file) if "*" in suffix else file + suffix for file in files)
             run.writes(backups, grant="*" in suffix or "/" in suffix)
@@ -80,7 +80,7 @@ def _sed(run: Invocation) -> None:
     _edits(run, "-l", scripts)
     options = Options.parse(run.arguments, scripts)
     for script in options.values("-e --expression") or options.operands[:1]:
-        run.writes(_SED_WRITES.findall(script))
+        run.writes(re.findall(_SED_WRITES, script))
         for name in re.findall(_SED_READS, script):
             run.mention(name)
 

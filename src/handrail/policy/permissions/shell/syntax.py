@@ -35,7 +35,8 @@ _OPERATORS = {"|": "|", "|&": "|", "&&": "&&", "||": "||", ";": ";", "&": "&"}
 
 _BLANK = re.compile(rb"(?:[ \t](?:\\\n)*|\n)*")
 _REDIRECT_OPERATOR = re.compile(rb"[0-9]*(?:<<<|&>>?|[<>]&|>>|>\||[<>])")
-_HERE_DOCUMENT = re.compile(
+# Most commands have none, and a hook starts anew for each, so this is compiled when it is needed.
+_HERE_DOCUMENT = (
     rb"""[0-9]*<<(?P<tabs>-?)[ \t]*(?:(?P<quote>['"])|(?P<slash>\\))?(?P<name>[\w.-]+)(?(quote)(?P=quote))(?=[ \t\n])"""
 )
 
@@ -215,7 +216,7 @@ class _Reader:
 
     def _here_document(self, statement: Command | Block, node: Node) -> Script:
         """Adds it to the statement. The grammar puts the rest of its first line inside it, which is returned."""
-        opening = _HERE_DOCUMENT.match(self.source, node.start_byte)
+        opening = re.compile(_HERE_DOCUMENT).match(self.source, node.start_byte)
         if not opening:
             self.unreadable(node.start_byte, node.end_byte)
             return []

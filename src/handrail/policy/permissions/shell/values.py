@@ -1,14 +1,13 @@
 """What is known of a variable's value, or of what a command prints, before anything runs."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # No command and no file's name holds these halves of a character.
 NUMBER, HASH = "\ud800", "\ud801"
 """In a text, these stand for digits, and for the id of a commit or a container."""
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(NamedTuple):
     """One of some texts."""
 
     texts: tuple[str, ...]

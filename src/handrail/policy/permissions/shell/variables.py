@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from handrail.policy.permissions.paths import ON_WINDOWS
+
 _HARMLESS = r"""(?x)
     LC_[A-Z]+ | LANG | LANGUAGE | TZ | TERM | COLUMNS | LINES | NO_COLOR | FORCE_COLOR | CLICOLOR | CI | DEBUG
   | NODE_ENV | RUST_BACKTRACE | RUST_LOG | PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE|HASHSEED|UTF8)
@@ -55,6 +57,11 @@ def has_harmless_value(assignment: str) -> bool:
 def steers(variable: str) -> bool:
     """Any other variable is one more argument, for whichever program reads it."""
     return bool(re.fullmatch(_STEERING, variable))
+
+
+def folders_in(value: str) -> list[str]:
+    """Those of a list such as PYTHONPATH. Git Bash takes both separators."""
+    return re.findall(r"(?:[A-Za-z]:(?=[/\\]))?[^:;]+" if ON_WINDOWS else "[^:]+", value)
 
 
 def as_arguments(variable: str, value: str) -> Iterator[str]:

@@ -50,11 +50,10 @@ _IN_QUOTES = rf"""
 _BARE_TOKEN, _QUOTED_TOKEN = (re.compile(each.encode(), re.VERBOSE | re.DOTALL) for each in (_BARE, _IN_QUOTES))
 
 # The escapes of $'…' that Python reads as bash does.
-_PLAIN_ANSI = re.compile(
-    rb"""(?: [^\\] | \\[abfnrtv\\'"] | \\x(?!00)[0-7][0-9a-fA-F] | \\(?!000)[01][0-7]{2}
-           | \\u00(?!00)[0-7][0-9a-fA-F] )*""",
-    re.VERBOSE,
-)
+_PLAIN_ANSI = rb"""(?x)
+    (?: [^\\] | \\[abfnrtv\\'"] | \\x(?!00)[0-7][0-9a-fA-F] | \\(?!000)[01][0-7]{2}
+      | \\u00(?!00)[0-7][0-9a-fA-F] )*
+"""
 
 
 def escape(text: str) -> str:
@@ -131,7 +130,7 @@ class Lexer:
                 self._position -= 1
             case "escaped" | "single" | "literal":
                 self._parts.append(("" if quoted else QUOTED) + escape(text.decode()))
-            case "ansi" if _PLAIN_ANSI.fullmatch(text):
+            case "ansi" if re.fullmatch(_PLAIN_ANSI, text):
                 self._parts.append(QUOTED + escape(text.decode("unicode_escape").encode("latin-1").decode()))
             case "name" | "braced" | "status":
                 self._parts.append(Expansion(quoted, variable=text.decode()))

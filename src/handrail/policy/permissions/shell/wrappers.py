@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from handrail.policy.permissions.shell.invocation import Options
 from handrail.policy.permissions.shell.variables import is_harmless, steers
@@ -27,8 +27,7 @@ _EVALUATING_TESTS = {"-v", "-R"}
 _ARITHMETIC_TESTS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
 
 
-@dataclass(frozen=True, slots=True)
-class Wrapper:
+class Wrapper(NamedTuple):
     flags: str = ""
     valued: str = ""
     operands: int = 0
