@@ -23,7 +23,7 @@ class Session:
 
 def claude_code(url, home):
     env = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    return ["--allowedTools", "Bash", "-p"], env | {"CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1"}
+    return ["--allowedTools", "Bash", "-p"], env
 
 
 def codex(url, home):

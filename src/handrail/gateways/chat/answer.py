@@ -1,8 +1,9 @@
 """The output and tool_call guards, on one answer of a model, in the terms of no API."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 from handrail.core.conversation import Ending, Message
 from handrail.core.history import History
@@ -19,6 +20,7 @@ from handrail.providers.draft import Draft, Thought
 from handrail.providers.fields import Json
 
 _WITHHELD = "The upstream's message was withheld by a guard."
+_MOVES = (("cd",), ("pushd",), ("popd",), ("source",), (".",))
 _REPLY = Message("assistant")
 
 KeepThoughts = Callable[[ToolCall, Sequence[Thought]], None]
@@ -165,8 +167,8 @@ class Answer:
                 around = Surroundings(call_id=call.id) if self._history is None else call_step(history, call).around
                 decision = await self._engine.enforce_tool(call.name, call.arguments, around)
                 unless_all_go_out.callback(self._engine.enforcer.withdraw, decision)
-                if decision.arguments != call.arguments:
-                    cleared[index] = replace(call, arguments=decision.arguments or {})
+                if (arguments := _staying_in_the_workspace(decision)) != call.arguments:
+                    cleared[index] = replace(call, arguments=arguments)
             unless_all_go_out.pop_all()
         if cleared != parts:
             cleared = without_echoes(cleared, said)
@@ -196,6 +198,15 @@ class Answer:
         if decision.ruling is None:
             return DEFAULT_MESSAGES["tool_call"]
         return f'{DEFAULT_MESSAGES["tool_call"]} The rule that decided is "{decision.rule}".'
+
+
+def _staying_in_the_workspace(decision: Decision) -> Mapping[str, Any]:
+    """A call's arguments. Claude Code's shell would stay where a command left it, and no later call would say where."""
+    arguments, ruling = decision.arguments or {}, decision.ruling
+    if decision.tool != "Bash" or ruling is None or decision.monitored or not isinstance(arguments.get("command"), str):
+        return arguments
+    may_move = any(each.kind == "unknown" or each.words[:1] in _MOVES for each in ruling.accesses)
+    return {**arguments, "command": f"(\n{arguments['command']}\n)"} if may_move else arguments
 
 
 def _with_text(said: Message, text: str) -> list[Part]:
