@@ -6,6 +6,7 @@ import re
 import sys
 
 import pytest
+from servers import chat_model
 
 pytestmark = pytest.mark.slow
 
@@ -242,3 +243,15 @@ def test_the_installer_adds_only_the_events_that_the_policy_needs(hooked, handra
     assert not installed("no_secrets")
     assert Agent(hooked).call(SEND).decision is None
     assert not (hooked.root / ".handrail/sessions").exists()
+
+
+@pytest.mark.parametrize(("needs", "after_resume"), [({}, None), ({"needs": "history"}, "deny")])
+def test_a_judge_is_shown_the_session_and_one_that_needs_it_all_cannot_pass_without(hooked, needs, after_resume):
+    with chat_model(json.dumps({"reason": "It was asked for.", "verdict": "pass"})) as mock:
+        judge = {"fails_when": "Nobody asked for it.", "model": {"base_url": mock.base_url, "model": "mock"}, **needs}
+        hooked.policy(guard({"judge": judge}))
+        (agent := Agent(hooked)).prompt("Thank Kim for the order.")
+        assert agent.call(SEND).out == ""
+        agent.event("SessionStart", source="resume")
+        assert agent.call(SEND).decision == after_resume
+    assert b"Thank Kim for the order." in mock.requests[0].body

@@ -40,3 +40,14 @@ def test_a_private_result_that_had_to_be_forgotten_stops_what_it_guarded(proxy, 
         client.call("echo", respond=returns("." * 400_000))
     assert "a result of echo was forgotten to make room" in client.call("spawn")
     assert client.call("read_text_file", path="a.txt") == "done"
+
+
+def test_a_guard_that_is_added_while_a_person_is_asked_does_not_pass_on_what_was_not_kept(proxy, policy, store):
+    policy(tools={"allow": ["echo"], "ask": ["spawn"]})
+    client = proxy()
+    client.call("echo")
+    client.begin("spawn")
+    store.waiting()
+    policy({"alone": on("spawn", {"tool_not_called": "echo"})}, tools={"allow": ["echo"], "ask": ["spawn"]})
+    store.answer(True)
+    assert 'The guard "alone" denied' in client.told(client.hear())

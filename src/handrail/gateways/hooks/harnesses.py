@@ -77,7 +77,8 @@ class Harness(ABC):
         if name in (others := (self.start, self.prompt, self.reply)):
             return Event(name, "", {}, fields)
         if name not in (events := (self.before, *self.after)):
-            raise InputError(f"For {self.name}, hook_event_name should be one of {', '.join((*events, *others))}.")
+            on_tools, on_history = " or ".join(events), ", ".join(others)
+            raise InputError(f"For {self.name}, hook_event_name should be {on_tools}, or one of {on_history}.")
         if not isinstance(tool, str) or not tool or not isinstance(arguments, dict):
             raise InputError("Its input should have a tool_name, and an object as tool_input.")
         return Event(name, self.tool_name(tool, fields), arguments, fields)
