@@ -11,6 +11,7 @@ import pytest
 NOT_ON_WINDOWS = {
     "paths that start at /": """
         test_on_macos_ test_a_path_through_a_process test_a_pipe_from_the_shell_is_read
+        test_what_is_understood_and_harmless*$PWD/src:
         test_an_unsupported_provider_blocks_only test_an_error_elsewhere_in_the_project_names*project/
     """,
     "bash as the shell of every tool": """

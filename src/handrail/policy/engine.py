@@ -240,14 +240,16 @@ class Engine:
                 policy = self.policy.reread()
             except ValueError:
                 return denial("tool_call", Cause.STALE_APPROVAL, "approval", "The policy can no longer be read.", name)
-            engine = self
-            if policy.hash != self._hash:
-                tally = self.enforcer.tally or (tally_beside(self._stores) if counted_tools(policy) else None)
-                engine = Engine(policy, self._gateway, root=self._root, protected=self.protected, tally=tally)
+            engine = self if policy.hash == self._hash else self._under(policy)
             return await engine.decide_tool(name, arguments, around, admits=(*UNASKED, Action.ASK))
 
         decision = await self.decide_tool(name, arguments, around, admits=UNASKED)
         return await self.enforcer.enforce(decision, again, blocking, around.get("call_id", ""))
+
+    def _under(self, policy: Policy) -> "Engine":
+        """For deciding a call again, after the policy's file has changed."""
+        tally = self.enforcer.tally or (tally_beside(self._stores) if counted_tools(policy) else None)
+        return Engine(policy, self._gateway, root=self._root, protected=self.protected, tally=tally)
 
     def holdback(self, stage: Stage, around: Surroundings) -> Holdback:
         """Starts a stream, and fixes its surroundings as they are now."""

@@ -19,6 +19,7 @@ from handrail.policy.engine import Engine
 from handrail.policy.history_needs import Need, OnGap, Part, Worth, needs_of
 from handrail.policy.rules import FIRED, GuardRule
 from handrail.policy.session_history import Entry, Gap, SessionHistory
+from handrail.policy.settings import Policy
 
 _STALE = 4_000_000
 """The characters that a view may hold after its session forgot them. Making it anew has checks read all of it again."""
@@ -37,6 +38,9 @@ class SessionEngine(Engine):
     def rules(self, stage: Stage, tool: str | None = None) -> Sequence[GuardRule]:
         rules = super().rules(stage, tool)
         return list(map(self._on_session, rules)) if any(rule.name in self._needs for rule in rules) else rules
+
+    def _under(self, policy: Policy) -> Engine:
+        return SessionEngine(super()._under(policy), self._views.session)
 
     def _on_session(self, rule: GuardRule) -> GuardRule:
         if needs := self._needs.get(rule.name):

@@ -17,7 +17,7 @@ from handrail.store.redactor import Redactor
 
 _LOCK_TIMEOUT = 30  # seconds to wait for another process's lock
 _OTHERS = 0o077
-_OWN_NAMES = rf"{DATABASE}.*|\.gitignore|probe|qa"
+_OWN_NAMES = rf"{DATABASE}.*|\.gitignore|probe|qa|sessions|waiting"
 _CANNOT_GROW = (sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
 
 

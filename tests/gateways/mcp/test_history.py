@@ -51,3 +51,14 @@ def test_a_guard_that_is_added_while_a_person_is_asked_does_not_pass_on_what_was
     policy({"alone": on("spawn", {"tool_not_called": "echo"})}, tools={"allow": ["echo"], "ask": ["spawn"]})
     store.answer(True)
     assert 'The guard "alone" denied' in client.told(client.hear())
+
+
+def test_a_guard_on_history_still_has_it_when_the_policy_changes_while_a_person_is_asked(proxy, policy, store):
+    alone = {"alone": on("spawn", {"tool_not_called": "echo"})}
+    policy(alone, tools={"allow": ["echo"], "ask": ["spawn"]})
+    client = proxy()
+    client.begin("spawn")
+    store.waiting()
+    policy(alone, tools={"allow": ["echo", "other"], "ask": ["spawn"]})
+    store.answer(True)
+    assert client.told(client.hear()).replace(" ", "").isdigit()  # The ids of the processes that it started.

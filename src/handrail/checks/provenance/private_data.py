@@ -239,7 +239,7 @@ class _Private:
 
     def _makes_public(self, datum: _Datum, position: int, trail: Trail) -> bool:
         entry = trail.entries[position]
-        if entry.source in ("user", "system") or position <= datum.asked:
+        if entry.source in ("user", "system") or datum.position != position <= datum.asked:
             return True
         if entry.source != "tool" or self._is_private(entry):
             return False

@@ -144,7 +144,7 @@ class Calls:
     """The calls of one session, which are one conversation."""
 
     def __init__(
-        self, engine: Engine, history: SessionHistory | None, guards: Guards, server: Server, pinned: PinnedTools
+        self, engine: Engine, history: SessionHistory, guards: Guards, server: Server, pinned: PinnedTools
     ) -> None:
         self._history = history
         self._engine, self._guards, self._server, self._pinned = engine, guards, server, pinned

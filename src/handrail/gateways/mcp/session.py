@@ -61,7 +61,7 @@ class Session:
         self.history = SessionHistory(proxy.engine.policy, sees_every_result=True)
         engine = SessionEngine(proxy.engine, self.history)
         self._guards = Guards(engine)
-        self._calls = Calls(engine, self.history if self.history.needs else None, self._guards, server, self._pinned)
+        self._calls = Calls(engine, self.history, self._guards, server, self._pinned)
         self._callers: dict[asyncio.Task[None], tuple[str | int, Caller]] = {}
         self._work: set[asyncio.Task[None]] = set()
 
