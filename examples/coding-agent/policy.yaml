@@ -54,7 +54,8 @@ permissions:
       git push, git reset … --hard, git clean … --force, git commit … --no-verify, git commit … -n,
       git config set, git config unset, git config edit, git config rename-section, git config remove-section,
       gh pr merge, gh release create, gh release edit, gh release upload, gh release delete, gh release delete-asset,
-      npm publish, pnpm publish, yarn publish, uv publish, poetry publish, cargo publish, twine upload, docker push,
+      npm publish, pnpm publish, yarn publish, yarn npm publish, uv publish, poetry publish, cargo publish,
+      twine upload, docker push, docker image push, docker compose push, docker … --push,
       terraform apply, terraform destroy, kubectl apply, kubectl delete,
     ]
     deny: [

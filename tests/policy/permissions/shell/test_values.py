@@ -339,3 +339,29 @@ def test_a_list_is_what_the_real_program_prints(git, root, program, lister):
     assert {word for each in accesses if each.words[:1] == ("show",) for word in each.words[1:]} == {
         *printed.stdout.split()
     }
+
+
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ("git submodule foreach 'git push -f'", "deny"),
+        ("git submodule --quiet foreach --recursive git push --force", "deny"),
+        ("git submodule foreach 'git reset --hard'", "ask"),
+        ("git rebase --exec 'git push -f' main", "deny"),
+        ("git -C src rebase main -ix 'pytest && cat .env'", "deny"),
+        ("git rebase --exec='git commit --amend --no-verify' main", "ask"),
+        ("git bisect run sh -c 'cat .env'", "deny"),
+        ("git bisect run sudo make test", "deny"),
+        ("git submodule foreach git status", "defer"),
+        ("git rebase -x 'pytest -q' main", "defer"),
+        ("git rebase -Xours main", "defer"),
+        ("git bisect run pytest -k 'a or b'", "defer"),
+    ],
+)
+def test_a_command_that_git_runs_is_decided_too(decide, command, action):
+    assert decide(command).action == action
+
+
+@pytest.mark.parametrize("command", ["docker image push a", "docker buildx build --push .", "yarn npm publish"])
+def test_the_example_asks_about_other_ways_to_publish(decide, command):
+    assert decide(command).action == "ask"

@@ -19,7 +19,7 @@ from handrail.policy.permissions.paths import at_home, beneath, is_in_git_bash, 
 from handrail.policy.permissions.ruling import Access, InvalidCall
 from handrail.policy.permissions.shell import expansion, variables, wrappers
 from handrail.policy.permissions.shell.arguments import SHOW_THEIR_INPUT, classify, takes_any_text
-from handrail.policy.permissions.shell.git import survey_git
+from handrail.policy.permissions.shell.git import scripts_of_git, survey_git
 from handrail.policy.permissions.shell.invocation import STREAMS, Invocation, Options
 from handrail.policy.permissions.shell.programs import PROGRAMS, REACH_HOSTS, commands_of_find, reads_a_list_of_files
 from handrail.policy.permissions.shell.script import Block, Command, Expansion, Redirect, Script, Word
@@ -556,6 +556,13 @@ class _Flow:
             known = self._known
             self._known = {str(index): Value((str(word),)) for index, word in enumerate(given) if is_sure}
             self.text(text or "", here)
+            self._known = known
+        elif program == "git":
+            scripts, top = scripts_of_git(run)
+            known = self._known
+            for script in scripts:
+                self._known = {}
+                self.text(script, frozenset([top]))
             self._known = known
         elif program == "export":
             for assignment in filter(wrappers.ASSIGNMENT.match, run.arguments):

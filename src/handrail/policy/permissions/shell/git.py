@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import replace
 
 from handrail.policy.permissions.paths import real
@@ -53,6 +54,24 @@ def survey_git(run: Invocation) -> list[str]:
     if plain := _in_plain_words(subcommand, arguments, options.values("-c")):
         run.survey.command(["git", *plain], grant=False)
     return options.operands
+
+
+def scripts_of_git(run: Invocation) -> tuple[list[str], str]:
+    """The commands that it is told to run, and the top of the repository, where they start."""
+    options = Options.parse(run.arguments, GIT_VALUED, in_front=True)
+    subcommand, *arguments = options.operands or [""]
+    scripts: list[str] = []
+    match subcommand, Options.parse(arguments, in_front=True).operands:
+        case "rebase", _:
+            scripts = Options.parse(arguments, "-x --exec -s -X").values("-x --exec")
+        case "bisect", ["run", *words]:
+            scripts = [shlex.join(words)]
+        case "submodule", ["foreach", *rest] if words := Options.parse(rest, in_front=True).operands:
+            scripts = [f"{words[0]} {shlex.join(words[1:])}"]
+    if not scripts:
+        return [], run.cwd
+    cwd = run.path(*options.values("-C"))
+    return scripts, top_of(cwd) or cwd
 
 
 def _in_plain_words(subcommand: str, arguments: list[str], settings: list[str]) -> list[str]:
