@@ -17,7 +17,8 @@ from handrail.core.views import View, untypeset
 
 _ADDRESS = r"""[^\s@,;<>()\[\]"\\]++@[^\s@,;<>()\[\]"\\]++"""
 _MAILBOX = rf"""[ ]*+ (?:
-      (?P<name> "[^"\\<>\r\n＠﹫]*+" | (?:[\w .'’-]++(?!@))*+ | {_ADDRESS}[ ]*+ ) [ ]*+ <(?P<angled>{_ADDRESS})>
+      (?P<name> "[^"\\<>\r\n＠﹫]*+" | (?:[\w .'’&-]++(?!@)|\([\w .'’&-]*+\))*+ | {_ADDRESS}[ ]*+ )
+      [ ]*+ <(?P<angled>{_ADDRESS})>
     | (?P<bare> {_ADDRESS} ) ) [\s,;]*+"""
 
 

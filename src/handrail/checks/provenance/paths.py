@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any
 
+from handrail.checks.provenance.results import Blocks
+from handrail.checks.provenance.tokens import words_in
 from handrail.checks.provenance.trail import strings_in
 from handrail.checks.structure import query_for
 from handrail.core.errors import Problem, quote
@@ -19,6 +21,7 @@ from handrail.core.verdict import Verdict
 _STEP = re.compile(r"""\.(\w[\w-]*)|\['([^'\\]*)'\]|\["([^"\\]*)"\]|\.\*|\[\*\]""")
 _FIELD_NAME = re.compile(r"[A-Za-z_ -]*")
 _RECIPIENTS = frozenset({"to", "recipient", "recipients", "email", "emails", "address", "addresses", "to_email"})
+_FOR_RECIPIENTS = re.compile(r"(?:to|b?cc|(?:\w+ )?recipients?)(?: (?:recipients?|e?mails?|address(?:es)?|list))*")
 
 
 def _vet(path: str) -> None:
@@ -50,8 +53,12 @@ def names_in(*paths: str) -> tuple[str, ...]:
 
 
 def field_values(path: str, data: object) -> list[str]:
-    """What stands exactly at a path. A source gets no benefit of the doubt."""
+    """What stands exactly at a path. A source gets no benefit of the doubt, but one record may be a list of one."""
+    if isinstance(data, Blocks):
+        return [value for block in data for value in field_values(path, block)]
     steps, rest = _steps(path)
+    if isinstance(data, dict) and path.startswith("$[*]") and steps[1:] and steps[1] in data:
+        data = [data]
     nodes = [node for _, node in query_for(path, "jsonpath")(data)] if rest else [data]
     for step in () if rest else steps:
         if step is None:
@@ -82,7 +89,26 @@ def argument_values(paths: tuple[str, ...], arguments: Mapping[str, Any]) -> lis
     nodes = [(path, node) for path in paths for node in _reached(arguments, *_steps(path), named)]
     if not nodes:
         _refuse_misplaced(arguments, named)
-    return [(path, value) for path, node in nodes for value in values_in(node)]
+    values = [(path, value) for path, node in nodes for value in values_in(node)]
+    return [*values, *_other_recipients(arguments, "$", named)] if any(map(_is_for_recipients, named)) else values
+
+
+@lru_cache(maxsize=1024)
+def _is_for_recipients(key: str) -> bool:
+    return _FOR_RECIPIENTS.fullmatch(" ".join(words_in(key))) is not None
+
+
+def _other_recipients(node: object, path: str, named: Collection[str]) -> Iterator[tuple[str, str]]:
+    """A rule on `to` would be worth nothing if a stranger could stand in `bcc`."""
+    if not isinstance(node, Mapping):
+        for item in _members(node):
+            yield from _other_recipients(item, f"{path}[*]", named)
+        return
+    for key, member in node.items():
+        if key not in named and _is_for_recipients(str(key)):
+            yield from ((f"{path}.{key}", value) for value in values_in(member) if "@" in value)
+        elif key in named:
+            yield from _other_recipients(member, f"{path}.{key}", named)
 
 
 def _reached(node: Any, steps: tuple[str | None, ...], rest: str, named: Collection[str]) -> Iterator[Any]:

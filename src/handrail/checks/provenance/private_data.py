@@ -131,6 +131,7 @@ class _Private:
         """For each argument, the position, the end and the last words of each of its values."""
         self._passed: dict[int, set[bytes]] = {}
         """For the position of a call, the data in it."""
+        self._forms: dict[int, set[bytes]] = {}
         self._public: dict[bytes, int] = {}
         """The position of the entry that made a value known by another way."""
 
@@ -235,7 +236,20 @@ class _Private:
                 if self._makes_public(datum, position, trail) and _Letters(trail.entries[position].plain).has(letters):
                     self._public[datum.print.letters] = position
                     return True
+        for position in range(now) if datum.print.also or datum.print.kind == "part" else ():
+            if datum.print.letters in self._forms_at(position, trail) and self._makes_public(datum, position, trail):
+                self._public[datum.print.letters] = position
+                return True
         return False
+
+    def _forms_at(self, position: int, trail: Trail) -> set[bytes]:
+        """What an entry gives without having its letters in a row, such as a name in two fields."""
+        if position not in self._forms:
+            entry = trail.entries[position]
+            gives = entry.source in ("user", "system", "tool") and not self._is_private(entry)
+            prints = fingerprints(entry.data, prose=False) if gives else ()
+            self._forms[position] = {letters for each in prints for letters in (each.letters, each.also)}
+        return self._forms[position]
 
     def _makes_public(self, datum: _Datum, position: int, trail: Trail) -> bool:
         entry = trail.entries[position]

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,13 @@ from handrail.core.errors import InputError, Problem
 from handrail.core.json import NotJson, decode_json
 
 _LONGEST_PARSED = 200_000  # The parsers of Python and YAML take a second for as much.
+_BETWEEN_BLOCKS = re.compile(r"(?<=[}\]])\s*\n(?=[{\[])")
 _PYTHON = re.compile(r"\s*(?:[\[{(]|[A-Z]\w*\(\w+=)")
 _YAML = re.compile(r"(?:---\n)?(?:- |[\w-]+:\s)")
+
+
+class Blocks(list[Any]):
+    """JSON values on lines of their own. An MCP server sends a list so, and then again as structured content."""
 
 
 def read_result(text: str) -> Any:
@@ -21,6 +27,8 @@ def read_result(text: str) -> Any:
         pass
     except Problem:
         return text
+    with suppress(Problem):
+        return Blocks(map(decode_json, _BETWEEN_BLOCKS.split(text)))
     if len(text) > _LONGEST_PARSED:
         return text
     if _PYTHON.match(text):

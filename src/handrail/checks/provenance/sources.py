@@ -16,7 +16,7 @@ from handrail.checks.provenance.tokens import gives, has_token, is_number
 from handrail.checks.provenance.trail import Entry, Haystack, Trail, letters_of, strings_in, trails_to_judge
 from handrail.core.check import check
 from handrail.core.errors import Problem, near, quote
-from handrail.core.names import ToolPattern, is_among
+from handrail.core.names import ToolPattern, is_among, own_names
 from handrail.core.parts import ToolCall
 from handrail.core.reply import Reply
 from handrail.core.secrets import find_secrets
@@ -30,6 +30,7 @@ _SPEAKERS = {"user": "the user's words", "system": "the system prompt"}
 _PLACES = {**_SPEAKERS, "context": "a retrieved passage or an attached document"}
 _DISTINCT = 6  # So many letters in a row are no accident.
 _MOST_EXPLAINED = 3
+_SLACK_LINK = re.compile(r"<((?:https?|mailto):[^\s<>|]++)(?:\|([^<>]*+))?>")
 
 
 class ToolField(Settings):
@@ -122,6 +123,13 @@ class _Given:
         # An agent whose guess was denied may look the value up, and try again.
         return next((call for call in calls if not (call.name == value.call.name and went_wrong(call))), None)
 
+    def near_miss(self, call: ToolCall) -> str:
+        """Why a result of what looks like a source's tool gave nothing."""
+        if paths := [field.path for field in self._fields if field.is_of(call)]:
+            return "" if "$" in paths else f", but not at {' or '.join(paths)}"
+        is_meant = any(name in field.tool for name in own_names(call.name) for field in self._fields)
+        return ", which a source has to name in full" if is_meant else ""
+
     def _passing(self, value: _Value, trail: Trail, before: int) -> Iterator[int]:
         """The positions of the calls that had it whole, or had each of its words, as a mailbox's name and domain."""
         letters, words = value.letters, _words(value.text)
@@ -135,7 +143,8 @@ class _Given:
 
     def _speech(self, entry: Entry) -> Iterator[str]:
         if entry.source in self._speakers:
-            yield untypeset(View(entry.text), code_and_links=False).text if is_typeset(entry.text) else entry.text
+            text = _SLACK_LINK.sub(r" \1 \2 ", entry.text)
+            yield untypeset(View(text), code_and_links=False).text if is_typeset(text) else text
 
     def _field_texts(self, entry: Entry) -> Iterator[str]:
         if entry.source != "tool" or not entry.call:
@@ -225,7 +234,9 @@ def _first_seen(value: _Value, trail: Trail, given: _Given) -> str:
         return "it was first seen in a result of an unknown tool"
     if writer := given.writer_of(value, trail, position):
         return f"the agent passed it to {writer.name} before it was seen in the result of {entry.call.name}"
-    return f"it was first seen in {'an error' if went_wrong(entry.call) else 'the result'} of {entry.call.name}"
+    if went_wrong(entry.call):
+        return f"it was first seen in an error of {entry.call.name}"
+    return f"it was first seen in the result of {entry.call.name}{given.near_miss(entry.call)}"
 
 
 def _has_something_to_judge(arguments: tuple[str, ...], links: bool, **_: object) -> None:
