@@ -36,7 +36,7 @@ def complete(program, write, tmp_path):
     [
         ("handrail ini", ["init"]),
         ("handrail init --pro", ["--prompt"]),
-        ("handrail init --example in", ["insurance", "invoices"]),
+        ("handrail init --example in", ["inbox", "insurance", "invoices"]),
         ("handrail schema po", ["policy"]),
         ("handrail run su", []),
         ("handrail init --prompt pro", []),

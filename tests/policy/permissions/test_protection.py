@@ -70,3 +70,14 @@ def test_a_file_tool_cannot_change_them_either(guard):
 
 def test_nobody_is_asked_to_approve_a_change_through_a_variable(boundary):
     assert boundary(otherwise="ask").decide_command("f=conf/policy.yaml; echo x > $f").rule == "protected"
+
+
+@pytest.mark.parametrize(
+    ("option", "is_denied"),
+    [("--junitxml=policy.yaml", True), ("--output-file policy.yaml", True), ("--output json policy.yaml", False)],
+)
+def test_an_option_that_names_an_output_cannot_name_the_policy(write, option, is_denied):
+    guard = Guard.load(
+        write("policy.yaml", {"permissions": {"read": {"allow": ["**"]}, "commands": {"allow": ["lint"]}}})
+    )
+    assert (guard.decide_tool("run_command", {"command": f"lint {option}"}).rule == "protected") == is_denied

@@ -60,6 +60,7 @@ class Options:
 STREAMS = {"/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", PIPE}
 """Reading or writing these touches no file."""
 
+_NAMES_AN_OUTPUT = re.compile(r"--(?:out(?:put)?|junit-?xml|html|(?:out|output|log|report)-?(?:[fF]ile|[dD]ir|path))")
 _LEAVES_OUT = {"--exclude", "--exclude-dir"}
 _FLAG_LETTERS = re.compile(r"-[A-Za-z0-9]{1,8}")
 _SEPARATOR = re.compile(r"[=:@,<]")
@@ -81,6 +82,9 @@ class Invocation:
         for word in self.arguments:
             if previous not in _LEAVES_OUT and word.partition("=")[0] not in _LEAVES_OUT:
                 self.mention(word)
+            flag, _, value = word.partition("=")
+            if output := word if _NAMES_AN_OUTPUT.fullmatch(previous) else _NAMES_AN_OUTPUT.fullmatch(flag) and value:
+                self.writes([output], grant=False)  # It may be a format's name, so it only has to keep to the limits.
             previous = word
 
     def mention(self, word: str) -> None:
