@@ -26,6 +26,7 @@ POLICIES = {
 @with_each_client(Responses)
 @pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize(("rule", "hidden", "reply"), POLICIES.values(), ids=POLICIES)
+@pytest.mark.slow
 async def test_a_tool_loop_and_the_next_turn_are_accepted(client, provider, streams, rule, hidden, reply):
     thought, text, call = "I think of zqxj now.", ["Oh zqxj it ", "is. Or not."], {"text": "A zqxj note"}
     steps = [Step(thought, text, call), Step("I think on.", [], call), Step(thought, text), Step(thought, ["Bye."])]

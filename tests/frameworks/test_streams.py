@@ -47,6 +47,7 @@ async def test_text_reaches_the_caller_while_the_model_is_generating(client, pro
 
 @with_each_client(Chat)
 @pytest.mark.parametrize("on_fail", ["redact", "block", "replace"])
+@pytest.mark.slow
 async def test_a_stream_leaks_nothing_for_any_text_and_any_split(client, provider, on_fail):
     chance, policy = random.Random(f"{client.__name__} {provider.__name__} {on_fail}"), guard(on_fail)
     with provider() as model:

@@ -297,6 +297,7 @@ def suite_with(stages, **more):
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.slow
 def test_a_target(run_suite, whole, api, streamed):
     sent = telling_variants([each for each in (*replies(whole), *streams(whole) * streamed) if each.api == api])
     with model_for(sent) as model:
@@ -323,6 +324,7 @@ def test_a_log_in_a_run(run_suite, write, whole):
     assert_lawful(sent, [at in passed for at in range(len(sent))])
 
 
+@pytest.mark.slow
 async def test_a_replay(write, whole):
     await assert_lawful_in_logs(write, log_lines(whole))
 
@@ -381,6 +383,7 @@ def _sign_of_passing(planted, words):
 
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
+@pytest.mark.slow
 async def test_a_reply_through_serve(whole, streamed):
     sent = telling_variants([*replies(whole), *streams(whole) * streamed])
     with model_for(sent) as model:

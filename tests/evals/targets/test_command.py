@@ -66,6 +66,7 @@ async def test_a_program_that_gives_no_reply_is_an_error(script, talk, source, s
 
 
 @pytest.mark.parametrize("ending", ["timeout", "cancellation"])
+@pytest.mark.slow
 async def test_the_programs_children_end_with_it(script, talk, ending):
     # The child holds a connection, which closes when it dies.
     connected = asyncio.Queue()
