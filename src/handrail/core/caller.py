@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from handrail.core.errors import Problem
+from handrail.core.errors import Problem, about
 from handrail.core.json import decode_json
 
 Caller = Mapping[str, Any]
@@ -28,6 +28,12 @@ def read_caller(given: object) -> Caller | None:
     if type(name := caller.get("id")) is not int and not (isinstance(name, str) and name.strip()):
         raise Problem('should be an id, or a mapping with an "id"')
     return caller
+
+
+def given_caller(given: CallerLike | None) -> Caller | None:
+    """One that a program passed as `caller=`. Raises `InputError`."""
+    with about("The caller"):
+        return read_caller(given)
 
 
 def caller_among(variables: Mapping[str, Any]) -> Caller | None:

@@ -90,10 +90,6 @@ class _NotingEngine(Engine):
         return decision
 
 
-def is_in_trial() -> bool:
-    return _trial.get() is not None
-
-
 def engine_in_trial(engine: Engine) -> Engine:
     """Outside a trial, the engine itself."""
     if (trial := _trial.get()) is None:

@@ -8,10 +8,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, cast, get_args
 
-from handrail.core.caller import Caller, CallerLike, asker, id_of, read_caller
+from handrail.core.caller import CallerLike, asker, given_caller, id_of
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Ending, Message, MessageLike, Stage
-from handrail.core.errors import InputError, about, explain
+from handrail.core.errors import InputError, explain
 from handrail.core.history import Calls, History
 from handrail.core.parts import ToolCall, ToolResult
 from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
@@ -374,14 +374,10 @@ def _after_own_tools(reply: Reply, said: Message) -> Reply:
     """The tools that a provider ran while it made a reply are history to that reply's text."""
     if reply.messages is NO_HISTORY or not (results := [each for each in said.parts if isinstance(each, ToolResult)]):
         return reply
-    made = (call for call in said.tool_calls if call not in said.open_calls)
+    waiting = said.open_calls
+    made = (call for call in said.tool_calls if call not in waiting)
     history = History([*reply.messages, Message("assistant", parts=(*made, *results), ending=Ending.COMPLETE)])
     return copy_with(reply, tool_calls=Calls(history), messages=history)
-
-
-def given_caller(caller: CallerLike | None) -> Caller | None:
-    with about("The caller"):
-        return read_caller(caller)
 
 
 def _for_asker(decision: Decision, reply: Reply) -> Decision:

@@ -19,12 +19,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from handrail.core.caller import CallerLike
+from handrail.core.caller import CallerLike, given_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
 from handrail.core.passages import ContextLike
 from handrail.policy.decision import Decision
-from handrail.policy.engine import Engine, Options, Surroundings, given_caller
+from handrail.policy.engine import Engine, Options, Surroundings
 from handrail.policy.history import Conversation
 from handrail.policy.scope import Scope, inside
 from handrail.policy.settings import Policy, build_policy, load_policy

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from handrail.core.errors import Problem
 from handrail.core.json import decode_json
 
-KEEP_ALIVE = b": keep-alive\n\n"
 OTHER_EVENTS = "events"
 """Where a gathered reply has what its stream said, and no field of a whole reply holds."""
 

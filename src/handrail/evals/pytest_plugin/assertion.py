@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from handrail.core.caller import CallerLike, read_caller
+from handrail.core.caller import CallerLike, given_caller
 from handrail.core.check import Check, CheckKind, read_check
 from handrail.core.check_inputs import CheckInput, CheckInputs
 from handrail.core.concurrency import finish
@@ -97,8 +97,7 @@ class _Assertion:
             raise InputError('There is no check to pass. Give one or more, such as "no_pii" or {"max_words": 100}.')
         self.waits = any(check.waits for check in self._checks)
         self._reply: Reply | None = None
-        with about("The caller"):
-            given = {} if caller is None else {"caller": read_caller(caller)}
+        given = {} if caller is None else {"caller": given_caller(caller)}
         if isinstance(subject, str | Reply):
             self._reply = _surrounded(Reply(subject) if isinstance(subject, str) else subject, messages, context)
             self._reply = replace(self._reply, caller=given.get("caller", self._reply.caller))

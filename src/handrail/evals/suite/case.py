@@ -231,11 +231,14 @@ class Case(WithExpectations):
     @property
     def variables(self) -> Mapping[str, Any]:
         """Its vars, with its passages and its caller among them as they were written."""
-        given = self.vars if self.caller is None else {**self.vars, "caller": self.caller}
         if self.context is None:
-            return given
+            return self._vars_and_caller
         is_one_text = len(self.context) == 1 and isinstance(self.context[0], str)
-        return {"context": self.context[0] if is_one_text else list(self.context), **given}
+        return {"context": self.context[0] if is_one_text else list(self.context), **self._vars_and_caller}
+
+    @property
+    def _vars_and_caller(self) -> Mapping[str, Any]:
+        return self.vars if self.caller is None else {**self.vars, "caller": self.caller}
 
     @property
     def simulations(self) -> list[Simulation]:
@@ -259,5 +262,4 @@ class Case(WithExpectations):
         recorded = [(each.role, each.content, each.tool_calls, each.context) for each in self.messages]
         user = self.simulate and self.simulate.identity()
         context = [] if self.context is None else [self.context]
-        variables = self.vars if self.caller is None else {**self.vars, "caller": self.caller}
-        return fingerprint([self.inputs, recorded, variables, self.approval, user, self.attempt, *context])
+        return fingerprint([self.inputs, recorded, self._vars_and_caller, self.approval, user, self.attempt, *context])
