@@ -156,3 +156,9 @@ def test_vertexs_clients_are_guarded(serve):
         gemini = genai.Client(vertexai=True, api_key="fake", http_options={"base_url": proxy.url})
         assert gemini.models.generate_content(model="m", contents="Hi").text == "No."
     assert model.requests[0].path == "/v1/projects/p/locations/eu/publishers/anthropic/models/claude-x@1:rawPredict"
+
+
+def test_a_websocket_is_refused_with_the_status_on_which_clients_fall_back(serve):
+    proxy = serve(GUARDS)
+    answer = proxy.http.get(f"{proxy.url}/v1/responses", headers={"Connection": "Upgrade", "Upgrade": "websocket"})
+    assert (answer.status_code, proxy.upstream.requests) == (426, [])
