@@ -152,3 +152,18 @@ def test_guards_do_not_get_the_history_of_another_key(serve, upstream):
     upstream.is_readable, upstream.model = False, chat_model("You have $500.")
     other = proxy.openai.with_options(api_key="other")
     assert other.responses.create(model="m", input="Hi", previous_response_id=last.id).output_text == "Not grounded."
+
+
+@pytest.mark.parametrize(("calls", "wanted"), [(0, "function_call"), (1, "message"), (None, "message")])
+def test_guards_have_the_items_of_a_conversation_or_deny(serve, streamed, calls, wanted):
+    made = {"id": "fc_1", "type": "function_call", "call_id": "c", "name": "refund", "arguments": "{}"}
+    answered = {"id": "out_1", "type": "function_call_output", "call_id": "c", "output": "ok"}
+
+    def script(request):
+        if request.method == "POST":
+            return Says(calls=[("refund", {})])
+        assert request.path == "/v1/conversations/conv_1/items"
+        return status(404) if calls is None else {"data": [made, answered] * calls, "has_more": False}
+
+    response = serve({"once": GUARDS["once"]}, script).response(streamed, conversation="conv_1")
+    assert [each.type for each in response.output] == [wanted]
