@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from handrail import __version__
-from handrail.cli import gateways, policies, results, runs, suites
+from handrail.cli import gateways, policies, records, results, runs, suites
 from handrail.core.crashes import Crash
 from handrail.core.errors import InputError
 from handrail.core.text import well_formed
@@ -22,8 +22,8 @@ _TASKS: dict[str, list[Callable[..., int | None]]] = {
         gateways.mcp,
         gateways.hook,
         gateways.exec,
-        gateways.approvals,
-        gateways.receipts,
+        records.approvals,
+        records.receipts,
     ],
 }
 COMMANDS = {task: {each.__name__.removesuffix("_"): each for each in functions} for task, functions in _TASKS.items()}
