@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing, suppress
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -97,3 +98,16 @@ def test_suggest_prints_allow_rules_for_what_people_keep_approving(guard, handra
     suggested = Guard.load(write("suggested.yaml", printed))
     actions = [suggested.decide_tool(*call).action for call in [*calls[:3], ("run_command", {"command": "make once"})]]
     assert actions == ["allow", "allow", "deny", "deny"]
+
+
+def test_receipts_are_read_by_time_and_a_reader_keeps_no_writer_waiting(guard, monkeypatch):
+    monkeypatch.setattr("handrail.store.receipts._PAGE", 2)
+    for n in range(7):
+        guard.enforce_tool("work", {"n": n})
+    tamper("UPDATE receipts SET time = '2020-01-0' || number || 'T00:00:00.000+00:00'")
+    store, since, seen = Receipts(), datetime(2020, 1, 3, 1, tzinfo=timezone(timedelta(hours=1))), []
+    assert [each.number for each in store.read(2, since=since)] == [6, 7]
+    for each in store.read(since=since):
+        seen.append(each.number)
+        store.add(each.receipt)
+    assert seen == [3, 4, 5, 6, 7]

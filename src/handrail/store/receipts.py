@@ -17,6 +17,7 @@ from handrail.core.verdict import Outcome
 from handrail.store.database import SharedStore
 
 _LONGEST_TEXT = 4000
+_PAGE = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,7 @@ class Receipts(SharedStore):
         """
         with self._transaction() as (db, redactor):
             text = json.dumps(map_leaves(_bounded, asdict(redactor.record(record))))
-            number, time = _last_number(db) + 1, datetime.now(UTC).isoformat(timespec="milliseconds")
+            number, time = _last_number(db) + 1, _stamp(datetime.now(UTC))
             (previous,) = db.execute("SELECT hash FROM receipts ORDER BY number DESC LIMIT 1").fetchone() or [""]
             row = (number, time, "decision" if isinstance(record, Receipt) else "ending", text)
             db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?)", (*row, _link(previous, row)))
@@ -64,30 +65,37 @@ class Receipts(SharedStore):
             number: int | None = db.execute(query, (call,)).fetchone()[0]
         return number
 
-    def read(self, last: int | None = None) -> Iterator[StoredReceipt]:
-        """The decisions, oldest first, each with what came of its call.
+    def read(self, last: int | None = None, *, since: datetime | None = None) -> Iterator[StoredReceipt]:
+        """The decisions that are stored now, oldest first, each with what came of its call. Any number fit in memory.
 
         Args:
             last: How many of the latest to read. By default, all.
+            since: Leaves out those before this time.
         """
-        return self._read("TRUE", (), last)
+        return self._read("time >= ?", (_stamp(since) if since else "",), last)
 
     def latest_for(self, approval: str, asked: float) -> StoredReceipt | None:
         """The last decision on a request for approval. Only the receipts since it was `asked` are searched."""
-        since = datetime.fromtimestamp(asked, UTC).isoformat(timespec="milliseconds")
         condition = """json_extract(record, '$.approval') = ?
             AND number > coalesce((SELECT number FROM receipts WHERE time < ? ORDER BY number DESC LIMIT 1), 0)"""
-        found = list(self._read(condition, (approval, since), 1))
-        return found[0] if found else None
+        return next(self._read(condition, (approval, _stamp(datetime.fromtimestamp(asked, UTC))), 1), None)
 
     def _read(self, condition: str, values: tuple[str, ...], last: int | None) -> Iterator[StoredReceipt]:
-        query = f"""SELECT * FROM (
-            SELECT number, time, record,
-                (SELECT record FROM receipts WHERE json_extract(record, '$.receipt') = +decision.number)
-            FROM receipts AS decision WHERE kind = 'decision' AND {condition} ORDER BY number DESC LIMIT ?
-        ) ORDER BY number"""
+        """A page at a time, so that a slow reader keeps no writer waiting."""
+        chosen = f"FROM receipts AS decision WHERE kind = 'decision' AND {condition}"
         with self._transaction(writes=False) as (db, _):
-            for number, time, record, ending in db.execute(query, (*values, last or -1)):
+            numbers = (
+                f"SELECT number {chosen} ORDER BY number DESC LIMIT {last:d}" if last else f"SELECT number {chosen}"
+            )
+            first, end = db.execute(f"SELECT min(number), max(number) FROM ({numbers}) AS found", values).fetchone()
+        query = f"""SELECT number, time, record,
+            (SELECT record FROM receipts WHERE json_extract(record, '$.receipt') = +decision.number LIMIT 1)
+            {chosen} AND number BETWEEN ? AND ? ORDER BY number LIMIT {_PAGE}"""
+        while first:
+            with self._transaction(writes=False) as (db, _):
+                rows = db.execute(query, (*values, first, end)).fetchall()
+            first = rows[-1][0] + 1 if len(rows) == _PAGE else None
+            for number, time, record, ending in rows:
                 try:
                     receipt = _receipt_in(json.loads(record))
                     ended = ending and CallOutcome(**json.loads(ending))
@@ -162,6 +170,11 @@ def _last_number(db: sqlite3.Connection) -> int:
     """SQLite remembers the highest number ever used, which gives away a removal from the end."""
     number: int = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'receipts'").fetchone()[0]
     return number
+
+
+def _stamp(time: datetime) -> str:
+    """Texts in this form sort by time."""
+    return time.astimezone(UTC).isoformat(timespec="milliseconds")
 
 
 def _link(previous: str, row: Any) -> str:
