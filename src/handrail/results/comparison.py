@@ -1,12 +1,13 @@
 """`handrail compare`: what broke and what was fixed from one run to another."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from handrail.core.baseline import Baseline, CaseOutcomes
 from handrail.core.diff import diff_lines
 from handrail.core.errors import InputError
 from handrail.core.identity import differences
@@ -14,9 +15,10 @@ from handrail.core.text import counted, listing
 from handrail.core.trial import CaseTrials, Evidence, Run
 from handrail.core.verdict import Outcome, worst
 from handrail.results.decision import shown_name
+from handrail.results.gate import Gate, RateChange, outcomes_of
 from handrail.results.reports.terminal import COLOURS, plain, print_trimmed, rows_of
 from handrail.results.runs import Results
-from handrail.results.statistics import mid_p
+from handrail.results.statistics import LEVEL, mid_p
 
 # A case's outcome for each requirement and check hash, over all its repeats.
 _Outcomes = dict[tuple[str, str], Outcome]
@@ -100,6 +102,28 @@ def comparison_of(before: Results, after: Results) -> Comparison:
         if changed := differences(evidence.configuration, now_under.get(evidence.tool_path, evidence.configuration)):
             comparison.stale[name] = changed
     return comparison
+
+
+def baseline_of(results: Results, removed: Iterable[str] = ()) -> Baseline:
+    run = results.run
+    tolerances = {each.id: each.tolerance for each in run.requirements}
+    return Baseline(run.id, tolerances, results.release.partial, tuple(removed), run.stand_ins)
+
+
+def outcomes_in(results: Results) -> dict[str, CaseOutcomes]:
+    return {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)}
+
+
+def rate_changes(before: Results, after: Results, *, comparisons: int = 1) -> dict[str, RateChange]:
+    """By requirement. Between equal agents, the chance that any difference is called real is at most 5%.
+
+    That chance is shared by this number of `comparisons`, such as those of several variants with the first.
+    """
+    earlier, gate = outcomes_in(before), Gate(baseline_of(before), after.run.requirements)
+    for each in after.cases(transcripts=False):
+        gate.add(each, earlier.get(each.case.name))
+    gate.settle(LEVEL / 2 / comparisons)
+    return gate.changes
 
 
 def _evidence(each: CaseTrials) -> list[Evidence]:

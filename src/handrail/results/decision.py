@@ -1,5 +1,6 @@
 """From trials to ship, block or inconclusive, and that decision in a few plain sentences."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -37,6 +38,15 @@ class Proof:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """What a `results.json` says of its run. The file lacks some of what it takes to derive that."""
+
+    decision: Readiness
+    partial: bool
+    summary: str
+
+
 @dataclass(slots=True)
 class RequirementResult:
     """How one requirement fared."""
@@ -55,6 +65,9 @@ class RequirementResult:
     """The cases that both failed and passed."""
     tallies: Counter[tuple[int, int]] = field(default_factory=Counter)
     """How many cases had each number of passes and of planned repeats."""
+    recorded: Readiness | None = None
+    """Its decision, where it was read from a file."""
+    recorded_proof: Proof | None = None
 
     def add(self, case: PlannedCase, trials: Sequence[Trial]) -> None:
         outcomes = []
@@ -105,8 +118,8 @@ class RequirementResult:
     @property
     def proof(self) -> Proof | None:
         """None where not all of its cases have been run."""
-        if self.partial or not self.cases:
-            return None
+        if self.partial or not self.cases or self.recorded_proof:
+            return self.recorded_proof
         tolerance, confidence = self.requirement.tolerance, self.requirement.confidence
         limit = (tolerance or _IN_PLACE_OF_ZERO).normalize()
         needed = cases_to_show(rate := float(limit / 100), 1 - self.rate, confidence or USUAL_CONFIDENCE)
@@ -127,6 +140,8 @@ class RequirementResult:
 
     @property
     def decision(self) -> Readiness:
+        if self.recorded:
+            return self.recorded
         # Against the planned trials, so that an unfinished run or a shard blocks only if the whole run would.
         tolerated = self.requirement.tolerance * (self.planned_in_all_shards or self.planned) / 100
         if self.counts.failed > tolerated:
@@ -150,10 +165,13 @@ class Release:
     """For each tool path whose configuration changed during the run, the parts that did."""
     tags: Mapping[str, Counts] = field(default_factory=dict)
     """The trials' outcomes for each tag, the lowest pass rate first."""
+    recorded: Recorded | None = None
 
     @property
     def partial(self) -> bool:
         """It is incomplete, left cases out, or is of two configurations."""
+        if self.recorded:
+            return self.recorded.partial
         return bool(self.missing or self.drifted or any(run.left_out or run.shard for run in self.runs))
 
     @property
@@ -163,6 +181,8 @@ class Release:
 
     @property
     def decision(self) -> Readiness:
+        if self.recorded:
+            return self.recorded.decision
         decisions = {result.decision for result in self.requirements}
         return next((each for each in Readiness if each in decisions), Readiness.INCONCLUSIVE)
 
@@ -198,6 +218,8 @@ def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
 
 def summarize(release: Release) -> list[str]:
     """Sentences that say what blocks, what is tolerated and what is still unknown."""
+    if release.recorded:
+        return re.split(r"(?<=passed\.) ", release.recorded.summary, maxsplit=1)
     return [*_headline(release), *_blocking(release), *_tolerated(release), *_unknown(release), *_unproven(release)]
 
 

@@ -1,9 +1,11 @@
 """Counting outcomes, and the few formulas behind a report."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from math import ceil, comb, sqrt
+from itertools import count
+from math import ceil, comb, gcd, sqrt
+from operator import add
 from statistics import NormalDist
 
 from handrail.core.verdict import Outcome
@@ -61,7 +63,7 @@ def pass_k(tallies: Mapping[tuple[int, int], int], most: int) -> tuple[float, ..
     """
     cases = sum(tallies.values()) or 1
     return tuple(
-        sum(count * comb(passes, k) / comb(repeats, k) for (passes, repeats), count in tallies.items()) / cases
+        sum(n * comb(passes, k) / comb(repeats, k) for (passes, repeats), n in tallies.items()) / cases
         for k in range(1, most + 1)
     )
 
@@ -74,3 +76,42 @@ def mid_p(better: int, worse: int) -> float:
         tail += ways
         ways = ways * (n - k) // (k + 1)
     return float(min(1, (2 * tail + ways) / 2**n))
+
+
+LEVEL = 0.05
+_MOST_EXACT = 200  # cases that moved. With more, the normal curve is as good.
+
+
+def sign_flip(moves: Mapping[int, int]) -> float:
+    """The one-sided chance of so large a total, if each case were as likely to make its move the other way.
+
+    `moves` counts the cases by how far they moved. Where all move equally far, this is McNemar's exact test.
+    """
+    unit = gcd(*moves) or 1
+    sizes = [abs(move) // unit for move, cases in moves.items() if move for _ in range(cases)]
+    total = abs(sum(move * cases for move, cases in moves.items())) // unit
+    if len(sizes) > _MOST_EXACT:
+        return NormalDist().cdf((1 - total) / sqrt(sum(size**2 for size in sizes)))
+    ways = [1] + [0] * ((sum(sizes) - total) // 2)  # of reaching each sum with the moves against the total
+    for size in sizes:
+        ways[size:] = map(add, ways[size:], ways)
+    return float(sum(ways) / 2 ** len(sizes))
+
+
+def beyond_chance(tests: Sequence[Mapping[int, int]], direction: int, level: float) -> list[bool]:
+    """Which sets of moves go in this direction, -1 or 1, so that chance alone picks any with at most `level`.
+
+    This is Holm's method with Tarone's refinement: a set with too few moves to be picked takes no share of the level.
+    """
+    least = {at: 0.5 ** sum(cases for move, cases in moves.items() if move) for at, moves in enumerate(tests)}
+    chances = {
+        at: sign_flip(moves)
+        for at, moves in enumerate(tests)
+        if direction * sum(move * cases for move, cases in moves.items()) > 0
+    }
+    while True:
+        shares = next(k for k in count(1) if sum(each <= level / k for each in least.values()) <= k)
+        if not (picked := [at for at in least if chances.get(at, 1) <= level / shares]):
+            return [at not in least for at in range(len(tests))]
+        for at in picked:
+            del least[at]

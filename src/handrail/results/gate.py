@@ -1,0 +1,180 @@
+"""Each requirement's change from a baseline, and whether that stops a release.
+
+Cases are paired by name, and only the checks that both runs had are compared. The repeats of a case are not
+independent, so the case is what chance moves up or down.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from handrail.core.baseline import Baseline, CaseOutcomes
+from handrail.core.trial import CaseTrials, Requirement
+from handrail.core.verdict import Outcome, worst
+from handrail.results.statistics import LEVEL, beyond_chance, sign_flip
+
+_OUTCOMES = {outcome[0]: outcome for outcome in Outcome}
+_SURE = {Outcome.PASS, Outcome.FAIL}
+_STEPS = 20  # A case's move is counted in twentieths of its rate, which keeps the exact test small.
+
+
+def outcomes_of(each: CaseTrials) -> CaseOutcomes:
+    """A repeat that was not run counts as an error."""
+    repeats = range(1, each.case.repeats + 1)
+    seen: dict[str, dict[str, dict[int, Outcome]]] = {name: {} for name in each.case.requirements}
+    for trial in each.trials:
+        for verdict in trial.verdicts:
+            check = seen.setdefault(verdict.requirement, {}).setdefault(verdict.check_hash, {})
+            check[trial.repeat] = worst([check.get(trial.repeat, Outcome.PASS), verdict.standing])
+
+    def initials(check: str, outcomes: Mapping[int, Outcome]) -> str:
+        ran = {trial.repeat: Outcome.PASS for trial in each.trials} if outcomes and not check else {}
+        return "".join(outcomes.get(repeat, ran.get(repeat, Outcome.ERROR))[0] for repeat in repeats)
+
+    checks = {
+        name: {check: initials(check, outcomes) for check, outcomes in (by_check or {"": {}}).items()}
+        for name, by_check in seen.items()
+    }
+    return CaseOutcomes(each.case.hash, checks)
+
+
+@dataclass(slots=True)
+class RateChange:
+    """One requirement, over the cases that both runs had."""
+
+    requirement: Requirement
+    cases: int = 0
+    sums: tuple[float, float] = (0, 0)
+    """Of the cases' pass rates, before and after."""
+    moves: Counter[int] = field(default_factory=Counter)
+    """How many cases moved how far, in the repeats that have a sure outcome in both runs."""
+    worst_moves: Counter[int] = field(default_factory=Counter)
+    """The same, if each unknown outcome hides the worst."""
+    sure: int = 0
+    """The cases that have such a repeat."""
+    doubtful: list[str] = field(default_factory=list)
+    """The cases in which an unknown outcome may hide a new failure."""
+    newly_failing: list[str] = field(default_factory=list)
+    """The cases that fail and did not before, new and changed ones too."""
+    could_be_chance: bool = True
+    """This allows for the number of requirements, which the p-value does not."""
+    could_be_worse: bool = False
+    """It is worse beyond chance if the unknown outcomes hide the worst."""
+
+    def add(self, case: str, then: Sequence[Outcome], now: Sequence[Outcome]) -> None:
+        self.cases += 1
+        before, after = (each.count(Outcome.PASS) / len(each) for each in (then, now))
+        self.sums = self.sums[0] + before, self.sums[1] + after
+        # With more repeats on one side, a move up would not be as likely as the same move down.
+        pairs = list(zip(then, now, strict=False))
+        move = pairs.count((Outcome.FAIL, Outcome.PASS)) - pairs.count((Outcome.PASS, Outcome.FAIL))
+        self.moves[_in_steps(move, len(pairs))] += 1
+        self.worst_moves[_in_steps(move - sum(_may_hide_failure(*pair) for pair in pairs), len(pairs))] += 1
+        self.sure += any(_SURE.issuperset(pair) for pair in pairs)
+        if _may_hide_failure(worst(then), worst(now)) or any(_may_hide_failure(*pair) for pair in pairs):
+            self.doubtful.append(case)
+
+    @property
+    def before(self) -> float | None:
+        """The mean of the cases' pass rates. An unknown outcome is no pass."""
+        return self.sums[0] / self.cases if self.cases else None
+
+    @property
+    def after(self) -> float | None:
+        return self.sums[1] / self.cases if self.cases else None
+
+    @property
+    def p_value(self) -> float | None:
+        """Two-sided. None where no case has a sure outcome in both runs."""
+        return min(1, 2 * sign_flip(self.moves)) if self.sure else None
+
+    @property
+    def is_worse(self) -> bool:
+        return not self.could_be_chance and _total(self.moves) < 0
+
+    @property
+    def is_better(self) -> bool:
+        return not self.could_be_chance and _total(self.moves) > 0
+
+    @property
+    def breaks_zero_tolerance(self) -> bool:
+        return bool(self.newly_failing and not self.requirement.tolerance)
+
+    @property
+    def is_unknown(self) -> bool:
+        """Unknown outcomes could change the answer, or took most of its cases."""
+        if self.doubtful and (self.could_be_worse or not self.requirement.tolerance):
+            return True
+        return 2 * self.sure < self.cases
+
+
+def _may_hide_failure(then: Outcome, now: Outcome) -> bool:
+    if _SURE.issuperset((then, now)) or then is now is Outcome.NOT_EXERCISED:
+        return False
+    return then is not Outcome.FAIL and now is not Outcome.PASS
+
+
+def _in_steps(move: int, repeats: int) -> int:
+    steps = -(-abs(move) * _STEPS // repeats)
+    return steps if move > 0 else -steps
+
+
+def _total(moves: Mapping[int, int]) -> int:
+    return sum(move * cases for move, cases in moves.items())
+
+
+class Gate:
+    """A run against its baseline. Give it each case, and then `settle` it."""
+
+    def __init__(self, baseline: Baseline, requirements: Iterable[Requirement]) -> None:
+        self.baseline = baseline
+        self.changes = {each.id: RateChange(each) for each in requirements}
+        self.compared = 0
+        self.added: list[str] = []
+        self.not_compared: dict[str, dict[str, None]] = defaultdict(dict)
+        """The cases for each reason."""
+
+    def add(self, each: CaseTrials, before: CaseOutcomes | None) -> None:
+        name, now, compared = each.case.name, outcomes_of(each), False
+        earlier = before.checks if before else {}
+        is_same = before is not None and before.hash == now.hash
+        if before is None:
+            self.added.append(name)
+        elif not is_same:
+            self.not_compared["the case changed"][name] = None
+        for requirement in (earlier.keys() - now.checks.keys()) & self.changes.keys():
+            self.not_compared[f"no longer tests {requirement}"][name] = None
+        for requirement, checks in now.checks.items():
+            change, then = self.changes[requirement], earlier.get(requirement, {})
+            if _fails(checks) and not _fails(then):
+                change.newly_failing.append(name)
+            if not is_same or requirement not in self.baseline.tolerances:
+                continue
+            old, new = then.keys() - {""}, checks.keys() - {""}
+            # A trial that died has no verdict of any check, and says nothing about which checks there were.
+            shared = old & new if old and new else old | new
+            if not then:
+                self.not_compared[f"did not test {requirement} before"][name] = None
+            elif old and new and old != new:
+                self.not_compared[f"{'some of ' * bool(shared)}its checks changed"][name] = None
+            if then and (shared or not old):
+                change.add(name, _by_repeat(then, shared), _by_repeat(checks, shared))
+                compared = True
+        self.compared += compared
+
+    def settle(self, level: float = LEVEL) -> None:
+        """`level` is the chance, in each direction, that any requirement of an unchanged agent counts as moved."""
+        changes = list(self.changes.values())
+        moved = zip(*(beyond_chance([each.moves for each in changes], way, level) for way in (-1, 1)), strict=True)
+        at_worst = beyond_chance([each.worst_moves for each in changes], -1, level)
+        for change, ways, could_be_worse in zip(changes, moved, at_worst, strict=True):
+            change.could_be_chance, change.could_be_worse = not any(ways), could_be_worse
+
+
+def _fails(checks: Mapping[str, str]) -> bool:
+    return any(Outcome.FAIL[0] in initials for initials in checks.values())
+
+
+def _by_repeat(checks: Mapping[str, str], shared: set[str]) -> list[Outcome]:
+    columns = [initials for check, initials in checks.items() if check in shared or not check]
+    return [worst(map(_OUTCOMES.__getitem__, repeat)) for repeat in zip(*columns, strict=True)]

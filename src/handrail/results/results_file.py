@@ -1,0 +1,173 @@
+"""Reading a `results.json`, as this or an earlier release wrote it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from handrail.core.conversation import Attempt, Message
+from handrail.core.errors import InputError, Problem
+from handrail.core.files.text import read_lines
+from handrail.core.limits import MOST_REPEATS
+from handrail.core.trial import (
+    CaseTrials,
+    Evidence,
+    PlannedCase,
+    Requirement,
+    Review,
+    Run,
+    Transcript,
+    Trial,
+    TrialVerdict,
+)
+from handrail.core.verdict import Outcome
+from handrail.results.decision import Proof, Readiness, Recorded, Release, decide_release
+from handrail.results.reports.results_json import FORMAT
+from handrail.results.runs import Results
+
+
+@dataclass(slots=True, kw_only=True)
+class _Trial:
+    case: str
+    case_hash: str
+    tags: tuple[str, ...]
+    repeat: Annotated[int, Field(ge=1, le=1000 * MOST_REPEATS)]
+    tool_path: str | None
+    verdicts: tuple[TrialVerdict, ...]
+    reviews: tuple[Review, ...]
+    notes: tuple[Review, ...]
+    evidence: Evidence | None
+
+    @property
+    def transcript(self) -> Transcript:
+        return Transcript()
+
+
+@dataclass(slots=True, kw_only=True)
+class _WholeTrial(_Trial):
+    messages: tuple[Message, ...]
+    attempts: tuple[Attempt, ...]
+
+    @property
+    def transcript(self) -> Transcript:
+        return Transcript(self.messages, attempts=self.attempts)
+
+
+@dataclass(slots=True)
+class _Requirement:
+    id: str
+    rule: str
+    tolerance: Annotated[Decimal, Field(ge=0, le=1)]
+    decision: Readiness
+    proof: Proof | None = None
+
+
+@dataclass(slots=True)
+class _Gap:
+    case: str
+    tool_path: str
+    reason: str
+
+
+T = TypeVar("T", bound=_Trial)
+
+
+class _File(BaseModel, Generic[T]):
+    model_config = ConfigDict(extra="allow")
+
+    format: Annotated[int, Field(ge=1, le=FORMAT)]
+    runs: Annotated[list[str], Field(min_length=1)]
+    suite: str
+    started: str
+    decision: Readiness
+    summary: str
+    counts: dict[Outcome, int]
+    partial: bool
+    missing: int
+    repeats: int
+    not_covered: list[_Gap]
+    stand_ins: tuple[str, ...]
+    configuration: dict[str, Any]
+    requirements: list[_Requirement]
+    trials: list[T]
+
+
+class ResultsFile(Results):
+    """The results in a file, which has no store. Its decisions are those that it records.
+
+    The file has no case of which no trial was run, and no text of the system prompt. Raises `InputError`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._text = path, "".join(read_lines(path))
+        self._file = file = self._parsed(_File[_Trial])
+        self.extra: dict[str, Any] = file.model_extra or {}
+        """The file's other keys."""
+        self.run = Run(
+            id=file.runs[0],
+            started=file.started,
+            suite=file.suite,
+            file="",
+            requirements=tuple(Requirement(each.id, each.rule, each.tolerance * 100) for each in file.requirements),
+            repeats=file.repeats // len(file.runs),
+            configuration=file.configuration,
+            stand_ins=file.stand_ins,
+            not_covered=tuple((each.case, each.tool_path, each.reason) for each in file.not_covered),
+        )
+        self.runs = tuple(replace(self.run, id=each) for each in file.runs)
+        self._outline = self._grouped(file.trials)
+        known = {each.id for each in file.requirements}
+        if unknown := {name for each in self._outline for name in each.case.requirements} - known:
+            raise self._refusal(f'a trial is of the requirement "{min(unknown)}", which it does not list.')
+        if self.release.counts.as_json() != file.counts:
+            raise self._refusal("its trials do not add up to its counts. Was it edited?")
+
+    def cases(self, *, transcripts: bool = True, only: Sequence[str] | None = None) -> Iterator[CaseTrials]:
+        cases = self._whole if transcripts else self._outline
+        return (each for each in cases if only is None or each.case.id in only or each.case.name in only)
+
+    @cached_property
+    def release(self) -> Release:
+        file, derived = self._file, decide_release(self.runs, self._outline)
+        for result, recorded in zip(derived.requirements, file.requirements, strict=False):
+            result.partial, result.recorded, result.recorded_proof = file.partial, recorded.decision, recorded.proof
+        planned = derived.counts.total() + file.missing
+        return replace(derived, planned=planned, recorded=Recorded(file.decision, file.partial, file.summary))
+
+    @cached_property
+    def _whole(self) -> list[CaseTrials]:
+        return self._grouped(self._parsed(_File[_WholeTrial]).trials)
+
+    def _parsed(self, kind: type[_File[T]]) -> _File[T]:
+        try:
+            return kind.model_validate_json(self._text)
+        except ValidationError as error:
+            first = error.errors()[0]
+        if first["loc"] == ("format",) and first["type"] == "less_than_equal":
+            raise InputError(f"{self.path}: it has format {first['input']}, of a later Handrail. Upgrade to read it.")
+        what = "is missing" if first["type"] == "missing" else f"is wrong: {first['msg']}"
+        raise self._refusal(str(Problem(what, *first["loc"])) if first["loc"] else f"{first['msg']}.")
+
+    def _grouped(self, lines: Sequence[_Trial]) -> list[CaseTrials]:
+        by_case: dict[tuple[str, str | None], dict[int, _Trial]] = {}
+        for line in lines:
+            if by_case.setdefault((line.case, line.tool_path), {}).setdefault(line.repeat, line) is not line:
+                raise self._refusal(f"it has the trial {line.case}#{line.repeat} twice.")
+        return [self._case([repeats[each] for each in sorted(repeats)]) for repeats in by_case.values()]
+
+    def _case(self, lines: Sequence[_Trial]) -> CaseTrials:
+        last = lines[-1]
+        requirements = tuple(dict.fromkeys(verdict.requirement for line in lines for verdict in line.verdicts))
+        case = PlannedCase(last.case, last.case_hash, requirements, last.tags, last.tool_path, last.repeat)
+        return CaseTrials(case, tuple(map(self._trial, lines)))
+
+    def _trial(self, line: _Trial) -> Trial:
+        trial = Trial(line.case, line.repeat, line.verdicts, line.transcript, line.tool_path, self.run.id)
+        return replace(trial, evidence=line.evidence, reviews=line.reviews, notes=line.notes)
+
+    def _refusal(self, why: str) -> InputError:
+        return InputError(f"{self.path}: this is not the results.json of a run: {why}")
