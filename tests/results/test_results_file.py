@@ -8,7 +8,7 @@ from handrail.results.runs import Results
 from handrail.store import Store
 
 SUITE = """
-target: {type: scripted, replies: [{when: a, output: yes}, {output: no}]}
+target: {type: scripted, replies: [{when: a, output: "yes"}], default: "no"}
 repeats: 2
 requirements:
   agrees: {checks: [{contains: "yes"}], everywhere: true, tolerance: 60%, confidence: 90%}

@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
 
 from handrail.core.conversation import Attempt, Message
 from handrail.core.errors import InputError, Problem
@@ -77,8 +78,6 @@ T = TypeVar("T", bound=_Trial)
 
 
 class _File(BaseModel, Generic[T]):
-    model_config = ConfigDict(extra="allow")
-
     format: Annotated[int, Field(ge=1, le=FORMAT)]
     runs: Annotated[list[str], Field(min_length=1)]
     suite: str
@@ -105,8 +104,6 @@ class ResultsFile(Results):
     def __init__(self, path: Path) -> None:
         self.path, self._text = path, "".join(read_lines(path))
         self._file = file = self._parsed(_File[_Trial])
-        self.extra: dict[str, Any] = file.model_extra or {}
-        """The file's other keys."""
         self.run = Run(
             id=file.runs[0],
             started=file.started,
@@ -137,6 +134,11 @@ class ResultsFile(Results):
             result.partial, result.recorded, result.recorded_proof = file.partial, recorded.decision, recorded.proof
         planned = derived.counts.total() + file.missing
         return replace(derived, planned=planned, recorded=Recorded(file.decision, file.partial, file.summary))
+
+    @cached_property
+    def extra(self) -> dict[str, Any]:
+        """The file's other keys."""
+        return {key: value for key, value in from_json(self._text).items() if key not in _File.model_fields}
 
     @cached_property
     def _whole(self) -> list[CaseTrials]:
