@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from servers import chat_model
 
 from handrail.core.trial import Shard
-from handrail.evals.runner.runs import RunRequest, open_run
+from handrail.evals.runner.runs import RunRequest, open_runs
 from handrail.store import Store
 
 pytestmark = pytest.mark.slow
@@ -271,8 +271,8 @@ def test_shards_that_repeat_other_cases_are_refused_though_their_totals_agree(su
 
 def test_the_advice_to_an_unfinished_shard_finishes_that_very_run(handrail, suite):
     suite(["yes"])
-    with open_run(Path(".handrail"), RunRequest(Path(), shard=Shard(1, 1, "nightly 7"))) as (_, _, stopped):
-        pass
+    with open_runs(Path(".handrail"), RunRequest(Path(), shard=Shard(1, 1, "nightly 7"))) as runs:
+        ((_, stopped),) = runs.planned
     advice = re.search(r"Finish it with `handrail run (.*?)`", handrail("report").text)[1]
     assert handrail("run", ".", *shlex.split(advice), "--out", "out").results["run"] == stopped.id
 

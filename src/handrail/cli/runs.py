@@ -45,6 +45,9 @@ def run(
     tags: Annotated[
         list[str] | None, typer.Option("--tag", metavar="TAG", help="Only the cases with this tag.")
     ] = None,
+    variants: Annotated[
+        list[str] | None, typer.Option("--variant", metavar="NAME", help="Only this variant. By default, each.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run the Ith of N parts, which `handrail merge` joins.")
@@ -66,13 +69,14 @@ def run(
 
     from handrail.cli.screen import conclude, progress
     from handrail.evals.importers.promptarena.choices import Choices
-    from handrail.evals.runner.runs import RunRequest, read_shard, run_suite
+    from handrail.evals.runner.runs import RunRequest, open_runs, read_shard
     from handrail.evals.runner.trials import until_stopped
     from handrail.results.reports.formats import ReportFiles
+    from handrail.results.variants import together
 
     gc.set_threshold(100_000, 100)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
-    files.clear()
+    files.clear(variants or ())
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
     request = RunRequest(
         path,
@@ -85,9 +89,11 @@ def run(
         shard=read_shard(shard, build),
         concurrency=concurrency,
         cluster=ray,
+        variants=variants or (),
     )
-    with run_suite(store_folder, request, partial(progress, ci=ci, resumed=resume), until_stopped) as results:
-        return conclude(results, files, ci)
+    with open_runs(store_folder, request) as runs:
+        until_stopped(runs.complete(partial(progress, ci=ci, resumed=resume)))
+        return conclude(together(runs.results), files, ci)
 
 
 def rescore(
@@ -132,14 +138,15 @@ def merge(
     from handrail.results.reports.formats import ReportFiles
     from handrail.results.runs import Results
     from handrail.results.shards import merge_shards
+    from handrail.results.variants import together
     from handrail.store import Store
 
     files = ReportFiles(out, formats)
     files.clear()
-    run, shards = merge_shards(stores, store_folder, suite)
+    runs, shards = merge_shards(stores, store_folder, suite)
     print(printable("\n".join(f"Joined {shard}" for shard in shards)), file=sys.stderr)
     with Store.open(store_folder) as store:
-        return conclude(Results(store, run), files, ci)
+        return conclude(together([Results(store, run) for run in runs]), files, ci)
 
 
 def probe(

@@ -10,9 +10,10 @@ from handrail.core.text import printable
 from handrail.core.trial import Run, Trial
 from handrail.results.decision import Readiness
 from handrail.results.reports.formats import ReportFiles
-from handrail.results.reports.terminal import show_results
+from handrail.results.reports.terminal import show_results, show_variants
 from handrail.results.runs import Results
 from handrail.results.statistics import Counts
+from handrail.results.variants import Variants
 from handrail.store import Store
 
 EXIT_CODES = {Readiness.SHIP: 0, Readiness.BLOCK: 1, Readiness.INCONCLUSIVE: 3}
@@ -30,14 +31,17 @@ def console(ci: bool) -> Console:
     )
 
 
-def conclude(results: Results, files: ReportFiles, ci: bool) -> int:
+def conclude(results: Results | Variants, files: ReportFiles, ci: bool) -> int:
     """Writes the files, shows the decision, and gives its exit code."""
     with results.store.snapshot():
         written = files.write(results)
-        show_results(results, console(ci))
+        if isinstance(results, Variants):
+            show_variants(results, console(ci))
+        else:
+            show_results(results, console(ci))
         if written:
             print(printable(f"\nWrote {', '.join(map(str, written))}"))
-        return EXIT_CODES[results.release.decision]
+        return EXIT_CODES[results.decision]
 
 
 @contextmanager
@@ -52,11 +56,12 @@ def progress(store: Store, run: Run, ci: bool, resumed: bool = False) -> Iterato
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
+    name = f"{run.variant}: " if run.variant else ""
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task, counts = bar.add_task("", total=total, completed=done), Counts()
 
         def advance(trial: Trial) -> None:
             counts[trial.outcome] += 1
-            bar.update(task, advance=1, description=f"{counts.failed} failed, {counts.unknown} unknown")
+            bar.update(task, advance=1, description=f"{name}{counts.failed} failed, {counts.unknown} unknown")
 
         yield advance

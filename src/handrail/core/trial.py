@@ -260,6 +260,13 @@ class Run:
     """The runs of the shards that this one joins."""
     forced_repeats: int | None = None
     """`--repeats`, which took the place of the suite's number and of each case's."""
+    variant: str | None = None
+    group: str | None = None
+    """The same in the runs of the variants that one command made."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.suite} ({self.variant})" if self.variant else self.suite
 
     @property
     def unselected(self) -> int:

@@ -11,7 +11,7 @@ from handrail.core.identity import differences, fingerprint
 from handrail.core.parts import Aside, Media
 from handrail.core.trial import CaseTrials, PlannedCase, Review, Run, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
-from handrail.results.decision import Release, decide_release, summarize
+from handrail.results.decision import Readiness, Release, decide_release, summarize
 from handrail.results.matrix import Matrix, matrix_of
 from handrail.store import Store
 
@@ -167,6 +167,10 @@ class Results:
     @cached_property
     def release(self) -> Release:
         return decide_release(self.runs, self.cases(transcripts=False))
+
+    @property
+    def decision(self) -> Readiness:
+        return self.release.decision
 
     @cached_property
     def summary(self) -> str:

@@ -38,19 +38,29 @@ class StoredShard:
         }
 
     def __str__(self) -> str:
-        return f"shard {self.shard} (run {self.run.id} in {self.file.parent})"
+        of = f" of {self.run.variant}" if self.run.variant else ""
+        return f"shard {self.shard}{of} (run {self.run.id} in {self.file.parent})"
 
 
-def merge_shards(paths: Sequence[Path], into: Path, suite: str | None = None) -> tuple[Run, list[str]]:
-    """The joined run, and a line for each shard in it. Unless they make one whole run, nothing is stored."""
+def merge_shards(paths: Sequence[Path], into: Path, suite: str | None = None) -> tuple[list[Run], list[str]]:
+    """The joined run of each variant, and a line for each shard. Unless they make whole runs, nothing is stored."""
     with ExitStack() as opened:
-        shards = _one_of_each(_of_suite([stored for path in paths for stored in _shards_in(path, opened)], suite))
-        _validate_count(shards)
+        found = _of_suite([stored for path in paths for stored in _shards_in(path, opened)], suite)
+        names = dict.fromkeys(stored.run.variant for stored in reversed(found))
+        variants = [_one_of_each([stored for stored in found if stored.run.variant == name]) for name in names]
+        _validate_same_build([shards[0] for shards in variants])
+        for shards in variants:
+            _validate_count(shards)
+        used = [stored for shards in variants for stored in shards]
+        group = fingerprint([stored.run.id for stored in used])
         with Store.open(into, create=True) as store:
             # Before the run, so that it is never there without them.
-            store.add_reviews(review for stored in shards for review in stored.store.reviews(up_to=stored.run))
-            run = store.add_merged(_joined(shards, store), [(stored.store, stored.run) for stored in shards])
-        return run, [str(stored) for stored in shards]
+            store.add_reviews(review for stored in used for review in stored.store.reviews(up_to=stored.run))
+            runs = [
+                store.add_merged(_joined(shards, store, group), [(stored.store, stored.run) for stored in shards])
+                for shards in variants
+            ]
+        return runs, [str(stored) for stored in used]
 
 
 def _shards_in(path: Path, opened: ExitStack) -> list[StoredShard]:
@@ -63,14 +73,14 @@ def _shards_in(path: Path, opened: ExitStack) -> list[StoredShard]:
 
 
 def _latest(file: Path, store: Store) -> Iterator[StoredShard]:
-    """Of each suite, the last shard that was run, and the last run of each shard that fits it. The rest are stale."""
+    """Of each suite or variant, the last shard that was run, and the last run of each shard that fits it."""
     last: dict[str, StoredShard] = {}
     seen = set()
     for run in store.runs():
         if run.shard:
-            stored = StoredShard(file, store, run, run.shard, is_last=run.suite not in last)
-            if stored.whole == last.setdefault(run.suite, stored).whole and (run.suite, run.shard.number) not in seen:
-                seen.add((run.suite, run.shard.number))
+            stored = StoredShard(file, store, run, run.shard, is_last=run.title not in last)
+            if stored.whole == last.setdefault(run.title, stored).whole and (run.title, run.shard.number) not in seen:
+                seen.add((run.title, run.shard.number))
                 yield stored
 
 
@@ -94,9 +104,8 @@ def _one_of_each(shards: list[StoredShard]) -> list[StoredShard]:
     candidates = [_without_cached(each) for each in by_number.values() if each]
     problems = [problem for each in candidates if (problem := _problem_with(*each))]
     if missing := [f"{number}/{newest.shard.of}" for number, each in by_number.items() if not each]:
-        problems.insert(
-            0, f"shards {listing(missing, 8)} are missing" if missing[1:] else f"shard {missing[0]} is missing"
-        )
+        names = listing(missing, 8) + (f" of {newest.run.variant}" if newest.run.variant else "")
+        problems.insert(0, f"shards {names} are missing" if missing[1:] else f"shard {names} is missing")
     if problems:
         raise _refusal(problems)
     return [stored for (stored,) in candidates]
@@ -121,6 +130,14 @@ def _problem_with(stored: StoredShard, *candidates: StoredShard) -> str | None:
     return None
 
 
+def _validate_same_build(variants: Sequence[StoredShard]) -> None:
+    """A cached store may hold a variant that the suite no longer has, or a run from before it had any."""
+    first = variants[0]
+    for other in variants[1:]:
+        if other.shard.build != first.shard.build or None in (first.run.variant, other.run.variant):
+            raise _refusal([f"{other} and {first} are not variants of one build"])
+
+
 def _validate_count(shards: Sequence[StoredShard]) -> None:
     """Shards can agree on the totals, and still differ in which cases are repeated how often."""
     trials = Counter[str]()
@@ -135,7 +152,7 @@ def _refusal(problems: Sequence[str]) -> InputError:
     return InputError("\n  ".join(["There is no decision, because the shards do not make one run:", *problems]))
 
 
-def _joined(shards: Sequence[StoredShard], store: Store) -> Run:
+def _joined(shards: Sequence[StoredShard], store: Store, group: str) -> Run:
     first, ids = shards[0].run, tuple(stored.run.id for stored in shards)
     return replace(
         first,
@@ -146,6 +163,7 @@ def _joined(shards: Sequence[StoredShard], store: Store) -> Run:
         left_out=first.unselected,
         shard=None,
         merged_from=ids,
+        group=first.variant and group,
     )
 
 

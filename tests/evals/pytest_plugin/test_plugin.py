@@ -275,3 +275,13 @@ def test_skipping_in_the_agents_own_file_is_an_error(write, run_pytest):
     write("test_other.py", "def test_other(): ...")
     code, out = run_pytest()
     assert code == 2 and "no_such_sdk" in out
+
+
+@pytest.mark.parametrize("options", [(), ("-p", "xdist.plugin", "-n", "2")])
+def test_each_variant_has_its_own_tests_run_and_reports(write, run_pytest, options):
+    write("shop.suite.yaml", suite("a", "b", variants={"good": {}, "leaky": {"cases.1.input": LEAK}}))
+    code, said = run_pytest("--handrail-out=out", *options)
+    assert code == 1 and "1 failed, 3 passed" in said and "shop.suite.yaml::leaky::case2" in said
+    assert "SHIP  shop (good)" in said and "BLOCK  shop (leaky)" in said
+    assert [results(f"out/shop/{name}")["decision"] for name in ("good", "leaky")] == ["ship", "block"]
+    assert run_pytest("shop.suite.yaml::good")[0] == 0

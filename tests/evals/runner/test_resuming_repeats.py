@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from handrail.evals.runner.runs import RunRequest, open_run
+from handrail.evals.runner.runs import RunRequest, open_runs
 
 
 def suite_of(own=None, **keys):
@@ -10,8 +10,8 @@ def suite_of(own=None, **keys):
 
 
 def stopped_at_once(**asked):
-    with open_run(Path(".handrail"), RunRequest(Path("suite.yaml"), **asked)) as (_, _, run):
-        return run.id
+    with open_runs(Path(".handrail"), RunRequest(Path("suite.yaml"), **asked)) as runs:
+        return runs.results[0].run.id
 
 
 def test_a_finished_run_does_not_stand_in_for_one_of_more_repeats(run_suite):

@@ -7,9 +7,9 @@ from typing import Any
 import pytest
 
 _RECORD = pytest.StashKey[dict[str, dict[str, str]]]()
-"""By each suite's file: under "runs" its run's id, which is empty if it could not start, and under "crashes" any error
-of Handrail's own. Under "skipped", the file of each case that pytest skipped, by its test's id. It is plain data, since
-the workers of pytest-xdist send it home."""
+"""By each suite or variant: under "runs" its run's id, which is empty if it could not start, and under "crashes" any
+error of Handrail's own. Under "skipped", the suite of each case that pytest skipped, by its test's id. It is plain
+data, since the workers of pytest-xdist send it home."""
 _SUMMARY = pytest.StashKey[list[tuple[str, str]]]()
 _FROM_WORKER = "handrail_runs"
 
@@ -41,8 +41,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.skipped and report.when == "setup" and hasattr(item, "is_handrail_case"):
-        item.config.stash[_RECORD]["skipped"][item.nodeid] = str(item.path)
+    if report.skipped and report.when == "setup" and (suite := getattr(item, "handrail_suite", None)):
+        item.config.stash[_RECORD]["skipped"][item.nodeid] = suite
     return report
 
 

@@ -1,8 +1,8 @@
 """A suite file as pytest's tests, one for each case, and the release decision at the end of the session."""
 
 from collections import Counter, deque
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import dropwhile
@@ -19,9 +19,10 @@ from handrail.core.identity import fingerprint
 from handrail.core.text import counted, printable
 from handrail.core.trial import Run, Trial
 from handrail.core.verdict import Outcome
-from handrail.evals.runner.runs import RunRequest, run_suite
+from handrail.evals.runner.runs import RunRequest, open_runs
 from handrail.evals.runner.trials import OnTrial, until_done
 from handrail.evals.suite import Suite, load_suite
+from handrail.evals.suite.overrides import VariantNeeded, choosing
 from handrail.results.decision import Readiness, summarize
 from handrail.results.reports.excerpts import explain_trials
 from handrail.results.reports.formats import ReportFiles
@@ -31,6 +32,7 @@ from handrail.store import Store
 
 ERRORS = (Exception, SystemExit, BaseExceptionGroup)
 """All but Ctrl-C and pytest's own outcomes."""
+_OF_VARIANT = "::"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ class SuiteRun:
 
     def __init__(self, file: Path, cases: Sequence[str], store: Path, overrides: Sequence[str]) -> None:
         self._request = RunRequest(file, overrides, cases)
+        self._name = fingerprint([bytes(file).hex(), overrides])
         self._store = store
         self.id: str | None = None
         self._error: BaseException | None = None
@@ -65,7 +68,7 @@ class SuiteRun:
         if case in self._finished:
             return
         # Where the worker that starts the run leaves its id for the others.
-        note = shared and shared / f"handrail-{fingerprint(bytes(self._request.path))}"
+        note = shared and shared / f"handrail-{self._name}"
         tally = _Tally(list(dropwhile(case.__ne__, self._request.only)), most_failures)
 
         def watch(store: Store, run: Run) -> AbstractContextManager[OnTrial]:
@@ -78,8 +81,10 @@ class SuiteRun:
         try:
             with locked(note.with_suffix(".lock")) if note else nullcontext():
                 started = note.read_text() if note and note.exists() else self.id
-                with run_suite(self._store, replace(self._request, started=started), watch, tally.wait) as results:
-                    self._read(results)
+                with open_runs(self._store, replace(self._request, started=started)) as runs:
+                    with suppress(_Enough):
+                        until_done(runs.complete(watch))
+                    self._read(*runs.results)
         except ERRORS as error:
             self._error = error
             raise
@@ -139,12 +144,7 @@ class _Tally:
             self._lacking[each.case.id] += each.case.repeats
             for trial in each.trials:
                 self._count(trial)
-
-    def wait(self, trials: Coroutine[None, None, None]) -> None:
-        """Runs the trials until they are done, or enough cases have failed."""
-        with closing(trials), suppress(_Enough):
-            self._advance()
-            until_done(trials)
+        self._advance()
 
     def add(self, trial: Trial) -> None:
         self._count(trial)
@@ -163,23 +163,33 @@ class _Tally:
 
 
 class SuiteFile(pytest.File):
-    def __init__(self, *, record: dict[str, dict[str, str]], **node: Any) -> None:
+    """A suite, or one of its variants."""
+
+    def __init__(self, *, record: dict[str, dict[str, str]], variant: str | None = None, **node: Any) -> None:
         super().__init__(**node)
+        self._record, self._variant = record, variant
+        self._overrides = choosing(variant, self.config.getoption("handrail_set"))
+        self.key = f"{self.path}{_OF_VARIANT}{variant}" if variant else str(self.path)
         self.runs, self._crashes = record["runs"], record["crashes"]
 
     def explain(self, error: BaseException) -> str:
         """Also remembers an error of Handrail's own, so that the session does not end as a mere failure."""
         said = explain_failure(error)
         if not isinstance(error, InputError):
-            self._crashes[str(self.path)] = said
+            self._crashes[self.key] = said
         return said
 
-    def collect(self) -> Iterator["CaseTest"]:
+    def collect(self) -> Iterator["CaseTest | SuiteFile"]:
         try:
-            files = report_files(self.config, self.path)
-            if not self.config.getoption("collectonly"):
+            files = report_files(self.config, self.key)
+            if not self.config.getoption("collectonly") and not self._variant:
                 files.clear()
             suite = self._load()
+        except VariantNeeded as needed:
+            for name in needed.names:
+                node: dict[str, Any] = {"path": self.path, "name": name, "nodeid": f"{self.nodeid}::{name}"}
+                yield SuiteFile.from_parent(self, record=self._record, variant=name, **node)
+            return
         except ERRORS as error:
             raise self.CollectError(self.explain(error)) from None
         except pytest.skip.Exception as skip:
@@ -191,27 +201,29 @@ class SuiteFile(pytest.File):
             yield test
 
     def _load(self) -> Suite:
-        overrides = self.config.getoption("handrail_set")
         try:
-            return load_suite(self.path, overrides)
+            return load_suite(self.path, self._overrides)
         except UnsetVariable:
             # A fixture may yet set it, and a missing key should not stop the project's other tests.
-            return load_suite(self.path, overrides, calls_agent=False)
+            return load_suite(self.path, self._overrides, calls_agent=False)
 
     @cached_property
     def run(self) -> SuiteRun:
         """Only by the time that a test runs is it known which were selected."""
         selected = [each for each in self.session.items if each.parent is self]
         cases = [each.name for each in selected if not each.get_closest_marker("skip")]
-        return SuiteRun(self.path, cases, store_folder(self.config), self.config.getoption("handrail_set"))
+        return SuiteRun(self.path, cases, store_folder(self.config), self._overrides)
 
 
 class CaseTest(pytest.Function):
     """A `Function`, so that the project's autouse fixtures apply, such as one that starts the agent."""
 
     parent: SuiteFile
-    is_handrail_case = True
-    """The plugin asks this of every test, and must not load this module to do so."""
+
+    @property
+    def handrail_suite(self) -> str:
+        """The plugin asks this of every test, and must not load this module to do so."""
+        return self.parent.key
 
     def runtest(self) -> None:
         run, most = self.parent.run, self.config.getoption("maxfail")
@@ -221,7 +233,7 @@ class CaseTest(pytest.Function):
         except ERRORS as error:
             raise pytest.fail.Exception(self.parent.explain(error), pytrace=False) from None
         finally:
-            self.parent.runs[str(self.path)] = run.id or ""
+            self.parent.runs[self.parent.key] = run.id or ""
         if finding and finding.tolerated:
             pytest.xfail(f"tolerated: {finding.headline}")
         if finding:
@@ -255,12 +267,12 @@ def conclude(
             with Store.open(store_folder(config)) as store, store.snapshot():
                 results = Results(store, store.run(run))
                 decision = results.release.decision
-                lines.append((f"{decision.upper()}  {printable(results.run.suite)}  run {run}", COLOURS[decision]))
+                lines.append((f"{decision.upper()}  {printable(results.run.title)}  run {run}", COLOURS[decision]))
                 lines += [(f"  {printable(sentence)}", "") for sentence in summarize(results.release)]
                 if decision is not Readiness.SHIP:  # If it ships, the skipped cases were run with the others.
                     lines += skip
                     holds &= not skip and _is_passing_selection(results)
-                if written := report_files(config, Path(file)).write(results):
+                if written := report_files(config, file).write(results):
                     names = ", ".join(each.name for each in written)
                     lines.append((printable(f"  Wrote {names} in {written[0].parent}"), ""))
         except ERRORS as error:
@@ -282,11 +294,14 @@ def store_folder(config: pytest.Config) -> Path:
     return config.invocation_params.dir / str(config.getoption("handrail_store"))
 
 
-def report_files(config: pytest.Config, suite: Path) -> ReportFiles:
+def report_files(config: pytest.Config, key: str) -> ReportFiles:
     """A suite's folder is named after its file, so it is the same whichever other suites are run."""
     out, formats = config.getoption("handrail_out"), config.getoption("handrail_formats")
     if not (out or formats):
         return ReportFiles(None, None)
+    file, _, variant = key.partition(_OF_VARIANT)
+    suite = Path(file)
     relative = suite.relative_to(config.rootpath if suite.is_relative_to(config.rootpath) else suite.anchor)
     name = relative.name.removesuffix(".yaml").removesuffix(".suite")
-    return ReportFiles(config.invocation_params.dir / (out or "out") / relative.with_name(name), formats and [formats])
+    files = ReportFiles(config.invocation_params.dir / (out or "out") / relative.with_name(name), formats and [formats])
+    return files.of_variant(variant) if variant else files

@@ -5,7 +5,7 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -22,8 +22,10 @@ from handrail.core.trial import Run, Shard, Trial
 from handrail.evals.permission_tests.evidence.fixture import preflight
 from handrail.evals.runner.cluster.connection import on_cluster
 from handrail.evals.runner.scorer import score
-from handrail.evals.runner.trials import BatchWriter, OnTrial, pace_of, run_trials, together, until_done
+from handrail.evals.runner.trials import BatchWriter, OnTrial, pace_of, run_trials, together
 from handrail.evals.suite import Case, Suite, load_suite, suite_file
+from handrail.evals.suite.loader import SuiteSource
+from handrail.evals.suite.overrides import VariantNeeded, choosing, chosen_in
 from handrail.evals.suite.suite import Plan
 from handrail.providers.settings import require_keys
 from handrail.providers.transport import connections
@@ -81,7 +83,7 @@ def split(whole: Plan, asked: Shard) -> tuple[Shard, Plan, list[int]]:
 class RunRequest:
     """What to run, and how."""
 
-    path: Path
+    path: SuiteSource
     overrides: Sequence[str] = ()
     only: Sequence[str] = ()
     """The ids of the cases to run, where not all."""
@@ -98,6 +100,8 @@ class RunRequest:
     """The address of the Ray cluster that runs the trials."""
     started: str | None = None
     """The id of a run that this same request has started, to go on with."""
+    variants: Sequence[str] = ()
+    """The variants to run, where not all."""
 
     @property
     def selects(self) -> bool:
@@ -108,50 +112,104 @@ Watch = Callable[[Store, Run], AbstractContextManager[OnTrial]]
 """It is entered once the run is stored, and yields the function to call as each trial ends."""
 
 
-@contextmanager
-def run_suite(
-    folder: Path,
-    request: RunRequest,
-    watch: Watch = lambda store, run: nullcontext(lambda trial: None),
-    wait: Callable[[Coroutine[None, None, None]], None] = until_done,
-) -> Iterator[Results]:
-    """Runs a suite, and yields its results while the store in `folder` is open. `wait` runs the trials' event loop."""
-    cluster = nullcontext() if request.cluster is None else on_cluster(request.cluster)
-    with cluster as on_ray, open_run(folder, request) as (store, suite, run):
-        trials = partial(on_ray, overrides=carried_over(run, request.overrides)) if on_ray else run_trials
-        with watch(store, run) as on_trial:
-            wait(trials(store, run, suite, request.concurrency or suite.settings.concurrency, on_trial))
-        yield Results(store, run)
+def _unwatched(store: Store, run: Run) -> AbstractContextManager[OnTrial]:
+    return nullcontext(lambda trial: None)
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    """The stored plans of a request: one run, or one for each variant."""
+
+    store: Store
+    request: RunRequest
+    planned: Sequence[tuple[Suite, Run]]
+    on_ray: Callable[..., Coroutine[None, None, None]] | None = None
+
+    async def complete(self, watch: Watch = _unwatched) -> None:
+        """Runs the trials that they lack. Variants take turns, so that none slows another's replies."""
+        for suite, run in self.planned:
+            trials = run_trials
+            if self.on_ray:
+                trials = partial(
+                    self.on_ray, overrides=carried_over(run, choosing(run.variant, self.request.overrides))
+                )
+            with watch(self.store, run) as on_trial:
+                await trials(self.store, run, suite, self.request.concurrency or suite.settings.concurrency, on_trial)
+
+    @property
+    def results(self) -> list[Results]:
+        return [Results(self.store, run) for _, run in self.planned]
 
 
 @contextmanager
-def open_run(folder: Path, request: RunRequest) -> Iterator[tuple[Store, Suite, Run]]:
-    """Loads the suite, and stores the run's plan before any trial, so that what is missing later can be seen."""
-    last = _last_run(folder, request) if request.resume else None
-    overrides = carried_over(last, request.overrides) if last else request.overrides
-    suite = load_suite(request.path, overrides)
-    if last and not _can_resume(folder, last, suite, request):
-        # The last run is finished, and a new one must not take on its --set.
-        last, overrides = None, request.overrides
-        suite = load_suite(request.path, overrides)
+def open_runs(folder: Path, request: RunRequest) -> Iterator[Runs]:
+    """Loads every variant, and stores each plan before any trial, so that what is missing later can be seen."""
+    with ExitStack() as opened:
+        on_ray = None if request.cluster is None else opened.enter_context(on_cluster(request.cluster))
+        loaded = _load_variants(folder, request)
+        store, group = opened.enter_context(Store.open(folder, create=True)), new_run_id()
+        planned = [(each.suite, opened.enter_context(_stored_plan(store, each, request, group))) for each in loaded]
+        yield Runs(store, request, planned, on_ray)
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    suite: Suite
+    plan: Plan
+    overrides: Sequence[str]
+    resumes: Run | None
+
+
+def _load_variants(folder: Path, request: RunRequest) -> list[_Loaded]:
+    if not (names := request.variants):
+        try:
+            return [_load(folder, request)]
+        except VariantNeeded as needed:
+            names = needed.names
+    each = (replace(request, overrides=choosing(name, request.overrides)) for name in dict.fromkeys(names))
+    return [_load(folder, one) for one in each]
+
+
+def _load(folder: Path, request: RunRequest) -> _Loaded:
+    try:
+        suite = load_suite(request.path, request.overrides)
+    except InputError as error:
+        if not request.resume or isinstance(error, VariantNeeded):
+            raise
+        suite = None  # It may need the --set of the run to resume.
+    variant = suite.settings.variant if suite else chosen_in(request.overrides)
+    overrides, last = request.overrides, _last_run(folder, request, variant) if request.resume else None
+    if last:
+        earlier = load_suite(request.path, carried := carried_over(last, overrides))
+        if _can_resume(folder, last, earlier, request):
+            suite, overrides = earlier, carried
+        else:
+            last = None  # It is finished, and a new run must not take on its --set.
+    suite = suite or load_suite(request.path, overrides)
     require_keys(suite.called, suite.file)
     if suite.plan.uses_fixtures:
         preflight(suite.workspace, suite.environment)
     plan = _selected(suite, request)
     if request.repeats:
         plan = Plan(replace(case, repeats=request.repeats) for case in plan)
-    with Store.open(folder, create=True) as store:
-        store.hide(suite.hidden)
-        if file := request.reviews or suite.reviews:
-            import_reviews(store, file)
-        if earlier := store.run(request.started) if request.started else last:
-            with store.sole_writer(earlier):
-                yield store, suite, earlier
-        else:
-            shard, plan, positions = split(plan, request.shard) if request.shard else (None, plan, None)
-            run = replace(new_run(store, suite, len(plan), request.repeats, overrides), shard=shard)
-            with store.sole_writer(run):
-                yield store, suite, store.add_run(run, plan, positions)
+    return _Loaded(suite, plan, overrides, last)
+
+
+@contextmanager
+def _stored_plan(store: Store, loaded: _Loaded, request: RunRequest, group: str) -> Iterator[Run]:
+    suite, plan = loaded.suite, loaded.plan
+    store.hide(suite.hidden)
+    if file := request.reviews or suite.reviews:
+        import_reviews(store, file)
+    if earlier := store.run(request.started) if request.started else loaded.resumes:
+        with store.sole_writer(earlier):
+            yield earlier
+    else:
+        shard, plan, positions = split(plan, request.shard) if request.shard else (None, plan, None)
+        run = new_run(store, suite, len(plan), request.repeats, loaded.overrides)
+        run = replace(run, shard=shard, group=run.variant and group)
+        with store.sole_writer(run):
+            yield store.add_run(run, plan, positions)
 
 
 def new_run_id() -> str:
@@ -173,6 +231,7 @@ def new_run(store: Store, suite: Suite, cases: int, repeats: int | None, overrid
         not_covered=suite.not_covered,
         system_prompt=suite.settings.system_prompt and str(suite.settings.system_prompt),
         forced_repeats=repeats,
+        variant=suite.settings.variant,
     )
 
 
@@ -200,11 +259,11 @@ def _selected(suite: Suite, request: RunRequest) -> Plan:
     return Plan(case for case in suite.plan if case.id in only or wanted.intersection(case.tags))
 
 
-def _last_run(folder: Path, request: RunRequest) -> Run | None:
+def _last_run(folder: Path, request: RunRequest, variant: str | None) -> Run | None:
     """The suite's latest run, passing over finished tries of single cases."""
     with Store.open(folder, create=True) as store:
         file = store.relative(suite_file(request.path))
-        runs = (run for run in store.runs() if run.file == file)
+        runs = (run for run in store.runs() if (run.file, run.variant) == (file, variant))
         return next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
 
 

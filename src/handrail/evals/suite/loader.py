@@ -1,6 +1,6 @@
 """Loads a suite from a file and `--set` overrides, plans its trials, and finds every error before any call is made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from itertools import islice
@@ -11,14 +11,14 @@ from pydantic import BaseModel
 
 from handrail.core.check import fields_seen
 from handrail.core.errors import InputError, Key, Problem, near
-from handrail.core.files.document import Document, from_yaml, read_yaml
+from handrail.core.files.document import Document, read_yaml
 from handrail.core.files.environment import expand_environment
-from handrail.core.files.text import number
 from handrail.core.findings import guards_the_prompt
 from handrail.core.trial import PlannedCase
 from handrail.evals.importers.promptarena.choices import PREFIX, Choices
 from handrail.evals.suite.case import Case, Expectation
 from handrail.evals.suite.case_files import CaseSources, LocatedCase
+from handrail.evals.suite.overrides import copied, overridden
 from handrail.evals.suite.settings import SuiteSettings
 from handrail.evals.suite.suite import Plan, Suite, SuiteData
 from handrail.evals.suite.tool_paths import OWN_TOOLS, BaseToolPath
@@ -35,6 +35,10 @@ _MODELS = ("judge", "simulator", "models")
 
 _ONLY_CASES = (".csv", ".tsv", ".xlsx", ".jsonl")
 
+SuiteSource = Path | Mapping[str, Any]
+"""A suite's file or folder, or the keys that such a file would have."""
+_NO_FILE = Path("(unnamed)")
+
 
 class _Named(BaseModel, extra="ignore", defer_build=True):
     models: dict[str, Model] = {}
@@ -46,8 +50,10 @@ class _Judged(_Named):
     judge: Model | None = None
 
 
-def suite_file(path: Path) -> Path:
+def suite_file(path: SuiteSource) -> Path:
     """The file itself, or a folder's `suite.yaml`, or else its PromptArena project."""
+    if not isinstance(path, Path):
+        return _NO_FILE
     if not path.is_dir():
         return path
     return native if (native := path / "suite.yaml").exists() else arena_file(path) or native
@@ -64,7 +70,7 @@ def is_arena(document: Document) -> bool:
     return isinstance(document.data, dict) and not document.data.keys().isdisjoint({"apiVersion", "kind"})
 
 
-def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool = True) -> Suite:
+def load_suite(path: SuiteSource, overrides: Sequence[str] = (), *, calls_agent: bool = True) -> Suite:
     """The suite in a file, a folder or a PromptArena project, after each `KEY=VALUE`. Raises `InputError`.
 
     Unless it `calls_agent`, the keys for holding conversations are passed over, with the credentials that they need.
@@ -72,11 +78,9 @@ def load_suite(path: Path, overrides: Sequence[str] = (), *, calls_agent: bool =
     return build_suite(read_suite(path, overrides), calls_agent)
 
 
-def read_suite(path: Path, overrides: Sequence[str]) -> SuiteData:
+def read_suite(path: SuiteSource, overrides: Sequence[str]) -> SuiteData:
     """The suite's keys, before variables and files are read into them."""
-    if path.suffix.lower() in _ONLY_CASES:
-        raise InputError(f"{path}: this is a file of cases. Name it in a suite, as `cases: [{{file: {path.name}}}]`.")
-    data, choices = SuiteData(read_yaml(suite_file(path))), Choices.among(overrides)
+    data, choices = SuiteData(_document_of(path)), Choices.among(overrides)
     if is_arena(data.document):
         from handrail.evals.importers.promptarena.translation import (
             translate,  # A native suite needs none of what it imports.
@@ -87,6 +91,14 @@ def read_suite(path: Path, overrides: Sequence[str]) -> SuiteData:
         raise InputError(f"{options[0]} is for PromptArena projects, and {data.document.file} is a native suite.")
     changed = overridden(data.document, [each for each in overrides if not each.startswith(PREFIX)])
     return replace(data, document=changed)
+
+
+def _document_of(path: SuiteSource) -> Document:
+    if not isinstance(path, Path):
+        return Document(_NO_FILE, copied(path), lambda steps: "suite" + "".join(f"[{step!r}]" for step in steps))
+    if path.suffix.lower() in _ONLY_CASES:
+        raise InputError(f"{path}: this is a file of cases. Name it in a suite, as `cases: [{{file: {path.name}}}]`.")
+    return read_yaml(suite_file(path))
 
 
 def build_suite(data: SuiteData, calls_agent: bool) -> Suite:
@@ -169,45 +181,6 @@ def _refuse_production(suite: Suite, keys: Document) -> None:
         policy = suite.engine.policy
         with keys.locating("the suite", "target"):
             refuse_production(suite.settings.target.urls(), policy.production_hosts, policy.production_approvals)
-
-
-def overridden(document: Document, overrides: Sequence[str]) -> Document:
-    """The document with each dotted key set. An error in such a value is located at its `--set`."""
-    changed: list[list[str]] = []
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not all(steps := key.split(".")):
-            raise InputError(f'--set takes KEY=VALUE, such as target.model=my-model, not "{override}".')
-        _put(document.data, steps, _value(key, text), key)
-        changed.append(steps)
-
-    def location_of(path: Sequence[Key]) -> str:
-        named = [str(step) for step in path]
-        steps = next((steps for steps in reversed(changed) if named[: len(steps)] == steps), None)
-        return f"--set {'.'.join(steps)}" if steps else document.location_of(path)
-
-    return replace(document, location_of=location_of)
-
-
-def _value(key: str, text: str) -> object:
-    """A value is taken as it is typed, so that a prompt needs no quoting, unless it is plainly something else."""
-    if text.startswith(("{", "[")):
-        return from_yaml(text, Path(f"--set {key}")).data
-    return {"true": True, "false": False, "null": None}.get(text, number(text))
-
-
-def _put(data: Any, steps: list[str], value: object, key: str) -> None:
-    step: Any = steps[0]
-    if isinstance(data, list) and steps[0].isdecimal() and int(step) < len(data):
-        step = int(step)
-    elif not isinstance(data, dict):
-        raise InputError(f'--set {key}: the suite has no key called "{step}" there.')
-    if len(steps) == 1:
-        data[step] = value
-        return
-    if not isinstance(data[step] if isinstance(data, list) else data.get(step), dict | list):
-        data[step] = {}
-    _put(data[step], steps[1:], value, key)
 
 
 def planned(suite: Suite, calls_agent: bool) -> Suite:

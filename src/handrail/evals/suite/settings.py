@@ -25,6 +25,7 @@ from handrail.core.hosts import Origin, parse_origin
 from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
 from handrail.core.settings import Many, Settings, Text
 from handrail.core.trial import IMPLICIT
+from handrail.evals.suite.overrides import VariantSettings
 from handrail.evals.suite.prompt import Prompt
 from handrail.evals.suite.tool_paths import ToolPath
 from handrail.evals.targets import Target
@@ -129,6 +130,10 @@ class SuiteSettings(Settings):
     """The agent's instructions: text, {file: PATH}, or either as a template."""
     agents: dict[Text, AgentSettings] = Field(default_factory=dict)
     """Other targets, prompts and policies, by the name that a case gives as its `agent`."""
+    variants: VariantSettings = Field(default_factory=dict)
+    """Models or prompts to compare. Each changes keys, as in {target.model: small}, and is a run of its own."""
+    variant: Text | None = None
+    """The one variant to run, as with --variant."""
     judge: Model | None = None
     """The model for checks that are judges."""
     simulator: Model | None = None

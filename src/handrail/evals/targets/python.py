@@ -120,6 +120,8 @@ async def call_apart(
     replies: bool = False,
 ) -> Returned:
     """A tool's value becomes text if JSON cannot hold it. That of a function that `replies` is then an error."""
+    if ":" not in function.reference:
+        raise CallError(f"{function.reference} has to run in a process of its own, so name it as FILE.py:NAME")
     if load_function(function.reference, function.folder).version != function.version:
         raise CallError(f"{function.reference} changed during the run")
     call = {**_whereabouts(function, workplace), "args": args, "kwargs": kwargs, "replies": replies}

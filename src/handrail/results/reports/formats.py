@@ -3,11 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import import_module
 from itertools import count, tee, zip_longest
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from handrail.core.errors import InputError, near
@@ -15,15 +16,17 @@ from handrail.core.files.lock import locked
 from handrail.core.files.text import writing
 from handrail.core.text import printable
 from handrail.results.runs import Results
+from handrail.results.variants import Variants
 
 
 class Format(NamedTuple):
     file: str
     module: str
     """Its `render(results, cases)` yields the text. One that reads the cases yields exactly one piece for each, or the
-    others would have to hold the cases for it."""
+    others would have to hold the cases for it. Any `render_variants(variants)` yields the side-by-side report."""
     start: str
     """A pattern for how the file starts, in every release and from `qa` too, which tells it from another program's."""
+    function: str = "render"
 
 
 FORMATS = {
@@ -35,8 +38,12 @@ FORMATS = {
     "markdown": Format(
         "report.md", "markdown", r"## \w+: .*\n\n\*\*(Ship|Do not ship|Not ready to decide): |# QA run \d{8}-"
     ),
-    "csv": Format("evidence.csv", "evidence_csv", '\ufeff"case","tool_path","configuration",'),
+    "csv": Format("results.csv", "rows", '\ufeff"run","variant","case","tool_path",'),
+    "evidence": Format("evidence.csv", "rows", '\ufeff"case","tool_path","configuration",', "render_evidence"),
 }
+_NAMED = [name for name in FORMATS if name != "evidence"]  # That comes with csv.
+_OF_A_VARIANT = ".handrail.variant"
+"""Marks a folder of a variant's reports, which is cleared with the folder above it."""
 _BY_DEFAULT = ["json", "junit", "html", "markdown"]
 _START = 2**16  # characters: all of report.md, which names its run last
 
@@ -47,31 +54,59 @@ class ReportFiles:
     def __init__(self, folder: Path | None, formats: Sequence[str] | None) -> None:
         names = [name.strip().lower() for name in ",".join(formats).split(",")] if formats else _BY_DEFAULT
         for name in names:
-            if name not in FORMATS:
-                raise InputError(f'--formats: there is no format "{name}".{near(name, FORMATS)}')
+            if name not in _NAMED:
+                raise InputError(f'--formats: there is no format "{name}".{near(name, _NAMED)}')
         self._folder = folder or Path("out")
         self._names = names if folder or formats else []
         self._earlier: dict[str, str] = {}
         """How each report started that was cleared away."""
 
-    def clear(self) -> None:
-        """Removes the reports that are there, in any format, which would pass for this run's if it died."""
+        self._variants: dict[str, ReportFiles] = {}
+
+    def of_variant(self, name: str) -> "ReportFiles":
+        if name not in self._variants:
+            self._variants[name] = ReportFiles(self._folder / name if self._names else None, self._names)
+        return self._variants[name]
+
+    def clear(self, variants: Sequence[str] = ()) -> None:
+        """Removes the reports that are there, in any format, which would pass for this run's if it died.
+
+        So it does with those of the `variants`, or of all.
+        """
         if self._names:
             with self._alone():
-                self._earlier = self._remove_reports()
+                self._earlier = self._remove_reports(self._names)
+            for name in [mark.parent.name for mark in self._folder.glob(f"*/{_OF_A_VARIANT}")]:
+                if name in variants or not variants:
+                    self.of_variant(name).clear()
 
-    def write(self, results: Results) -> list[Path]:
+    def write(self, results: Results | Variants) -> list[Path]:
         """The files are written in step, so that one reading of the store serves them all.
 
         If the folder held reports of this same run, their formats are written again too.
         """
         same_run = any(results.run.id in start for start in self._earlier.values())
         names = list(dict.fromkeys([*self._names, *(self._earlier if same_run else ())]))
+        if isinstance(results, Variants):
+            return self._write_variants(results, names)
+        if "csv" in names and "evidence" not in names and results.run.configuration.get("tool_paths"):
+            names.append("evidence")
         texts = {
-            name: import_module(f"handrail.results.reports.{FORMATS[name].module}").render(results, cases)
+            name: getattr(_module_of(name), FORMATS[name].function)(results, cases)
             for name, cases in zip(names, tee(results.cases(), len(names)), strict=True)
         }
         return self.replace(texts) if texts else []
+
+    def _write_variants(self, variants: Variants, names: Sequence[str]) -> list[Path]:
+        """The side-by-side report comes last, so it never stands without the others."""
+        written = []
+        for name, results in variants.each.items() if names else ():
+            with (files := self.of_variant(name))._alone(), writing(mark := files._folder / _OF_A_VARIANT):
+                mark.touch()
+            written += files.write(results)
+        renderers = {name: getattr(_module_of(name), "render_variants", None) for name in names if name in _NAMED}
+        texts = {name: render(variants) for name, render in renderers.items() if render}
+        return [*(self.replace(texts) if texts else ()), *written]
 
     def replace(self, texts: Mapping[str, Iterable[str]]) -> list[Path]:
         """Takes each format's text in pieces. No file gets its name until all are whole."""
@@ -82,7 +117,7 @@ class ReportFiles:
             writers = [stack.enter_context(closing(_write(*each))) for each in zip(files, texts.values(), strict=True)]
             for _ in zip_longest(*writers):
                 pass
-            self._remove_reports()  # Another command may have written some since they were cleared.
+            self._remove_reports(texts)  # Another command may have written some since they were cleared.
             for file in files:
                 with writing(file):
                     _draft_of(file).replace(file)
@@ -95,7 +130,7 @@ class ReportFiles:
         with locked(self._folder / ".handrail.lock"):
             yield
 
-    def _remove_reports(self) -> dict[str, str]:
+    def _remove_reports(self, asked: Container[str]) -> dict[str, str]:
         """Gives how each started. Another file with the name of one that is asked for is kept under a new name."""
         removed = {}
         for name, each in FORMATS.items():
@@ -104,11 +139,15 @@ class ReportFiles:
                 if re.match(each.start, start := _start_of(file)):
                     file.unlink()
                     removed[name] = start
-                elif name in self._names and file.is_file() and file.stat().st_size:
+                elif name in asked and file.is_file() and file.stat().st_size:
                     _move_aside(file)
-                elif name in self._names:
+                elif name in asked:
                     file.unlink(missing_ok=True)  # It is empty, or a folder, which the system refuses.
         return removed
+
+
+def _module_of(name: str) -> ModuleType:
+    return import_module(f"handrail.results.reports.{FORMATS[name].module}")
 
 
 def _start_of(file: Path) -> str:

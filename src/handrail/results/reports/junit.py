@@ -23,7 +23,7 @@ def _pieces(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     # Without a test of its own, a run that is partial or proves too little would look green if its trials passed.
     partial = release.partial or any(result.is_unproven for result in release.requirements)
     totals = (
-        f'name={quoteattr(escape_controls(run.suite))} tests="{release.counts.total() + partial}"'
+        f'name={quoteattr(escape_controls(run.title))} tests="{release.counts.total() + partial}"'
         f' failures="{release.counts.failed}" errors="{release.counts.unknown + partial}" skipped="0"'
     )
     yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {totals}>\n'
@@ -36,12 +36,12 @@ def _pieces(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     yield "</properties>\n"
     if partial:
         name, kind = ("the run is complete", "partial") if release.partial else ("there are enough cases", "unproven")
-        test = TestCase(name, escape_controls(run.suite))
+        test = TestCase(name, escape_controls(run.title))
         test.result = [Error(escape_controls(results.summary), kind)]
         yield _xml(test)
     for each in cases:
         only = each.case.name if each.case.repeats == 1 else None
-        yield "".join([_test(trial, only or trial.id, run.suite) for trial in each.trials])
+        yield "".join([_test(trial, only or trial.id, run.title) for trial in each.trials])
     yield "</testsuite>\n</testsuites>\n"
 
 

@@ -13,6 +13,7 @@ from handrail.core.verdict import Outcome
 from handrail.results.decision import Readiness, RequirementResult, shown_name, summarize, tolerance_of
 from handrail.results.reports.excerpts import beside, excerpt, question, raw_reply, shortened, text_of, which_turn
 from handrail.results.runs import Results
+from handrail.results.variants import Row, Variants
 
 # Bytes for each part. GitHub refuses a comment of more than 65,536 characters.
 _SUMMARY, _TABLE, _TAGS, _TRIALS = 8_000, 8_000, 1_000, 24_000
@@ -35,7 +36,7 @@ def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
     release = results.release
     worst_first = sorted(release.requirements, key=lambda result: list(Readiness).index(result.decision))
     headline, *sentences = summarize(release)
-    yield f"## {release.decision.capitalize()}: {_prose(results.run.suite, _NAME)}\n\n**{headline}**\n\n"
+    yield f"## {release.decision.capitalize()}: {_prose(results.run.title, _NAME)}\n\n**{headline}**\n\n"
     yield from _fitting((f"- {_prose(each, _SENTENCE)}\n" for each in sentences), len(sentences), _SUMMARY, "remark")
     yield "\n| Requirement | Decision | Passed | Tolerance | 95% interval |\n|---|---|--:|--:|--:|\n"
     yield from _fitting(map(_row, worst_first), len(worst_first), _TABLE, "requirement")
@@ -57,6 +58,22 @@ def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
         yield from _first_unknown(results)
     pooled = f" and {counted(len(results.runs) - 1, 'other')}" if results.runs[1:] else ""
     yield f"\nRun {_code(results.run.id)}{pooled}. Every trial is in `report.html`.\n"
+
+
+def render_variants(variants: Variants) -> Iterator[str]:
+    headline, *sentences = (_prose(each, _SENTENCE) for each in variants.sentences)
+    yield f"## {variants.decision.capitalize()}: {_prose(variants.run.suite, _NAME)}\n\n**{headline}**\n\n"
+    yield from (f"- {each}\n" for each in sentences)
+    yield f"\n| | {' | '.join(map(_cell, variants.each))} | Difference |\n|---|{'--:|' * len(variants.each)}---|\n"
+    yield from _fitting(map(_side_by_side, variants.rows), len(variants.rows), _TRIALS, "row")
+    runs = ", ".join(_code(results.run.id) for results in variants.each.values())
+    yield f"\nRuns {runs}. The replies are side by side in `report.html`, and each variant has a folder of reports.\n"
+
+
+def _side_by_side(row: Row) -> str:
+    cells = (f"**{cell.text}**" if cell.decision not in (None, Readiness.SHIP) else cell.text for cell in row.cells)
+    difference = _prose(row.difference, _LINE).replace("|", r"\|")
+    return f"| {' | '.join([_cell(row.label), *cells, difference])} |\n"
 
 
 def _fitting(pieces: Iterable[str], total: int, room: int, noun: str) -> Iterator[str]:

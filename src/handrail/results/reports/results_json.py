@@ -13,6 +13,7 @@ from handrail.core.trial import CaseTrials, Evidence, PlannedCase, Review, Trial
 from handrail.core.verdict import Outcome
 from handrail.results.decision import RequirementResult
 from handrail.results.runs import Results
+from handrail.results.variants import Variants
 
 FORMAT = 1
 
@@ -47,6 +48,7 @@ def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
         "run": run.id,
         "runs": [each.id for each in results.runs],
         "suite": run.suite,
+        "variant": run.variant,
         "started": run.started,
         "decision": release.decision,
         "summary": results.summary,
@@ -72,6 +74,28 @@ def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
             separator = ",\n    "
         yield escape_commands(lines, IN_JSON)
     yield "\n  ]\n}\n"
+
+
+def render_variants(variants: Variants) -> Iterator[str]:
+    """The trials are in each variant's own file."""
+    head = {
+        "format": FORMAT,
+        "run": variants.run.id,
+        "suite": variants.run.suite,
+        "started": variants.run.started,
+        "decision": variants.decision,
+        "summary": variants.summary,
+        "variants": {
+            name: {
+                "run": results.run.id,
+                "decision": results.decision,
+                "counts": results.release.counts.as_json(),
+                "requirements": [_requirement(result) for result in results.release.requirements],
+            }
+            for name, results in variants.each.items()
+        },
+    }
+    yield escape_commands(to_json(head, indent=2).decode(), IN_JSON) + "\n"
 
 
 def _requirement(result: RequirementResult) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from handrail.results.reports.excerpts import (
 )
 from handrail.results.runs import GuardActivity, Results
 from handrail.results.statistics import Counts
+from handrail.results.variants import Variants
 
 _COLOURS = {Outcome.PASS: "green", Outcome.FAIL: "red"}
 
@@ -61,6 +62,30 @@ def show_results(results: Results, console: Console) -> None:
         print_trimmed(block, console)
 
 
+def show_variants(variants: Variants, console: Console) -> None:
+    """Each variant's own results, and last the table of all."""
+    for results in variants.each.values():
+        show_results(results, console)
+    if len(variants.each) > 1:
+        title = plain(f"{variants.run.suite}: {counted(len(variants.each), 'variant')}\n", "bold")
+        closing = Text.assemble("\n", _badge(variants.decision), " ", plain(variants.summary))
+        print_trimmed(Group(Text(), title, _side_by_side(variants), closing), console)
+
+
+def _side_by_side(variants: Variants) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("", *variants.each, "Difference"):
+        table.add_column(plain(heading), overflow="fold")
+    for row in variants.rows:
+        cells = (plain(cell.text, COLOURS[cell.decision] if cell.decision else "") for cell in row.cells)
+        table.add_row(plain(row.label), *cells, plain(row.difference, "dim"))
+    return table
+
+
+def _badge(decision: Readiness) -> Text:
+    return Text(f" {decision.upper()} ", f"bold reverse {COLOURS[decision]}")
+
+
 def print_trimmed(block: RenderableType, console: Console) -> None:
     """Prints without the spaces that pad each line, which only clutter a log."""
     with console.capture() as capture:
@@ -71,9 +96,9 @@ def print_trimmed(block: RenderableType, console: Console) -> None:
 
 def _blocks(results: Results) -> Iterator[RenderableType]:
     release, run = results.release, results.run
-    headline = Text(f" {release.decision.upper()} ", f"bold reverse {COLOURS[release.decision]}")
+    headline = _badge(release.decision)
     yield Text.assemble(
-        "\n", headline, " ", plain(run.suite, "bold"), (f"  run {', '.join(each.id for each in results.runs)}\n", "dim")
+        "\n", headline, " ", plain(run.title, "bold"), (f"  run {', '.join(each.id for each in results.runs)}\n", "dim")
     )
     yield plain("\n".join(summarize(release)) + "\n")
     yield _table(release)

@@ -17,6 +17,7 @@ from handrail.results.comparison import chance, comparison_of, prompt_diff
 from handrail.results.decision import Release
 from handrail.results.reports.html.page import run_page
 from handrail.results.reports.html.renderer import Axis
+from handrail.results.reports.html.side_by_side import variants_page, worst_first
 from handrail.results.reports.html.transcript import TrialView, identical_repeats
 from handrail.results.review_log import (
     TrialSelection,
@@ -26,6 +27,7 @@ from handrail.results.review_log import (
     withdraw_reviews,
 )
 from handrail.results.runs import Results
+from handrail.results.variants import Variants, with_siblings
 from handrail.results.viewer.queue import SAMPLE, QueueEntry, is_reviewed, queue_of, waiting
 from handrail.results.viewer.renderer import Fields, html, page, redirect, respond, templates
 from handrail.store import Store
@@ -76,7 +78,7 @@ class _SuiteRuns:
 def runs_page(store: Store, fields: Fields) -> web.Response:
     by_suite: dict[str, list[Run]] = {}
     for run in store.runs():
-        by_suite.setdefault(run.suite, []).append(run)
+        by_suite.setdefault(run.title, []).append(run)
     histories = []
     for suite, its in by_suite.items():
         shown = its if "all" in fields else its[:_LATEST]
@@ -95,6 +97,15 @@ def report_page(store: Store, fields: Fields) -> web.Response:
     with store.snapshot():
         results = Results(store, store.run(fields["run"]))
         return html(run_page(templates(), "layout.html", results, results.cases()))
+
+
+@routes.get("/runs/{run}/variants")
+@page
+def side_by_side_page(store: Store, fields: Fields) -> web.Response:
+    with store.snapshot():
+        if not isinstance(variants := with_siblings(store, store.run(fields["run"])), Variants):
+            raise InputError(f"Run {variants.run.id} was not made together with variants.")
+        return html(variants_page(templates(), "layout.html", variants, fields.get("case", "")))
 
 
 @routes.get("/compare")
@@ -130,8 +141,7 @@ def two_trials_page(store: Store, fields: Fields) -> web.Response:
     case, sides = fields.get("case", ""), []
     for run in (store.run(fields.get("before", "previous")), store.run(fields.get("after", "latest"))):
         found = [each for each in Results(store, run).cases(only=[case]) if each.case.name == case]
-        views = [TrialView(each.case, same, run.system_prompt) for each in found for same in identical_repeats(each)]
-        views.sort(key=lambda view: list(Outcome).index(view.outcome))
+        views = [view for each in found for view in worst_first(run, each)]
         sides.append(_Side(run, _case_names(store, run).index(case) if found else 0, views))
     return respond("two_trials.html", case=case, sides=sides)
 

@@ -25,7 +25,7 @@ _BLOCKING = "blocking"
 
 
 def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
-    return run_page(_templates(), "page.html", results, cases)
+    return run_page(report_templates(), "page.html", results, cases)
 
 
 def run_page(templates: Templates, layout: str, results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
@@ -49,7 +49,7 @@ def run_page(templates: Templates, layout: str, results: Results, cases: Iterabl
 
 
 @cache
-def _templates() -> Templates:
+def report_templates() -> Templates:
     return Templates([__package__], STYLES, SCRIPTS)
 
 

@@ -1,0 +1,108 @@
+"""The runs of a suite's variants, side by side."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from handrail.core.text import listing
+from handrail.core.trial import CaseTrials, Run
+from handrail.core.verdict import Outcome, worst
+from handrail.results.decision import Readiness, RequirementResult, shown_name
+from handrail.results.runs import Results
+from handrail.store import Store
+
+_VERBS = {Readiness.BLOCK: "Do not ship", Readiness.INCONCLUSIVE: "Not ready to decide", Readiness.SHIP: "Ship"}
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    text: str
+    decision: Readiness | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One thing about each variant, and whether they really differ in it."""
+
+    label: str
+    cells: Sequence[Cell]
+    difference: str = ""
+
+
+class Variants:
+    """Each variant's results, by name. The decision is the worst of theirs."""
+
+    def __init__(self, each: Sequence[Results]) -> None:
+        self.each = {results.run.variant or results.run.suite: results for results in each}
+        self.store, self.run = each[0].store, each[0].run
+
+    @property
+    def decision(self) -> Readiness:
+        return min((results.decision for results in self.each.values()), key=list(Readiness).index)
+
+    @cached_property
+    def sentences(self) -> list[str]:
+        """Which variants can ship and which cannot, worst first."""
+        named = {each: [name for name, it in self.each.items() if it.decision is each] for each in Readiness}
+        said = [f"{_VERBS[decision]}: {listing(names, 20)}." for decision, names in named.items() if names]
+        if scripted := [name for name, it in self.each.items() if it.run.stand_ins]:
+            said.append(f"Stand-ins took part in {listing(scripted, 20)}, which says nothing about real models.")
+        return said
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.sentences)
+
+    @cached_property
+    def requirements(self) -> dict[str, dict[str, RequirementResult]]:
+        """By requirement, its result in each variant that has it."""
+        table: dict[str, dict[str, RequirementResult]] = {}
+        for name, results in self.each.items():
+            for result in results.release.requirements:
+                table.setdefault(result.requirement.id, {})[name] = result
+        return table
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows = [Row("Decision", [Cell(each.decision, each.decision) for each in self.each.values()])]
+        for requirement, results in self.requirements.items():
+            rows.append(Row(shown_name(requirement), [_passed(results.get(name)) for name in self.each]))
+        return rows
+
+    @cached_property
+    def case_names(self) -> list[str]:
+        """First the cases on which the variants differ, and last those that all of them pass."""
+        outcomes: dict[str, list[Outcome | None]] = {}
+        for results in self.each.values():
+            for each in results.cases(transcripts=False):
+                outcomes.setdefault(each.case.name, []).append(outcome_of(each))
+        return sorted(outcomes, key=lambda name: (len({*outcomes[name]}) < 2, {*outcomes[name]} == {Outcome.PASS}))
+
+    def cases(self, names: Sequence[str]) -> Iterator[tuple[str, list[CaseTrials | None]]]:
+        """Each of these cases, with its trials in each variant."""
+        found = [{each.case.name: each for each in results.cases(only=names)} for results in self.each.values()]
+        return ((name, [each.get(name) for each in found]) for name in names)
+
+
+def outcome_of(each: CaseTrials | None) -> Outcome | None:
+    """None for a case that was not run, or not as often as was planned, unless it has failed."""
+    outcome = worst(trial.outcome for trial in each.trials) if each and each.trials else None
+    return None if each and outcome is Outcome.PASS and len(each.trials) < each.case.repeats else outcome
+
+
+def _passed(result: RequirementResult | None) -> Cell:
+    if result is None:
+        return Cell("not required")
+    unknown = f", {result.counts.unknown:,} unknown" * bool(result.counts.unknown)
+    return Cell(f"{result.counts.passed:,} of {result.planned:,}{unknown}", result.decision)
+
+
+def together(each: Sequence[Results]) -> Results | Variants:
+    """What one command made: a run, or one for each variant."""
+    return Variants(each) if each[0].run.variant else each[0]
+
+
+def with_siblings(store: Store, run: Run) -> Results | Variants:
+    """The run, and those of the other variants that were run with it."""
+    runs = [each for each in reversed(store.runs()) if each.group == run.group] if run.group else []
+    return Variants([Results(store, each) for each in runs]) if runs else Results(store, run)
