@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from handrail.core.errors import Problem, about
@@ -72,6 +72,8 @@ class Asker:
     """The conversation's id, where it has one. Otherwise it is known by its messages."""
     account: str = ""
     """Tells apart conversations that read the same, such as a hash of the client's credentials."""
+    request: str = field(default="", repr=False, compare=False)
+    """The id of the request that is being served, for its receipts. Another request does not make another asker."""
 
 
 asker: ContextVar[Asker] = ContextVar("handrail_asker", default=Asker())  # noqa: B039 - It is frozen.

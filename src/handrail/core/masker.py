@@ -29,7 +29,7 @@ SHORTEST = 6
 _NAMES = frozenset(
     {"role", "source", "name", "stage", "on_fail", "guard", "guards", "tool", "tool_path", "policy", "call", "case"}
     | {"kind", "digest", "timestamp", "expected_decision", "observed_decision", "outcome", "rule", "approver"}
-    | {"place", "action"}
+    | {"place", "action", "request"}
 )
 _ENCODED = r"(?:%[0-9A-Fa-f]{2})+|&#?\w{2,8};|\\+(?:x[0-9a-f]{2}|U000[0-9a-f]{5})"
 _OWN_DIGITS = 9

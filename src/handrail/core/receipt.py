@@ -76,7 +76,7 @@ class GuardOutcome:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """One decision. It never holds the text of a message or a result."""
+    """One decision. Only under a policy's `mode: monitor` can it hold the text of a message or a result."""
 
     decision: Action
     rule: str | None
@@ -107,6 +107,10 @@ class Receipt:
     """The id of the request, where a person was asked through the store."""
     caller: str = ""
     """The id of who was asking, where that was given."""
+    request: str = ""
+    """The id of the request to `handrail serve`."""
+    text: str | None = None
+    """What a guard would have acted on, masked. None where it was not kept."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,6 +62,8 @@ class Decision:
     """The call's number in its caller's tally, where a limit counts it."""
     still_asks: bool = field(default=False, repr=False, compare=False)
     """It is denied for now, and a person can yet approve it for a retry."""
+    would: "Decision | None" = field(default=None, repr=False, compare=False)
+    """Under a policy's `mode: monitor`: what enforcing would have decided."""
 
     @property
     def found(self) -> list[Finding]:

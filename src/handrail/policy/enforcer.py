@@ -151,6 +151,7 @@ class Enforcer:
             rule_kind_of(decision),
             answer.approval,
             id_of(decision.caller or asker.get().caller),
+            asker.get().request,
         )
         if decision.stage != "tool_call" or not (found := [*decision.found, *self._listed]):
             return receipt
