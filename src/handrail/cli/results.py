@@ -33,19 +33,33 @@ def report(
 
 
 def compare(
-    before: Annotated[str, typer.Argument(metavar="[BEFORE]", help="The earlier run's id.")] = "previous",
-    after: Annotated[str, typer.Argument(metavar="[AFTER]", help="The later run's id.")] = "latest",
+    before: Annotated[
+        str, typer.Argument(metavar="[BEFORE]", help="The earlier run's id, or its results.json.")
+    ] = "previous",
+    after: Annotated[str, typer.Argument(metavar="[AFTER]", help="The later one.")] = "latest",
+    gate: Annotated[bool, typer.Option("--gate", help="Exit 1 if it got worse, and 3 if that is not known.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the comparison to this folder.")] = None,
+    formats: Annotated[
+        list[str] | None, typer.Option(metavar="LIST", help="From markdown,json. By default, both.")
+    ] = None,
     ci: Ci = False,
     store_folder: StoreFolder = DEFAULT_STORE,
-) -> None:
+) -> int:
     """Show what broke and what was fixed from one run to another."""
-    from handrail.cli.screen import console
-    from handrail.results.comparison import show_comparison
-    from handrail.results.runs import Results
-    from handrail.store import Store
+    from handrail.cli.screen import EXIT_CODES, console
+    from handrail.results.baseline import open_results
+    from handrail.results.comparison import comparison_of
+    from handrail.results.decision import gate_decision
+    from handrail.results.reports.comparison import ComparisonFiles, show_comparison
 
-    with Store.open(store_folder) as store, store.snapshot():
-        show_comparison(Results(store, store.run(before)), Results(store, store.run(after)), console(ci))
+    files = ComparisonFiles(out, formats)
+    with open_results(before, store_folder) as earlier, open_results(after, store_folder) as later:
+        comparison = comparison_of(earlier, later)
+    written = files.write(comparison)
+    show_comparison(comparison, console(ci))
+    if written:
+        print(printable(f"\nWrote {', '.join(map(str, written))}"))
+    return EXIT_CODES[gate_decision(comparison.gate)] if gate else 0
 
 
 def view(

@@ -4,19 +4,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.text import Text
-
-from handrail.core.baseline import Baseline, CaseOutcomes
 from handrail.core.diff import diff_lines
 from handrail.core.errors import InputError
 from handrail.core.identity import differences
 from handrail.core.text import counted, listing
 from handrail.core.trial import CaseTrials, Evidence, Run
 from handrail.core.verdict import Outcome, worst
-from handrail.results.decision import shown_name
-from handrail.results.gate import Gate, RateChange, outcomes_of
-from handrail.results.reports.terminal import COLOURS, plain, print_trimmed, rows_of
+from handrail.results.baseline import gate_between
+from handrail.results.decision import Readiness, p_text, shown_name
+from handrail.results.gate import Gate, RateChange
+from handrail.results.results_file import ResultsFile
 from handrail.results.runs import Results
 from handrail.results.statistics import LEVEL, mid_p
 
@@ -39,6 +36,8 @@ class Comparison:
 
     before: Run
     after: Run
+    decisions: tuple[Readiness, Readiness]
+    gate: Gate
     broken: list[Change] = field(default_factory=list)
     fixed: list[Change] = field(default_factory=list)
     now_unknown: list[Change] = field(default_factory=list)
@@ -46,12 +45,15 @@ class Comparison:
     """They had no sure outcome before, so the test for chance leaves them out."""
     still_failing: list[str] = field(default_factory=list)
     compared: int = 0
-    not_compared: dict[str, str] = field(default_factory=dict)
-    """Why not, by case."""
     other_checks: set[str] = field(default_factory=set)
     """The labels of checks that only one of the runs had in that form."""
     stale: dict[str, Sequence[str]] = field(default_factory=dict)
     """The permission cases whose evidence from the first run no longer holds, with what has changed under it."""
+
+    @property
+    def not_compared(self) -> dict[str, str]:
+        """Why not, by case."""
+        return {case: why for why, cases in self.gate.left_out.items() for case in cases}
 
     @property
     def better_and_worse(self) -> tuple[int, int]:
@@ -79,9 +81,10 @@ class Comparison:
 
 
 def comparison_of(before: Results, after: Results) -> Comparison:
-    if before.run.id == after.run.id:
+    if before.run.id == after.run.id and not any(isinstance(each, ResultsFile) for each in (before, after)):
         raise InputError(f"Both names mean the run {before.run.id}. Try: handrail compare previous latest")
-    comparison, labels = Comparison(before.run, after.run), dict[str, str]()
+    decisions = before.release.decision, after.release.decision
+    comparison, labels = Comparison(before.run, after.run, decisions, gate_between(before, after)), dict[str, str]()
     earlier, proven_under, now_under = {}, dict[str, Evidence](), dict[str, Mapping[str, Any]]()
     for each in before.cases(transcripts=False):
         earlier[each.case.name] = (each.case.hash, _outcomes(each, labels))
@@ -91,27 +94,14 @@ def comparison_of(before: Results, after: Results) -> Comparison:
         name, now = each.case.name, _outcomes(each, labels)
         now_under |= {evidence.tool_path: evidence.configuration for evidence in _evidence(each)}
         case_hash, then = earlier.pop(name, (None, {}))
-        if why := _why_not(case_hash, each.case.hash, then, now):
-            comparison.not_compared[name] = why
-        else:
+        if case_hash == each.case.hash and then.keys() & now.keys():
             _compare_case(comparison, each, then, now)
         if then and now and case_hash == each.case.hash:
             comparison.other_checks.update(labels[check] for _, check in then.keys() ^ now.keys())
-    comparison.not_compared.update(dict.fromkeys(earlier, "only in the first run"))
     for name, evidence in proven_under.items():
         if changed := differences(evidence.configuration, now_under.get(evidence.tool_path, evidence.configuration)):
             comparison.stale[name] = changed
     return comparison
-
-
-def baseline_of(results: Results, removed: Iterable[str] = ()) -> Baseline:
-    run = results.run
-    tolerances = {each.id: each.tolerance for each in run.requirements}
-    return Baseline(run.id, tolerances, results.release.partial, tuple(removed), run.stand_ins)
-
-
-def outcomes_in(results: Results) -> dict[str, CaseOutcomes]:
-    return {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)}
 
 
 def rate_changes(before: Results, after: Results, *, comparisons: int = 1) -> dict[str, RateChange]:
@@ -119,11 +109,7 @@ def rate_changes(before: Results, after: Results, *, comparisons: int = 1) -> di
 
     That chance is shared by this number of `comparisons`, such as those of several variants with the first.
     """
-    earlier, gate = outcomes_in(before), Gate(baseline_of(before), after.run.requirements)
-    for each in after.cases(transcripts=False):
-        gate.add(each, earlier.get(each.case.name))
-    gate.settle(LEVEL / 2 / comparisons)
-    return gate.changes
+    return gate_between(before, after, LEVEL / 2 / comparisons).changes
 
 
 def _evidence(each: CaseTrials) -> list[Evidence]:
@@ -141,16 +127,6 @@ def _outcomes(each: CaseTrials, labels: dict[str, str]) -> _Outcomes:
         error = outcomes.pop((requirement, ""))
         outcomes.update({key: worst([seen, error]) for key, seen in outcomes.items() if key[0] == requirement})
     return outcomes
-
-
-def _why_not(old_hash: str | None, new_hash: str, then: _Outcomes, now: _Outcomes) -> str | None:
-    if old_hash is None:
-        return "only in the second run"
-    if old_hash != new_hash:
-        return "the case changed"
-    if not then or not now:
-        return "not run in both"
-    return None if then.keys() & now.keys() else "its checks changed"
 
 
 def _compare_case(comparison: Comparison, each: CaseTrials, then: _Outcomes, now: _Outcomes) -> None:
@@ -184,79 +160,25 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         yield from _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
 
 
-_MOST_CASES = 50
-_CHANCE = 0.05
-_SIGNS = {"-": "red", "+": "green"}
-
-
-def show_comparison(before: Results, after: Results, console: Console) -> None:
-    comparison = comparison_of(before, after)
-    ends = [
-        Text.assemble(each.run.id, " ", (each.release.decision, COLOURS[each.release.decision]))
-        for each in (before, after)
-    ]
-    for block in (Text.assemble("\nFrom ", ends[0], " to ", ends[1]), *_blocks(comparison)):
-        print_trimmed(block, console)
-
-
 def chance(comparison: Comparison) -> str:
     """Whether the difference could be luck, in a sentence."""
     better, worse = comparison.better_and_worse
     if not comparison.compared:
         return "The runs have no case and check in common, so nothing was compared."
+    if moved := [shown_name(name) for name, each in comparison.gate.changes.items() if not each.could_be_chance]:
+        counts = f"Of {counted(comparison.compared, 'case')}, {better} fixed and {worse} broken."
+        return f"{counts} The change in {listing(moved)} is unlikely to be chance."
     if not better and not worse:
         return f"Of {counted(comparison.compared, 'case')}, none is plainly better or worse."
     p, counts = comparison.mid_p, f"Of {counted(comparison.compared, 'case')}, {better} fixed and {worse} broken."
-    if p >= _CHANCE:
-        return f"{counts} That could be chance (p-value {p:.2f}; below {_CHANCE} would suggest a real change)."
-    figure = f"{p:.2f}" if p >= 0.01 else f"{p:.3f}" if p >= 0.001 else "below 0.001"
-    return f"{counts} That is unlikely to be chance (p-value {figure})."
+    if p >= LEVEL:
+        return f"{counts} That could be chance (p-value {p:.2f}; below {LEVEL} would suggest a real change)."
+    return f"{counts} That is unlikely to be chance (p-value {p_text(p)})."
 
 
 def prompt_diff(comparison: Comparison) -> list[str]:
     """The lines of the system prompt that were taken out (-) or put in (+)."""
+    if any(run.system_prompt is None and run.configuration.get("system_prompt") for run in (comparison.before, comparison.after)):
+        return []  # A results.json has only its hash.
     lines = diff_lines(comparison.before.system_prompt or "", comparison.after.system_prompt or "", context=0)
     return [line for line in lines if not line.startswith("@@")]
-
-
-def _blocks(comparison: Comparison) -> Iterator[RenderableType]:
-    yield from _changes("Newly failing", comparison.broken, "red")
-    yield from _changes("Fixed", comparison.fixed, "green")
-    if comparison.now_unknown:
-        yield from _changes("Now unknown", comparison.now_unknown, "yellow")
-    yield plain(f"\n{chance(comparison)}")
-    yield from map(plain, _remarks(comparison))
-    yield Text("\nConfiguration" + ("" if comparison.configuration else ": the same"), "bold")
-    if comparison.configuration:
-        yield rows_of([(plain(key), plain(f"{old} → {new}")) for key, (old, new) in comparison.configuration.items()])
-    if lines := prompt_diff(comparison):
-        yield Text("\nSystem prompt", "bold")
-        yield rows_of([(Text(line[0]), plain(line[1:], _SIGNS.get(line[0], "dim"))) for line in lines])
-
-
-def _changes(heading: str, changes: Sequence[Change], colour: str) -> Iterator[RenderableType]:
-    yield Text(f"\n{heading}: {len(changes) or 'none'}", "bold")
-    rows = [
-        (plain(each.case, colour), plain(f"{', '.join(map(shown_name, each.requirements))}\n{each.reason}".rstrip()))
-        for each in changes[:_MOST_CASES]
-    ]
-    if rows:
-        yield rows_of(rows)
-    if len(changes) > _MOST_CASES:
-        yield f"  … and {len(changes) - _MOST_CASES:,} more."
-
-
-def _remarks(comparison: Comparison) -> Iterator[str]:
-    if both := comparison.fixed_and_broken:
-        yield f"Fixed for one requirement and broken for another, so counted as neither: {listing(both)}."
-    if comparison.was_unknown:
-        yield f"Unknown before, so not counted: {listing([each.case for each in comparison.was_unknown])}."
-    if comparison.still_failing:
-        yield f"Still failing: {listing(comparison.still_failing)}."
-    for why in dict.fromkeys(comparison.not_compared.values()):
-        yield f"Not compared ({why}): {listing([case for case, its in comparison.not_compared.items() if its == why])}."
-    for parts in dict.fromkeys(map(tuple, comparison.stale.values())):
-        cases = [case for case, its in comparison.stale.items() if tuple(its) == parts]
-        yield f"The first run's evidence is stale, since {listing(parts)} changed: {listing(cases, 30)}."
-    if comparison.other_checks:
-        yield f"Checks that differ between the runs, and were left out: {listing(sorted(comparison.other_checks), 8)}."

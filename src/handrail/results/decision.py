@@ -13,6 +13,7 @@ from handrail.core.identity import differences
 from handrail.core.text import counted, listing
 from handrail.core.trial import IMPLICIT, CaseTrials, PlannedCase, Requirement, Run, Trial
 from handrail.core.verdict import Outcome, worst
+from handrail.results.gate import Gate, RateChange
 from handrail.results.statistics import USUAL_CONFIDENCE, Counts, cases_to_show, pass_k, wilson
 
 _IN_PLACE_OF_ZERO = Decimal(5)
@@ -65,6 +66,8 @@ class RequirementResult:
     """The cases that both failed and passed."""
     tallies: Counter[tuple[int, int]] = field(default_factory=Counter)
     """How many cases had each number of passes and of planned repeats."""
+    change: RateChange | None = None
+    """From the baseline."""
     recorded: Readiness | None = None
     """Its decision, where it was read from a file."""
     recorded_proof: Proof | None = None
@@ -140,8 +143,13 @@ class RequirementResult:
 
     @property
     def decision(self) -> Readiness:
-        if self.recorded:
-            return self.recorded
+        if self.change is None:
+            return self.recorded or self.by_tolerance
+        return _worst([self.by_tolerance, _change_decision(self.change)])
+
+    @property
+    def by_tolerance(self) -> Readiness:
+        """Its decision if there were no baseline."""
         # Against the planned trials, so that an unfinished run or a shard blocks only if the whole run would.
         tolerated = self.requirement.tolerance * (self.planned_in_all_shards or self.planned) / 100
         if self.counts.failed > tolerated:
@@ -166,6 +174,8 @@ class Release:
     tags: Mapping[str, Counts] = field(default_factory=dict)
     """The trials' outcomes for each tag, the lowest pass rate first."""
     recorded: Recorded | None = None
+    gate: Gate | None = None
+    """The comparison with its baseline."""
 
     @property
     def partial(self) -> bool:
@@ -173,6 +183,11 @@ class Release:
         if self.recorded:
             return self.recorded.partial
         return bool(self.missing or self.drifted or any(run.left_out or run.shard for run in self.runs))
+
+    @property
+    def is_unfinished(self) -> bool:
+        """More of its trials are to come, here or in other shards."""
+        return bool(self.missing or self.runs[0].shard)
 
     @property
     def missing(self) -> int:
@@ -183,8 +198,22 @@ class Release:
     def decision(self) -> Readiness:
         if self.recorded:
             return self.recorded.decision
-        decisions = {result.decision for result in self.requirements}
-        return next((each for each in Readiness if each in decisions), Readiness.INCONCLUSIVE)
+        decisions = [result.decision for result in self.requirements]
+        return _worst([*decisions, gate_decision(self.gate)] if self.gate else decisions)
+
+
+def _worst(decisions: Sequence[Readiness]) -> Readiness:
+    return next((each for each in Readiness if each in decisions), Readiness.INCONCLUSIVE)
+
+
+def _change_decision(change: RateChange) -> Readiness:
+    return Readiness.BLOCK if change.blocks else Readiness.INCONCLUSIVE if change.is_unknown else Readiness.SHIP
+
+
+def gate_decision(gate: Gate) -> Readiness:
+    """What the comparison alone says."""
+    whole = Readiness.INCONCLUSIVE if gate.doubt else Readiness.SHIP
+    return _worst([whole, *map(_change_decision, gate.changes.values())])
 
 
 def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
@@ -220,7 +249,9 @@ def summarize(release: Release) -> list[str]:
     """Sentences that say what blocks, what is tolerated and what is still unknown."""
     if release.recorded:
         return re.split(r"(?<=passed\.) ", release.recorded.summary, maxsplit=1)
-    return [*_headline(release), *_blocking(release), *_tolerated(release), *_unknown(release), *_unproven(release)]
+    changes = gate_sentences(release.gate) if release.gate else ()
+    rest = [*_tolerated(release), *_unknown(release), *_unproven(release)]
+    return [*_headline(release), *_blocking(release), *changes, *rest]
 
 
 def shown_name(requirement: str) -> str:
@@ -283,10 +314,12 @@ def _to_resume(run: Run) -> str:
 
 def _blocking(release: Release) -> Iterator[str]:
     for result in release.requirements:
-        if result.decision is Readiness.BLOCK:
-            name = result.requirement.id
-            subject = f"{shown_name(name).capitalize()} block: they" if name == IMPLICIT.id else f"{name} blocks: it"
-            yield f"{subject} {_failures(result)}, in {listing(result.failing)}."
+        if result.by_tolerance is Readiness.BLOCK:
+            yield f"{_blocks(result.requirement.id)} {_failures(result)}, in {listing(result.failing)}."
+
+
+def _blocks(name: str) -> str:
+    return f"{shown_name(name).capitalize()} block: they" if name == IMPLICIT.id else f"{name} blocks: it"
 
 
 def _tolerated(release: Release) -> Iterator[str]:
@@ -332,3 +365,50 @@ def _failures(result: RequirementResult) -> str:
     trials = counted(result.counts.total(), "trial")
     whole = f" of {result.planned_in_all_shards:,}" if result.planned_in_all_shards else ""
     return f"failed {result.counts.failed:,} of {trials} (tolerance {tolerance_of(result)}{whole})"
+
+
+def p_text(p: float) -> str:
+    return f"{p:.2f}" if p >= 0.1 else f"{p:.3f}" if p >= 0.001 else "below 0.001"
+
+
+_MOST_NAMED = 20
+
+
+def gate_sentences(gate: Gate) -> Iterator[str]:
+    """What got worse or may have, and then all that the comparison leaves out."""
+    baseline = f"the baseline, run {gate.baseline.run}"
+    for name, each in gate.changes.items():
+        cases = f" Newly failing: {listing(each.newly_failing, 5)}." if each.newly_failing else ""
+        if each.is_worse:
+            yield (
+                f"{_blocks(name)} passed {each.before:.1%} in the baseline and {each.after:.1%} now, which is worse"
+                f" beyond chance (p-value {p_text(each.one_sided)}).{cases}"
+            )
+        elif each.blocks:
+            yield f"{_blocks(name)} may never fail, and did not in these cases before: {listing(each.newly_failing, 5)}."
+        elif each.is_unknown and not gate.doubt:
+            yield f"Whether {shown_name(name)} got worse is not known: {_why_unknown(each)}."
+    if gate.doubt:
+        yield f"Whether it is worse than {baseline}, is not known: {gate.doubt}."
+    elif gate_decision(gate) is Readiness.SHIP:
+        yield f"In the {counted(gate.compared, 'case')} compared with {baseline}, nothing is worse beyond chance."
+    tolerances = gate.baseline.tolerances
+    loosened = [name for name, each in gate.changes.items() if each.requirement.tolerance > tolerances.get(name, 100)]
+    for heading, names in {
+        "Requirements that were removed": gate.removed_requirements,
+        "Requirements that now tolerate more": loosened,
+        "Requirements with no case to compare": [name for name, each in gate.changes.items() if not each.cases],
+    }.items():
+        if names:
+            yield f"{heading}: {listing([*map(shown_name, names)], _MOST_NAMED)}."
+    for why, left_out in gate.left_out.items():
+        if left_out:
+            yield f"Not compared ({why}): {listing([*left_out], _MOST_NAMED)}."
+    if others := [part for part in gate.baseline.stand_ins if part not in gate.run.stand_ins]:
+        yield f"In the baseline, a stand-in played the {listing(others)}."
+
+
+def _why_unknown(change: RateChange) -> str:
+    if 2 * change.sure < change.cases:
+        return f"only {change.sure:,} of {counted(change.cases, 'case')} had a sure outcome in both runs"
+    return f"an unknown outcome may hide a new failure in {listing(change.doubtful, 5)}"

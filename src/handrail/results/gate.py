@@ -5,11 +5,11 @@ independent, so the case is what chance moves up or down.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from handrail.core.baseline import Baseline, CaseOutcomes
-from handrail.core.trial import CaseTrials, Requirement
+from handrail.core.trial import CaseTrials, Requirement, Run
 from handrail.core.verdict import Outcome, worst
 from handrail.results.statistics import LEVEL, beyond_chance, sign_flip
 
@@ -61,7 +61,8 @@ class RateChange:
     could_be_worse: bool = False
     """It is worse beyond chance if the unknown outcomes hide the worst."""
 
-    def add(self, case: str, then: Sequence[Outcome], now: Sequence[Outcome]) -> None:
+    def add(self, case: str, then: Sequence[Outcome], now: Sequence[Outcome]) -> bool:
+        """Whether a repeat has a sure outcome in both runs."""
         self.cases += 1
         before, after = (each.count(Outcome.PASS) / len(each) for each in (then, now))
         self.sums = self.sums[0] + before, self.sums[1] + after
@@ -70,9 +71,10 @@ class RateChange:
         move = pairs.count((Outcome.FAIL, Outcome.PASS)) - pairs.count((Outcome.PASS, Outcome.FAIL))
         self.moves[_in_steps(move, len(pairs))] += 1
         self.worst_moves[_in_steps(move - sum(_may_hide_failure(*pair) for pair in pairs), len(pairs))] += 1
-        self.sure += any(_SURE.issuperset(pair) for pair in pairs)
+        self.sure += (is_sure := any(_SURE.issuperset(pair) for pair in pairs))
         if _may_hide_failure(worst(then), worst(now)) or any(_may_hide_failure(*pair) for pair in pairs):
             self.doubtful.append(case)
+        return is_sure
 
     @property
     def before(self) -> float | None:
@@ -84,9 +86,18 @@ class RateChange:
         return self.sums[1] / self.cases if self.cases else None
 
     @property
+    def has_moved(self) -> bool:
+        return any(self.moves)
+
+    @property
+    def one_sided(self) -> float:
+        """The chance of so large a change in the direction that it took."""
+        return sign_flip(self.moves)
+
+    @property
     def p_value(self) -> float | None:
         """Two-sided. None where no case has a sure outcome in both runs."""
-        return min(1, 2 * sign_flip(self.moves)) if self.sure else None
+        return min(1, 2 * self.one_sided) if self.sure else None
 
     @property
     def is_worse(self) -> bool:
@@ -99,6 +110,10 @@ class RateChange:
     @property
     def breaks_zero_tolerance(self) -> bool:
         return bool(self.newly_failing and not self.requirement.tolerance)
+
+    @property
+    def blocks(self) -> bool:
+        return self.is_worse or self.breaks_zero_tolerance
 
     @property
     def is_unknown(self) -> bool:
@@ -126,9 +141,9 @@ def _total(moves: Mapping[int, int]) -> int:
 class Gate:
     """A run against its baseline. Give it each case, and then `settle` it."""
 
-    def __init__(self, baseline: Baseline, requirements: Iterable[Requirement]) -> None:
-        self.baseline = baseline
-        self.changes = {each.id: RateChange(each) for each in requirements}
+    def __init__(self, baseline: Baseline, run: Run) -> None:
+        self.baseline, self.run, self.partial = baseline, run, False
+        self.changes = {each.id: RateChange(each) for each in run.requirements}
         self.compared = 0
         self.added: list[str] = []
         self.not_compared: dict[str, dict[str, None]] = defaultdict(dict)
@@ -158,17 +173,41 @@ class Gate:
             elif old and new and old != new:
                 self.not_compared[f"{'some of ' * bool(shared)}its checks changed"][name] = None
             if then and (shared or not old):
-                change.add(name, _by_repeat(then, shared), _by_repeat(checks, shared))
-                compared = True
+                if change.add(name, _by_repeat(then, shared), _by_repeat(checks, shared)):
+                    compared = True
+                else:
+                    self.not_compared["an outcome is unknown"][name] = None
         self.compared += compared
 
-    def settle(self, level: float = LEVEL) -> None:
-        """`level` is the chance, in each direction, that any requirement of an unchanged agent counts as moved."""
+    def settle(self, level: float = LEVEL, *, partial: bool, unfinished: bool) -> None:
+        """`level` is the chance, in each direction, that any requirement of an unchanged agent counts as moved.
+
+        An `unfinished` run is not tested, since every further look would add to that chance.
+        """
+        self.partial = partial
         changes = list(self.changes.values())
         moved = zip(*(beyond_chance([each.moves for each in changes], way, level) for way in (-1, 1)), strict=True)
         at_worst = beyond_chance([each.worst_moves for each in changes], -1, level)
         for change, ways, could_be_worse in zip(changes, moved, at_worst, strict=True):
-            change.could_be_chance, change.could_be_worse = not any(ways), could_be_worse
+            change.could_be_chance, change.could_be_worse = unfinished or not any(ways), could_be_worse
+
+    @property
+    def left_out(self) -> dict[str, Collection[str]]:
+        """The cases that were not compared, or not in full, for each reason."""
+        return {"removed": self.baseline.removed, "new": self.added, **self.not_compared}
+
+    @property
+    def removed_requirements(self) -> list[str]:
+        return [name for name in self.baseline.tolerances if name not in self.changes]
+
+    @property
+    def doubt(self) -> str | None:
+        """Why it cannot clear a release, whatever the requirements did."""
+        if self.partial:
+            return "this run is not whole"
+        if not self.compared:
+            return "no case has the same input, the same checks and a sure outcome in both runs"
+        return "the baseline is not whole, and lacks some of the cases" if self.baseline.partial and self.added else None
 
 
 def _fails(checks: Mapping[str, str]) -> bool:

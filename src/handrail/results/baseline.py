@@ -1,0 +1,64 @@
+"""Finding the results that a run is compared with, and taking from them what the comparison needs."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from handrail.core.baseline import Baseline, CaseOutcomes
+from handrail.core.errors import InputError
+from handrail.results.gate import Gate, outcomes_of
+from handrail.results.results_file import ResultsFile
+from handrail.results.runs import Results
+from handrail.results.statistics import LEVEL
+from handrail.store import Store
+
+_RUN = r"latest|previous|\d{8}-\d{6}-\w+"
+
+
+@contextmanager
+def open_results(reference: str | Path, store_folder: Path) -> Iterator[Results]:
+    """A run's id, `latest` or `previous`, or else a `results.json` or its folder."""
+    if isinstance(reference, str) and re.fullmatch(_RUN, reference):
+        with Store.open(store_folder) as store, store.snapshot():
+            yield Results(store, store.run(reference))
+    elif not str(reference).strip():
+        raise InputError("The name of the results is empty. Is the variable that should give it set?")
+    elif (path := Path(reference)).exists():
+        yield ResultsFile(path / "results.json" if path.is_dir() else path)
+    else:
+        raise InputError(f"{reference}: there is no such file, and it is not a run's id, latest or previous.")
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """The outcomes of a baseline, with its reviews applied."""
+
+    baseline: Baseline
+    cases: Mapping[str, CaseOutcomes]
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        run = results.run
+        tolerances = {each.id: each.tolerance for each in run.requirements}
+        baseline = Baseline(run.id, tolerances, results.release.partial, stand_ins=run.stand_ins)
+        return cls(baseline, {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)})
+
+    def for_cases(self, names: Iterable[str]) -> Baseline:
+        """As a suite with these cases keeps it."""
+        kept = set(names)
+        return replace(self.baseline, removed=tuple(name for name in self.cases if name not in kept))
+
+
+def gate_between(before: Results, after: Results, level: float = LEVEL) -> Gate:
+    earlier, release = Earlier.of(before), after.release
+    gate, names = Gate(earlier.baseline, after.run), []
+    for each in after.cases(transcripts=False):
+        gate.add(each, earlier.cases.get(each.case.name))
+        names.append(each.case.name)
+    if not release.partial:  # Otherwise a case that it lacks may be in the suite still.
+        gate.baseline = earlier.for_cases(names)
+    gate.settle(level, partial=release.partial, unfinished=release.is_unfinished)
+    return gate
