@@ -48,6 +48,9 @@ def run(
     variants: Annotated[
         list[str] | None, typer.Option("--variant", metavar="NAME", help="Only this variant. By default, each.")
     ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RESULTS", help="Block if it is worse than this results.json, or this run.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run the Ith of N parts, which `handrail merge` joins.")
@@ -71,12 +74,16 @@ def run(
     from handrail.evals.importers.promptarena.choices import Choices
     from handrail.evals.runner.runs import RunRequest, open_runs, read_shard
     from handrail.evals.runner.trials import until_stopped
+    from handrail.results.baseline import Earlier
     from handrail.results.reports.formats import ReportFiles
     from handrail.results.variants import together
 
     gc.set_threshold(100_000, 100)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
-    files.clear(variants or ())
+    try:  # First, since it may be among the reports that are cleared away.
+        earlier = None if baseline is None else Earlier.read(baseline, store_folder)
+    finally:
+        files.clear(variants or ())
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
     request = RunRequest(
         path,
@@ -90,6 +97,7 @@ def run(
         concurrency=concurrency,
         cluster=ray,
         variants=variants or (),
+        baseline=earlier,
     )
     with open_runs(store_folder, request) as runs:
         until_stopped(runs.complete(partial(progress, ci=ci, resumed=resume)))

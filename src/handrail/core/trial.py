@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal, Self
 
+from handrail.core.baseline import Baseline, CaseOutcomes
 from handrail.core.conversation import Attempt, Message
 from handrail.core.findings import Finding
 from handrail.core.verdict import Outcome, findings_field, worst
@@ -180,6 +181,8 @@ class PlannedCase:
     tool_path: str | None = None
     """A case that runs down several tool paths is planned once for each."""
     repeats: int = 1
+    before: CaseOutcomes | None = None
+    """How it fared in the run's baseline."""
 
     @property
     def name(self) -> str:
@@ -263,6 +266,7 @@ class Run:
     variant: str | None = None
     group: str | None = None
     """The same in the runs of the variants that one command made."""
+    baseline: Baseline | None = None
 
     @property
     def title(self) -> str:

@@ -9,6 +9,7 @@ from typing import Self
 
 from handrail.core.baseline import Baseline, CaseOutcomes
 from handrail.core.errors import InputError
+from handrail.core.trial import PlannedCase, Run
 from handrail.results.gate import Gate, outcomes_of
 from handrail.results.results_file import ResultsFile
 from handrail.results.runs import Results
@@ -45,6 +46,23 @@ class Earlier:
         tolerances = {each.id: each.tolerance for each in run.requirements}
         baseline = Baseline(run.id, tolerances, results.release.partial, stand_ins=run.stand_ins)
         return cls(baseline, {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)})
+
+    @classmethod
+    def read(cls, reference: str | Path, store_folder: Path) -> Self:
+        with open_results(reference, store_folder) as results:
+            return cls.of(results)
+
+    @classmethod
+    def kept_with(cls, store: Store, run: Run) -> Self | None:
+        """The baseline that a stored run was held to."""
+        if run.baseline is None:
+            return None
+        kept = {each.case.name: each.case.before for each in store.cases(run, transcripts_of=())}
+        removed = dict.fromkeys(run.baseline.removed, CaseOutcomes("", {}))
+        return cls(run.baseline, removed | {name: before for name, before in kept.items() if before})
+
+    def paired(self, plan: Iterable[PlannedCase]) -> Iterator[PlannedCase]:
+        return (replace(case, before=self.cases.get(case.name)) for case in plan)
 
     def for_cases(self, names: Iterable[str]) -> Baseline:
         """As a suite with these cases keeps it."""

@@ -1,6 +1,6 @@
 """`handrail compare`: what broke and what was fixed from one run to another."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -178,7 +178,10 @@ def chance(comparison: Comparison) -> str:
 
 def prompt_diff(comparison: Comparison) -> list[str]:
     """The lines of the system prompt that were taken out (-) or put in (+)."""
-    if any(run.system_prompt is None and run.configuration.get("system_prompt") for run in (comparison.before, comparison.after)):
+    if any(
+        run.system_prompt is None and run.configuration.get("system_prompt")
+        for run in (comparison.before, comparison.after)
+    ):
         return []  # A results.json has only its hash.
     lines = diff_lines(comparison.before.system_prompt or "", comparison.after.system_prompt or "", context=0)
     return [line for line in lines if not line.startswith("@@")]

@@ -224,7 +224,10 @@ def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
     configurations: dict[str, Mapping[str, Any]] = {}
     drifted: dict[str, Sequence[str]] = {}
     tags: dict[str, Counts] = defaultdict(Counts)
+    gate = Gate(runs[0].baseline, runs[0]) if runs[0].baseline else None
     for each in cases:
+        if gate:
+            gate.add(each, each.case.before)
         planned += each.case.repeats
         for trial in each.trials:
             counts[outcome := trial.outcome] += 1
@@ -239,9 +242,11 @@ def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
         for requirement in each.case.requirements:
             results[requirement].add(each.case, each.trials)
     worst_first = dict(sorted(tags.items(), key=lambda pair: (pair[1].passed / pair[1].total(), pair[0])))
-    release = Release(runs, list(results.values()), counts, planned, overruled, drifted, worst_first)
-    for result in results.values():
-        result.partial = release.partial
+    release = Release(runs, list(results.values()), counts, planned, overruled, drifted, worst_first, gate=gate)
+    if gate:
+        gate.settle(partial=release.partial, unfinished=release.is_unfinished)
+    for name, result in results.items():
+        result.partial, result.change = release.partial, gate.changes[name] if gate else None
     return release
 
 
@@ -378,14 +383,14 @@ def gate_sentences(gate: Gate) -> Iterator[str]:
     """What got worse or may have, and then all that the comparison leaves out."""
     baseline = f"the baseline, run {gate.baseline.run}"
     for name, each in gate.changes.items():
-        cases = f" Newly failing: {listing(each.newly_failing, 5)}." if each.newly_failing else ""
+        cases = f" Failing now and not in the baseline: {listing(each.newly_failing, 5)}." if each.newly_failing else ""
         if each.is_worse:
             yield (
                 f"{_blocks(name)} passed {each.before:.1%} in the baseline and {each.after:.1%} now, which is worse"
                 f" beyond chance (p-value {p_text(each.one_sided)}).{cases}"
             )
         elif each.blocks:
-            yield f"{_blocks(name)} may never fail, and did not in these cases before: {listing(each.newly_failing, 5)}."
+            yield f"{_blocks(name)} may never fail.{cases}"
         elif each.is_unknown and not gate.doubt:
             yield f"Whether {shown_name(name)} got worse is not known: {_why_unknown(each)}."
     if gate.doubt:

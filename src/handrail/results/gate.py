@@ -207,7 +207,9 @@ class Gate:
             return "this run is not whole"
         if not self.compared:
             return "no case has the same input, the same checks and a sure outcome in both runs"
-        return "the baseline is not whole, and lacks some of the cases" if self.baseline.partial and self.added else None
+        return (
+            "the baseline is not whole, and lacks some of the cases" if self.baseline.partial and self.added else None
+        )
 
 
 def _fails(checks: Mapping[str, str]) -> bool:

@@ -81,6 +81,7 @@ class _File(BaseModel, Generic[T]):
     format: Annotated[int, Field(ge=1, le=FORMAT)]
     runs: Annotated[list[str], Field(min_length=1)]
     suite: str
+    variant: str | None = None
     started: str
     decision: Readiness
     summary: str
@@ -108,6 +109,7 @@ class ResultsFile(Results):
             id=file.runs[0],
             started=file.started,
             suite=file.suite,
+            variant=file.variant,
             file="",
             requirements=tuple(Requirement(each.id, each.rule, each.tolerance * 100) for each in file.requirements),
             repeats=file.repeats // len(file.runs),
@@ -151,6 +153,9 @@ class ResultsFile(Results):
             first = error.errors()[0]
         if first["loc"] == ("format",) and first["type"] == "less_than_equal":
             raise InputError(f"{self.path}: it has format {first['input']}, of a later Handrail. Upgrade to read it.")
+        if first["type"] == "missing" and (variants := list(self.extra.get("variants") or ())):
+            own = self.path.parent / str(variants[0]) / self.path.name
+            raise InputError(f"{self.path}: it has several variants, and none of their trials. Name one's file: {own}")
         what = "is missing" if first["type"] == "missing" else f"is wrong: {first['msg']}"
         raise self._refusal(str(Problem(what, *first["loc"])) if first["loc"] else f"{first['msg']}.")
 

@@ -207,6 +207,7 @@ def _validate_pooling(store: Store, runs: Sequence[Run]) -> None:
         changed = differences(first.configuration, run.configuration)
         if not changed and store.positions(run) != store.positions(first):
             changed = ["--case"]
+        changed += ["--baseline"] * (run.baseline != first.baseline)
         if changed:
             raise InputError(
                 f"Runs {first.id} and {run.id} cannot be pooled, because they differ in: {', '.join(changed)}."

@@ -32,6 +32,7 @@ class StoredShard:
         return {
             "the number of shards": self.shard.of,
             "--build": self.shard.build,
+            "--baseline": self.run.baseline,
             **self.run.configuration,
             "the cases chosen": (self.shard.selection, self.run.unselected),
             "the number of trials": self.shard.trials,

@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ from handrail.core.errors import InputError, near, quote
 from handrail.core.identity import differences
 from handrail.core.secrets import MASK
 from handrail.core.text import well_formed
-from handrail.core.trial import Run, Shard, Trial
+from handrail.core.trial import PlannedCase, Run, Shard, Trial
 from handrail.evals.permission_tests.evidence.fixture import preflight
 from handrail.evals.runner.cluster.connection import on_cluster
 from handrail.evals.runner.scorer import score
@@ -29,6 +29,7 @@ from handrail.evals.suite.overrides import VariantNeeded, choosing, chosen_in
 from handrail.evals.suite.suite import Plan
 from handrail.providers.settings import require_keys
 from handrail.providers.transport import connections
+from handrail.results.baseline import Earlier
 from handrail.results.review_log import import_reviews
 from handrail.results.runs import Results
 from handrail.store import Store
@@ -102,6 +103,8 @@ class RunRequest:
     """The id of a run that this same request has started, to go on with."""
     variants: Sequence[str] = ()
     """The variants to run, where not all."""
+    baseline: Earlier | None = None
+    """The results that the run has to be no worse than."""
 
     @property
     def selects(self) -> bool:
@@ -209,7 +212,15 @@ def _stored_plan(store: Store, loaded: _Loaded, request: RunRequest, group: str)
         run = new_run(store, suite, len(plan), request.repeats, loaded.overrides)
         run = replace(run, shard=shard, group=run.variant and group)
         with store.sole_writer(run):
-            yield store.add_run(run, plan, positions)
+            yield store.add_run(*_held_to(request.baseline, run, plan, suite), positions)
+
+
+def _held_to(
+    earlier: Earlier | None, run: Run, plan: Iterable[PlannedCase], suite: Suite
+) -> tuple[Run, Iterable[PlannedCase]]:
+    if earlier is None:
+        return run, plan
+    return replace(run, baseline=earlier.for_cases(case.name for case in suite.plan)), earlier.paired(plan)
 
 
 def new_run_id() -> str:
@@ -286,6 +297,8 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
             changed.append("--repeats" if request.repeats else "repeats")
     if request.selects and not _has_selected(run, cases, _selected(suite, request)):
         changed.append("--case" if request.only else "--tag")
+    if request.baseline and request.baseline.baseline.run != (run.baseline and run.baseline.run):
+        changed.append("--baseline")
     if changed and not finished:
         raise InputError(
             f"Run {run.id} cannot be resumed, because this changed since it started: {', '.join(changed)}."
@@ -339,7 +352,7 @@ def open_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[
         rescored_from=old.rescored_from or old.id,
     )
     with store.sole_writer(run):
-        yield suite, store.add_run(run, plan)
+        yield suite, store.add_run(*_held_to(Earlier.kept_with(store, old), run, plan, suite))
 
 
 async def rescore_trials(store: Store, old: Run, run: Run, suite: Suite, on_trial: Callable[[Trial], None]) -> None:

@@ -83,16 +83,16 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
 
 def _as_markdown(comparison: Comparison) -> str:
     gate = comparison.gate
-    pieces = [f"## {_HEADLINES[gate_decision(gate)]}: {markdown.prose(comparison.after.suite, 100)}\n\n"]
-    pieces += [*markdown.bullets([*gate_sentences(gate), *_remarks(comparison)]), *markdown.changes_table(gate)]
+    pieces = [markdown.heading(f"{_HEADLINES[gate_decision(gate)]}: {comparison.after.title}")]
+    runs = f"From run {comparison.before.id} to run {comparison.after.id}."
+    pieces += [*markdown.bullets([*gate_sentences(gate), *_remarks(comparison), runs]), *markdown.changes_table(gate)]
     lists = {
         heading: [f"{each.case}: {_about(each, '; ')}" for each in changes] for heading, changes in _lists(comparison)
     }
     lists["Configuration"] = [f"{key}: from {old} to {new}" for key, (old, new) in comparison.configuration.items()]
     for heading, lines in lists.items():
         pieces += [f"\n### {heading}\n\n", *markdown.bullets(lines, "line")] if lines else []
-    runs = f"From run {comparison.before.id} to run {comparison.after.id}."
-    return "".join([*pieces, f"\n{markdown.prose(runs, 200)}\n"])
+    return "".join(pieces)
 
 
 def _as_json(comparison: Comparison) -> str:

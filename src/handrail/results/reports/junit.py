@@ -9,7 +9,7 @@ from junitparser import Error, Failure, TestCase
 from handrail.core.text import IN_MARKUP, escape_commands, escape_controls
 from handrail.core.trial import CaseTrials, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
-from handrail.results.decision import shown_name
+from handrail.results.decision import Readiness, gate_decision, gate_sentences, shown_name
 from handrail.results.reports.excerpts import beside, excerpt, text_of
 from handrail.results.runs import Results
 
@@ -22,9 +22,11 @@ def _pieces(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     run, release = results.run, results.release
     # Without a test of its own, a run that is partial or proves too little would look green if its trials passed.
     partial = release.partial or any(result.is_unproven for result in release.requirements)
+    gated = gate_decision(release.gate) if release.gate else None
     totals = (
-        f'name={quoteattr(escape_controls(run.title))} tests="{release.counts.total() + partial}"'
-        f' failures="{release.counts.failed}" errors="{release.counts.unknown + partial}" skipped="0"'
+        f'name={quoteattr(escape_controls(run.title))} tests="{release.counts.total() + partial + bool(gated)}"'
+        f' failures="{release.counts.failed + (gated is Readiness.BLOCK)}"'
+        f' errors="{release.counts.unknown + partial + (gated is Readiness.INCONCLUSIVE)}" skipped="0"'
     )
     yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {totals}>\n'
     yield f'<testsuite {totals} timestamp="{run.started}">\n'
@@ -38,6 +40,12 @@ def _pieces(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
         name, kind = ("the run is complete", "partial") if release.partial else ("there are enough cases", "unproven")
         test = TestCase(name, escape_controls(run.title))
         test.result = [Error(escape_controls(results.summary), kind)]
+        yield _xml(test)
+    if release.gate:
+        test = TestCase("it is no worse than the baseline", escape_controls(run.title))
+        if gated is not Readiness.SHIP:
+            said = escape_controls(" ".join(gate_sentences(release.gate)))
+            test.result = [Failure(said, "worse") if gated is Readiness.BLOCK else Error(said, "unknown")]
         yield _xml(test)
     for each in cases:
         only = each.case.name if each.case.repeats == 1 else None

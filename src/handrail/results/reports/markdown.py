@@ -1,7 +1,7 @@
 """`report.md`, for a pull request. It is short whatever the run, and no text in it can link, embed or mention."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import islice
 from textwrap import fill
@@ -11,12 +11,14 @@ from handrail.core.text import counted, escape_commands, printable
 from handrail.core.trial import CaseTrials, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.results.decision import Readiness, RequirementResult, shown_name, summarize, tolerance_of
+from handrail.results.gate import Gate
+from handrail.results.reports import changes
 from handrail.results.reports.excerpts import beside, excerpt, question, raw_reply, shortened, text_of, which_turn
 from handrail.results.runs import Results
 from handrail.results.variants import Row, Variants
 
 # Bytes for each part. GitHub refuses a comment of more than 65,536 characters.
-_SUMMARY, _TABLE, _TAGS, _TRIALS = 8_000, 8_000, 1_000, 24_000
+_SUMMARY, _TABLE, _CHANGES, _TAGS, _TRIALS = 8_000, 8_000, 3_000, 1_000, 24_000
 _MOST_CASES = 20
 _MOST_VERDICTS = 4
 _NAME, _LINE, _SENTENCE = 100, 400, 800
@@ -37,9 +39,12 @@ def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
     worst_first = sorted(release.requirements, key=lambda result: list(Readiness).index(result.decision))
     headline, *sentences = summarize(release)
     yield f"## {release.decision.capitalize()}: {_prose(results.run.title, _NAME)}\n\n**{headline}**\n\n"
-    yield from _fitting((f"- {_prose(each, _SENTENCE)}\n" for each in sentences), len(sentences), _SUMMARY, "remark")
+    yield from bullets(sentences)
     yield "\n| Requirement | Decision | Passed | Tolerance | 95% interval |\n|---|---|--:|--:|--:|\n"
     yield from _fitting(map(_row, worst_first), len(worst_first), _TABLE, "requirement")
+    if release.gate:
+        yield "\n### Change from the baseline\n"
+        yield from changes_table(release.gate)
     if release.tags and release.counts.passed < release.counts.total():
         yield "\n| Tag | Passed |\n|---|--:|\n"
         rows = (f"| {_cell(tag)} | {each.passed:,} of {each.total():,} |\n" for tag, each in release.tags.items())
@@ -74,6 +79,23 @@ def _side_by_side(row: Row) -> str:
     cells = (f"**{cell.text}**" if cell.decision not in (None, Readiness.SHIP) else cell.text for cell in row.cells)
     difference = _prose(row.difference, _LINE).replace("|", r"\|")
     return f"| {' | '.join([_cell(row.label), *cells, difference])} |\n"
+
+
+def heading(text: str) -> str:
+    return f"## {_prose(text, _LINE)}\n\n"
+
+
+def bullets(lines: Sequence[str], noun: str = "remark") -> Iterator[str]:
+    return _fitting((f"- {_prose(each, _SENTENCE)}\n" for each in lines), len(lines), _SUMMARY, noun)
+
+
+def changes_table(gate: Gate) -> Iterator[str]:
+    yield f"\n| {' | '.join(changes.HEADINGS)} |\n|---|---|--:|--:|--:|--:|\n"
+    rows = (
+        f"| {' | '.join([_cell(name), f'**{word}**' if word in changes.COLOURS else word, *figures])} |\n"
+        for name, word, *figures in changes.change_rows(gate)
+    )
+    yield from _fitting(rows, len(gate.changes), _CHANGES, "requirement")
 
 
 def _fitting(pieces: Iterable[str], total: int, room: int, noun: str) -> Iterator[str]:

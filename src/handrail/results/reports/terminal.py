@@ -12,7 +12,9 @@ from handrail.core.text import counted, escape_commands, listing, printable
 from handrail.core.trial import CaseTrials, Review, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.results.decision import Readiness, Release, RequirementResult, shown_name, summarize, tolerance_of
+from handrail.results.gate import Gate
 from handrail.results.matrix import Cell, Matrix
+from handrail.results.reports import changes
 from handrail.results.reports.excerpts import (
     Pieces,
     beside,
@@ -102,6 +104,8 @@ def _blocks(results: Results) -> Iterator[RenderableType]:
     )
     yield plain("\n".join(summarize(release)) + "\n")
     yield _table(release)
+    if release.gate:
+        yield Group(Text("\nChange from the baseline\n", "bold"), changes_table(release.gate))
     if release.tags and release.counts.passed < release.counts.total():
         yield _tags(release.tags)
     if results.matrix:
@@ -147,6 +151,15 @@ def _table(release: Release) -> Table:
         if len(result.checks) > 1 and result.counts.passed < result.counts.total():
             for label, counts in result.checks.items():
                 table.add_row(plain(f"  {label}"), "", f"{counts.passed:,} of {counts.total():,}", style="dim")
+    return table
+
+
+def changes_table(gate: Gate) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for index, heading in enumerate(changes.HEADINGS):
+        table.add_column(heading, justify="right" if index > 1 else "left", overflow="fold", no_wrap=index > 0)
+    for name, word, *figures in changes.change_rows(gate):
+        table.add_row(plain(name), Text(word, changes.COLOURS.get(word, "")), *figures)
     return table
 
 

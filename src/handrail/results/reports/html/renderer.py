@@ -16,6 +16,7 @@ from markupsafe import Markup
 
 from handrail.core.text import IN_MARKUP, counted, escape_commands, escape_controls, listing
 from handrail.results.decision import RequirementResult, shown_name, tolerance_of
+from handrail.results.reports import changes
 
 _STARTS = (0.96, 0.8, 0.6, 0.2, 0.0)  # Each leaves four round steps up to 100%.
 _STEPS = 4
@@ -84,7 +85,7 @@ class Templates:
             f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}';"
             f" img-src data:; base-uri 'none'; connect-src {connects}"
         )
-        self.jinja.globals.update(style=style, script=script, policy=self.policy, served=False)
+        self.jinja.globals.update(style=style, script=script, policy=self.policy, served=False, rates=changes)
         self.jinja.filters.update(
             counted=counted,
             direction=_direction,
