@@ -71,7 +71,7 @@ Validator = Callable[[Out], object]
 
 
 def system_prompt(contract: type[BaseModel], instructions: str, project: Project) -> str:
-    known = project.model_dump_json(exclude={"model", "needs_approval"})
+    known = project.model_dump_json(exclude={"model", "needs_approval", "reset"})
     return _FRAME.format(instructions=instructions, project=known, schema=json.dumps(contract.model_json_schema()))
 
 

@@ -38,6 +38,8 @@ class Project(Settings):
     """Models are told all of them. One that is the name of an action is also refused in code."""
     needs_approval: tuple[Text, ...] = ("write_code", "run_code", "apply_repair")
     """The actions that wait for a person."""
+    reset: tuple[Text, ...] = ()
+    """A program and its arguments, which `handrail qa` runs after it has explored or tested, to undo what that did."""
     model: Model | None = Field(None, repr=False)
     """The model that agents ask, with the keys of a suite's `judge`."""
 

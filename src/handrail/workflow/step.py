@@ -99,6 +99,8 @@ class StepContext:
     root: Path
     budget: Budget
     actions: Engine
+    foreseen: Engine
+    """As `actions`, without the project's `needs_approval`."""
     hosts: Engine
     secrets: frozenset[str]
 
@@ -177,8 +179,28 @@ class Step:
             action: Its name, as in the project's `needs_approval`.
             arguments: What it would do. With a `path` and its `content` among them, a person is shown the diff.
         """
+        await self._enforce(self._context.actions, action, arguments)
+
+    async def foresee(self, action: str, arguments: Mapping[str, Any]) -> None:
+        """As `approve`, before work that leads up to the action. Only `needs_approval` is left for the action itself.
+
+        Args:
+            action: Its name.
+            arguments: What it would do, as far as that is known.
+        """
+        await self._enforce(self._context.foreseen, action, arguments)
+
+    async def limited(self, work: Awaitable[T]) -> T:
+        """The result of work in this process, which has the time of a command.
+
+        Args:
+            work: It is cancelled at the limit.
+        """
+        return await self._budget.within("command_seconds", f"The work of {self._agent}", work)
+
+    async def _enforce(self, engine: Engine, action: str, arguments: Mapping[str, Any]) -> None:
         self._budget.check()
-        decision = await self._context.actions.enforce_tool(action, arguments, {})
+        decision = await engine.enforce_tool(action, arguments, {})
         if decision.arguments != plain_data(arguments):
             reason = "A guard would have had to redact it."
             raise Blocked(denial("tool_call", Cause.GUARD, decision.rule or "", reason, action))

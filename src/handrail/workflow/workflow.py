@@ -98,7 +98,9 @@ class Workflow:
         hosts = Engine(policy.model_copy(update={"permissions": _hosts_of(project, rules)}), _GATEWAY, tally=tally)
         hidden = frozenset(filter(None, [*secrets, *(project.model.credentials() if project.model else ())]))
         own_actions = actions.for_own_tool(partial(_rule_on_action, project))
-        self._context = StepContext(project, Path(root).absolute(), Budget(policy.limits), own_actions, hosts, hidden)
+        foreseen = actions.for_own_tool(partial(_rule_on_action, project.model_copy(update={"needs_approval": ()})))
+        budget = Budget(policy.limits)
+        self._context = StepContext(project, Path(root).absolute(), budget, own_actions, foreseen, hosts, hidden)
         self._policy, self._journal, self._redactor = policy.hash, journal, Redactor(b"")
         self._redactor.hide(hidden)
         self._bans = [

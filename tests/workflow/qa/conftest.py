@@ -97,7 +97,7 @@ def qa(handrail, write, shop, quick_browser, remembering, tmp_path, monkeypatch)
     monkeypatch.setenv("TEST_USER_EMAIL", EMAIL)
     monkeypatch.setenv("TEST_USER_PASSWORD", PASSWORD)
 
-    def qa(*changes, whole=False, approve=EVERYTHING, policy=None, **project):
+    def qa(*changes, whole=False, approve=EVERYTHING, policy=None, story="story.md", **project):
         if policy:
             write("policy.yaml", policy)
         if changes or project or not whole:
@@ -105,7 +105,7 @@ def qa(handrail, write, shop, quick_browser, remembering, tmp_path, monkeypatch)
             write("model.py", CHANGED_MODEL.format(change="\n    ".join(lines)))
             write("project.yaml", json.dumps({"model": {"type": "python", "function": "model.py:reply"}} | project))
         files = ("--policy", "policy.yaml", "--project", "project.yaml", "--out", "out")
-        return handrail("qa", "story.md", "--url", shop.url, *files, "--ci", *(f"--approve={each}" for each in approve))
+        return handrail("qa", story, "--url", shop.url, *files, "--ci", *(f"--approve={each}" for each in approve))
 
     return qa
 
@@ -113,12 +113,12 @@ def qa(handrail, write, shop, quick_browser, remembering, tmp_path, monkeypatch)
 @pytest.fixture
 def impatient(monkeypatch):
     """For a test that is meant to fail, which would wait out the whole time for an element."""
-    monkeypatch.setattr(runner, "_ACTION_MILLISECONDS", 2_000)
+    monkeypatch.setattr(runner, "ACTION_MILLISECONDS", 2_000)
 
 
 @pytest.fixture(scope="session")
 def seen():
-    """The title and the tree that Chromium found, for each form that the shop has served to the observer."""
+    """The page that Chromium found, for each form that the shop has served to the observer."""
     return {}
 
 
@@ -126,10 +126,10 @@ def seen():
 def remembering(seen, shop, monkeypatch):
     look = browser._look
 
-    async def look_and_remember(url, chromium):
+    async def look_and_remember(*arguments):
         form = next_form(shop)
-        address, *seen[form] = await look(url, chromium)
-        return address, *seen[form]
+        seen[form] = await look(*arguments)
+        return seen[form]
 
     monkeypatch.setattr(browser, "_look", look_and_remember)
 
@@ -139,12 +139,12 @@ def observed_once(seen, remembering, shop, monkeypatch):
     """For a test of the later stages: where Chromium has looked at the same form before, what it saw is used again."""
     look = browser._look
 
-    async def recall(url, chromium):
+    async def recall(given, *arguments):
         if (form := next_form(shop)) not in seen:
-            return await look(url, chromium)
+            return await look(given, *arguments)
         if shop.fault:
             shop.visits += 1  # The fault shows only after the first look.
-        return url, *seen[form]
+        return seen[form].model_copy(update=given.model_dump())
 
     monkeypatch.setattr(browser, "_look", recall)
 

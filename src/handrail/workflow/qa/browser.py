@@ -1,15 +1,23 @@
 """Starting Chromium, and reading what is on the real page by role and name."""
 
+import asyncio
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from handrail.workflow import Agent, Contract, Step, WorkflowError
 from handrail.workflow.qa.credentials import redacted
 
+if TYPE_CHECKING:
+    from playwright import async_api
+
+ACTION_MILLISECONDS = 5_000
+NAVIGATION_MILLISECONDS = 30_000
 _FLAGS = [
     # These two kinds of traffic would go around an HTTP proxy.
     "--disable-quic",
@@ -36,6 +44,27 @@ class Browser:
         self.proxy = proxy
         self.bypass = "<-loopback>"  # By default, Chromium reaches loopback addresses directly.
         self.environment = {name: os.environ[name] for name in (*_NEEDED, *_NEEDED_ON_WINDOWS) if name in os.environ}
+
+    @asynccontextmanager
+    async def open(self, url: str, refused: Sequence[str]) -> AsyncIterator["Tab"]:
+        """A new browser at `url`. `refused` is the proxy's list, for the error if the page does not load."""
+        from playwright.async_api import Error, async_playwright
+
+        async with async_playwright() as playwright:  # Its end closes the browser.
+            try:
+                chromium = await playwright.chromium.launch(
+                    executable_path=self.executable, args=self.flags, env={**self.environment}
+                )
+                page = await chromium.new_page(base_url=url, proxy={"server": self.proxy, "bypass": self.bypass})
+                await (tab := Tab(page)).load(url)
+            except Error as error:
+                kept = f" The browser was refused {', '.join(refused)}." if refused else ""
+                raise WorkflowError(redacted(f"{url} could not be observed: {first_line(error)}.{kept}")) from None
+            yield tab
+
+
+def first_line(error: "async_api.Error") -> str:
+    return error.message.partition("\n")[0].removesuffix(".")
 
 
 _MOST_ELEMENTS = 150
@@ -76,39 +105,75 @@ class Observer(Agent[Objective, Page]):
     name = "observe"
 
     async def run(self, given: Objective, step: Step) -> Page:
-        from playwright.async_api import Error
-
         async with step.network() as network:
-            try:
-                url, title, tree = await _look(given.url, Browser(network.proxy))
-            except Error as error:
-                refused = f" The browser was refused {', '.join(network.refused)}." if network.refused else ""
-                reason = error.message.partition("\n")[0]
-                raise WorkflowError(redacted(f"{given.url} could not be observed: {reason}.{refused}")) from None
-        page = read_page(url, title, given.objective, tree)
+            page = await _look(given, Browser(network.proxy), network.refused)
         return page.model_copy(update={"refused": [redacted(each) for each in network.refused]})
 
 
-async def _look(url: str, browser: Browser) -> tuple[str, str, list[Any]]:
-    from playwright.async_api import Error, async_playwright
+async def _look(given: Objective, browser: Browser, refused: Sequence[str]) -> Page:
+    from playwright.async_api import Error
 
-    async with (
-        async_playwright() as playwright,
-        await playwright.chromium.launch(
-            executable_path=browser.executable, args=browser.flags, env={**browser.environment}
-        ) as chromium,
-    ):
-        page = await chromium.new_page(proxy={"server": browser.proxy, "bypass": browser.bypass})
-        response = await page.goto(url)
+    async with browser.open(given.url, refused) as tab:
+        try:
+            return await tab.read(given.objective)
+        except Error as error:
+            raise WorkflowError(redacted(f"{given.url} could not be observed: {first_line(error)}.")) from None
+
+
+_POLL_MILLISECONDS = 100
+_QUIET_MILLISECONDS = 300
+_UNCHANGED_MILLISECONDS = 2_000
+
+
+class Tab:
+    """An open page, which knows when it has come to rest."""
+
+    def __init__(self, page: "async_api.Page") -> None:
+        self.page = page
+        self._tree: list[Any] = []
+        self._pending: set[async_api.Request] = set()
+        page.on("request", lambda request: self._pending.add(request))
+        page.on("requestfinished", lambda request: self._pending.discard(request))
+        page.on("requestfailed", lambda request: self._pending.discard(request))
+
+    async def load(self, url: str) -> None:
+        from playwright.async_api import Error
+
+        self.page.set_default_navigation_timeout(NAVIGATION_MILLISECONDS)
+        response = await self.page.goto(url)
         if response and not response.ok:
             # Our own proxy answers so for a host that it cannot reach.
             hint = ", as it is when the application is not running" if response.status == HTTPStatus.BAD_GATEWAY else ""
             raise Error(f"the answer was HTTP {response.status}{hint}")
         # A page that draws itself with scripts may still be empty.
-        await (
-            page.locator("a, button, input, select, textarea, h1, h2, p, [role]").filter(visible=True).first.wait_for()
-        )
-        return page.url, await page.title(), await page.aria_snapshot_json()
+        drawn = self.page.locator("a, button, input, select, textarea, h1, h2, p, [role]")
+        await drawn.filter(visible=True).first.wait_for()
+        self.page.set_default_timeout(ACTION_MILLISECONDS)
+        await self.settle()
+
+    async def settle(self, for_a_change: bool = False) -> None:
+        """Waits until nothing loads or changes, for as long as a step would. A change that is due gets longer."""
+        from playwright.async_api import Error
+
+        before, quiet = self._tree, 0
+        for _ in range(ACTION_MILLISECONDS // _POLL_MILLISECONDS):
+            last, quiet = self._tree, 0 if self._pending else quiet + _POLL_MILLISECONDS
+            with suppress(Error):  # The page was replaced while it was read.
+                self._tree = await self.page.aria_snapshot_json()
+            if self._tree is last or self._tree != last:
+                quiet = 0
+            if quiet >= (_UNCHANGED_MILLISECONDS if for_a_change and self._tree == before else _QUIET_MILLISECONDS):
+                return
+            await asyncio.sleep(_POLL_MILLISECONDS / 1000)
+        self._pending.clear()  # A stream of events never ends, and must not hold up each later step.
+
+    def is_astray(self, refused: Sequence[str]) -> bool:
+        """It shows the proxy's refusal or the browser's own error, and not the application."""
+        origin = urlsplit(self.page.url)[:2]
+        return origin[0] == "chrome-error" or any(urlsplit(each)[:2] == origin for each in refused)
+
+    async def read(self, objective: str) -> Page:
+        return read_page(self.page.url, await self.page.title(), objective, self._tree)
 
 
 def read_page(url: str, title: str, objective: str, tree: list[Any]) -> Page:

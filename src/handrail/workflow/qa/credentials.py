@@ -1,4 +1,4 @@
-"""The test account, which only the test process may see."""
+"""The test account, which only the browser and the test process may see."""
 
 import html
 import json
@@ -10,12 +10,20 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 from handrail import redact
+from handrail.workflow import WorkflowError
 
 VARIABLES = {"email": "TEST_USER_EMAIL", "password": "TEST_USER_PASSWORD"}
 
 _MASK = b"[REDACTED]"
 _SIGNS_IN = re.compile("cookie|authorization|token|api-?key", re.IGNORECASE)
 _SHORTEST = 8  # A shorter value, such as "yes", signs nobody in, and stands in much else.
+
+
+def account(variables: Iterable[str]) -> dict[str, str]:
+    names = sorted(set(variables))
+    if unset := [name for name in names if not os.environ.get(name)]:
+        raise WorkflowError(f"The tests need the test account. Set {' and '.join(unset)}.")
+    return {name: os.environ[name] for name in names}
 
 
 def redacted(text: str) -> str:

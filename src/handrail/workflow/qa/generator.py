@@ -1,13 +1,18 @@
 """Writing a test into `tests/generated/`, and repairing it when an element was renamed."""
 
 import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from handrail.core.files.replacement import replace_file
 from handrail.workflow import Agent, Contract, Project, Step, WorkflowError
 from handrail.workflow.qa.browser import Element, Page
+from handrail.workflow.qa.explorer import DeadEnd, exploring
 from handrail.workflow.qa.planner import Requirement, Scenario
-from handrail.workflow.qa.script import Action, Script, language_of, render
+from handrail.workflow.qa.script import MOST_STEPS, Action, Script, Steps, TestStep, language_of, lines_of, render
 
 FOLDER = Path("tests/generated")
 
@@ -52,15 +57,19 @@ def write(root: Path, path: str, code: str, comment: str) -> None:
 
 
 _INSTRUCTIONS = """\
-Turn the scenario into the steps of a browser test, which starts with the page open.
-Refer to an element by its id, such as e1. The steps are:
+Turn the scenario into the steps of a browser test. `page` is what the browser shows after `steps_taken`. Give only \
+the steps that come next. Refer to an element of this page by its id, such as e1. The steps are:
 - fill, select: type or choose `text` in an element
 - fill_credential: type the test account's `email` or `password`, which you are not told
 - click, check, uncheck: on an element
 - expect_visible: an element of this page is shown
-- expect_text, expect_no_text: `text` is shown, or is not. Take its wording from the requirements
+- expect_text, expect_no_text: `text` is shown, or is not. Take its wording from the requirements, never from the page
 - expect_path: the browser is at `path`
-End with an expectation. Give the test a short name in lower case with underscores, which is not among names_taken."""
+If the scenario goes on with an element that is not on this page yet, stop before it and set `more` to true. Your \
+steps are then carried out, and you are shown the page again. If what should have appeared is missing, end with \
+expect_text for it, so that the test fails.
+End the whole test with an expectation. Give it a short name in lower case with underscores, which is not among \
+names_taken."""
 
 
 class Assignment(Contract):
@@ -68,6 +77,15 @@ class Assignment(Contract):
     requirements: list[Requirement]
     page: Page
     names_taken: list[str]
+    steps_taken: Sequence[str] = ()
+
+
+class NextSteps(Steps):
+    more: bool = False
+
+    @property
+    def is_last(self) -> bool:
+        return not (self.more or isinstance(self.steps[-1], Action))
 
 
 class GeneratedTest(Contract):
@@ -76,35 +94,71 @@ class GeneratedTest(Contract):
     elements: list[Element]
     path: str
     code: str
+    explored: bool = False
+    """Its steps were carried out while it was written."""
 
 
 class Generator(Agent[Assignment, GeneratedTest]):
     name = "generate"
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, refused: set[str]) -> None:
+        self.root, self.refused = root, refused
 
     async def run(self, given: Assignment, step: Step) -> GeneratedTest:
-        def validate(script: Script) -> None:
-            script.require_fit(given.page.elements)
-            if script.name in given.names_taken:
-                raise ValueError(f"the name {script.name} is taken")
-
-        script = await step.ask(Script, _INSTRUCTIONS, given, validate=validate)
-        test = build(step.project, given.scenario, script, given.page.elements)
+        language, elements, taken = language_of(step.project), list(given.page.elements), list[TestStep]()
+        async with exploring(step, given.scenario, self.refused) as explorer:
+            while True:
+                answer = await step.ask(NextSteps, _INSTRUCTIONS, given, validate=partial(_validate, given, taken))
+                so_far = Steps(name=answer.name, steps=[*taken, *answer.steps])
+                if answer.is_last and not taken:
+                    break
+                # What a policy forbids a test to hold must not be tried out either.
+                path, code = _file(step.project, given.scenario, so_far, elements)
+                require_free(self.root, path, language.comment)
+                await step.foresee("write_code", {"path": path, "content": code})
+                if answer.is_last:
+                    # The story is followed to its end, so that what it deletes is not there when the test runs.
+                    with suppress(DeadEnd):
+                        await explorer.take(answer.steps, elements)
+                    break
+                page = _numbered(await explorer.take(answer.steps, elements), elements)
+                elements += [each for each in page.elements if each not in elements]
+                taken = so_far.steps
+                lines = [line.strip() for line in lines_of(language, taken, elements)]
+                given = given.model_copy(update={"page": page, "steps_taken": lines})
+        script = Script(name=so_far.name, steps=so_far.steps)
+        test = build(step.project, given.scenario, script, elements, explored=bool(taken))
         await save(test, self.root, step, "write_code")
         return test
 
 
-def build(project: Project, scenario: Scenario, script: Script, elements: list[Element]) -> GeneratedTest:
+def _validate(given: Assignment, taken: list[TestStep], answer: NextSteps) -> None:
+    answer.require_fit(given.page.elements)
+    if answer.name in given.names_taken:
+        raise ValueError(f"the name {answer.name} is taken")
+    if len(taken) + len(answer.steps) + (not answer.is_last) > MOST_STEPS:
+        raise ValueError(f"a test has at most {MOST_STEPS} steps, and ends with an expectation")
+    Steps(name=answer.name, steps=[*taken, *answer.steps]).require_a_page_before_absence()
+
+
+def _numbered(page: Page, known: list[Element]) -> Page:
+    """An element keeps its id from page to page, and no id is given to another."""
+    ids, fresh = {each.locator: each.id for each in known}, count(len(known) + 1)
+    elements = [each.model_copy(update={"id": ids.get(each.locator) or f"e{next(fresh)}"}) for each in page.elements]
+    return page.model_copy(update={"elements": elements})
+
+
+def _file(project: Project, scenario: Scenario, script: Steps, elements: list[Element]) -> tuple[str, str]:
     language = language_of(project)
-    return GeneratedTest(
-        scenario=scenario,
-        script=script,
-        elements=elements,
-        path=(FOLDER / language.file_name.format(name=script.name)).as_posix(),
-        code=sealed(render(language, project.base_url, scenario, script, elements), language.comment),
-    )
+    path = (FOLDER / language.file_name.format(name=script.name)).as_posix()
+    return path, sealed(render(language, project.base_url, scenario, script, elements), language.comment)
+
+
+def build(
+    project: Project, scenario: Scenario, script: Script, elements: list[Element], explored: bool = False
+) -> GeneratedTest:
+    path, code = _file(project, scenario, script, elements)
+    return GeneratedTest(scenario=scenario, script=script, elements=elements, path=path, code=code, explored=explored)
 
 
 async def save(test: GeneratedTest, root: Path, step: Step, action: str) -> None:
@@ -158,6 +212,24 @@ def candidates_for(missing: Element, test: GeneratedTest, page: Page) -> list[El
     return [each for each in page.elements if each.role == missing.role and each.locator not in known]
 
 
+class Failure(Contract):
+    test: GeneratedTest
+    step: int
+
+
+class Retracer(Agent[Failure, Page]):
+    """Takes a test's steps again, up to the one that failed."""
+
+    name = "observe"
+
+    def __init__(self, refused: set[str]) -> None:
+        self.refused = refused
+
+    async def run(self, given: Failure, step: Step) -> Page:
+        async with exploring(step, given.test.scenario, self.refused) as explorer:
+            return await explorer.take(given.test.script.steps[: given.step], given.test.elements)
+
+
 class Repairer(Agent[Breakage, Repair]):
     name = "repair"
 
@@ -185,6 +257,6 @@ class Repairer(Agent[Breakage, Repair]):
             for each in test.script.steps
         ]
         script = test.script.model_copy(update={"steps": steps})
-        repaired = build(step.project, test.scenario, script, [*test.elements, found])
+        repaired = build(step.project, test.scenario, script, [*test.elements, found], test.explored)
         await save(repaired, self.root, step, "apply_repair")
         return Repair(test=repaired, description=f"Repaired: the {given.missing} is now the {found}.")

@@ -10,12 +10,15 @@ from handrail.store import Store
 from handrail.workflow import ContractError, Project, Workflow, WorkflowError
 from handrail.workflow.qa.browser import Objective, Observer, Page
 from handrail.workflow.qa.credentials import redacted
+from handrail.workflow.qa.explorer import DeadEnd
 from handrail.workflow.qa.generator import (
     Assignment,
     Breakage,
+    Failure,
     Generator,
     NotWritten,
     Repairer,
+    Retracer,
     acted_on,
     candidates_for,
 )
@@ -92,8 +95,8 @@ class _Stages:
             names_taken=[each.test.script.name for each in self.report.scenarios if each.test],
         )
         try:
-            progress.test = await self.workflow.run(Generator(self.root), assignment)
-        except (ContractError, NotWritten) as error:  # The other scenarios can still be tested.
+            progress.test = await self.workflow.run(Generator(self.root, self.report.refused), assignment)
+        except (ContractError, DeadEnd, NotWritten) as error:  # The other scenarios can still be tested.
             progress.error = str(error)
 
     async def _run(self, batch: list[Progress]) -> None:
@@ -106,11 +109,19 @@ class _Stages:
 
     async def _repair(self, batch: list[Progress]) -> list[Progress]:
         """Those that were repaired. Each keeps its failure until it has run again."""
-        page, repaired = None, []
+        first_page, repaired = None, []
         for each in batch:
             if not (each.test and each.result and (missing := acted_on(each.test, each.result.step))):
                 continue
-            page = page or await self._observe("Find what became of the elements that the tests could not use.")
+            if each.test.explored and each.result.step:
+                try:
+                    failure = Failure(test=each.test, step=each.result.step)
+                    page = await self.workflow.run(Retracer(self.report.refused), failure)
+                except DeadEnd as error:
+                    each.repairs.append(f"Not repaired. {error}")
+                    continue
+            else:
+                page = first_page = first_page or await self._observe("Find what became of the missing elements.")
             if not (candidates := candidates_for(missing, each.test, page)):
                 continue
             breakage = Breakage(test=each.test, missing=missing, candidates=candidates)

@@ -32,6 +32,10 @@ from handrail.workflow.qa.script import Expectation, lines_before_steps
 
 _OUTCOMES = {"passed": Outcome.PASS, "failed": Outcome.FAIL, "broken": Outcome.ERROR, "skipped": Outcome.NOT_EXERCISED}
 _WORKFLOW = "workflow"
+_LEFT_OVER = (
+    "Its steps were also taken while it was written. If the application keeps what they did, see that the project's "
+    "`reset` undoes it."
+)
 
 
 @dataclass
@@ -68,7 +72,8 @@ class Progress:
 
     def details(self) -> list[str]:
         found = [self.result.error, *self.result.traces, *self.result.screenshots] if self.result else []
-        return [each for each in (self.error, *self.repairs, *found) if each]
+        left_over = self.test and self.test.explored and self.outcome is Outcome.FAIL and _LEFT_OVER
+        return [each for each in (self.error, *self.repairs, *found, left_over) if each]
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Running generated tests in a folder that holds nothing else, and reading the test runner's own report."""
 
 import json
-import os
 import re
 import sys
 from collections import Counter
@@ -14,14 +13,13 @@ from xml.etree import ElementTree
 
 from handrail.evals.runner.runs import new_run_id
 from handrail.workflow import Agent, Contract, Step, WorkflowError
-from handrail.workflow.qa.browser import Browser
-from handrail.workflow.qa.credentials import VARIABLES, redact_files, redacted
+from handrail.workflow.qa.browser import ACTION_MILLISECONDS, NAVIGATION_MILLISECONDS, Browser
+from handrail.workflow.qa.credentials import account, redact_files, redacted
+from handrail.workflow.qa.explorer import reset
 from handrail.workflow.qa.generator import GeneratedTest, digest
-from handrail.workflow.qa.script import TYPESCRIPT, EnterCredential, language_of, step_at
+from handrail.workflow.qa.script import TYPESCRIPT, language_of, step_at, variables_in
 
 JUNIT = "junit.xml"
-_ACTION_MILLISECONDS = 5_000
-_NAVIGATION_MILLISECONDS = 30_000
 
 _CONFTEST = """\
 import pytest
@@ -51,8 +49,8 @@ def prepare_pytest(folder: Path, results: Path, url: str, browser: Browser) -> l
     conftest = _CONFTEST.format(
         launch={"executable_path": browser.executable, "args": browser.flags},
         context={"base_url": url, "proxy": {"server": browser.proxy, "bypass": browser.bypass}},
-        action=_ACTION_MILLISECONDS,
-        navigation=_NAVIGATION_MILLISECONDS,
+        action=ACTION_MILLISECONDS,
+        navigation=NAVIGATION_MILLISECONDS,
     )
     (folder / "conftest.py").write_text(conftest, encoding="utf-8")
     (folder / "pytest.ini").touch()  # It ends pytest's search of the folders above.
@@ -72,15 +70,15 @@ def prepare_playwright_test(folder: Path, results: Path, url: str, browser: Brow
     config = {
         "workers": 1,
         "timeout": 0,  # The policy's limit for a command applies.
-        "expect": {"timeout": _ACTION_MILLISECONDS},
+        "expect": {"timeout": ACTION_MILLISECONDS},
         "outputDir": str(results / "artifacts"),
         "reporter": [["junit", {"outputFile": str(results / JUNIT)}]],
         "use": {
             "baseURL": url,
             "proxy": {"server": browser.proxy, "bypass": browser.bypass},
             "launchOptions": {"args": browser.flags, **executable},
-            "actionTimeout": _ACTION_MILLISECONDS,
-            "navigationTimeout": _NAVIGATION_MILLISECONDS,
+            "actionTimeout": ACTION_MILLISECONDS,
+            "navigationTimeout": NAVIGATION_MILLISECONDS,
             "trace": "retain-on-failure",
             "screenshot": "only-on-failure",
         },
@@ -139,7 +137,7 @@ class Runner(Agent[Batch, TestRun]):
         self.root, self.out = root, out
 
     async def run(self, given: Batch, step: Step) -> TestRun:
-        account = _account_for(given.tests)
+        credentials = account(name for test in given.tests for name in variables_in(test.script.steps))
         files = {test.path: digest(test.code) for test in given.tests}
         await step.approve("run_code", {"files": files, "base_url": step.project.base_url})
         run_id, started = new_run_id(), datetime.now(UTC)
@@ -151,10 +149,11 @@ class Runner(Agent[Batch, TestRun]):
                 folder = Path(scratch, "tests")
                 command = self._prepare(folder, results, given, step, browser)
                 try:
-                    environment = browser.environment | account | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
+                    environment = browser.environment | credentials | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
                     ran = await step.command(command, cwd=folder, env=environment)
                 finally:
                     redact_files(results)
+        await reset(step)
         try:
             cases = list(ElementTree.parse(results / JUNIT).iter("testcase"))
         except (OSError, ElementTree.ParseError):
@@ -186,14 +185,6 @@ class Runner(Agent[Batch, TestRun]):
         if language_of(step.project) is TYPESCRIPT:
             return prepare_playwright_test(folder, results, step.project.base_url, browser, self.root)
         return prepare_pytest(folder, results, step.project.base_url, browser)
-
-
-def _account_for(tests: list[GeneratedTest]) -> dict[str, str]:
-    steps = [step for test in tests for step in test.script.steps]
-    names = sorted({VARIABLES[step.credential] for step in steps if isinstance(step, EnterCredential)})
-    if unset := [name for name in names if not os.environ.get(name)]:
-        raise WorkflowError(f"The tests need the test account. Set {' and '.join(unset)}.")
-    return {name: os.environ[name] for name in names}
 
 
 def _result_of(test: GeneratedTest, cases: list[ElementTree.Element], results: Path) -> TestResult:

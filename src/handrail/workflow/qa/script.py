@@ -1,7 +1,7 @@
 """A test as typed steps, which is all that a model can say, and as code, where any text is a string literal."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -57,21 +57,19 @@ class ExpectPath(Contract):
 
 Action = Enter | EnterCredential | Click
 Expectation = ExpectElement | ExpectText | ExpectPath
+TestStep = Annotated[Action | Expectation, Field(discriminator="action")]
+MOST_STEPS = 40
 
 
-class Script(Contract):
+class Steps(Contract):
     name: str = Field(pattern=r"^[a-z][a-z0-9_]{0,59}$")
-    steps: list[Annotated[Action | Expectation, Field(discriminator="action")]] = Field(min_length=1, max_length=40)
+    steps: list[TestStep] = Field(min_length=1, max_length=MOST_STEPS)
 
-    @model_validator(mode="after")
-    def _can_fail(self) -> Self:
-        if isinstance(self.steps[-1], Action):
-            raise ValueError("the last step must be an expectation")
+    def require_a_page_before_absence(self) -> None:
         for before, step in zip([None, *self.steps], self.steps, strict=False):
             # On a page that has not arrived yet, every text is absent.
             if step.action == "expect_no_text" and not isinstance(before, Expectation):
                 raise ValueError("expect_no_text must follow an expectation of something that is there")
-        return self
 
     def require_fit(self, elements: list[Element]) -> None:
         """Raises ValueError unless each step suits an element that was observed."""
@@ -83,6 +81,21 @@ class Script(Contract):
                 raise ValueError(f"the page has no element with the id {step.element!r}")
             if step.action in _ROLES and element.role not in _ROLES[step.action]:
                 raise ValueError(f"{step.action} does not work on {element.id}, which is a {element.role}")
+
+
+class Script(Steps):
+    """A whole test."""
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if isinstance(self.steps[-1], Action):
+            raise ValueError("the last step must be an expectation")
+        self.require_a_page_before_absence()
+        return self
+
+
+def variables_in(steps: Sequence[TestStep]) -> set[str]:
+    return {VARIABLES[step.credential] for step in steps if isinstance(step, EnterCredential)}
 
 
 @dataclass(frozen=True)
@@ -157,17 +170,21 @@ def language_of(project: Project) -> Language:
     return LANGUAGES[project.language.lower()]
 
 
-def render(language: Language, url: str, scenario: Scenario, script: Script, elements: list[Element]) -> str:
+def render(language: Language, url: str, scenario: Scenario, script: Steps, elements: list[Element]) -> str:
     """A test file, in which each step takes one line."""
-    by_id = {each.id: each for each in elements}
     start = urlsplit(url)._replace(scheme="", netloc="").geturl() or "/"
     return language.file.format(
-        import_os="import os\n\n" if any(isinstance(step, EnterCredential) for step in script.steps) else "",
+        import_os="import os\n\n" if variables_in(script.steps) else "",
         name=script.name,
         title=language.literal(f"{scenario.id} ({', '.join(scenario.requirements)}): {scenario.title}"),
         start=language.literal(start),
-        steps="\n".join(_line(language, step, by_id) for step in script.steps),
+        steps="\n".join(lines_of(language, script.steps, elements)),
     )
+
+
+def lines_of(language: Language, steps: Sequence[TestStep], elements: Sequence[Element]) -> list[str]:
+    by_id = {each.id: each for each in elements}
+    return [_line(language, step, by_id) for step in steps]
 
 
 def step_at(line: int, code: str, script: Script) -> int | None:
