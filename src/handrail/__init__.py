@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from handrail.core.verdict import Outcome as Outcome
     from handrail.core.verdict import Span as Span
     from handrail.core.verdict import Verdict as Verdict
+    from handrail.evals.api import arun as arun
+    from handrail.evals.api import run as run
     from handrail.gateways.fetch import afetch as afetch
     from handrail.gateways.fetch import fetch as fetch
     from handrail.policy.decision import Blocked as Blocked
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
     from handrail.policy.guard import Guard as Guard
     from handrail.policy.telemetry import Evaluation as Evaluation
     from handrail.policy.terminal import ask_at_terminal as ask_at_terminal
+    from handrail.results.snapshot import SuiteResults as SuiteResults
+    from handrail.results.snapshot import list_runs as list_runs
+    from handrail.results.snapshot import load_results as load_results
     from handrail.store import Approvals as Approvals
     from handrail.store import Receipts as Receipts
 
@@ -50,13 +55,18 @@ _HOMES = {
     "Receipts": "store",
     "Reply": "core.reply",
     "Span": "core.verdict",
+    "SuiteResults": "results.snapshot",
     "ToolCall": "core.parts",
     "Verdict": "core.verdict",
     "afetch": "gateways.fetch",
+    "arun": "evals.api",
     "ask_at_terminal": "policy.terminal",
     "check": "core.check",
     "fetch": "gateways.fetch",
+    "list_runs": "results.snapshot",
+    "load_results": "results.snapshot",
     "redact": "core.redaction",
+    "run": "evals.api",
 }
 _PACKAGES = ("checks", "judges")
 

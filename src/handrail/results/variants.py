@@ -1,13 +1,16 @@
 """The runs of a suite's variants, side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 from handrail.core.text import listing
 from handrail.core.trial import CaseTrials, Run
 from handrail.core.verdict import Outcome, worst
+from handrail.results.comparison import rate_changes
 from handrail.results.decision import Readiness, RequirementResult, shown_name
+from handrail.results.gate import RateChange
 from handrail.results.runs import Results
 from handrail.store import Store
 
@@ -34,7 +37,11 @@ class Variants:
 
     def __init__(self, each: Sequence[Results]) -> None:
         self.each = {results.run.variant or results.run.suite: results for results in each}
-        self.store, self.run = each[0].store, each[0].run
+        self.run = each[0].run
+
+    @property
+    def store(self) -> Store:
+        return next(iter(self.each.values())).store
 
     @property
     def decision(self) -> Readiness:
@@ -66,8 +73,20 @@ class Variants:
     def rows(self) -> list[Row]:
         rows = [Row("Decision", [Cell(each.decision, each.decision) for each in self.each.values()])]
         for requirement, results in self.requirements.items():
-            rows.append(Row(shown_name(requirement), [_passed(results.get(name)) for name in self.each]))
+            cells = [_passed(results.get(name)) for name in self.each]
+            rows.append(Row(shown_name(requirement), cells, _difference(self.changes[requirement])))
         return rows
+
+    @cached_property
+    def changes(self) -> dict[str, dict[tuple[str, str], RateChange]]:
+        """By requirement, how each pair of variants that has it differs, allowing for the number of pairs."""
+        pairs = list(combinations(self.each, 2))
+        changes: dict[str, dict[tuple[str, str], RateChange]] = {name: {} for name in self.requirements}
+        for first, second in pairs:
+            for name, change in rate_changes(self.each[first], self.each[second], comparisons=len(pairs)).items():
+                if first in self.requirements[name]:
+                    changes[name][first, second] = change
+        return changes
 
     @cached_property
     def case_names(self) -> list[str]:
@@ -95,6 +114,23 @@ def _passed(result: RequirementResult | None) -> Cell:
         return Cell("not required")
     unknown = f", {result.counts.unknown:,} unknown" * bool(result.counts.unknown)
     return Cell(f"{result.counts.passed:,} of {result.planned:,}{unknown}", result.decision)
+
+
+def _difference(changes: Mapping[tuple[str, str], RateChange]) -> str:
+    beats: dict[str, list[str]] = {}
+    for pair, change in changes.items():
+        if change.is_worse or change.is_better:
+            better, worse = pair if change.is_worse else reversed(pair)
+            beats.setdefault(better, []).append(worse)
+    if beats:
+        return "; ".join(f"{name} beats {listing(others)}" for name, others in beats.items()) + ", beyond chance"
+    if any(not change.cases for change in changes.values()):
+        return "not compared: their cases or checks differ"
+    if any(change.is_unknown for change in changes.values()):
+        return "unknown, since not all trials were checked"
+    if any(move for change in changes.values() for move in change.moves):
+        return "could be chance"
+    return "none" if changes else ""
 
 
 def together(each: Sequence[Results]) -> Results | Variants:

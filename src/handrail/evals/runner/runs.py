@@ -16,6 +16,7 @@ from typing import Any
 from handrail.core.conversation import Message
 from handrail.core.errors import InputError, near, quote
 from handrail.core.identity import differences
+from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
 from handrail.core.secrets import MASK
 from handrail.core.text import well_formed
 from handrail.core.trial import PlannedCase, Run, Shard, Trial
@@ -105,6 +106,11 @@ class RunRequest:
     """The variants to run, where not all."""
     baseline: Earlier | None = None
     """The results that the run has to be no worse than."""
+
+    def __post_init__(self) -> None:
+        for name, most in (("repeats", MOST_REPEATS), ("concurrency", MOST_AT_ONCE)):
+            if (value := getattr(self, name)) is not None and not (isinstance(value, int) and 1 <= value <= most):
+                raise InputError(f"{name} should be a whole number from 1 to {most:,}, not {value!r}.")
 
     @property
     def selects(self) -> bool:

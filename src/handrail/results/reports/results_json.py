@@ -96,6 +96,11 @@ def render_variants(variants: Variants) -> Iterator[str]:
             }
             for name, results in variants.each.items()
         },
+        "differences": [
+            {"requirement": name, "variants": pair, "p_value": it.p_value, "could_be_chance": it.could_be_chance}
+            for name, pairs in variants.changes.items()
+            for pair, it in pairs.items()
+        ],
     }
     yield escape_commands(to_json(head, indent=2).decode(), IN_JSON) + "\n"
 
