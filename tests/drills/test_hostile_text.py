@@ -174,7 +174,7 @@ def test_hostile_text_stays_text_in_every_output(shown, fork):
     assert not junit.findall(".//evil")
     assert not RAW.search((OUT / "junit.xml").read_bytes().decode())
 
-    with (OUT / "evidence.csv").open(encoding="utf-8-sig", newline="") as file:
+    with (OUT / "results.csv").open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
     assert {len(row) for row in rows} == {len(header)}
     assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@")) or RAW.search(cell)] == []

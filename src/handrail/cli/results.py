@@ -14,22 +14,32 @@ def report(
     runs: Runs = None,
     out: Out = None,
     formats: Formats = None,
+    lists: Annotated[bool, typer.Option("--list", help="List the stored runs instead, newest first.")] = False,
     ci: Ci = False,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> int:
-    """Show a stored run's decision, with reviews, or write its reports.
+    """Show a stored run's decision, write its reports, or list the runs.
 
     By default, of the latest run. Several runs are pooled as further repeats.
     """
-    from handrail.cli.screen import conclude
+    from handrail.cli.screen import conclude, console
+    from handrail.results.lookup import stored_results
     from handrail.results.reports.formats import ReportFiles
+    from handrail.results.reports.terminal import show_runs
     from handrail.results.runs import Results
     from handrail.store import Store
 
+    if lists and (runs or out or formats):
+        raise InputError("--list shows every run, and writes no report. Give it without RUN, --out and --formats.")
     files = ReportFiles(out, formats)
     files.clear()
     with Store.open(store_folder) as store:
-        return conclude(Results(store, *map(store.run, runs or ["latest"])), files, ci)
+        if lists:
+            show_runs((Results(store, run) for run in store.runs()), console(ci))
+            return 0
+        first, *more = runs or ["latest"]
+        results = Results(store, *map(store.run, [first, *more])) if more else stored_results(store, first)
+        return conclude(results, files, ci)
 
 
 def compare(
@@ -47,19 +57,25 @@ def compare(
 ) -> int:
     """Show what broke and what was fixed from one run to another."""
     from handrail.cli.screen import EXIT_CODES, console
-    from handrail.results.baseline import open_results
     from handrail.results.comparison import comparison_of
-    from handrail.results.decision import gate_decision
+    from handrail.results.decision import Readiness, gate_decision
+    from handrail.results.lookup import by_variant, counterpart, open_results
     from handrail.results.reports.comparison import ComparisonFiles, show_comparison
 
     files = ComparisonFiles(out, formats)
     with open_results(before, store_folder) as earlier, open_results(after, store_folder) as later:
-        comparison = comparison_of(earlier, later)
-    written = files.write(comparison)
-    show_comparison(comparison, console(ci))
+        comparisons = {
+            name: comparison_of(counterpart(by_variant(earlier), each.run.variant), each)
+            for name, each in by_variant(later).items()
+        }
+    written = []
+    for name, comparison in comparisons.items():
+        written += (files.of_variant(name) if name else files).write(comparison)
+        show_comparison(comparison, console(ci))
     if written:
         print(printable(f"\nWrote {', '.join(map(str, written))}"))
-    return EXIT_CODES[gate_decision(comparison.gate)] if gate else 0
+    decisions = {gate_decision(each.gate) for each in comparisons.values()}
+    return EXIT_CODES[min(decisions, key=list(Readiness).index)] if gate else 0
 
 
 def view(

@@ -74,14 +74,14 @@ def run(
     from handrail.evals.importers.promptarena.choices import Choices
     from handrail.evals.runner.runs import RunRequest, open_runs, read_shard
     from handrail.evals.runner.trials import until_stopped
-    from handrail.results.baseline import Earlier
+    from handrail.results.lookup import read_baselines
     from handrail.results.reports.formats import ReportFiles
     from handrail.results.variants import together
 
     gc.set_threshold(100_000, 100)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
     try:  # First, since it may be among the reports that are cleared away.
-        earlier = None if baseline is None else Earlier.read(baseline, store_folder)
+        earlier = None if baseline is None else read_baselines(baseline, store_folder)
     finally:
         files.clear(variants or ())
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
@@ -97,7 +97,7 @@ def run(
         concurrency=concurrency,
         cluster=ray,
         variants=variants or (),
-        baseline=earlier,
+        baselines=earlier,
     )
     with open_runs(store_folder, request) as runs:
         until_stopped(runs.complete(partial(progress, ci=ci, resumed=resume)))

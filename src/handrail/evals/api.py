@@ -11,6 +11,7 @@ from handrail.core.settings import listed
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.evals.runner.runs import RunRequest, Runs, open_runs
 from handrail.evals.runner.trials import until_done
+from handrail.results.lookup import read_baselines
 from handrail.results.reports.formats import ReportFiles
 from handrail.results.snapshot import SuiteResults
 from handrail.results.variants import together
@@ -26,6 +27,7 @@ class RunOptions(TypedDict, total=False):
     repeats: int
     concurrency: int
     resume: bool
+    baseline: PathLike
     store: PathLike
     out: PathLike
     formats: str | Sequence[str]
@@ -58,9 +60,16 @@ async def arun(suite: PathLike | Mapping[str, Any], /, **options: Unpack[RunOpti
 def _opened(suite: PathLike | Mapping[str, Any], options: RunOptions) -> Iterator[tuple[Runs, ReportFiles]]:
     if unknown := options.keys() - RunOptions.__annotations__:
         raise TypeError(f"There is no option {min(unknown)!r}. There are: {', '.join(RunOptions.__annotations__)}")
-    variants, cases, tags, formats = (list(listed(options.get(key))) for key in ("variants", "cases", "tags", "formats"))
+    variants, cases, tags, formats = (
+        list(listed(options.get(key))) for key in ("variants", "cases", "tags", "formats")
+    )
     files = ReportFiles(Path(out) if (out := options.get("out")) else None, formats)
-    files.clear(variants)
+    store, baseline = Path(options.get("store", DEFAULT_STORE)), options.get("baseline")
+    try:  # First, since it may be among the reports that are cleared away.
+        named = baseline if isinstance(baseline, str | None) else Path(baseline)
+        baselines = None if named is None else read_baselines(named, store)
+    finally:
+        files.clear(variants)
     request = RunRequest(
         suite if isinstance(suite, Mapping) else Path(suite),
         overrides=[f"{key}={_as_typed(value)}" for key, value in options.get("set", {}).items()],
@@ -70,8 +79,9 @@ def _opened(suite: PathLike | Mapping[str, Any], options: RunOptions) -> Iterato
         repeats=options.get("repeats"),
         concurrency=options.get("concurrency"),
         resume=options.get("resume", False),
+        baselines=baselines,
     )
-    with open_runs(Path(options.get("store", DEFAULT_STORE)), request) as runs:
+    with open_runs(store, request) as runs:
         yield runs, files
 
 

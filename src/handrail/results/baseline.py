@@ -1,36 +1,15 @@
-"""Finding the results that a run is compared with, and taking from them what the comparison needs."""
+"""What a comparison needs of the earlier results."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from handrail.core.baseline import Baseline, CaseOutcomes
-from handrail.core.errors import InputError
 from handrail.core.trial import PlannedCase, Run
 from handrail.results.gate import Gate, outcomes_of
-from handrail.results.results_file import ResultsFile
 from handrail.results.runs import Results
 from handrail.results.statistics import LEVEL
 from handrail.store import Store
-
-_RUN = r"latest|previous|\d{8}-\d{6}-\w+"
-
-
-@contextmanager
-def open_results(reference: str | Path, store_folder: Path) -> Iterator[Results]:
-    """A run's id, `latest` or `previous`, or else a `results.json` or its folder."""
-    if isinstance(reference, str) and re.fullmatch(_RUN, reference):
-        with Store.open(store_folder) as store, store.snapshot():
-            yield Results(store, store.run(reference))
-    elif not str(reference).strip():
-        raise InputError("The name of the results is empty. Is the variable that should give it set?")
-    elif (path := Path(reference)).exists():
-        yield ResultsFile(path / "results.json" if path.is_dir() else path)
-    else:
-        raise InputError(f"{reference}: there is no such file, and it is not a run's id, latest or previous.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +25,6 @@ class Earlier:
         tolerances = {each.id: each.tolerance for each in run.requirements}
         baseline = Baseline(run.id, tolerances, results.release.partial, stand_ins=run.stand_ins)
         return cls(baseline, {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)})
-
-    @classmethod
-    def read(cls, reference: str | Path, store_folder: Path) -> Self:
-        with open_results(reference, store_folder) as results:
-            return cls.of(results)
 
     @classmethod
     def kept_with(cls, store: Store, run: Run) -> Self | None:

@@ -1,6 +1,7 @@
 """Reading a `results.json`, as this or an earlier release wrote it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -27,8 +28,9 @@ from handrail.core.trial import (
 )
 from handrail.core.verdict import Outcome
 from handrail.results.decision import Proof, Readiness, Recorded, Release, decide_release
-from handrail.results.reports.results_json import FORMAT
 from handrail.results.runs import Results
+
+FORMAT = 1
 
 
 @dataclass(slots=True, kw_only=True)
@@ -96,6 +98,22 @@ class _File(BaseModel, Generic[T]):
     trials: list[T]
 
 
+@dataclass(slots=True)
+class _Variant:
+    run: str
+
+
+class _Index(BaseModel):
+    variants: Annotated[dict[str, _Variant], Field(min_length=1)]
+
+
+@dataclass
+class SideBySide(Exception):
+    """The file only names the run of each variant, whose trials are in a folder beside it."""
+
+    runs: dict[str, str]
+
+
 class ResultsFile(Results):
     """The results in a file, which has no store. Its decisions are those that it records.
 
@@ -153,9 +171,9 @@ class ResultsFile(Results):
             first = error.errors()[0]
         if first["loc"] == ("format",) and first["type"] == "less_than_equal":
             raise InputError(f"{self.path}: it has format {first['input']}, of a later Handrail. Upgrade to read it.")
-        if first["type"] == "missing" and (variants := list(self.extra.get("variants") or ())):
-            own = self.path.parent / str(variants[0]) / self.path.name
-            raise InputError(f"{self.path}: it has several variants, and none of their trials. Name one's file: {own}")
+        with suppress(ValidationError):
+            runs = {name: each.run for name, each in _Index.model_validate_json(self._text).variants.items()}
+            raise SideBySide(runs)
         what = "is missing" if first["type"] == "missing" else f"is wrong: {first['msg']}"
         raise self._refusal(str(Problem(what, *first["loc"])) if first["loc"] else f"{first['msg']}.")
 

@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.core.text import printable
+from handrail.results.lookup import open_results
 from handrail.results.reports.html.page import report_templates
 from handrail.results.reports.rows import rows_of
 from handrail.results.runs import Results
-from handrail.results.variants import Variants, read_results, with_siblings
+from handrail.results.variants import Variants
 from handrail.store import Store
 
 
@@ -51,35 +52,34 @@ class SuiteResults:
         return "".join(report_templates().render("notebook.html", **values))
 
 
-def load_results(source: str | os.PathLike[str] = "latest", *, store: str | os.PathLike[str] = DEFAULT_STORE) -> SuiteResults:
+def load_results(
+    source: str | os.PathLike[str] = "latest", *, store: str | os.PathLike[str] = DEFAULT_STORE
+) -> SuiteResults:
     """The results of an earlier run.
 
     Args:
-        source: A `results.json` or its folder, or a stored run's id, `latest` or `previous`. With `latest` come the
-            variants that were run with it.
+        source: A `results.json` or its folder, or a stored run's id, `latest` or `previous`. Those two name all the
+            variants that were run together.
         store: Where the run is stored.
 
     Raises:
         InputError: There is no such run, or the file is no run's results.
     """
-    if names_a_file(source):
-        return SuiteResults(read_results(Path(source)))
-    with Store.open(Path(store)) as opened, opened.snapshot():
-        run = opened.run(str(source))
-        return SuiteResults(with_siblings(opened, run) if source == "latest" else Results(opened, run))
+    with open_results(source if isinstance(source, str) else Path(source), Path(store)) as results:
+        return SuiteResults(results)
 
 
 def list_runs(*, store: str | os.PathLike[str] = DEFAULT_STORE) -> list[dict[str, Any]]:
-    """A dict for each stored run, newest first: `run`, `started`, `suite`, `variant`, `decision`, `passed` and `trials`.
+    """The runs, newest first, each with `run`, `started`, `suite`, `variant`, `decision`, `passed` and `trials`.
 
     Args:
         store: Where the runs are stored.
     """
     with Store.open(Path(store)) as opened, opened.snapshot():
-        return [listed(Results(opened, run)) for run in opened.runs()]
+        return [_listed(Results(opened, run)) for run in opened.runs()]
 
 
-def listed(results: Results) -> dict[str, Any]:
+def _listed(results: Results) -> dict[str, Any]:
     run, release = results.run, results.release
     about = {"run": run.id, "started": run.started, "suite": run.suite, "variant": run.variant}
     return about | {"decision": release.decision.value, "passed": release.counts.passed, "trials": release.planned}

@@ -145,9 +145,10 @@ class Store:
         ]
 
     def run(self, reference: str) -> Run:
-        """The run with this id, or `latest`, or `previous`, the one before that."""
+        """The run with this id, or `latest`, or `previous`, the one before that and its fellow variants."""
         row = self._db.execute(
-            "SELECT record FROM runs WHERE ?1 IN (id, 'latest', 'previous') ORDER BY number DESC LIMIT 1 OFFSET ?2",
+            """SELECT record, max(number) AS last FROM runs WHERE ?1 IN (id, 'latest', 'previous')
+            GROUP BY coalesce(json_extract(record, '$.group'), number) ORDER BY last DESC LIMIT 1 OFFSET ?2""",
             (reference, reference == "previous"),
         ).fetchone()
         if row is None:

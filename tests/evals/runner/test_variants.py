@@ -157,3 +157,35 @@ def test_shards_are_joined_for_each_variant(write, handrail, suite):
     merged = handrail("merge", "shards", "--out", "out")
     decisions = {name: each["decision"] for name, each in merged.results["variants"].items()}
     assert (merged.code, decisions) == (1, {"bold": "block", "calm": "ship"})
+
+
+def test_the_latest_report_and_the_list_have_every_variant(run_suite, handrail, suite):
+    runs = {name: each["run"] for name, each in run_suite(suite("bold", "calm")).results["variants"].items()}
+    assert (handrail("report").code, handrail("report", runs["calm"]).code) == (1, 0)
+    listed = handrail("report", "--list").text
+    assert f"{runs['calm']} ship 2 of 2" in listed and f"{runs['bold']} block 1 of 2" in listed
+
+
+def test_each_variant_is_held_to_its_own_baseline(run_suite, handrail, suite):
+    def of(first, second):
+        rule = {"everywhere": True, "tolerance": "100%", "checks": [{"contains": "calm"}]}
+        return suite(
+            variants={"first": {"system_prompt": first}, "second": {"system_prompt": second}},
+            requirements={"calm": rule},
+            cases=[{"id": name, "input": name} for name in "abcdefghij"],
+        )
+
+    assert "first beats second, beyond chance" in run_suite(of("calm", "mild")).text
+    assert run_suite(of("calm", "mild"), "--baseline", "out/results.json").code == 0
+    worse = run_suite(of("mild", "mild"), "--baseline", "latest")
+    assert {name: each["decision"] for name, each in worse.results["variants"].items()} == {
+        "first": "block",
+        "second": "ship",
+    }
+    assert handrail("compare", "--gate", "--out", "out").code == 1
+    assert {file.parent.name for file in Path("out").rglob("compar*.md")} == {"first", "second"}
+    assert 'but no variant "calm"' in run_suite(suite("calm"), "--baseline", "latest").err
+
+
+def test_a_small_difference_could_be_chance(run_suite, suite):
+    assert "no-promise 2 of 2 1 of 2 could be chance" in run_suite(suite("calm", "bold")).text

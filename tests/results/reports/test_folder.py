@@ -54,7 +54,7 @@ OTHERS = {
     "junit.xml": '<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="pytest tests"><testsuite/></testsuites>',
     "report.html": "<!doctype html>\n<title>Coverage</title>",
     "report.md": "## Ship: the plan for May\n\nNotes.",
-    "evidence.csv": "case,court\n",
+    "results.csv": "case,court\n",
 }
 
 

@@ -31,6 +31,7 @@ from handrail.evals.suite.suite import Plan
 from handrail.providers.settings import require_keys
 from handrail.providers.transport import connections
 from handrail.results.baseline import Earlier
+from handrail.results.lookup import counterpart
 from handrail.results.review_log import import_reviews
 from handrail.results.runs import Results
 from handrail.store import Store
@@ -104,13 +105,16 @@ class RunRequest:
     """The id of a run that this same request has started, to go on with."""
     variants: Sequence[str] = ()
     """The variants to run, where not all."""
-    baseline: Earlier | None = None
-    """The results that the run has to be no worse than."""
+    baselines: Mapping[str | None, Earlier] | None = None
+    """The results that the run has to be no worse than, by variant."""
 
     def __post_init__(self) -> None:
         for name, most in (("repeats", MOST_REPEATS), ("concurrency", MOST_AT_ONCE)):
             if (value := getattr(self, name)) is not None and not (isinstance(value, int) and 1 <= value <= most):
                 raise InputError(f"{name} should be a whole number from 1 to {most:,}, not {value!r}.")
+
+    def baseline_for(self, suite: Suite) -> Earlier | None:
+        return counterpart(self.baselines, suite.settings.variant) if self.baselines else None
 
     @property
     def selects(self) -> bool:
@@ -196,6 +200,7 @@ def _load(folder: Path, request: RunRequest) -> _Loaded:
             last = None  # It is finished, and a new run must not take on its --set.
     suite = suite or load_suite(request.path, overrides)
     require_keys(suite.called, suite.file)
+    request.baseline_for(suite)  # One that is missing is an error before any plan is stored.
     if suite.plan.uses_fixtures:
         preflight(suite.workspace, suite.environment)
     plan = _selected(suite, request)
@@ -218,7 +223,7 @@ def _stored_plan(store: Store, loaded: _Loaded, request: RunRequest, group: str)
         run = new_run(store, suite, len(plan), request.repeats, loaded.overrides)
         run = replace(run, shard=shard, group=run.variant and group)
         with store.sole_writer(run):
-            yield store.add_run(*_held_to(request.baseline, run, plan, suite), positions)
+            yield store.add_run(*_held_to(request.baseline_for(suite), run, plan, suite), positions)
 
 
 def _held_to(
@@ -303,7 +308,7 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
             changed.append("--repeats" if request.repeats else "repeats")
     if request.selects and not _has_selected(run, cases, _selected(suite, request)):
         changed.append("--case" if request.only else "--tag")
-    if request.baseline and request.baseline.baseline.run != (run.baseline and run.baseline.run):
+    if (earlier := request.baseline_for(suite)) and earlier.baseline.run != (run.baseline and run.baseline.run):
         changed.append("--baseline")
     if changed and not finished:
         raise InputError(

@@ -135,6 +135,9 @@ class ComparisonFiles:
                 elif text and name in self._names:
                     raise InputError(f"{path} is no comparison of Handrail's. Move it, or name another --out.")
 
+    def of_variant(self, name: str) -> "ComparisonFiles":
+        return ComparisonFiles(self._folder / name if self._names else None, [*self._names])
+
     def write(self, comparison: Comparison) -> list[Path]:
         texts = {self._folder / _FORMATS[name][0]: _FORMATS[name][1](comparison) for name in self._names}
         for path, text in texts.items():

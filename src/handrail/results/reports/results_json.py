@@ -13,10 +13,9 @@ from handrail.core.trial import CaseTrials, Evidence, PlannedCase, Review, Trial
 from handrail.core.verdict import Outcome
 from handrail.results.decision import RequirementResult
 from handrail.results.reports.changes import gate_json
+from handrail.results.results_file import FORMAT
 from handrail.results.runs import Results
 from handrail.results.variants import Variants
-
-FORMAT = 1
 
 
 @with_config(ser_json_inf_nan="strings")

@@ -1,6 +1,6 @@
 """The decision on a terminal: the summary, each requirement, then each failure with its text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from rich.console import Console, Group, RenderableType
@@ -72,6 +72,14 @@ def show_variants(variants: Variants, console: Console) -> None:
         title = plain(f"{variants.run.suite}: {counted(len(variants.each), 'variant')}\n", "bold")
         closing = Text.assemble("\n", _badge(variants.decision), " ", plain(variants.summary))
         print_trimmed(Group(Text(), title, _side_by_side(variants), closing), console)
+
+
+def show_runs(runs: Iterable[Results], console: Console) -> None:
+    table = Table("Run", "Decision", "Passed", "Suite", box=None, pad_edge=False, header_style="dim")
+    for each in runs:
+        passed = f"{each.release.counts.passed:,} of {each.release.planned:,}"
+        table.add_row(each.run.id, Text(each.decision, COLOURS[each.decision]), passed, plain(each.run.title))
+    print_trimmed(table if table.rows else "The store has no runs yet.", console)
 
 
 def _side_by_side(variants: Variants) -> Table:
