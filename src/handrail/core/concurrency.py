@@ -6,7 +6,8 @@ asyncio is imported only when something waits: code checks need no loop, and it 
 import contextvars
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -25,7 +26,9 @@ def finish(coroutine: Coroutine[Any, Any, T], waits: bool) -> T:
         # The caller's thread may be running a loop already. That loop's connections must not leak into the new one.
         return _start(lambda: asyncio.run(coroutine), contextvars.Context()).result()
     try:
-        coroutine.send(None)
+        signal = coroutine.send(None)
+        while signal is None:
+            signal = coroutine.send(True)
     except StopIteration as stop:
         result: T = stop.value
         return result
@@ -38,6 +41,32 @@ async def in_thread(work: Callable[[], T]) -> T:
     import asyncio
 
     return await asyncio.wrap_future(_start(work, contextvars.copy_context()))
+
+
+async def reaching(store: object, work: Callable[[], T]) -> T:
+    """Does work on a store. One across a network is waited for in a thread, so that it holds up no event loop.
+
+    It needs no loop, and a cancellation waits for the work, so that what comes next finds it done.
+    """
+    if not getattr(store, "is_remote", False):
+        return work()
+    import asyncio
+
+    future = _start(work, contextvars.copy_context())
+    try:
+        if await _is_on_a_loop():
+            await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await asyncio.wrap_future(future)
+        raise
+    return future.result()
+
+
+@types.coroutine
+def _is_on_a_loop() -> Generator[None, object, bool]:
+    """A task sends None, and `finish` does not. That a loop is running cannot tell: sync code is called from one too."""
+    return (yield) is None
 
 
 async def together(works: Iterable[Awaitable[T]]) -> list[T]:

@@ -1,4 +1,4 @@
-"""The SQLite store. Rows are appended, and never changed."""
+"""The store. Rows are appended and never changed, and only pruning removes any."""
 
 from handrail.store.approvals import Approvals
 from handrail.store.receipts import Receipts

@@ -1,18 +1,18 @@
-"""Connections to the store's database."""
+"""Connections to the SQLite database in a store's folder."""
 
 import os
 import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Self
 
 from handrail.core.errors import InputError
-from handrail.core.store_names import DATABASE, DEFAULT_STORE
+from handrail.core.store_names import DATABASE, DEFAULT_STORE, require_folder
 from handrail.store import schema
+from handrail.store.backend import Write, marks
 from handrail.store.redactor import Redactor
 
 _LOCK_TIMEOUT = 30  # seconds to wait for another process's lock
@@ -22,6 +22,7 @@ _CANNOT_GROW = (sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
 
 
 def require_store(folder: Path) -> None:
+    require_folder(folder)
     if not (folder / DATABASE).exists():
         raise InputError(
             f"{folder}: there is no store here. Nothing has been stored yet, or --store should name another."
@@ -63,6 +64,7 @@ def as_input_errors(folder: Path) -> Iterator[None]:
 
 
 def _make_folder(folder: Path) -> None:
+    require_folder(folder)
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         ignore = folder / ".gitignore"
@@ -107,47 +109,68 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-class SharedStore:
-    """One connection that a gateway's threads and tasks share for a long time.
+class _Transaction:
+    def __init__(self, connection: sqlite3.Connection, redactor: Redactor) -> None:
+        self._connection, self.redactor, self.now = connection, redactor, time.time()
 
-    It opens the store in `folder` when it is first used, and makes it if it is not there.
-    """
+    def execute(self, query: str, values: Sequence[object] = (), /) -> sqlite3.Cursor:
+        return self._connection.execute(query, values)
 
-    def __init__(self, folder: str | os.PathLike[str] = DEFAULT_STORE) -> None:
-        self.folder = Path(folder).absolute()
+    def insert(self, table: str, **row: object) -> int:
+        return (
+            self.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES {marks(row)}", [*row.values()]).lastrowid or 0
+        )
+
+    def last_receipt(self) -> int:
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'receipts'"
+        return int(self.execute(query).fetchone()[0])
+
+    @contextmanager
+    def deleting(self, *tables: str) -> Iterator[None]:
+        """No other connection sees the triggers gone, and a rollback brings them back."""
+        names = [f"{table}_no_delete" for table in tables]
+        triggers = self.execute(f"SELECT name, sql FROM sqlite_master WHERE name IN {marks(names)}", names).fetchall()
+        for name, _ in triggers:
+            self.execute(f"DROP TRIGGER {name}")
+        yield
+        for _, definition in triggers:
+            self.execute(definition)
+
+
+class Sqlite:
+    """The backend for one host."""
+
+    def __init__(self, folder: Path) -> None:
+        require_folder(folder)
+        self._folder, self.name = folder, str(folder)
         self._lock = threading.Lock()
         self._open: tuple[sqlite3.Connection, Redactor] | None = None
 
-    def __enter__(self) -> Self:
-        return self
+    def require_store(self) -> None:
+        require_store(self._folder)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    @contextmanager
+    def transaction(self, *, writes: bool, slow: bool) -> Iterator[_Transaction]:
+        with self._lock, as_input_errors(self._folder):
+            if self._open is None:
+                connection = connect(self._folder, create=True)
+                self._open = connection, Redactor.of(connection)
+            with self._open[0] as db:
+                db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                yield _Transaction(*self._open)
 
-    def open(self, *, create: bool = True) -> None:
-        """Opens the store now, or raises `InputError`.
+    def write_soon(self, write: Write) -> None:
+        with self.transaction(writes=True, slow=False) as db:
+            write(db)
 
-        Args:
-            create: Whether to make a store that is not there.
-        """
-        if not create:
-            require_store(self.folder)
-        with self._transaction(writes=False):
-            pass
+    def compact(self) -> None:
+        with as_input_errors(self._folder), closing(connect(self._folder, create=False)) as db:
+            db.execute("VACUUM")
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise InputError(f"{self.name}: a reader keeps the removed records in the store's files. Prune again.")
 
     def close(self) -> None:
-        """Closes the connection. The next use opens it again."""
         with self._lock:
             if self._open:
                 self._open[0].close()
             self._open = None
-
-    @contextmanager
-    def _transaction(self, *, writes: bool = True) -> Iterator[tuple[sqlite3.Connection, Redactor]]:
-        with self._lock, as_input_errors(self.folder):
-            if self._open is None:
-                connection = connect(self.folder, create=True)
-                self._open = connection, Redactor.of(connection)
-            with self._open[0] as db:
-                db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                yield self._open

@@ -1,11 +1,11 @@
-"""Receipts, each chained to the one before by a hash."""
+"""Storing and reading receipts."""
 
 import json
 import re
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
+from functools import partial
 from hashlib import sha256
 from math import isfinite
 from typing import Any
@@ -14,10 +14,15 @@ from handrail.core.errors import InputError
 from handrail.core.receipt import Action, CallOutcome, Cause, GuardOutcome, Receipt, RuleKind
 from handrail.core.text import map_leaves
 from handrail.core.verdict import Outcome
-from handrail.store.database import SharedStore
+from handrail.store import chain
+from handrail.store.backend import Transaction, marks
+from handrail.store.chain import Chain as Chain
+from handrail.store.redactor import Redactor
+from handrail.store.shared import SharedStore
 
 _LONGEST_TEXT = 4000
 _PAGE = 1000
+_ENDED = "json_extract(record, '$.receipt')"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,21 +33,14 @@ class StoredReceipt:
     ending: CallOutcome | None
 
 
-@dataclass(frozen=True, slots=True)
-class Chain:
-    """What verifying found. Keep `head` elsewhere, and a chain that was rewritten whole can be told too."""
-
-    length: int
-    head: str
-    faults: tuple[str, ...]
-
-
 class Receipts(SharedStore):
     """A store's receipts. Give it to a guard as `receipts=`. Any number of processes can write at once.
 
     Args:
-        folder: The store's folder. It is made when it is first used.
+        folder: The store's folder, or a `postgresql://` URL. The store is made when it is first used.
     """
+
+    _TOPIC = "receipts"
 
     def add(self, record: Receipt | CallOutcome) -> int:
         """Appends a record with its secrets masked, and gives its number.
@@ -50,79 +48,89 @@ class Receipts(SharedStore):
         Args:
             record: A decision, or what came of a call.
         """
-        with self._transaction() as (db, redactor):
-            text = json.dumps(map_leaves(_bounded, asdict(redactor.record(record))))
-            number, time = _last_number(db) + 1, _stamp(datetime.now(UTC))
-            (previous,) = db.execute("SELECT hash FROM receipts ORDER BY number DESC LIMIT 1").fetchone() or [""]
-            row = (number, time, "decision" if isinstance(record, Receipt) else "ending", text)
-            db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?)", (*row, _link(previous, row)))
-        return number
+        append = _appending(record)
+        with self._transaction() as db:
+            return append(db)
+
+    def add_soon(self, record: Receipt | CallOutcome) -> None:
+        """`add` without waiting for PostgreSQL. While that is down, the record is kept in memory.
+
+        Args:
+            record: A decision, or what came of a call.
+        """
+        self._backend.write_soon(_appending(record))
 
     def number_of(self, call: str) -> int | None:
         """The latest receipt for a caller's own id."""
-        with self._transaction(writes=False) as (db, _):
+        with self._transaction(writes=False) as db:
             query = "SELECT max(number) FROM receipts WHERE json_extract(record, '$.call') = ?"
             number: int | None = db.execute(query, (call,)).fetchone()[0]
         return number
 
-    def read(self, last: int | None = None, *, since: datetime | None = None) -> Iterator[StoredReceipt]:
+    def read(self, last: int | None = None, *, since: datetime | timedelta | None = None) -> Iterator[StoredReceipt]:
         """The decisions that are stored now, oldest first, each with what came of its call. Any number fit in memory.
 
         Args:
             last: How many of the latest to read. By default, all.
-            since: Leaves out those before this time.
+            since: Leaves out those before this time, or those older than this by the store's clock.
         """
-        return self._read("time >= ?", (_stamp(since) if since else "",), last)
+        if isinstance(since, timedelta):
+            with self._transaction(writes=False) as db:
+                start = db.now - since.total_seconds()
+        else:
+            start = since.timestamp() if since else 0
+        return self._read("time >= ?", (chain.stamp(start),), last)
 
     def latest_for(self, approval: str, asked: float) -> StoredReceipt | None:
         """The last decision on a request for approval. Only the receipts since it was `asked` are searched."""
         condition = """json_extract(record, '$.approval') = ?
             AND number > coalesce((SELECT number FROM receipts WHERE time < ? ORDER BY number DESC LIMIT 1), 0)"""
-        return next(self._read(condition, (approval, _stamp(datetime.fromtimestamp(asked, UTC))), 1), None)
+        return next(self._read(condition, (approval, chain.stamp(asked)), 1), None)
 
     def _read(self, condition: str, values: tuple[str, ...], last: int | None) -> Iterator[StoredReceipt]:
         """A page at a time, so that a slow reader keeps no writer waiting."""
-        chosen = f"FROM receipts AS decision WHERE kind = 'decision' AND {condition}"
-        with self._transaction(writes=False) as (db, _):
-            numbers = (
-                f"SELECT number {chosen} ORDER BY number DESC LIMIT {last:d}" if last else f"SELECT number {chosen}"
-            )
+        chosen = f"FROM receipts WHERE kind = 'decision' AND {condition}"
+        numbers = f"SELECT number {chosen}" + (f" ORDER BY number DESC LIMIT {last:d}" if last else "")
+        with self._transaction(writes=False, slow=True) as db:
             first, end = db.execute(f"SELECT min(number), max(number) FROM ({numbers}) AS found", values).fetchone()
-        query = f"""SELECT number, time, record,
-            (SELECT record FROM receipts WHERE json_extract(record, '$.receipt') = +decision.number LIMIT 1)
-            {chosen} AND number BETWEEN ? AND ? ORDER BY number LIMIT {_PAGE}"""
         while first:
-            with self._transaction(writes=False) as (db, _):
+            with self._transaction(writes=False, slow=True) as db:
+                query = f"SELECT number, time, record {chosen} AND number BETWEEN ? AND ? ORDER BY number LIMIT {_PAGE}"
                 rows = db.execute(query, (*values, first, end)).fetchall()
+                query = f"SELECT {_ENDED}, record FROM receipts WHERE {_ENDED} IN {marks(rows)} ORDER BY number DESC"
+                endings = {int(number): ending for number, ending in db.execute(query, [row[0] for row in rows])}
             first = rows[-1][0] + 1 if len(rows) == _PAGE else None
-            for number, time, record, ending in rows:
+            for number, time, record in rows:
                 try:
                     receipt = _receipt_in(json.loads(record))
-                    ended = ending and CallOutcome(**json.loads(ending))
+                    ended = CallOutcome(**json.loads(endings[number])) if number in endings else None
                 except (ValueError, KeyError, TypeError, AttributeError):
                     advice = "`handrail receipts --verify` tells whether it was edited."
-                    raise InputError(f"{self.folder}: record {number} cannot be read. {advice}") from None
+                    raise InputError(f"{self.name}: record {number} cannot be read. {advice}") from None
                 yield StoredReceipt(number, time, receipt, ended)
 
     def verify(self, head: str | None = None) -> Chain:
-        """Finds rows that were edited or removed.
+        """Finds rows that were edited, or removed other than by pruning.
 
         Args:
             head: The `head` of an earlier verification, which must still be in the chain.
         """
-        faults, previous, expected = [], "", 1
-        with self._transaction(writes=False) as (db, _):
-            for *row, stored in db.execute("SELECT * FROM receipts ORDER BY number"):
-                if row[0] != expected:
-                    faults.append(_removed(expected, row[0] - 1))
-                elif stored != _link(previous, row):
-                    faults.append(f"Record {row[0]} was edited.")
-                previous, expected, head = stored, row[0] + 1, None if stored == head else head
-            if (last := _last_number(db)) >= expected:
-                faults.append(_removed(expected, last))
-        if head:
-            faults.append(f"No record has the hash {head}, so the chain was cut or rewritten.")
-        return Chain(expected - 1, previous, tuple(faults))
+        with self._transaction(writes=False, slow=True) as db:
+            return chain.verify(db, head)
+
+    def _prune(self, seconds: float) -> int:
+        with self._transaction(writes=False, slow=True) as db:
+            pruner = chain.Pruner(db, seconds)
+        while pruner.has_more:
+            with self._transaction() as db:
+                pruner.remove_some(db)
+        return pruner.removed
+
+
+def _appending(record: Receipt | CallOutcome) -> Callable[[Transaction], int]:
+    """It is masked before the store is locked. That takes no key."""
+    text = json.dumps(map_leaves(_bounded, asdict(Redactor(b"").record(record))))
+    return partial(chain.append, kind="decision" if isinstance(record, Receipt) else "ending", record=text)
 
 
 def _receipt_in(keys: dict[str, Any]) -> Receipt:
@@ -164,25 +172,6 @@ def _cause_in_format_1(keys: dict[str, Any]) -> tuple[Cause | None, RuleKind | N
     if listed := re.match(r"(read|write|hosts|commands|tools)\.(?:allow|ask|deny): ", rule):
         return Cause.PERMISSION, RuleKind(listed[1])
     return Cause.GUARD, None
-
-
-def _last_number(db: sqlite3.Connection) -> int:
-    """SQLite remembers the highest number ever used, which gives away a removal from the end."""
-    number: int = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'receipts'").fetchone()[0]
-    return number
-
-
-def _stamp(time: datetime) -> str:
-    """Texts in this form sort by time."""
-    return time.astimezone(UTC).isoformat(timespec="milliseconds")
-
-
-def _link(previous: str, row: Any) -> str:
-    return sha256(json.dumps([previous, *row], default=repr).encode()).hexdigest()
-
-
-def _removed(first: int, last: int) -> str:
-    return f"Record {first} was removed." if first == last else f"Records {first} to {last} were removed."
 
 
 def _bounded(value: Any) -> Any:

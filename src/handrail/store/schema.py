@@ -108,6 +108,8 @@ MIGRATIONS: list[list[str]] = [
         )""",
         "CREATE INDEX latest_by_caller ON caller_calls (caller)",
         "CREATE INDEX calls_by_caller ON caller_calls (caller, time)",
+        # How far back limits count, which pruning keeps. An empty tool stands for all, and 0 seconds for ever.
+        "CREATE TABLE limit_windows (tool TEXT NOT NULL, seconds REAL NOT NULL, PRIMARY KEY (tool, seconds))",
     ],
 ]
 
