@@ -19,13 +19,13 @@ from handrail.core.verdict import Verdict
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
-def _seconds_in(period: str) -> float:
+def seconds_in(period: str) -> float:
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", period)) or not float(found[1]):
         raise Problem("should be a time with its unit, such as 90s, 15m, 24h, 7d or 2w")
     return float(found[1]) * _SECONDS[found[2]]
 
 
-Period = Annotated[Text, vetted_by(_seconds_in)]
+Period = Annotated[Text, vetted_by(seconds_in)]
 
 
 def _has_a_clock(per: str, within: str | None, **_: object) -> None:
@@ -57,7 +57,7 @@ def max_tool_calls(
     if per == "caller":
         _ = reply.known_caller  # The reason does not name them, since the model is told it.
         whose = " for this caller" + (f" within {within}" if within else "")
-        made = _made_by_caller(reply, tool, _seconds_in(within) if within else None, only_successes)
+        made = _made_by_caller(reply, tool, seconds_in(within) if within else None, only_successes)
     else:
         made = select(reply.tool_calls, _counts, tool, only_successes).count
     seen = counted(made, "successful call" if only_successes else "call")

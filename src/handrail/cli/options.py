@@ -7,9 +7,13 @@ import typer
 
 from handrail.core import store_names
 
-DEFAULT_STORE = Path(store_names.DEFAULT_STORE)
+DEFAULT_ADDRESS = store_names.DEFAULT_STORE
+DEFAULT_STORE = Path(DEFAULT_ADDRESS)
 
 StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="Where runs, reviews and receipts are kept.")]
+StoreAddress = Annotated[
+    str, typer.Option("--store", metavar="DIR|URL", help="The store's folder, or postgresql://... for replicas.")
+]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report files to this folder.")]
 Formats = Annotated[
     list[str] | None, typer.Option(metavar="LIST", help="From json,junit,html,markdown,csv. By default, all but csv.")

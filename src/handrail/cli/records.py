@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from handrail.cli.options import DEFAULT_STORE, Author, StoreFolder
+from handrail.cli.options import DEFAULT_ADDRESS, Author, StoreAddress
 from handrail.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ def approvals(
     note: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the agent.")] = "",
     watch: Annotated[bool, typer.Option("--watch", help="Stay, and ask at this terminal as calls arrive.")] = False,
     author: Author = None,
-    store_folder: StoreFolder = DEFAULT_STORE,
+    address: StoreAddress = DEFAULT_ADDRESS,
 ) -> None:
     """Show the calls that wait for a person, or answer one."""
     from handrail.core.files.environment import author_or_account
@@ -28,7 +28,7 @@ def approvals(
 
     if approve and reject:
         raise InputError("Give either --approve or --reject.")
-    with Approvals(store_folder) as store:
+    with Approvals(address) as store:
         store.open(create=watch)
         if approval := approve or reject:
             _answer(store, approval, bool(approve), author_or_account(author), note)
@@ -55,8 +55,9 @@ def _watch(store: "Approvals", author: str) -> None:
     while True:
         for each in store.waiting()[:1]:
             print(f"\n{each.id}: {status_of(each).words}", flush=True)
-            answer = ask_at_terminal(each.request, max(0, each.expires - time.time()))
-            if answer.approved is None and each.expires > time.time() + 1:
+            expires = time.monotonic() + each.seconds_left
+            answer = ask_at_terminal(each.request, each.seconds_left)
+            if answer.approved is None and expires > time.monotonic() + 1:
                 raise InputError(answer.note)
             try:
                 _answer(store, each.id, bool(answer.approved), author)
@@ -75,13 +76,24 @@ def receipts(
     suggest: Annotated[
         bool, typer.Option("--suggest", help="Print allow rules for what keeps being approved.")
     ] = False,
-    store_folder: StoreFolder = DEFAULT_STORE,
+    prune: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Remove receipts, approvals and counts older than this, as in 90d."),
+    ] = None,
+    address: StoreAddress = DEFAULT_ADDRESS,
 ) -> int:
     """List and verify the decisions on live tool calls."""
     from handrail.results.reports import receipts as report
     from handrail.store import Receipts
 
-    with Receipts(store_folder) as store:
+    if prune is not None:
+        from handrail.store.retention import prune_older
+
+        if last or as_json or verify or head or suggest:
+            raise InputError("--prune removes all that is older, so it takes no other option than --store.")
+        print(prune_older(address, prune))
+        return 0
+    with Receipts(address) as store:
         store.open(create=False)
         if verify or head:
             chain = store.verify(head)

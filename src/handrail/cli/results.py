@@ -5,7 +5,20 @@ from typing import Annotated, Literal
 
 import typer
 
-from handrail.cli.options import DEFAULT_STORE, Author, CaseId, Ci, Formats, Out, Repeat, RunName, Runs, StoreFolder
+from handrail.cli.options import (
+    DEFAULT_ADDRESS,
+    DEFAULT_STORE,
+    Author,
+    CaseId,
+    Ci,
+    Formats,
+    Out,
+    Repeat,
+    RunName,
+    Runs,
+    StoreAddress,
+    StoreFolder,
+)
 from handrail.core.errors import InputError
 from handrail.core.text import counted, printable
 
@@ -80,7 +93,7 @@ def compare(
 
 def view(
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="With 0, any free port.")] = 0,
-    store_folder: StoreFolder = DEFAULT_STORE,
+    store: StoreAddress = DEFAULT_ADDRESS,
 ) -> None:
     """Browse runs, review trials and answer approvals on a local page.
 
@@ -90,7 +103,7 @@ def view(
 
     from handrail.results.viewer.server import serve_until_stopped
 
-    asyncio.run(serve_until_stopped(store_folder, port, lambda address: print(f"Open {address}", flush=True)))
+    asyncio.run(serve_until_stopped(store, port, lambda address: print(f"Open {address}", flush=True)))
 
 
 def review(

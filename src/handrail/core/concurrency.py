@@ -65,7 +65,7 @@ async def reaching(store: object, work: Callable[[], T]) -> T:
 
 @types.coroutine
 def _is_on_a_loop() -> Generator[None, object, bool]:
-    """A task sends None, and `finish` does not. That a loop is running cannot tell: sync code is called from one too."""
+    """A task sends None, and `finish` does not. A running loop cannot tell, since it may call sync code."""
     return (yield) is None
 
 

@@ -1,6 +1,7 @@
 """Acting on decisions: asking a person, and leaving a receipt."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Literal, Self
 
 from handrail.core.caller import asker, id_of
+from handrail.core.concurrency import reaching
 from handrail.core.conversation import GuardVerdict
-from handrail.core.errors import explain
+from handrail.core.errors import InputError, explain
 from handrail.core.findings import listed_in
 from handrail.core.receipt import (
     Action,
@@ -48,6 +50,7 @@ class Enforcer:
     ) -> None:
         self._policy, self._boundary, self._tool_path = policy, boundary, tool_path
         self._approver, self._sink, self._rules, self._tally = approver, sink, rules, tally
+        self._add_soon = getattr(sink, "add_soon", None) if getattr(sink, "is_remote", False) else None
         self._is_for_test = False
         self._listed = tuple(listed_in(rule.check for rule in rules))
         self._request = partial(request_for, boundary=boundary, tool_path=tool_path, server=server, listed=self._listed)
@@ -67,7 +70,7 @@ class Enforcer:
     ) -> Decision:
         """A decision to go ahead, or raises `Blocked`. After an approval, the action is decided `again`."""
         if decision.action is not Action.ASK:
-            return _passed(self.record(decision, call=call))
+            return _passed(await self.arecord(decision, call=call))
         request = self._request(decision)
         if request.diff:  # It shows what the file held, which no guard has read.
             request = replace(request, found=(*request.found, *await found_in(Reply(request.diff), self._rules)))
@@ -75,7 +78,7 @@ class Enforcer:
         try:
             answer = await ask(self._approver, deepcopy(request), blocking)
         finally:  # Also when the caller gives up waiting.
-            decision = self.record(decision, answer, call)
+            decision = await self.arecord(decision, answer, call)
         if decision.action is Action.ASK and answer.approved is True:
             now = await again() if again else decision
             if now.action is not Action.DENY and not self._is_approved(now, request):
@@ -85,28 +88,42 @@ class Enforcer:
             if now.action is not Action.DENY:
                 return replace(decision, action=Action.ALLOW, tallied=now.tallied)
             unanswered = Answer(None, approval=answer.approval)
-            decision = self.record(replace(now, arguments=decision.arguments, caller=decision.caller), unanswered, call)
+            now = replace(now, arguments=decision.arguments, caller=decision.caller)
+            decision = await self.arecord(now, unanswered, call)
         elif decision.action is Action.ASK:
             decision = _refused(decision, answer)
         raise Blocked(decision)
 
     def record(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
         """The decision with its receipt's number. What cannot be put on record is denied."""
-        is_call = decision.stage == "tool_call"
-        if self._sink is None or not (is_call or decision.cause or _fired(decision)):
+        if self._sink is None or not _needs_receipt(decision):
             return decision
         try:
             return replace(decision, receipt=self._sink.add(self._receipt(decision, answer or Answer(None), call)))
         except Exception as error:
             self.withdraw(decision)
             refused = denial(decision.stage, Cause.ERROR, "receipts", "Its receipt could not be stored.", decision.tool)
+            if self._add_soon:  # It is put on record once the database is back.
+                logger.error("denied, since its receipt could not be stored: %s", explain(error))
+                denied = replace(
+                    refused, arguments=decision.arguments, verdicts=decision.verdicts, caller=decision.caller
+                )
+                denied = decision if decision.action is Action.DENY else denied
+                with suppress(InputError):
+                    self._add_soon(self._receipt(denied, answer or Answer(None), call))
             return replace(refused, reason=explain(error))
+
+    async def arecord(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
+        """`record`, during which an event loop goes on."""
+        if self._sink is None or not _needs_receipt(decision):
+            return decision
+        return await reaching(self._sink, partial(self.record, decision, answer, call))
 
     def end(self, decision: Decision, outcome: Literal["succeeded", "failed", "unknown"], detail: str = "") -> None:
         """Records what came of a call. By now it has happened, so an error here is only logged."""
         try:
             if self._sink and decision.receipt:
-                self._sink.add(CallOutcome(decision.receipt, outcome, detail))
+                (self._add_soon or self._sink.add)(CallOutcome(decision.receipt, outcome, detail))
             if self.tally and decision.tallied and outcome == "failed":
                 self.tally.mark_failed(decision.tallied)
         except Exception:
@@ -158,6 +175,10 @@ class Enforcer:
         from handrail.core.masker import Masker
 
         return Masker(found).record(receipt)  # Here, so that a sink of the user's own gets it masked too.
+
+
+def _needs_receipt(decision: Decision) -> bool:
+    return decision.stage == "tool_call" or bool(decision.cause or _fired(decision))
 
 
 def _as_recorded(decision: Decision) -> Decision:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, cast, get_args
 
 from handrail.core.caller import CallerLike, asker, given_caller, id_of
-from handrail.core.concurrency import finish
+from handrail.core.concurrency import finish, reaching
 from handrail.core.conversation import Ending, Message, MessageLike, Stage
 from handrail.core.errors import InputError, explain
 from handrail.core.history import Calls, History
@@ -263,7 +263,7 @@ class Engine:
         """The rest of a stream's text, or raises `Blocked`."""
         decision = await self.decide(held.text, held.stage, around, held)
         if held.violation is not None:  # The rest was never read, so nobody can approve it.
-            raise Blocked(self.enforcer.record(decision))
+            raise Blocked(await self.enforcer.arecord(decision))
         decision = await self.enforcer.enforce(decision, None, blocking)
         if decision.replaced:
             raise Blocked(decision)
@@ -293,11 +293,12 @@ class Engine:
         if earlier and admits and self._counted & {None, call.name}:
             try:
                 while True:
-                    latest = earlier.tally.latest(earlier.caller)
+                    latest = await reaching(earlier.tally, partial(earlier.tally.latest, earlier.caller))
                     decision = self._permitted(await self._decide_call(call, reply), cwd)
                     if decision.action not in admits:
                         return decision
-                    if number := earlier.tally.add(earlier.caller, call.name, latest):
+                    add = partial(earlier.tally.add, earlier.caller, call.name, latest)
+                    if number := await reaching(earlier.tally, add):
                         return copy_with(decision, tallied=number)
             except InputError:
                 if counted_tools(self.policy, enforced=True):

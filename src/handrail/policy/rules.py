@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Self, get_args
 
 from handrail.core.check import Check
-from handrail.core.concurrency import together
+from handrail.core.concurrency import finish, reaching, together
 from handrail.core.conversation import GuardVerdict, OnFail, Stage
 from handrail.core.executor import (
     bans,
@@ -29,6 +29,7 @@ from handrail.core.scanner import Sieve, to_bytes
 from handrail.core.verdict import Outcome, Span, Verdict
 from handrail.policy.decision import DEFAULT_MESSAGES, Decision
 from handrail.policy.settings import GuardSettings, Limits
+from handrail.policy.tally import counted_by
 
 _UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 
@@ -77,8 +78,10 @@ class GuardRule:
         return self.reads_text and bans(self.check)
 
     async def verdict(self, reply: Reply, stage: Stage) -> GuardVerdict:
-        said = await (execute_within(self.seconds, self.check, reply) if self.seconds else execute(self.check, reply))
-        return self.record(said, stage)
+        work = execute_within(self.seconds, self.check, reply) if self.seconds else execute(self.check, reply)
+        if getattr(reply.earlier_calls, "is_remote", False) and counted_by(self.check):
+            work = reaching(reply.earlier_calls, partial(finish, work, waits=bool(self.seconds)))
+        return self.record(await work, stage)
 
     def record(self, said: Verdict, stage: Stage) -> GuardVerdict:
         on_fail = self.settings.on_fail

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
 
+from handrail.core.check import Check
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.policy.settings import Policy
 
@@ -37,6 +38,10 @@ class CallersCalls:
     tally: Tally
     caller: str
     is_whole: bool
+
+    @property
+    def is_remote(self) -> bool:
+        return getattr(self.tally, "is_remote", False)
 
     def count(self, tool: str | None, seconds: float | None, only_successes: bool) -> int:
         return self.tally.count(self.caller, tool, seconds, only_successes)
@@ -83,12 +88,16 @@ trial_tally: ContextVar[Tally | None] = ContextVar("handrail_trial_tally", defau
 def counted_tools(policy: Policy, *, enforced: bool = False) -> frozenset[str | None]:
     """The tools that some limit counts for each caller. None stands for all."""
     guards = (guard for guard in policy.guards.values() if not enforced or guard.on_fail != "monitor")
-    leaves = (leaf for guard in guards for leaf in guard.check.leaves() if not leaf.own)
-    return frozenset(leaf.parameters["tool"] for leaf in leaves if leaf.parameters.get("per") == "caller")
+    return frozenset(tool for guard in guards for tool in counted_by(guard.check))
+
+
+def counted_by(check: Check) -> list[str | None]:
+    leaves = (leaf for leaf in check.leaves() if not leaf.own)
+    return [leaf.parameters["tool"] for leaf in leaves if leaf.parameters.get("per") == "caller"]
 
 
 def tally_beside(stores: Iterable[object]) -> Tally:
     """In the store with the receipts or approvals, or else the default. One in memory would end with its process."""
     from handrail.store.tally import StoredTally  # Any other guard loads no database.
 
-    return StoredTally(next(filter(None, (getattr(each, "folder", None) for each in stores)), DEFAULT_STORE))
+    return StoredTally(next(filter(None, (getattr(each, "address", None) for each in stores)), DEFAULT_STORE))

@@ -10,7 +10,7 @@ MIGRATIONS = [
 
     -- SQLite's function, for a key at the top. PostgreSQL reads no JSON with a NUL or half a surrogate pair in it.
     CREATE FUNCTION json_extract(record text, path text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
-        SELECT regexp_replace(record, E'(\\\\\\\\|\\\\ud[89ab]..\\\\ud[c-f]..)|\\\\u(?:0000|d[89a-f]..)', E'\\1', 'g')::json
+        SELECT regexp_replace(record, $r$(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\u(?:0000|d[89a-f]..)$r$, $r$\1$r$, 'g')::json
             ->> substr(path, 3)
     $$;
     CREATE TABLE receipts (
@@ -57,7 +57,10 @@ MIGRATIONS = [
         expires float8 NOT NULL
     );
     CREATE INDEX leases_by_approval ON approval_leases (approval);
-    CREATE TABLE approval_copies (approval text PRIMARY KEY REFERENCES approvals ON DELETE CASCADE, record text NOT NULL);
+    CREATE TABLE approval_copies (
+        approval text PRIMARY KEY REFERENCES approvals ON DELETE CASCADE,
+        record text NOT NULL
+    );
 
     CREATE TABLE caller_calls (
         number bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from handrail.checks.call_limits import seconds_in
+from handrail.core.errors import InputError, Problem
 from handrail.core.text import counted
 from handrail.store.approvals import Approvals
 from handrail.store.receipts import Receipts
@@ -23,8 +25,12 @@ class Pruned:
         return f"Removed {removed} and {counted(self.calls, 'counted call')}.{kept if self.still_counted else ''}"
 
 
-def prune(address: Address, seconds: float) -> Pruned:
-    """Removes the receipts, approvals and counted calls that are older than so many seconds."""
+def prune_older(address: Address, age: str) -> Pruned:
+    """Removes the receipts, approvals and counted calls that are older than an age such as 90d."""
+    try:
+        seconds = seconds_in(age)
+    except Problem as problem:
+        raise InputError(problem.sentence("--prune")) from None
     with Receipts(address) as receipts, Approvals(address) as approvals, StoredTally(address) as tally:
         receipts.open(create=False)
         pruned = Pruned(receipts._prune(seconds), approvals._prune(seconds), *tally.prune(seconds))

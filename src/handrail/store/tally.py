@@ -49,7 +49,7 @@ class StoredTally(SharedStore):
         self._backend.write_soon(lambda db: db.execute("DELETE FROM caller_calls WHERE number = ?", [number]))
 
     def prune(self, seconds: float) -> tuple[int, int]:
-        """Gives how many older calls were removed, and how many stay in the window of a limit that ever counted here."""
+        """Gives how many older calls were removed, and how many stay because a limit may still count them."""
         with self._transaction(writes=False, slow=True) as db:
             query = "SELECT count(*), min(number), max(number) FROM caller_calls WHERE time < ?"
             old, first, last = db.execute(query, (cutoff := db.now - seconds,)).fetchone()

@@ -1,6 +1,5 @@
 """Where a request for approval stands, in the same words for the terminal and the viewer."""
 
-import time
 from math import ceil
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ class Status(NamedTuple):
 def status_of(stored: StoredRequest, last: StoredReceipt | None = None) -> Status:
     """`last` is the latest receipt that names the request."""
     if stored.answer is None:
-        left = f"{ceil((stored.expires - time.time()) / 60)} min"
+        left = f"{ceil(stored.seconds_left / 60)} min"
         retry = "The call was denied for now, and its agent was told to try again. Approving lets the next identical"
         return {
             State.WAITING: Status("Waiting", f"The call is waiting. The request expires in {left}.", False),
@@ -33,7 +32,7 @@ def status_of(stored: StoredRequest, last: StoredReceipt | None = None) -> Statu
             State.EXPIRED: Status("Expired", "Nobody answered in time, and the call was not made.", True),
         }[stored.state]
     label = f"{'Approved' if stored.answer.approved else 'Rejected'} by {stored.answer.by}"
-    ended = stored.state is State.ABANDONED or stored.expires <= time.time() or bool(last and last.ending)
+    ended = stored.state is State.ABANDONED or not stored.seconds_left or bool(last and last.ending)
     return Status(label, sequel_of(stored, last), ended or (stored.state is State.USED and not stored.answer.approved))
 
 

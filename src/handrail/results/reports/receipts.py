@@ -50,9 +50,12 @@ def _rules(receipt: Receipt) -> Iterator[str | None]:
 
 
 def verification(chain: Chain) -> str:
+    pruned = f" Pruning removed {counted(chain.pruned, 'record')} from before {chain.pruned_before[:19]} UTC."
+    pruned *= bool(chain.pruned)
     if chain.faults:
-        return "\n".join(["The receipts have been tampered with.", *chain.faults])
-    return f"The chain is whole: {counted(chain.length, 'record')}." + f" Its head is {chain.head}" * bool(chain.head)
+        return printable("\n".join([f"The receipts have been tampered with.{pruned}", *chain.faults]))
+    head = f" Its head is {chain.head}" * bool(chain.head)
+    return printable(f"The chain is whole: {counted(chain.length, 'record')}.{pruned}{head}")
 
 
 def suggestions(receipts: Iterable[StoredReceipt]) -> str:

@@ -9,9 +9,10 @@ from handrail.core.errors import InputError
 from handrail.core.files.environment import author_or_account
 from handrail.core.receipt import action_of
 from handrail.results.reports.approvals import Status, status_of
-from handrail.results.viewer.renderer import Fields, page, respond
-from handrail.store import Approvals, Receipts, Store
+from handrail.results.viewer.renderer import Fields, respond, shared_page
+from handrail.store import Approvals, Receipts
 from handrail.store.approvals import State, StoredRequest
+from handrail.store.shared import Address
 
 routes = web.RouteTableDef()
 
@@ -29,23 +30,23 @@ class _Card:
 
 
 @routes.get("/approvals")
-@page
-def approvals_page(store: Store, fields: Fields) -> web.Response:
+@shared_page
+def approvals_page(store: Address, fields: Fields) -> web.Response:
     """The cards that are `shown` already come with their status alone, since a call may hold a whole file."""
     shown = fields.get("shown", "").split()
-    with Approvals(store.folder) as approvals:
+    with Approvals(store) as approvals:
         waiting = [each.id for each in approvals.waiting()]
         return _respond(store, approvals.find([*shown, *waiting]), len(waiting), shown)
 
 
 @routes.post("/approvals/{approval}")
-@page
-def answer_approval(store: Store, fields: Fields) -> web.Response:
+@shared_page
+def answer_approval(store: Address, fields: Fields) -> web.Response:
     """Answers with that card alone, so that without scripts too, no other call's button comes under the pointer."""
     if fields.get("answer") not in ("approve", "reject"):
         raise InputError("Choose approve or reject.")
     name, approved, status = fields["approval"], fields["answer"] == "approve", 200
-    with Approvals(store.folder) as approvals:
+    with Approvals(store) as approvals:
         try:
             approvals.answer(name, approved, author_or_account(None), fields.get("note", ""))
         except InputError:
@@ -56,9 +57,9 @@ def answer_approval(store: Store, fields: Fields) -> web.Response:
 
 
 def _respond(
-    store: Store, requests: Sequence[StoredRequest], waiting: int, shown: Collection[str] = (), status: int = 200
+    store: Address, requests: Sequence[StoredRequest], waiting: int, shown: Collection[str] = (), status: int = 200
 ) -> web.Response:
-    with Receipts(store.folder) as receipts:
+    with Receipts(store) as receipts:
         cards = [
             _Card(each, status_of(each, receipts.latest_for(each.id, each.asked) if each.state is State.USED else None))
             for each in requests

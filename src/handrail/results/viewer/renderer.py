@@ -10,11 +10,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handrail.core.errors import InputError
+from handrail.core.store_names import is_url
 from handrail.results.reports.html.page import SCRIPTS, STYLES
 from handrail.results.reports.html.renderer import Templates
 from handrail.store import Store
+from handrail.store.shared import Address
 
-FOLDER = web.AppKey("folder", Path)
+STORE = web.AppKey[Address]("store")
 _SCRIPTS = ("view.js", "approvals.js")
 
 Fields = Mapping[str, str]
@@ -22,18 +24,29 @@ Fields = Mapping[str, str]
 
 
 def page(answer: Callable[[Store, Fields], web.Response]) -> Handler:
-    """Makes a handler. It reads the store afresh, and in a thread, since a large run takes a moment."""
+    """Makes a handler for a page about runs."""
 
-    def with_store(folder: Path, fields: Fields) -> web.Response:
+    def with_store(address: Address, fields: Fields) -> web.Response:
+        if is_url(address):
+            raise InputError("This store holds receipts and approvals. Runs are kept in a folder.")
+        with Store.open(Path(address)) as store:
+            return answer(store, fields)
+
+    return shared_page(with_store)
+
+
+def shared_page(answer: Callable[[Address, Fields], web.Response]) -> Handler:
+    """Makes a handler for any store. It reads it afresh, and in a thread, since a large run takes a moment."""
+
+    def with_store(address: Address, fields: Fields) -> web.Response:
         try:
-            with Store.open(folder) as store:
-                return answer(store, fields)
+            return answer(address, fields)
         except InputError as error:
             return respond("problem.html", status=404, problem=str(error))
 
     async def handler(request: web.Request) -> web.Response:
         form = {name: value for name, value in (await request.post()).items() if isinstance(value, str)}
-        return await asyncio.to_thread(with_store, request.app[FOLDER], {**request.query, **form, **request.match_info})
+        return await asyncio.to_thread(with_store, request.app[STORE], {**request.query, **form, **request.match_info})
 
     return handler
 

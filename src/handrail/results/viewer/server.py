@@ -4,7 +4,6 @@ import logging
 import secrets
 import socket
 from collections.abc import Callable
-from pathlib import Path
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -13,8 +12,9 @@ from aiohttp.typedefs import Handler
 from handrail.core.errors import InputError, reason_of
 from handrail.gateways.http import stop_signal
 from handrail.results.viewer import approvals, pages
-from handrail.results.viewer.renderer import FOLDER, protect
-from handrail.store import Store
+from handrail.results.viewer.renderer import STORE, protect
+from handrail.store import Receipts
+from handrail.store.shared import Address
 
 LOOPBACK = "127.0.0.1"
 
@@ -54,18 +54,18 @@ _UNSAID = (HttpProcessingError, ConnectionError)
 _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _UNSAID)))
 
 
-async def serve_until_stopped(folder: Path, port: int, on_ready: Callable[[str], None]) -> None:
+async def serve_until_stopped(store: Address, port: int, on_ready: Callable[[str], None]) -> None:
     """Calls `on_ready` with the address to open, which holds the token."""
-    with Store.open(folder):
-        pass  # A wrong folder is reported now, and not on the first page.
+    with Receipts(store) as receipts:
+        receipts.open(create=False)  # A wrong store is reported now, and not on the first page.
     stopped = stop_signal()
     with _listening(port) as listener:
         access = TokenAuth(listener.getsockname()[1])
-        runner = web.AppRunner(_app(folder, access), access_log=None, logger=_log, shutdown_timeout=_GRACE_SECONDS)
+        runner = web.AppRunner(_app(store, access), access_log=None, logger=_log, shutdown_timeout=_GRACE_SECONDS)
         await runner.setup()
         try:
             await web.SockSite(runner, listener).start()
-            on_ready(access.address)
+            on_ready(access.address.replace("/?", "/approvals?") if receipts.is_remote else access.address)
             await stopped
         finally:
             await runner.cleanup()
@@ -80,9 +80,9 @@ def _listening(port: int) -> socket.socket:
         ) from None
 
 
-def _app(folder: Path, access: TokenAuth) -> web.Application:
+def _app(store: Address, access: TokenAuth) -> web.Application:
     app = web.Application(middlewares=[access.admit])
-    app[FOLDER] = folder
+    app[STORE] = store
     app.add_routes([*pages.routes, *approvals.routes])
     app.on_response_prepare.append(protect)
     return app
