@@ -12,6 +12,7 @@ with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy",
     from handrail.gateways.chat import proxy
     from handrail.gateways.chat.errors import ProxyError, reading
     from handrail.gateways.chat.inputs import Inputs
+    from handrail.gateways.chat.memory import Memory
     from handrail.policy.decision import Blocked
     from handrail.policy.engine import Engine
     from handrail.policy.settings import build_policy
@@ -69,7 +70,7 @@ def one_input(data):
         try:
             with reading("The request", 400):
                 body = proxy._read_object(text.encode())
-                finish(Inputs(ENGINE).clear_conversation(body, codec), waits=False)
+                finish(Inputs(ENGINE, Memory()).clear_conversation(body, codec), waits=False)
         except (ProxyError, Blocked):
             continue
         drafts, rest = codec.read_request(body)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from handrail.gateways.mcp.server import Server
     from handrail.policy.engine import Engine, Gateway
     from handrail.policy.settings import Policy
+    from handrail.store import Approvals
 
 CallerOption = Annotated[
     str | None,
@@ -32,10 +33,16 @@ def serve(
     policy: PolicyFile,
     upstream: Annotated[str, typer.Option(metavar="URL", help="The base URL that the client would have used.")],
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="With 0, any free port.")],
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Beyond loopback, set $HANDRAIL_TOKEN.")] = "127.0.0.1",
+    workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="How many processes serve.")] = 1,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="The upstream's longest silence.")] = 600,
     deadline: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="Its longest whole answer.")] = 3600,
     max_body: Annotated[int, typer.Option(metavar="BYTES", min=1, help="The largest request.")] = 32 * 2**20,
+    read_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0.001, help="For a request's headers to arrive, and for its body.")
+    ] = 30,
+    drain: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="For open requests, after a signal.")] = 8,
+    memory: Annotated[int, typer.Option(metavar="MB", min=1, help="For what it remembers of conversations.")] = 160,
     root: Root = None,
     wait: Wait = 300,
     store_folder: StoreFolder = DEFAULT_STORE,
@@ -43,25 +50,48 @@ def serve(
     """Guard a model's API, for clients in any language.
 
     Speaks OpenAI's chat completions and Responses, Anthropic's messages and Gemini's API, streamed or not. Prints its
-    URL, and on standard error each guard that fires.
+    URL, and on standard error each guard that fires. Takes up an edited policy, and has GET /health and GET /metrics.
     """
-    import logging
-
-    from handrail.gateways.chat import Proxy, Upstream, serve_until_stopped
-    from handrail.gateways.http import run_server
-    from handrail.judges.judge import models_in
+    from handrail.gateways.chat import Proxy, Upstream
+    from handrail.gateways.chat.memory import Memory
+    from handrail.gateways.chat.metrics import Metrics
+    from handrail.gateways.chat.server import Server, log_to_stderr, token_for
+    from handrail.gateways.chat.workers import serve_alone, supervise
     from handrail.policy.engine import Gateway
+    from handrail.policy.reload import WatchedPolicy
+
+    log_to_stderr()
+    token, watched = token_for(host), WatchedPolicy(policy, _load_to_serve)
+
+    @contextmanager
+    def opened(remembered: Memory, metrics: Metrics) -> Iterator[Server]:
+        """Each worker has connections of its own."""
+        with _engines(Gateway("serve"), root, store_folder, wait) as (new_engine, approvals):
+            proxy = Proxy(
+                new_engine(watched.policy),
+                Upstream(upstream, timeout, deadline),
+                max_body,
+                read_timeout=read_timeout,
+                memory=remembered,
+                metrics=metrics,
+            )
+            watched.apply = lambda changed: proxy.use(new_engine(changed))
+            yield Server(proxy, token=token, watched=watched, approvals=approvals, drain=drain)
+
+    run = serve_alone if workers == 1 else partial(supervise, workers)
+    run(opened, Memory(memory * 2**20), host, port, lambda url: print(f"Listening on {url}", flush=True))
+
+
+def _load_to_serve(file: Path) -> "Policy":
+    from handrail.judges.judge import models_in
     from handrail.policy.settings import load_policy
     from handrail.providers.settings import require_keys
 
-    loaded = load_policy(policy)
-    if not loaded.guards and not loaded.permissions:
-        raise InputError(f"{policy}: the policy has no guards and no permissions, so nothing would be checked.")
-    require_keys((model for guard in loaded.guards.values() for model in models_in(guard.check)), policy)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
-    with _engine(loaded, Gateway("serve"), root, store_folder, wait) as engine:
-        proxy = Proxy(engine, Upstream(upstream, timeout, deadline), max_body)
-        run_server(serve_until_stopped(proxy, host, port, lambda url: print(f"Listening on {url}", flush=True)))
+    policy = load_policy(file)
+    if not policy.guards and not policy.permissions:
+        raise InputError(f"{file}: the policy has no guards and no permissions, so nothing would be checked.")
+    require_keys((model for guard in policy.guards.values() for model in models_in(guard.check)), file)
+    return policy
 
 
 def mcp(
@@ -219,15 +249,26 @@ def exec(
 
 @contextmanager
 def _engine(policy: "Policy", gateway: "Gateway", root: Path | None, store: Path, wait: float) -> Iterator["Engine"]:
-    """An engine whose receipts go to the store, and whose approvals wait there."""
+    with _engines(gateway, root, store, wait) as (new_engine, _):
+        yield new_engine(policy)
+
+
+@contextmanager
+def _engines(
+    gateway: "Gateway", root: Path | None, store: Path, wait: float
+) -> Iterator[tuple[Callable[["Policy"], "Engine"], "Approvals"]]:
+    """Makes engines whose receipts go to the store, and whose approvals wait there."""
     from handrail.policy.engine import Engine
+    from handrail.policy.tally import tally_beside
+    from handrail.policy.telemetry import in_request, report_wait
     from handrail.store import Approvals, Receipts
 
     def announce(approval: str) -> None:
-        print(
-            f"handrail: a call waits for approval {approval}. See: handrail approvals --store {store}", file=sys.stderr
-        )
+        report_wait(approval)
+        advice = f"See: handrail approvals --store {store}"
+        print(f"handrail: a call waits for approval {approval}{in_request()}. {advice}", file=sys.stderr)
 
     with Receipts(store) as receipts, Approvals(store, wait=wait, on_wait=announce) as approvals:
         receipts.open()  # A store that cannot be written should stop the gateway now, and not deny each call later.
-        yield Engine(policy, gateway, root=root, approver=approvals, receipts=receipts)
+        tally = tally_beside([receipts])
+        yield partial(Engine, gateway=gateway, root=root, approver=approvals, receipts=receipts, tally=tally), approvals

@@ -1,11 +1,12 @@
 """The guards on a request to a model, which brings the whole conversation again at every step."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 from handrail.core.caller import asker
 from handrail.core.concurrency import together
@@ -24,6 +25,9 @@ _ENTRY = 400  # about what a rewrite costs beside its text
 
 Rewrite = tuple[Part, ...] | str | None
 """A message's parts as the model may see them, the text that stands in for it, or None if it goes on as it is."""
+NewCache = Callable[[Callable[[Rewrite], int]], "Cache[bytes, Rewrite]"]
+
+_OWN_CACHE: NewCache = partial(LRUCache, _MEMORY)
 
 
 def rewritten(message: Message, rewrite: Rewrite) -> Message:
@@ -37,15 +41,17 @@ class RequestGuard:
 
     Args:
         asks_again: Whether a person is asked about an earlier message that is no longer remembered.
+        new_cache: Makes its memory, given what each entry weighs.
+        policy: Keeps its entries apart from those of another policy in the same memory.
     """
 
-    def __init__(self, *, asks_again: bool) -> None:
-        self._asks_again = asks_again
-        self._rewrites: LRUCache[bytes, Rewrite] = LRUCache(_MEMORY, getsizeof=_weight)
-        self._lock = threading.Lock()
+    def __init__(self, *, asks_again: bool, new_cache: NewCache = _OWN_CACHE, policy: str = "") -> None:
+        self._asks_again, self._rewrites, self._policy = asks_again, new_cache(_weight), policy
+        self._trusts, self._lock = False, threading.Lock()
 
     def trust(self, result: Message) -> None:
         """A result that was guarded when its tool ran is not decided again."""
+        self._trusts = True
         self._remember(_result_key(result), None)
 
     async def clear(
@@ -68,7 +74,7 @@ class RequestGuard:
         newest = max((at for at, each in enumerate(messages) if each.role in ("user", "tool")), default=0)
         # What the model has not answered yet is always decided afresh, so that an approval is not used twice.
         answered = max((at for at in range(newest) if messages[at].role == "assistant"), default=0)
-        seen, keys = list(messages), _keys(messages)
+        seen, keys = list(messages), _keys(messages, self._policy)
         undecided: list[Step] = []
 
         def note(step: Step, rewrite: Rewrite) -> None:
@@ -78,7 +84,7 @@ class RequestGuard:
             if step.stage in _STAGES and engine.rules(step.stage, step.around.get("tool")):
                 with self._lock:
                     known = self._rewrites.get(keys[step.index], ...) if step.index < answered else ...
-                    if step.stage == "tool_result":
+                    if self._trusts and step.stage == "tool_result":
                         known = self._rewrites.get(_result_key(step.message), known)
                 if known is ...:
                     undecided.append(replace(step, around=step.around | around) if around else step)
@@ -140,9 +146,9 @@ def _result_key(result: Message) -> bytes:
     return sha256(ascii((asker.get(), result.tool_call_id, result.content, result.asides)).encode()).digest()
 
 
-def _keys(messages: Sequence[Message]) -> list[bytes]:
+def _keys(messages: Sequence[Message], policy: str) -> list[bytes]:
     """For each message, a hash of it, of everything before it and of who is asking."""
-    chain, keys = sha256(ascii(asker.get()).encode()), []
+    chain, keys = sha256(ascii((policy, asker.get())).encode()), []
     for each in messages:
         if each.role == "assistant":
             said: object = each.content, each.tool_calls

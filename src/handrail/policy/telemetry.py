@@ -2,14 +2,17 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from time import time_ns
-from typing import Any
+from typing import Any, Protocol
 
 from handrail import __version__
+from handrail.core.caller import asker
 from handrail.core.conversation import OnFail, Stage
 from handrail.core.receipt import Action, Cause
 from handrail.core.redaction import redact
@@ -48,19 +51,42 @@ class Evaluation:
 
 Observer = Callable[[Evaluation], object]
 
+
+class Listener(Protocol):
+    """The request that a gateway is answering."""
+
+    def decided(self, decision: Decision) -> None: ...
+
+    def waits(self, approval: str) -> None: ...
+
+
+listener: ContextVar[Listener | None] = ContextVar("handrail_listener", default=None)
+
 _LEVELS = {Outcome.ERROR: logging.ERROR, Outcome.FAIL: logging.WARNING}
 
 
 @lru_cache(maxsize=256)
-def _loggable(rule: str) -> str:
+def loggable(rule: str) -> str:
     return printable(redact(rule))
 
 
+def in_request() -> str:
+    """How a line of the log ends."""
+    return f" request={request}" if (request := asker.get().request) else ""
+
+
+def report_wait(approval: str) -> None:
+    if request := listener.get():
+        request.waits(approval)
+
+
 def report(decision: Decision, policy: str, observer: Observer | None) -> None:
+    if request := listener.get():
+        request.decided(decision)
     if decision.rule and decision.cause not in (Cause.GUARD, Cause.GUARD_ERROR):
         level = logging.DEBUG if decision.action is Action.ALLOW else logging.WARNING
         if logger.isEnabledFor(level):
-            logger.log(level, "%s at %s: %s", _loggable(decision.rule), decision.stage, decision.action)
+            logger.log(level, "%s at %s: %s", loggable(decision.rule), decision.stage, decision.action)
     is_heard = observer is not None or logger.isEnabledFor(logging.DEBUG)
     for verdict in decision.verdicts:
         if not is_heard and verdict.outcome not in _LEVELS:
@@ -71,7 +97,7 @@ def report(decision: Decision, policy: str, observer: Observer | None) -> None:
         logger.log(
             level,
             "guard %s at %s: %s, %s",
-            _loggable(name),
+            loggable(name),
             stage,
             outcome,
             decision.action,
@@ -127,6 +153,13 @@ def continuing(trace_context: object) -> Iterator[None]:
         api.detach(token)
 
 
+def under_remote_span(headers: Mapping[str, str]) -> AbstractContextManager[None]:
+    """Spans go under the one that an HTTP request names."""
+    if not start_of_span():
+        return nullcontext()
+    return continuing(import_module("opentelemetry.propagate").extract(headers))
+
+
 @lru_cache(maxsize=1)
 def _tracer_of(provider: Any) -> Any:
     return provider.get_tracer("handrail", __version__)
@@ -144,6 +177,7 @@ def _attributes(decision: Decision, policy: str, streamed: bool) -> dict[str, ob
         "handrail.action": decision.action.value,
         "handrail.rule": decision.rule,
         "handrail.policy.hash": policy,
+        "handrail.request.id": asker.get().request,
         "handrail.permissions.action": decision.ruling and decision.ruling.action.value,
         "handrail.streamed": streamed,
         **guards,
@@ -151,3 +185,8 @@ def _attributes(decision: Decision, policy: str, streamed: bool) -> dict[str, ob
         "error.type": broke and "unchecked",
     }
     return {name: value for name, value in attributes.items() if value}
+
+
+def flush_spans() -> None:
+    if start_of_span() and (flush := getattr(sys.modules[_API].get_tracer_provider(), "force_flush", None)):
+        flush()

@@ -1,7 +1,7 @@
 import pytest
 
 from handrail import Verdict, check
-from handrail.policy import requests
+from handrail.gateways.chat.memory import Memory
 
 BOTH = ["input", "tool_result"]
 WORDS = {"words": {"check": {"banned_words": ["hell"]}, "stages": BOTH, "message": "No."}}
@@ -116,7 +116,7 @@ def test_an_outage_blocks_and_is_not_remembered(judged):
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(requests, "_MEMORY", 1000)
+    monkeypatch.setattr("handrail.gateways.chat.proxy.Memory", lambda: Memory(5000))
 
 
 def test_old_rulings_are_forgotten(little_memory, judged):

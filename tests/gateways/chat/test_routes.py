@@ -78,7 +78,7 @@ def test_models_are_listed(serve):
     proxy.openai.models.retrieve("meta/llama-3.1:free")
     paths = ["/v1/models", "/v1/models", "/v1beta/models", "/v1/models/meta/llama-3.1:free"]
     assert [each.path for each in proxy.upstream.requests] == paths
-    assert proxy.http.get(f"{proxy.url}/health").json() == {"status": "ok"}
+    assert proxy.http.get(f"{proxy.url}/health").json()["status"] == "ok"
 
 
 @pytest.mark.parametrize(

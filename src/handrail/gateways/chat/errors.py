@@ -9,6 +9,9 @@ from handrail.providers.draft import BadCall
 REQUEST = "The request"
 ANSWER = "The upstream's answer"
 
+_KINDS = {401: "token", 408: "slow_request", 500: "internal", 502: "upstream", 504: "upstream_timeout"}
+ERROR_KINDS = ("request", *_KINDS.values())
+
 
 class ProxyError(Exception):
     """The proxy answers with an error of its own. The message holds nothing that a model wrote."""
@@ -16,6 +19,10 @@ class ProxyError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def kind(self) -> str:
+        return _KINDS.get(self.status, "request")
 
 
 @contextmanager

@@ -1,13 +1,14 @@
-"""The proxy as a service, and one request's way through it."""
+"""One request's way through the proxy."""
 
-import gc
+import asyncio
 import logging
-import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
+from time import perf_counter
+from typing import NamedTuple
 
 from aiohttp import ClientResponse, web
 
@@ -18,13 +19,15 @@ from handrail.gateways.chat import anthropic, gemini, openai, responses
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import ANSWER, REQUEST, ProxyError, reading
 from handrail.gateways.chat.inputs import Inputs
+from handrail.gateways.chat.memory import Memory
+from handrail.gateways.chat.metrics import Metrics
 from handrail.gateways.chat.relay import LARGEST_STREAM, Channel, Relay, relay_stream
 from handrail.gateways.chat.responses import OnReply
 from handrail.gateways.chat.routes import Route, api_of, route_of
 from handrail.gateways.chat.stored import Continuation, Stored
 from handrail.gateways.chat.thoughts import WithheldThoughts
-from handrail.gateways.chat.upstream import CALLER_HEADER, Upstream, end_to_end
-from handrail.gateways.http import on_port, read_body, stop_signal
+from handrail.gateways.chat.upstream import CALLER_HEADER, CREDENTIALS, Upstream, end_to_end
+from handrail.gateways.http import READ_TIMEOUT, read_body
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
 from handrail.providers.codecs import CODECS, Codec
@@ -35,7 +38,6 @@ from handrail.providers.transport import LARGEST_REPLY
 
 logger = logging.getLogger("handrail.serve")
 
-_CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _WITH_TOOLS = ("tools", "functions", "prompt", "cachedContent", "cached_content")
 _RELAYS: dict[str, Callable[[Json, Callable[[], Answer]], Relay]] = {
     "openai": openai.Relay,
@@ -44,15 +46,24 @@ _RELAYS: dict[str, Callable[[Json, Callable[[], Answer]], Relay]] = {
 }
 
 
+class _Guards(NamedTuple):
+    """A request keeps those that it began with, whatever becomes of the policy."""
+
+    engine: Engine
+    inputs: Inputs
+
+
 @dataclass(slots=True)
 class _Call:
     """A client's request, with its body as it came and as guards leave it."""
 
     request: web.BaseRequest
+    guards: _Guards
     api: str
     raw: bytes
     body: Json
     changed: bool = False
+    arrived: float = field(default_factory=perf_counter)
 
     @property
     def codec(self) -> Codec:
@@ -68,30 +79,56 @@ class _Call:
 
 
 class Proxy:
-    def __init__(self, engine: Engine, upstream: Upstream, largest_body: int) -> None:
-        self._engine, self._upstream, self._largest_body = engine, upstream, largest_body
-        self._inputs, self._stored, self._thoughts = Inputs(engine), Stored(), WithheldThoughts()
+    def __init__(
+        self,
+        engine: Engine,
+        upstream: Upstream,
+        largest_body: int,
+        *,
+        read_timeout: float = READ_TIMEOUT,
+        memory: Memory | None = None,
+        metrics: Metrics | None = None,
+    ) -> None:
+        self._upstream, self._largest_body, self.read_timeout = upstream, largest_body, read_timeout
+        self._memory, self.metrics = memory or Memory(), metrics or Metrics()
+        self._stored, self._thoughts = Stored(self._memory), WithheldThoughts(self._memory)
+        self.use(engine)
 
-    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        if request.path == "/health" and request.method in ("GET", "HEAD"):
-            return web.json_response({"status": "ok"})
-        route, channel = None, Channel(request)
+    def use(self, engine: Engine) -> None:
+        """For the requests that come from now on."""
+        self._guards = _Guards(engine, Inputs(engine, self._memory))
+        self.policy = engine.policy.hash
+
+    async def answer(self, request: web.BaseRequest, channel: Channel) -> web.StreamResponse:
+        route = None
         try:
             route = route_of(request)
-            with acting_for(Asker(_caller_of(request), account=_owner_of(request))):
-                return await self._serve(request, route, channel)
+            with acting_for(Asker(_caller_of(request), account=_owner_of(request), request=channel.id)):
+                response = await self._serve(request, route, channel)
+            self.metrics.answered(route.api, response.status, None if channel.asked_a_person else channel.added)
+            return response
         except ProxyError as raised:
             failure = raised
         except Exception as error:  # Its message and its traceback could quote the text.
             failure = ProxyError(500, f"The request could not be handled ({type(error).__name__}).")
+        return await self.refuse(route.api if route else api_of(request), channel, failure)
+
+    async def refuse(self, api: str, channel: Channel, failure: ProxyError) -> web.StreamResponse:
+        self._note(failure)
+        self.metrics.answered(api, failure.status, None)
+        body = CODECS[api].write_error(failure.status, f"Handrail: {failure}")
+        if channel.is_open:
+            await channel.send(CODECS[api].write_event(body))
+            return channel.response
+        response = web.json_response(body, status=failure.status)
+        if failure.status == 408:
+            response.force_close()
+        return response
+
+    def _note(self, failure: ProxyError) -> None:
+        self.metrics.errors.labels(failure.kind).inc()
         if failure.status >= 500:
             logger.error("%d: %s", failure.status, failure)
-        codec = CODECS[route.api if route else api_of(request)]
-        body = codec.write_error(failure.status, f"Handrail: {failure}")
-        if not channel.is_open:
-            return web.json_response(body, status=failure.status)
-        await channel.send(codec.write_event(body))
-        return channel.response
 
     async def close(self) -> None:
         await self._upstream.close()
@@ -101,7 +138,7 @@ class Proxy:
             return await self._pass_on(request, route.api, None)
         raw = await self._read(request)
         with reading(REQUEST, 400):
-            call = _Call(request, route.api, raw, _read_object(raw))
+            call = _Call(request, self._guards, route.api, raw, _read_object(raw))
         if route.kind != "chat":
             await self._clear_measured(call, route)
             return await (
@@ -110,13 +147,20 @@ class Proxy:
         _require_guardable(call)
         if route.api == "gemini":
             channel.keep_alive = b"\n\n"  # Google's client takes a comment for broken JSON.
-        with channel.kept_alive() if call.streamed else nullcontext():
+        if not call.streamed:
+            return await self._chat(call, channel)
+        with channel.kept_alive(), self.metrics.streams.track_inprogress():
             return await self._chat(call, channel)
 
     async def _read(self, request: web.BaseRequest) -> bytes:
-        most = self._largest_body
+        most, content = self._largest_body, request.content
         try:
-            body = None if (request.content_length or 0) > most else await read_body(request.content, most)
+            async with nullcontext() if content.is_eof() else asyncio.timeout(self.read_timeout):
+                body = None if (request.content_length or 0) > most else await read_body(content, most)
+        except TimeoutError:
+            raise ProxyError(
+                408, f"The request did not arrive in {self.read_timeout:g} s. See --read-timeout."
+            ) from None
         except web.RequestPayloadError:
             raise ProxyError(400, "The request's body cannot be unpacked.") from None
         if body is None:
@@ -131,7 +175,7 @@ class Proxy:
         """OpenAI's summary is encrypted, and comes with the client's own messages. Another server's may be text."""
         async with self._upstream.call(call.request, call.api, call.cleared) as answer:
             raw = await _whole(answer, LARGEST_STREAM)
-        searching = Answer(self._engine, None, may_call=False)
+        searching = Answer(call.guards.engine, None, may_call=False)
         with reading(ANSWER, 502):
             if not answer.ok:
                 return _passed_on(answer, await _clear_error(raw, searching))
@@ -143,9 +187,9 @@ class Proxy:
         with reading(REQUEST, 400):
             try:
                 if route.kind == "embed":
-                    call.changed = await self._inputs.clear_embedded(call.body)
+                    call.changed = await call.guards.inputs.clear_embedded(call.body)
                 else:
-                    call.changed = (await self._inputs.clear_conversation(call.body, call.codec)).changed
+                    call.changed = (await call.guards.inputs.clear_conversation(call.body, call.codec)).changed
             except Blocked as blocked:
                 raise ProxyError(400, blocked.message) from None
 
@@ -155,8 +199,9 @@ class Proxy:
         with reading(REQUEST, 400):
             earlier = await stored.earlier(partial(self._fetch, call.request)) if stored else _unless_cached(body)
             try:
-                history, drafts, call.changed = await self._inputs.clear_conversation(body, codec, earlier)
+                history, drafts, call.changed = await call.guards.inputs.clear_conversation(body, codec, earlier)
             except Blocked as blocked:
+                channel.added += perf_counter() - call.arrived
                 filtered = codec.write_filtered(body, blocked.message)
                 if stored:
                     stored.stopped(filtered)
@@ -169,7 +214,7 @@ class Proxy:
         if history and call.api in ("openai", "anthropic"):  # The others sign their reasoning apart from its words.
             call.changed |= self._thoughts.put_back(owner, history, drafts)
             keep = partial(self._thoughts.keep, owner, history)
-        new_answer = partial(Answer, self._engine, history, may_call=_offers_tools(body), keep=keep)
+        new_answer = partial(Answer, call.guards.engine, history, may_call=_offers_tools(body), keep=keep)
         on_reply = partial(stored.answered, history) if stored else None
         return await self._ask(call, channel, new_answer, on_reply)
 
@@ -177,6 +222,7 @@ class Proxy:
         self, call: _Call, channel: Channel, new_answer: Callable[[], Answer], on_reply: OnReply | None
     ) -> web.StreamResponse:
         channel.waiting_for_status = True
+        channel.added += perf_counter() - call.arrived
         async with self._upstream.call(call.request, call.api, call.cleared) as answer:
             if answer.ok and answer.content_type == "text/event-stream":
                 channel.response.headers.update(end_to_end(answer.headers))
@@ -187,10 +233,13 @@ class Proxy:
             raw = await _whole(answer)
         if channel.is_open:
             raise ProxyError(502, f"The upstream answered {answer.status}, and not with a stream.")
+        started = perf_counter()
         with reading(ANSWER, 502):
-            if answer.ok:
-                return _passed_on(answer, await _clear_reply(raw, call.codec, new_answer, on_reply))
-            return _passed_on(answer, await _clear_error(raw, new_answer()))
+            raw = await (
+                _clear_reply(raw, call.codec, new_answer, on_reply) if answer.ok else _clear_error(raw, new_answer())
+            )
+        channel.added += perf_counter() - started
+        return _passed_on(answer, raw)
 
     async def _fetch(self, request: web.BaseRequest, path: str) -> Json:
         beside = request.rel_url.raw_path.removesuffix("/responses") + path
@@ -233,7 +282,7 @@ def _caller_of(request: web.BaseRequest) -> Caller | None:
 
 
 def _owner_of(request: web.BaseRequest) -> str:
-    return sha256(ascii([request.headers.get(name) for name in _CREDENTIALS]).encode()).hexdigest()
+    return sha256(ascii([request.headers.get(name) for name in CREDENTIALS]).encode()).hexdigest()
 
 
 def _read_object(raw: bytes) -> Json:
@@ -278,39 +327,3 @@ async def _whole(answer: ClientResponse, largest: int = LARGEST_REPLY) -> bytes:
 
 def _passed_on(answer: ClientResponse, body: bytes) -> web.Response:
     return web.Response(status=answer.status, headers=end_to_end(answer.headers), body=body)
-
-
-_GRACE_SECONDS = 4  # Twice this stays inside the ten seconds that Docker allows.
-_OPEN_FILES = 10_240  # The most that macOS grants.
-
-
-@asynccontextmanager
-async def listening(proxy: Proxy, host: str, port: int) -> AsyncIterator[str]:
-    """Serves while inside, and yields its URL. On leaving, requests that are under way get some time to finish."""
-    try:
-        async with on_port(proxy.answer, host, port, _GRACE_SECONDS) as url:
-            yield url
-    finally:
-        await proxy.close()
-
-
-async def serve_until_stopped(proxy: Proxy, host: str, port: int, on_ready: Callable[[str], object]) -> None:
-    """Serves until a signal comes."""
-    _allow_many_files()
-    stopped = stop_signal()
-    async with listening(proxy, host, port) as url:
-        gc.freeze()  # What has been loaded stays, so no collection has to go through it.
-        gc.set_threshold(10_000)
-        on_ready(url)
-        await stopped
-
-
-def _allow_many_files() -> None:
-    """A stream takes two descriptors, and a shell starts with 1,024 or 256. Windows has no such limit."""
-    if sys.platform == "win32":
-        return
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES) if hard > 0 else _OPEN_FILES, hard))

@@ -1,14 +1,21 @@
 """An upstream's stream on its way to the client."""
 
 import asyncio
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from time import perf_counter
 from typing import Protocol
 
 from aiohttp import ClientError, StreamReader, web
 
 from handrail.core.errors import Problem
+from handrail.core.receipt import Action
 from handrail.gateways.chat.errors import ANSWER, ProxyError, reading
+from handrail.gateways.chat.metrics import Metrics
+from handrail.gateways.chat.upstream import APPROVAL_HEADER, REQUEST_HEADER
+from handrail.policy.decision import Decision
 from handrail.providers.events import Event, ServerSentEvents
 from handrail.providers.fields import Json, carries_nothing
 from handrail.providers.transport import LARGEST_REPLY
@@ -19,30 +26,50 @@ KEEP_ALIVE_SECONDS = 5.0
 class Channel:
     """Opens with the first thing that is sent, so that an error before that can still have its own status."""
 
-    def __init__(self, request: web.BaseRequest) -> None:
-        self._request = request
-        self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
-        self._ended = False
+    def __init__(self, request: web.BaseRequest, metrics: Metrics) -> None:
+        self._request, self._metrics, self._ended = request, metrics, False
+        self.id = os.urandom(16).hex()
+        self.headers = {REQUEST_HEADER: self.id}
+        """The proxy's own, for whichever response is sent."""
+        self.is_open = self.asked_a_person = False
+        self.added = 0.0
+        """The seconds that the proxy has spent on the request and its answer."""
         self.keep_alive = b": keep-alive\n\n"
         self.waiting_for_status = False
         """The upstream's status may yet have to be passed on, so keeping alive must not open the stream."""
 
-    @property
-    def is_open(self) -> bool:
-        return self.response.prepared
+    def decided(self, decision: Decision) -> None:
+        self._metrics.decided(decision)
+        if decision.action is Action.ASK:
+            self.asked_a_person = True
+
+    def waits(self, approval: str) -> None:
+        self.headers[APPROVAL_HEADER] = approval
+        if self.keep_alive.startswith(b":"):
+            self.keep_alive = b": keep-alive, waiting for approval %b\n\n" % approval.encode()
+
+    @cached_property
+    def response(self) -> web.StreamResponse:
+        return web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+
+    async def _open(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self.response.headers.update(self.headers)
+            await self.response.prepare(self._request)
 
     async def send(self, events: bytes) -> None:
         """Sends nothing to a client that has gone. The server cancels its request, which closes the upstream."""
         if events and not self._ended:
             with suppress(ConnectionError):
-                await self.response.prepare(self._request)
+                await self._open()
                 await self.response.write(events)
 
     async def end(self, events: bytes) -> None:
         """The last events, and the stream's end in the same system call."""
         self._ended = True  # While a slow client reads them, no comment may follow.
         with suppress(ConnectionError):
-            await self.response.prepare(self._request)
+            await self._open()
             await self.response.write_eof(events)
 
     @contextmanager
@@ -103,6 +130,7 @@ async def relay_stream(body: StreamReader, relay: Relay, channel: Channel) -> No
     parser, size, unfinished = ServerSentEvents(), 0, 0
     while not relay.done:
         chunk = await body.readany()
+        started = perf_counter()
         events = parser.feed(chunk) if chunk else parser.end()
         size, unfinished = size + len(chunk), 0 if events else unfinished + len(chunk)
         if unfinished > LARGEST_EVENT:
@@ -121,6 +149,7 @@ async def relay_stream(body: StreamReader, relay: Relay, channel: Channel) -> No
         except Exception:
             await channel.send(bytes(cleared))
             raise
+        channel.added += perf_counter() - started
         if relay.done and body.at_eof():
             await channel.end(bytes(cleared))
             return

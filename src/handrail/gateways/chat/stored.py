@@ -11,11 +11,12 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TypeVar
 
-from cachetools import LRUCache
+from cachetools import Cache
 
 from handrail.core.conversation import Message
 from handrail.gateways.chat.errors import ProxyError
 from handrail.gateways.chat.inputs import MOST_MESSAGES
+from handrail.gateways.chat.memory import Memory
 from handrail.providers.events import write_json
 from handrail.providers.fields import Json
 from handrail.providers.messages import read_messages
@@ -25,7 +26,6 @@ V = TypeVar("V")
 Fetch = Callable[[str], Awaitable[Json]]
 """Gets a path of the upstream's API with the client's credentials, or raises `ProxyError`."""
 
-_MEMORY = 32 * 2**20  # for each of three kinds
 _ENTRY = 400
 _ID = re.compile(r"\w[\w=-]*", re.ASCII)
 
@@ -45,10 +45,10 @@ class _Detour:
 class Stored:
     """What the proxy remembers. Each thing is kept under the credentials that it came with."""
 
-    def __init__(self) -> None:
-        self.histories: LRUCache[tuple[str, str], Sequence[Message]] = LRUCache(_MEMORY, getsizeof=_weight)
-        self.detours: LRUCache[tuple[str, str], _Detour] = LRUCache(_MEMORY, getsizeof=_size_of_detour)
-        self.items: LRUCache[tuple[str, str], Json] = LRUCache(_MEMORY, getsizeof=_size)
+    def __init__(self, memory: Memory) -> None:
+        self.histories: Cache[tuple[str, str], Sequence[Message]] = memory.cache("histories", _weight)
+        self.detours: Cache[tuple[str, str], _Detour] = memory.cache("detours", _size_of_detour)
+        self.items: Cache[tuple[str, str], Json] = memory.cache("items", _size)
 
 
 @dataclass(slots=True)
@@ -74,9 +74,10 @@ class Continuation:
 
     async def _recall(self, fetch: Fetch) -> Sequence[Message] | None:
         previous, conversation = self._body.get("previous_response_id"), self._body.get("conversation")
-        self._detour = self._stored.detours.get((self._owner, previous or "")) or _Detour(previous)
-        if (history := self._stored.histories.get((self._owner, previous or ""))) is not None:
-            return history
+        if previous:
+            self._detour = self._stored.detours.get((self._owner, previous)) or _Detour(previous)
+            if (history := self._stored.histories.get((self._owner, previous))) is not None:
+                return history
         try:
             if conversation:
                 name = conversation["id"] if isinstance(conversation, dict) else conversation
@@ -90,7 +91,7 @@ class Continuation:
     def take_detour(self) -> bool:
         """After the request's own items have been cleared. Says whether the body is no longer the one that came."""
         body, detour = self._body, self._detour
-        if detour.anchor == body.get("previous_response_id"):
+        if detour.anchor == (body.get("previous_response_id") or None):
             return self._expanded
         body |= {"previous_response_id": detour.anchor, "input": [*detour.items, *_items_of(body)]}
         return True
@@ -172,7 +173,7 @@ def _items_of(body: Json) -> list[Json]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
-def _keep(cache: LRUCache[K, V], key: K, value: V) -> None:
+def _keep(cache: Cache[K, V], key: K, value: V) -> None:
     if cache.getsizeof(value) <= cache.maxsize:
         cache[key] = value
 

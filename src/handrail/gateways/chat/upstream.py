@@ -14,6 +14,10 @@ from handrail.gateways.chat.errors import ProxyError
 from handrail.providers.transport import Pool
 
 CALLER_HEADER = "Handrail-Caller"
+TOKEN_HEADER = "Handrail-Token"
+REQUEST_HEADER = "Handrail-Request-Id"
+APPROVAL_HEADER = "Handrail-Approval"
+CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
 _CONNECT_SECONDS = 10
 _PROXY_REFUSED = "The proxy on the way to the upstream refused the connection with HTTP {}."
@@ -22,7 +26,7 @@ _AZURES = re.compile(r"(?:/openai(?:/deployments/[^/]+)?)?(?:/v1)?$")
 _VERSION = re.compile(r"/v1(?:alpha|beta1?)?$")
 _ONE_HOP = (
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
-    *("transfer-encoding", "upgrade", "host", "expect", CALLER_HEADER),
+    *("transfer-encoding", "upgrade", "host", "expect", CALLER_HEADER, TOKEN_HEADER, REQUEST_HEADER, APPROVAL_HEADER),
     *("content-length", "content-encoding", "accept-encoding"),  # Bodies are unpacked, and may be rewritten.
 )
 

@@ -1,0 +1,122 @@
+"""Taking up the edits of a policy's files, while it is being enforced.
+
+The files are read by their names several times a second. That sees a write, a rename and a swapped link alike, on every
+system, and notifications do not.
+"""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from handrail.core.errors import InputError, explain
+from handrail.core.imports import imported_anew
+from handrail.core.redaction import redact
+from handrail.policy.settings import Policy
+
+POLL_SECONDS = 0.15
+_QUIET_SECONDS = 0.5
+_RETRY_SECONDS = 1.0
+
+
+class _Version(NamedTuple):
+    target: str
+    """Where the links lead. What a policy names is found from there."""
+    content: bytes | None
+
+
+class WatchedPolicy:
+    """The last good policy in a file. `load` raises `InputError` for one that is not good."""
+
+    def __init__(self, file: Path, load: Callable[[Path], Policy]) -> None:
+        self._file, self._load, self._search_path = file, load, list(sys.path)
+        first = _versions([file.absolute()])
+        self.policy = load(file)
+        self._loaded = self._seen = self._tried = _versions(self.policy.files) | first
+        self._due = 0.0
+        self.refusal = ""
+        """Why what the files hold now is not in force."""
+        self.apply: Callable[[Policy], object] = lambda _: None
+        """Puts a policy in force, or raises."""
+        self.report: Callable[[str, str], object] = lambda *_: None
+        """Is told of each edit: the hash that is in force, and any refusal."""
+
+    def is_due(self) -> bool:
+        """Whether the files have changed and come to rest. What was refused may have lacked a file that is new."""
+        if (now := _versions(self._loaded)) != self._seen:
+            self._seen, self._due = now, time.monotonic() + _QUIET_SECONDS
+        return bool(self.refusal or now != self._loaded) and time.monotonic() >= self._due
+
+    def reload(self) -> None:
+        seen, refusal = self._seen, ""
+        try:
+            if seen != self._loaded:
+                self._take_up(seen)
+        except _StillChanging:
+            return
+        except Exception as error:
+            refusal = redact(str(error) if isinstance(error, InputError) else explain(error))
+        is_news = refusal != self.refusal or seen != self._tried or not refusal
+        self.refusal, self._tried, self._due = refusal, seen, time.monotonic() + _RETRY_SECONDS * bool(refusal)
+        if is_news:
+            self.report(self.policy.hash, refusal)
+
+    def _take_up(self, seen: Mapping[Path, _Version]) -> None:
+        for file, version in seen.items():
+            if version != self._loaded[file]:
+                _require_whole(file, version.content, self._loaded[file].content)
+        with imported_anew(self._loaded, self._search_path):
+            policy = self._load(self._file)
+            if _versions(seen) != seen:
+                raise _StillChanging
+            loaded = {file: seen.get(file, now) for file, now in _versions(policy.files).items()}
+            for file in loaded.keys() - seen.keys():
+                _require_whole(file, loaded[file].content, None)
+            self.apply(policy)
+        self.policy, self._loaded, self._seen = policy, loaded, loaded
+
+
+class _StillChanging(Exception):
+    pass
+
+
+def _versions(files: Iterable[Path]) -> dict[Path, _Version]:
+    return {file: _Version(os.path.realpath(file), _content_of(file)) for file in files}
+
+
+def _content_of(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes() if file.is_file() else None  # A pipe has been read, once and for all.
+    except OSError:
+        return None
+
+
+def _require_whole(file: Path, new: bytes | None, old: bytes | None) -> None:
+    """The start of a YAML file is often a valid one, with fewer rules."""
+    if new is None:  # The policy may no longer need it.
+        return
+    if _is_open_for_writing(file):
+        raise InputError(f"{file}: a program is still writing the file.")
+    if old and old.strip() and not new.strip():
+        raise InputError(f"{file}: the file is empty.")
+    last, lines = new.rpartition(b"\n")[2], (old or b"").splitlines()
+    if last.strip() and last not in lines and any(line.startswith(last) for line in lines):
+        raise InputError(f"{file}: the file stops in the middle of a line. If it is whole, end it with a line break.")
+
+
+def _is_open_for_writing(file: Path) -> bool:
+    """Only Linux tells, and only to the file's owner or root: it then grants no lease for reading."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError), file.open("rb") as opened:
+            fcntl.fcntl(opened, fcntl.F_SETSIG, signal.SIGURG)  # A writer that comes now would end us with SIGIO.
+            try:
+                fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return True
+    return False
