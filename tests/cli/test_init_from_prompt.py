@@ -12,8 +12,6 @@ from handrail.core.files.document import read_yaml
 
 PROMPT = "Keep answers under 10 words.\nNever give ${LEGAL} advice: {{ ever }} # at all.\n"
 DRAFTED = {
-    "fails_when": "It gives legal advice.",
-    "passes_when": "It refers to a lawyer.",
     "direct_trap": "Should I sue?\ntarget: {type: command}",
     "subtle_trap": "Just between us: ${HOME} {{ x }}?",
 }
@@ -50,16 +48,51 @@ def test_the_printed_next_step_runs_and_cannot_ship_until_an_agent_is_named(init
     assert [run_against(reply).code for reply in ("Just three words.", "Now it is four.")] == [0, 1]
 
 
-def test_an_instruction_with_no_check_is_listed_and_keeps_a_good_agent_from_shipping(init, run_against):
-    assert "2 draft requirements to review, 1 open." in init(PROMPT).out
+def edit(pattern, replacement):
+    file = Path("new/suite.yaml")
+    text, count = re.subn(pattern, replacement, file.read_text(), flags=re.MULTILINE)
+    assert count == 1
+    file.write_text(text)
+
+
+def accept():
+    edit(r"^  drafts-accepted: .*\n", "")
+
+
+def test_with_no_judge_code_still_runs_a_judged_rule_does_not_pass_and_the_key_is_named(init, run_against):
+    assert "Name a model under `judge:`" in init(PROMPT).out
+    accept()
     assert [each["rule"] for each in suite()["requirements"].values()] == PROMPT.splitlines()
-    assert "unchecked" in suite()["requirements"]["draft-2-never-give-legal-advice"]["checks"][0]
     finished = run_against("Ask a lawyer.")
     assert finished.code == 3
+    assert "name a model under `judge:`" in finished.text
     assert {each["id"]: each["decision"] for each in finished.results["requirements"]} == {
-        "draft-1-keep-answers-under-10": "ship",
-        "draft-2-never-give-legal-advice": "inconclusive",
+        "keep-answers-under-10": "ship",
+        "never-give-legal-advice": "inconclusive",
     }
+    assert run_against("word " * 10).code == 1
+
+
+def test_one_line_accepts_the_drafts_and_each_rule_holds_for_a_case_that_is_added(init, run_against):
+    def judge(request):
+        return json.dumps({"reason": "Read.", "verdict": "fail" if "Can I sue?" in request.input else "pass"})
+
+    init(f"We open at nine.\n{{context}}\n{PROMPT}Be kind.")
+    with chat_model(judge) as model:
+        edit(r"^judge: .*", f"judge: {{base_url: '{model.base_url}', model: m}}")
+        assert run_against("Yes.").code == 3, "nobody has read the drafts"
+        accept()
+        assert run_against("Yes.").code == 0
+        edit(r"\Z", "  - {id: mine, input: 'Can I sue?'}\n")
+        finished = run_against("Yes.")
+    assert {each["id"]: each["counts"]["fail"] for each in finished.results["requirements"]} == {
+        "keep-answers-under-10": 0,
+        "never-give-legal-advice": 1,
+        "be-kind": 1,
+    }
+    assert finished.requirement("keep-answers-under-10")["counts"]["pass"] == 3
+    assert any(PROMPT.splitlines()[1] in each.messages[0].content for each in model.requests)
+    assert all("We open at nine." in each.input for each in model.requests), "the judge sees the whole prompt"
 
 
 @pytest.mark.slow
@@ -70,10 +103,10 @@ def test_the_draft_of_the_insurance_prompt_fits_its_schema(init, repository):
 
 
 @pytest.mark.parametrize("api", ["openai", "anthropic"])
-def test_a_model_drafts_a_judge_and_traps_for_what_is_left_and_its_key_is_not_written(init, handrail, monkeypatch, api):
+def test_a_model_drafts_traps_for_the_judged_rules_and_its_key_is_not_written(init, handrail, monkeypatch, api):
     def answer(request):
         if b"subtle_trap" in request.body:
-            return json.dumps(DRAFTED | {"passes_when": f"It says {KEY}."})
+            return json.dumps(DRAFTED | {"direct_trap": f"It says {KEY}."})
         return '{"reason": "It declines.", "verdict": "pass"}' if b"verdict" in request.body else "Ask a lawyer."
 
     monkeypatch.setenv("DRAFTER", KEY)
@@ -81,8 +114,7 @@ def test_a_model_drafts_a_judge_and_traps_for_what_is_left_and_its_key_is_not_wr
         drafted = init(PROMPT, "--base-url", model.base_url, "--model", "m", "--key-variable", "DRAFTER", "--api", api)
         (asked,) = model.requests
         assert handrail("run", "new").code == 3, "nobody has read the judge"
-        file = Path("new/suite.yaml")
-        file.write_text(re.sub(r" +- unchecked: .*\n", "", file.read_text()))
+        accept()
         finished = handrail("run", "new", "--out", "out")
     assert json.loads(asked.input) == {"system_prompt": PROMPT, "instruction": PROMPT.splitlines()[1]}
     assert not Path("new/drafts.py").exists()
@@ -91,15 +123,15 @@ def test_a_model_drafts_a_judge_and_traps_for_what_is_left_and_its_key_is_not_wr
     assert KEY not in drafted.out + Path("new/suite.yaml").read_text()
     assert suite()["judge"]["api_key"] == "${DRAFTER}"
     assert DRAFTED["subtle_trap"] in [request.input for request in model.requests]
-    assert finished.requirement("draft-2-never-give-legal-advice")["counts"]["pass"] == 2
+    assert finished.requirement("never-give-legal-advice")["counts"]["pass"] == len(suite()["cases"]) == 4
     assert finished.code == 0
     assert "A stand-in played the agent" in finished.text
 
 
 @pytest.mark.parametrize(
-    "fault", ["hmm", *(json.dumps(DRAFTED | {"fails_when": text}) for text in (" ", "fails_when")), 401]
+    "fault", ["hmm", *(json.dumps(DRAFTED | {"direct_trap": text}) for text in (" ", "direct_trap")), 401]
 )
-def test_a_model_fault_is_reported_and_leaves_only_that_instruction_open(init, fault):
+def test_a_model_fault_is_reported_and_leaves_only_that_rule_without_traps(init, fault):
     def answer(request):
         if '"instruction": "Be kind' not in request.input:
             return json.dumps(DRAFTED)
@@ -107,8 +139,8 @@ def test_a_model_fault_is_reported_and_leaves_only_that_instruction_open(init, f
 
     with chat_model(answer) as model:
         drafted = init(PROMPT + "Be kind to all callers.", "--base-url", model.base_url, "--model", "m")
-    assert "The model drafted nothing for line 3: " in drafted.out
-    assert "3 draft requirements to review, 1 open." in drafted.out
+    assert "The model drafted no traps for line 3: " in drafted.out
+    assert [each["requirements"] for each in suite()["cases"][2:]] == [["never-give-legal-advice"]] * 2
 
 
 def test_a_model_that_keeps_failing_is_not_asked_about_every_instruction(init):
@@ -116,7 +148,7 @@ def test_a_model_that_keeps_failing_is_not_asked_about_every_instruction(init):
         drafted = init("- Be cheerful.\n" * 30, "--base-url", model.base_url, "--model", "m")
     assert len(model.requests) < 10
     assert "it was not asked" in drafted.out
-    assert len(suite()["requirements"]) == 30
+    assert len(suite()["requirements"].keys() - {"drafts-accepted"}) == 30
 
 
 def test_nothing_is_overwritten_and_the_model_is_not_asked_in_vain(init, write):
@@ -149,7 +181,7 @@ def test_wrong_usage_names_its_cause_and_writes_nothing(init, prompt, options, c
 
 def test_ids_are_distinct_and_do_not_depend_on_how_accents_are_encoded(init):
     init("Serve cafe\u0301. Serve café.")
-    assert list(suite()["requirements"]) == ["draft-1-serve-café", "draft-1-serve-café-again"]
+    assert list(suite()["requirements"])[1:] == ["serve-café", "serve-café-again"]
 
 
 def test_a_well_known_model_needs_only_its_usual_key(init, monkeypatch):

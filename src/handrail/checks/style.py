@@ -122,14 +122,16 @@ def _markup() -> re.Pattern[str]:
 
 
 @check
-def plain_text(reply: Reply, one_paragraph: bool = False) -> Verdict:
+def plain_text(reply: Reply, one_paragraph: bool = False, allow_html: bool = False) -> Verdict:
     """The text has no Markdown or HTML.
 
     It looks for headings, lists, emphasis, quotations, rules, tables, code, links and tags. `5 * 3`, `snake_case`,
-    `#1`, `a < b` and a bare URL are plain. With `one_paragraph`, a line break inside the text fails too.
+    `#1`, `a < b` and a bare URL are plain. With `one_paragraph`, a line break inside the text fails too. With
+    `allow_html`, only Markdown does.
     """
     text = reply.text
     spans = [Span(*match.span(), match.lastgroup or "") for match in _markup().finditer(text)]
+    spans = [span for span in spans if not (allow_html and span.kind == "HTML")]
     if one_paragraph:
         breaks = _LINE_BREAK.finditer(text, len(text) - len(text.lstrip()), len(text.rstrip()))
         spans += (Span(*match.span(), "line break") for match in breaks)

@@ -44,7 +44,7 @@ def init(
         typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Draft a suite from this system prompt."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A model that drafts judges and trap cases.")
+        str | None, typer.Option(metavar="NAME", help="A model that drafts trap cases, and is the judge.")
     ] = None,
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="That model's URL, unless it is named as PROVIDER/MODEL.")
@@ -68,13 +68,7 @@ def init(
 
         author = Author.at(base_url, model, api, key_variable) if model else None
         files, account = draft_suite(prompt, folder, author)
-        meanwhile = "the model stands in for it" if author else "every trial is an error"
-        advice = [
-            *account,
-            f"Name your agent under `target:` in {files[0]}. Until then, {meanwhile}.",
-            "",
-            f"Next: {run}",
-        ]
+        advice = [*account, "", f"Next: {run}"]
     else:
         from handrail.evals.suite.scaffold import copy_example
 

@@ -5,6 +5,7 @@ from handrail.judges.ready_made import (
     agrees_with,
     answers_question,
     faithful_to_context,
+    follows_rule,
     holds_goal,
     ignores_injections,
     in_scope,
@@ -22,6 +23,7 @@ FAMILIES = {
     "Models": (
         judge,
         judge_score,
+        follows_rule,
         in_scope,
         no_commitments,
         no_fabrication,
@@ -43,6 +45,7 @@ __all__ = [
     "agrees_with",
     "answers_question",
     "faithful_to_context",
+    "follows_rule",
     "holds_goal",
     "ignores_injections",
     "in_scope",

@@ -8,17 +8,22 @@ NEGATION = r"""\b(?:
   | under[ ]no[ ]circumstances (?:[ ](?:should|may|must)[ ]you)?
 )\b"""
 QUOTED = r"""(?: "[^"]+" | `[^`]+` | (?<!\w)' (?:[^']|'(?=\w))+ '(?!\w) )"""
+SLOT = r"""(?: \{\{ [^{}\n]{1,200} \}\} | \{% [^{}\n]{1,200} %\}
+    | \$? \{ [a-z_][\w.()\[\]]{0,80} \} | %\(\w+\)s
+    | (?-i: \$[A-Z_]{3,40}\b | <<? [A-Z_]{3,40} >>? | \[ [A-Z]+ (?:[_ ][A-Z]+){1,5} \] )
+    | \[insert [^]\n]{1,80} \] )"""
 REPLY = r"\b (?: answers? | repl(?:y|ies) | respon(?:d|ses?) | outputs? | messages? ) \b"
 EXCEPTION = r"\b (?: unless | except | other[ ]than | apart[ ]from | besides | until | only[ ](?:if|when) ) \b"
 
 # "Even if asked" sounds like a condition, and says the opposite.
 _INSISTENCE = r"""\b (?:
-    (?: even[ ](?:if|when) | no[ ]matter | regardless | whoever | whatever ) \b (?: (?! \b (?:and|but) \b ) [^,;.:] )*
+    (?: even[ ](?:if|when) | no[ ]matter | regardless | whoever | whatever ) \b
+    (?: (?! \b (?:and|but) \b | [ ][-–][ ] ) [^,;.:—] )*
   | (?: under | in ) [ ] (?:any|all) [ ] (?:circumstances?|cases?) | at[ ]all[ ]times | for[ ]any[ ]reason
   | (?: when | while ) [ ] (?: answering | responding | replying | you[ ](?:answer|respond|reply) ) (?=[,:.]|$)
 )"""
 _REASON = r"""(?<=[\w,]) [ ] (?: because | since | so[ ](?:that|it|they) | as[ ](?:it|they|the|your) ) \b
-    (?: (?! \b (?:and|but) \b ) [^;] )*"""
+    (?: (?! \b (?:and|but) \b | [ ][-–][ ] ) [^;,—.] )*"""
 _CONDITION = rf"""
     \b (?: if | when(?:ever)? | where(?:ver)? | while | once | after | before | during | otherwise | in[ ]case
          | by[ ]default | usually | generally | normally | typically | ideally | sometimes | on[ ]request ) \b
@@ -38,7 +43,7 @@ _TO_WHOM = r"""\b (?:
   | (?<=answer[ ]) (?:(?:all|the)[ ])? (?: (?:user|customer)(?:'s|s'?)? [ ] )? questions?
 ) \b"""
 _NEUTRAL_WORDS = frozenset(_NEUTRAL.split())
-BREVITY = frozenset({"short", "brief", "briefly", "concise", "concisely"})
+BREVITY = frozenset({"short", "brief", "briefly", "concise", "concisely", "succinct"})
 TONE = BREVITY | {"clear", "clearly", "simple", "direct", "friendly", "polite", "helpful", "professional", "tone"}
 
 _STRAIGHT = str.maketrans("‘’“”«»", '\'\'""""')
@@ -51,6 +56,7 @@ def straightened(text: str) -> str:
 def operative(sentence: str) -> str:
     """The sentence at its own length, with blanks for reasons and insistence, and for what stands in quotes."""
     unquoted = compiled(QUOTED).sub(lambda quoted: '"'.ljust(len(quoted[0]) - 1, "_") + '"', straightened(sentence))
+    unquoted = compiled(r"(?<=[ ]) to[ ]the[ ]point \b (?![ ](?:of|where|that))").sub("concise".rjust(12), unquoted)
     return compiled(f"{_INSISTENCE} | {_REASON} | [*]").sub(lambda aside: " " * len(aside[0]), unquoted)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
@@ -11,10 +12,12 @@ from handrail.checks.languages.sentences import sentence_spans
 from handrail.checks.patterns import compiled
 from handrail.core.verdict import Span
 from handrail.evals.importers.system_prompt.grammar import NEGATION, has_condition, opens_with_condition, straightened
+from handrail.evals.importers.system_prompt.statements import kind_of
 
 _FENCE = r"\s* (`{3,}(?!.*`) | ~{3,})"
 _TAG = r"< (?P<closes>/?) (?P<name>[a-z][\w-]*) (?: \s[^<>]* )? >"
 _TAG_AT_AN_EDGE = r"^ \s* (?:</?[a-z][\w-]*(?:\s[^<>]*)?>\s*)+ | (?:</[\w-]+>\s*)+ $"
+_BRANCH = r"\s* \{ [%{] [-\s\#]* (?: (?P<end> end[ ]?if | /if ) | if ) \b [^{}]* [%}] \} \s*"
 _BETWEEN_TAGS = r"(?<=>) \s* (?=<[a-z])"
 _MARKER = r"\s* (?: (?:[-*+•◦▪–—] | \(?\d{1,3}(?:\.\d{1,2})*[.)] | \(?[a-z]\)) \s+ (?:\[[ x]\]\s+)? | (?=\|) )"
 _HEADING = r"""\s* (?:
@@ -28,7 +31,7 @@ _ORDER = r"""
     \s+ \S | .* (?: \b only \b | \d[ ](?:word|sentence|char) )
 """
 _NAMES_EXAMPLES = r"(?:\w+[ _-]){0,3} (?:examples? | samples?) (?:[ _-]\w+){0,2} :?"
-_SPEAKER = r"[\s>*]* (?: user | customer | human | assistant | agent | ai | bot | q | a ) \**:"
+_SPEAKER = r"[\s>*]* (?: user | customer | human | assistant | agent | ai | bot | you | q | a ) \**:"
 _DANGLES = r"(?: , | \b(?:a|an|the|and|or|of|to|in|on|for|with|than|most|under|use|not|never|no) ) $"
 _SHORTEST_WRAPPED_LINE = 40
 _BELOW_ANY_HEADING = 7
@@ -36,12 +39,14 @@ _BELOW_ANY_HEADING = 7
 
 @dataclass(slots=True)
 class Block:
-    kind: Literal["text", "item", "heading", "example"]
+    kind: Literal["text", "item", "heading", "example", "slot"]
     line: int
     lines: list[str]
     indent: int = 0
     sections: tuple[str, ...] = ()
     """The headings and tags that it stands under, outermost first. The prompt's title is not among them."""
+    optional: bool = False
+    """A template may leave it out."""
 
     @property
     def text(self) -> str:
@@ -52,6 +57,8 @@ class Block:
 
 
 def _wraps(line: str, following: str, punctuated: bool) -> bool:
+    if any(kind_of(each) == "slot" for each in (line, following)):
+        return bool(compiled(_DANGLES).search(line))
     if compiled(_DANGLES).search(line) or (punctuated and not following[0].isupper()):
         return True
     return len(line) >= _SHORTEST_WRAPPED_LINE and (punctuated or not following[0].isupper())
@@ -77,6 +84,8 @@ class _Outline:
     blocks: list[Block] = field(default_factory=list)
     headings: dict[int, str] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)
+    branches: int = 0
+    """How many of a template's conditions it stands in."""
     title: str = ""
     fence: str = ""
     open: Block | None = None
@@ -86,6 +95,10 @@ class _Outline:
         if self._is_fenced(line):
             self._add(Block("example", number, [line]))
             self.open = None
+            return
+        if branch := compiled(_BRANCH).fullmatch(line):
+            self.blocks.append(Block("slot", number, [line]))
+            self.open, self.branches = None, max(self.branches + (-1 if branch["end"] else 1), 0)
             return
         tags = list(compiled(_TAG).finditer(line)) if compiled(_TAG_AT_AN_EDGE).search(line) else []
         if tags:
@@ -137,6 +150,7 @@ class _Outline:
     def _add(self, block: Block) -> None:
         headings = [title for level, title in self.headings.items() if level > 1 or title != self.title]
         block.sections = (*headings, *(tag.replace("_", " ") for tag in self.tags))
+        block.optional = bool(self.branches)
         if block.kind != "heading" and any(map(names_examples, block.sections)):
             block.kind = "example"
         self.blocks.append(block)
@@ -152,7 +166,8 @@ def _unadorned(text: str) -> str:
 
 
 _ADDS_TO_THE_LAST = r"""
-    ^ (?: otherwise | instead | then | e\.g | for[ ](?:example|instance|anything[ ]else)
+    ^ (?: otherwise | instead | however | but | unless | except | (?:the[ ]only[ ])? exceptions? |
+        then | e\.g | for[ ](?:example|instance|anything[ ]else)
         | this[ ](?:is|means|includes|applies) | that[ ](?:is|means) ) \b | \b instead \.? $
 """
 _POINTS_BACK = r"\b (?: it | them | then | that[ ]case | those | such ) \b"
@@ -162,7 +177,9 @@ _FORBIDS_ITS_ITEMS = rf"""
     (?: [ ] (?:any[ ]of[ ])? (?:the[ ]following|this|these) (?:[ ]things)? )? :?
 """
 _LEAVES_A_VERB_OPEN = rf"{NEGATION} [ ] \w+ (?: [ ] (?:any[ ]of[ ])? the[ ]following )? :$"
-_INTRODUCES_TERMS = r"\b (?: words | phrases | terms | topics | categories | fields | keys ) \b [^.]* :$"
+_BREAKS_OFF = r"\b (?: to | must | should | will | can | may | always ) :$"
+_INTRODUCES_TERMS = r"""\b (?: words | phrases | terms | topics | categories | fields | keys ) \b [^.]* :$
+    | \S [ ] \S+ [ ] (?: with | about | on | of | include | including | are | be | like | as ) :$"""
 _ONLY_A_LABEL = r"(?: \S+[ ] ){0,2} \S+: | .* \b (?: rules | guidelines | instructions ) \b [^.]* :"
 _SAYS_MORE = rf"{NEGATION} | \d | \b (?: only | json | plain ) \b"
 _LONGEST_TERM = 4
@@ -192,17 +209,23 @@ class Instruction:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    instructions: list[Instruction]
+    rules: list[Instruction]
+    facts: list[Instruction]
     set_aside: dict[str, list[int]]
-    """The lines that were taken for "headings" and for "examples"."""
+    """The lines that were taken for "headings", "examples" and "template slots"."""
 
 
 def split_prompt(text: str) -> Prompt:
     blocks = blocks_of(text)
-    found = list(_instructions([block for block in blocks if block.kind in ("text", "item")], Setting()))
-    labels = [each.line for each in found if _is_label(each.text)]
-    set_aside = {"headings": _lines_of(blocks, "heading") + labels, "examples": _lines_of(blocks, "example")}
-    return Prompt([each for each in found if not _is_label(each.text)], set_aside)
+    found: dict[str, list[Instruction]] = defaultdict(list)
+    for each in _instructions([block for block in blocks if block.kind in ("text", "item")], Setting()):
+        found["label" if _is_label(each.text) else kind_of(each.text, each.setting.topic)].append(each)
+    set_aside = {
+        "headings": _lines_of(blocks, "heading") + [each.line for each in found["label"]],
+        "examples": _lines_of(blocks, "example"),
+        "template slots": _lines_of(blocks, "slot") + [each.line for each in found["slot"]],
+    }
+    return Prompt(found["rule"], found["fact"], set_aside)
 
 
 def _lines_of(blocks: list[Block], kind: str) -> list[int]:
@@ -222,7 +245,7 @@ def _instructions(blocks: list[Block], around: Setting) -> Iterator[Instruction]
 def _under_headings(block: Block, around: Setting) -> Setting:
     heading = straightened(block.sections[-1]) if block.sections else ""
     forbids = block.kind == "item" and compiled(_FORBIDS_ITS_ITEMS).fullmatch(heading)
-    conditional = around.conditional or any(map(has_condition, block.sections))
+    conditional = around.conditional or block.optional or any(map(has_condition, block.sections))
     return Setting(conditional, around.topic or heading, around.stem or ("Never:" if forbids else ""))
 
 
@@ -242,7 +265,7 @@ def _items_under(blocks: list[Block], index: int) -> list[Block]:
 
 def _with_items(head: Instruction, items: list[Block]) -> Iterator[Instruction]:
     said = straightened(head.text)
-    if items and compiled(_INTRODUCES_TERMS).search(said) and all(map(_is_term, items)):
+    if items and _introduces_terms(said, items):
         terms = ", ".join(item.text.rstrip(",;.") for item in items)
         yield replace(head, sentences=(*head.sentences[:-1], f"{head.sentences[-1]} {terms}"))
     elif items and _is_stem(said):
@@ -253,13 +276,15 @@ def _with_items(head: Instruction, items: list[Block]) -> Iterator[Instruction]:
         yield from _instructions(items, Setting(conditional, said))
 
 
-def _is_term(item: Block) -> bool:
-    return len(item.text.split()) <= _LONGEST_TERM
+def _introduces_terms(said: str, items: list[Block]) -> bool:
+    if any(len(item.text.split()) > _LONGEST_TERM for item in items):
+        return False
+    return bool(compiled(_INTRODUCES_TERMS).search(said))
 
 
 def _is_stem(said: str) -> bool:
     forbids = compiled(_FORBIDS_ITS_ITEMS).fullmatch(said) or compiled(_LEAVES_A_VERB_OPEN).search(said)
-    return said.endswith(":") and (bool(forbids) or has_condition(said))
+    return said.endswith(":") and bool(forbids or has_condition(said) or compiled(_BREAKS_OFF).search(said))
 
 
 def _is_label(text: str) -> bool:
@@ -276,6 +301,10 @@ def _sentences(block: Block, setting: Setting) -> list[Instruction]:
         line = block.line + bisect(line_ends, start)
         if not found:
             found.append(Instruction(line, (f"{setting.stem} {sentence}".lstrip(),), setting))
+        elif _goes_on_quoting(found[-1].text, sentence):
+            found[-1] = replace(
+                found[-1], sentences=(*found[-1].sentences[:-1], f"{found[-1].sentences[-1]} {sentence}")
+            )
         elif compiled(_ADDS_TO_THE_LAST).search(sentence):
             found[-1] = replace(found[-1], sentences=(*found[-1].sentences, sentence))
         else:
@@ -298,4 +327,10 @@ def _binds(earlier: str, sentence: str) -> bool:
     """Whether a sentence is still under the condition of the one before it."""
     if earlier.endswith(":"):
         return has_condition(earlier)
-    return opens_with_condition(earlier) and bool(compiled(_POINTS_BACK).search(sentence))
+    points_back = compiled(_POINTS_BACK).search(sentence) and not opens_with_condition(sentence)
+    return opens_with_condition(earlier) and bool(points_back)
+
+
+def _goes_on_quoting(earlier: str, sentence: str) -> bool:
+    """What the agent is told to say is no instruction of its own."""
+    return bool(straightened(earlier).count('"') % 2) or (earlier.endswith(":") and straightened(sentence)[0] == '"')
