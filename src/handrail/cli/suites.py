@@ -8,12 +8,10 @@ import typer
 
 from handrail.cli.options import (
     DEFAULT_STORE,
-    CaseId,
     MockConfig,
     MockProvider,
     Providers,
     Repeat,
-    RunName,
     Scenarios,
     StoreFolder,
 )
@@ -116,19 +114,27 @@ def import_(
     print(printable("\n".join(lines)))
 
 
-def save(run: RunName, case: CaseId, repeat: Repeat = None, store_folder: StoreFolder = DEFAULT_STORE) -> None:
-    """Print a simulated conversation as a scripted case.
+def save(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, latest, previous, a results.json or a log.")],
+    case: Annotated[str, typer.Argument(metavar="CASE", help="A case's id, or the number of a log's line.")],
+    repeat: Repeat = None,
+    turn: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The live turn. By default, the first that failed, or the last."),
+    ] = None,
+    scripted: Annotated[
+        bool, typer.Option("--scripted", help="Make every turn live, for a target that takes no history.")
+    ] = False,
+    with_prompt: Annotated[bool, typer.Option("--with-prompt", help="Keep the recorded system prompt.")] = False,
+    store_folder: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Print a logged or failed conversation as a case.
 
-    Append it to a YAML file of cases, to try the same turns in each run.
+    Append it to a YAML file of cases. Its history is given to the agent, and its last turn is live.
     """
-    from handrail.evals.suite import load_suite
-    from handrail.evals.suite.scaffold import scripted_case
-    from handrail.results.review_log import TrialSelection
-    from handrail.store import Store
+    from handrail.evals.suite.saved import find_conversation, saved_case
 
-    with Store.open(store_folder) as store:
-        found = store.run(run)
-        trials = TrialSelection(found, case, repeat).find(store).trials
-    suite = load_suite(store.suite_of(found), found.overrides, calls_agent=False)
-    chosen = next((trial for trial in trials if trial.outcome == "fail"), trials[0])
-    print(scripted_case(suite, chosen, lambda warning: print(warning, file=sys.stderr)), end="")
+    said = find_conversation(run, case, repeat, store_folder)
+    text, notes = saved_case(said, turn, scripted=scripted, with_prompt=with_prompt)
+    print(printable("".join(f"{note}\n" for note in notes)), end="", file=sys.stderr)
+    print(text, end="")

@@ -9,7 +9,7 @@ from typing import Any
 
 from handrail.core.caller import caller_among
 from handrail.core.check import Check
-from handrail.core.conversation import Message, context_in, has_gap, is_only_text, turns
+from handrail.core.conversation import Message, context_in, count_seeded, has_gap, is_only_text, turns
 from handrail.core.history import History, calls_in
 from handrail.core.parts import Aside, Media, Part, Text, ToolCall
 from handrail.core.passages import NOT_SHOWN, Context
@@ -51,8 +51,12 @@ class CheckInputs:
         self._vars, self._caller = variables, caller_among(variables) if "caller" in variables else None
         self._has_gap = has_gap(messages)
         self._turns, self._history = turns(messages), History(messages)
+        self._first = 1
+        if live := count_seeded(messages):  # A turn keeps its number, and loses the messages that the case gave.
+            self._turns = [range(max(turn.start, live), turn.stop) for turn in self._turns]
+            self._first = min(len(self._turns), 1 + sum(message.role == "user" for message in messages[:live]))
         self._stretches: dict[int | None, _Stretch] = {}
-        self._replied = [message.is_reply for message in messages]
+        self._replied = [message.is_reply and not message.seeded for message in messages]
 
     @property
     def last_turn(self) -> int:
@@ -189,16 +193,16 @@ class CheckInputs:
         """A case's own passages come with its first message, and hold for each turn that has none."""
         context = self._part(turn).context
         if context is NOT_SHOWN and len(self._turns) > 1:
-            return context_in(each for each in self._part(1).turns[0] if each.role == "user")
+            return context_in(each for each in self._part(self._first).turns[0] if each.role == "user")
         return context
 
     def _numbers(self, scope: int | None) -> Sequence[int]:
-        return [scope] if scope else range(1, len(self._turns) + 1)
+        return [scope] if scope else range(self._first, len(self._turns) + 1)
 
     def _part(self, scope: int | None) -> _Stretch:
         scope = scope if len(self._turns) > 1 else None
         if scope not in self._stretches:
-            turns = self._turns[scope - 1 : scope] if scope else self._turns
+            turns = self._turns[scope - 1 : scope] if scope else self._turns[self._first - 1 :]
             self._stretches[scope] = _Stretch([self._messages[turn.start : turn.stop] for turn in turns])
         return self._stretches[scope]
 

@@ -102,6 +102,7 @@ class Message:
         parts: Text, calls, reasoning, data, media and blocks that could not be read, in their order.
         ending: How a reply ended.
         ending_reason: Why it is not complete, as a verdict would say it.
+        seeded: In a test run, it is of the history that the case gave. It is background, and is not checked.
     """
 
     role: str
@@ -118,6 +119,7 @@ class Message:
     raw: str | None = None
     streamed: str | None = None
     redacted: Redaction | None = None
+    seeded: bool = False
 
     def __init__(
         self,
@@ -139,6 +141,7 @@ class Message:
         parts: tuple[Part, ...] | None = None,
         ending: Ending | None = None,
         ending_reason: str = "",
+        seeded: bool = False,
     ) -> None:
         if role == "assistant" and ending is None:
             if parts is not None:
@@ -156,6 +159,8 @@ class Message:
             own.update(ending_reason=ending_reason, refusal=refusal, tool_call_id=tool_call_id, failed=failed)
         if guards or raw is not None or streamed is not None or redacted:
             own.update(guards=guards, raw=raw, streamed=streamed, redacted=redacted)
+        if seeded:
+            own.update(seeded=seeded)
 
     @property
     def content(self) -> str:
@@ -275,6 +280,13 @@ GAP = Message("system", parts=(Unread("earlier turns that the log does not have"
 
 def has_gap(messages: Sequence[Message]) -> bool:
     return bool(messages) and messages[0].parts == GAP.parts
+
+
+def count_seeded(messages: Sequence[Message]) -> int:
+    """How many messages stand before the first live one. Only the suite's system prompt is in front of a history."""
+    if not any(message.seeded for message in messages[:2]):
+        return 0
+    return next((index for index in range(1, len(messages)) if not messages[index].seeded), len(messages))
 
 
 def source_of(role: str, tool: str | None = None) -> str:

@@ -164,7 +164,7 @@ class Reply:
         if self.sees in ("reply", "raw"):
             return (self.message,) if self.message else ()
         if self.sees == "conversation":
-            return [message for message in self.messages if message.role == "assistant"]
+            return [message for message in self.messages if message.role == "assistant" and not message.seeded]
         return self._question if self.sees == "input" else ()
 
     @property
@@ -212,5 +212,5 @@ class Reply:
             return replace(self, text=SEPARATOR.join(map(str, self.passages)), sees=sees, silent=False)
         else:
             messages = (*messages, *([] if self.silent else [self.message or Message("assistant", self.text)]))
-            text = SEPARATOR.join(message.content for message in messages if message.is_reply)
+            text = SEPARATOR.join(message.content for message in messages if message.is_reply and not message.seeded)
         return replace(self, text=text, messages=messages, sees=sees, silent=is_blank(text))

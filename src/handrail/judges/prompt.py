@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from handrail.core.conversation import Message
+from handrail.core.conversation import Message, count_seeded
 from handrail.core.identity import fingerprint
-from handrail.core.passages import Context, Passage, read_context
+from handrail.core.passages import NOT_SHOWN, Context, Passage, read_context
 from handrail.core.reply import SEPARATOR, Reply, Unknown
 from handrail.core.text import as_text
 
@@ -62,7 +62,9 @@ def material(reply: Reply, closing: str = _CLOSING) -> str:
     mark = _mark_absent_from("".join([text, *(block.text for block in blocks)]))
     fenced = [block.fenced(mark) for block in blocks if not block.tag == subject == "context"]
     if subject == "conversation":
-        text, fenced = SEPARATOR.join(fenced), []
+        history = _history(reply)
+        given = len([*_blocks(history[: count_seeded(history)], NOT_SHOWN)])
+        text, fenced = SEPARATOR.join(fenced[given:]), fenced[:given]
     background = [_BACKGROUND, *fenced] if fenced else []
     judged = [_REQUEST.format(_SUBJECTS[subject]), _Block("judged", text).fenced(mark)]
     return SEPARATOR.join([*background, *judged, closing.format(mark)])

@@ -24,6 +24,7 @@ from handrail.core.reply import SEPARATOR, Reply
 from handrail.core.trial import Failure, Transcript
 from handrail.core.verdict import Outcome
 from handrail.evals.suite import Case, Suite
+from handrail.evals.suite.case import as_history
 from handrail.evals.targets.base import BaseTarget, Perform, Session
 from handrail.judges.simulator import next_input
 from handrail.policy.decision import Decision
@@ -219,7 +220,7 @@ class Happened:
 async def converse(suite: Suite, case: Case, session: Session) -> Happened:
     """An error ends the conversation, and is part of its record."""
     target = suite.settings.target
-    if case.messages or target is None:
+    if not case.has_task or target is None:
         session.messages += with_last_context(case.messages, case.context)
         if isinstance(session, GuardedSession):
             with _for_caller(session):
@@ -231,6 +232,7 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
     try:
         async with prepared(setup, session.vars) if setup else nullcontext(session.vars) as session.vars:
             try:
+                await _seed(session, case)
                 while message := await _next_input(suite, case, session.messages, answered):
                     with _for_caller(session):
                         await _take_turn(session, target, message if answered else message.with_context(case.context))
@@ -238,7 +240,7 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
             finally:
                 await session.close()
     except (CallError, SetupError) as error:
-        fault = Failure(answered + 1, str(error))
+        fault = Failure(case.recorded_turns + answered + 1, str(error))
     finally:
         trial_tally.reset(counting)
     messages, attempts = tuple(session.messages), tuple(session.attempts)
@@ -248,6 +250,18 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
     )
     from_setup = credentials_in(session.vars) if setup else ()
     return Happened(transcript, session.vars, frozenset([*session.credentials, *from_setup, *listed_in(case.checks)]))
+
+
+async def _seed(session: Session, case: Case) -> None:
+    """No guard changes the history, but its calls count towards a caller's limits."""
+    if not case.messages:
+        return
+    session.messages += [replace(each, seeded=True) for each in as_history(case.messages)]
+    if isinstance(session, GuardedSession):
+        with _for_caller(session):
+            for step in walk(session.messages):
+                if step.call or step.message.failed:
+                    await session.tallier.decide(step)
 
 
 def _for_caller(session: Session) -> AbstractContextManager[None]:

@@ -2,8 +2,9 @@
 
 import json
 import posixpath
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -23,6 +24,7 @@ from handrail.core.errors import Problem
 from handrail.core.hosts import parse_origin
 from handrail.core.identity import fingerprint
 from handrail.core.limits import MOST_REPEATS, MOST_TURNS
+from handrail.core.parts import Media, ToolCall, ToolResult, Unread
 from handrail.core.settings import Many, Passages, Settings, Text, listed, vetted_by
 from handrail.core.trial import Ruled
 from handrail.judges.model import Model
@@ -119,6 +121,34 @@ Names = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 
 _IN_CHARACTER = "Whatever such a person would want at this point."
 
+UNFILLED = "<replace>"
+"""Follows each mask in a saved case."""
+
+
+def as_history(messages: Sequence[Message]) -> Iterator[Message]:
+    """As any model takes them: each call has an id, and its result is a message of its own."""
+    numbers, waiting = count(1), list[str]()
+    for message in messages:
+        answered = {part.call_id: part for part in message.parts if isinstance(part, ToolResult)}
+        calls, results = [], []
+        for call in message.tool_calls:
+            calls.append(ToolCall(call.name, call.arguments, id=call.id or f"recorded_{next(numbers)}"))
+            if result := answered.get(call.id):
+                call = replace(call, result=result.text, failed=result.failed)
+            if call.result is not None:
+                results.append(Message("tool", call.result, tool_call_id=calls[-1].id, failed=call.failed))
+            elif not call.id:
+                waiting.append(calls[-1].id)
+        if message.role == "tool" and not message.tool_call_id and waiting:
+            message = replace(message, tool_call_id=waiting.pop(0))
+        if results and message.is_reply:  # What it says rests on those results.
+            yield replace(message, parts=(*calls,))
+            yield from results
+            yield replace(message, parts=tuple(it for it in message.parts if not isinstance(it, ToolCall | ToolResult)))
+        else:
+            yield message.with_calls(calls)
+            yield from results
+
 
 def _recorded(messages: object) -> tuple[Message, ...]:
     if not isinstance(messages, list) or not messages:
@@ -184,10 +214,11 @@ class Case(WithExpectations):
     simulate: Simulation | None = None
     """A user whom a model plays. The suite's judge then judges the goal."""
     messages: Recorded = ()
-    """A recorded conversation, in any format that logs may have. It is scored without calling the target."""
+    """A recorded conversation, in any format that logs may have. Alone, it is scored without calling the target.
+    With `input` or `turns`, it is the history that the agent is given, and only the new turns are checked."""
     context: Passages | None = None
     """Passages to answer from: texts, or mappings with an `id`, a `text` and any metadata. A `chat` target gets them
-    with the first message, and any other as the var `context`. Beside `messages`, they are the last reply's."""
+    with the first message, and any other as the var `context`. Beside `messages` alone, they are the last reply's."""
     caller: Annotated[CallerLike, vetted_by(read_caller)] | None = None
     """Who is asking: an id, or a mapping with an `id`. The target gets it as the var `caller`."""
     attempt: Attempt | None = None
@@ -212,11 +243,31 @@ class Case(WithExpectations):
             raise Problem('cannot have an attempt with "messages", or with "after" and an input', key="attempt")
         if not given and not self.attempt:
             raise Problem('needs "input", "turns", "simulate", "messages" or "attempt"')
-        if len(given) > 1:
+        if given[1:] == ["messages"] and not self.simulate:
+            self._vet_history()
+        elif len(given) > 1:
             raise Problem(f'has both "{given[0]}" and "{given[1]}". Keep one', key=given[1])
         if len(self.turns) > MOST_TURNS:
             raise Problem(f"has more than {MOST_TURNS:,} turns. Split it into several cases", key="turns")
         return self
+
+    def _vet_history(self) -> None:
+        for message in self.messages:
+            if name := next((part.name for part in message.parts if isinstance(part, Media | Unread)), None):
+                what = f"has more in its history than text and tool calls ({name}), which the agent cannot be given"
+                raise Problem(f"{what}. Take it out", key="messages")
+
+    @model_validator(mode="after")
+    def _has_no_masks(self) -> Self:
+        given = [self.input, self.turns, self.context, self._vars_and_caller, self.messages]
+        if self.has_task and f"]{UNFILLED}" in repr(given):
+            raise Problem(f"was saved with masks. Put test data in place of each [REDACTED]{UNFILLED}")
+        return self
+
+    @property
+    def recorded_turns(self) -> int:
+        """How many come before the first live one."""
+        return sum(message.role == "user" for message in self.messages) if self.has_task else 0
 
     @property
     def has_task(self) -> bool:

@@ -125,6 +125,15 @@ class LocatedCase:
     case: Case
     document: Document
     empty_columns: Sequence[str] = ()
+    shared: Iterable[object] = ()
+    """The `expect` of its file, as that is written."""
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """As an inline case would write them."""
+        own = [each for each in listed(self.document.data.get("expect")) if not isinstance(each, Check)]
+        tags = {"tags": list(self.case.tags)} if self.case.tags else {}
+        return {**self.document.data, **tags, "expect": [*own, *self.shared]}
 
     def error(self, problem: Problem) -> InputError:
         return self.document.error(problem, _called(self.case.id))
@@ -177,9 +186,9 @@ class CaseSources:
         if file is None:
             yield LocatedCase(*self._validate(self._entries[index], f"case-{index + 1}"))
             return
-        number, stem = 0, file.file.stem
+        number, stem, shared = 0, file.file.stem, listed(self._entries[index].data.get("expect"))
         for number, (document, empty_columns) in enumerate(file.documents(), 1):
-            yield LocatedCase(*self._validate(document, f"{stem}-{number}"), empty_columns)
+            yield LocatedCase(*self._validate(document, f"{stem}-{number}"), empty_columns, shared)
         if not number:
             raise InputError(f"{file.file}:1: the file holds no cases.")
 

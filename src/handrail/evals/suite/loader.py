@@ -247,7 +247,7 @@ def _as_met_by(case: Case, suite: Suite) -> Suite:
 
 def _vet_turns(case: Case, expectations: Sequence[Expectation]) -> None:
     for each in expectations:
-        if each.turn and each.turn > len(case.inputs):
+        if each.turn and each.turn > case.recorded_turns + len(case.inputs):
             raise Problem(f'has no scripted turn {each.turn}, which "{each.requirements[0]}" checks')
 
 
@@ -271,6 +271,9 @@ def _paths_of(case: Case, suite: Suite) -> Iterator[tuple[str | None, str | None
 def _vet_target(case: Case, settings: SuiteSettings) -> None:
     if settings.target is None:
         raise Problem('has an input, but the suite has no "target" to give it to')
+    if any(each.role != "system" for each in case.messages) and (remedy := settings.target.lacks_history()):
+        advice = f'{remedy}, or write the user\'s messages as "turns", as `handrail save --scripted` does'
+        raise Problem(f"has a history, but its target sends none. {advice}", key="messages")
     # What `setup` yields is not known until it runs.
     if not settings.setup and (missing := settings.target.variables() - case.variables.keys()):
         raise Problem(f'lacks the variable "{min(missing)}" that the target uses. Add it under "vars"')

@@ -78,18 +78,25 @@ _MOST_REMEMBERED = 10_000  # responses
 
 def read_log(file: Path) -> Iterator[Logged]:
     """A line that is broken does not end the reading, since a process that died may have left half of one."""
-    for row in Log().rows(_lines(file)):
-        try:
-            if isinstance(row.data, Problem):
-                raise row.data
-            if not (messages := row.data.get("messages")) or not isinstance(messages, list):
-                raise Problem('holds no conversation. It needs "messages", a request to a model, or GenAI spans')
-            with under("caller"):
-                caller = read_caller(row.data.get("caller"))
-            with under("messages"):
-                yield Logged(row.location_of(()), read_conversation(messages), caller, _time_of(row.data))
-        except Problem as problem:
-            yield Logged(row.location_of(()), row.error(problem, "the line"))
+    return map(conversation_in, rows_in(file))
+
+
+def rows_in(file: Path) -> Iterator[Document]:
+    return Log().rows(_lines(file))
+
+
+def conversation_in(row: Document) -> Logged:
+    try:
+        if isinstance(row.data, Problem):
+            raise row.data
+        if not (messages := row.data.get("messages")) or not isinstance(messages, list):
+            raise Problem('holds no conversation. It needs "messages", a request to a model, or GenAI spans')
+        with under("caller"):
+            caller = read_caller(row.data.get("caller"))
+        with under("messages"):
+            return Logged(row.location_of(()), read_conversation(messages), caller, _time_of(row.data))
+    except Problem as problem:
+        return Logged(row.location_of(()), row.error(problem, "the line"))
 
 
 def _time_of(row: Json) -> float | None:
@@ -191,6 +198,8 @@ class Log:
         spread = [each for key in answers.keys() & _SPREAD for each in answers[key] if each != "id"]
         used = {holder, history, prompt, "prediction", *_RESPONSES, *answers, *spread}
         rest = {key: value for key, value in row.items() if key not in used}
+        if answers and isinstance(rest.get("input"), str):
+            raise Problem('has a reply, and also an "input" for a live turn. Keep one', key="input")
         if "model" in row:
             rest.pop(_ALSO_A_CHECK, None)
         if found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]:

@@ -1,7 +1,7 @@
-"""The files that Handrail writes for a user: JSON Schemas, examples, and cases saved from a simulation."""
+"""The files that Handrail writes for a user: JSON Schemas and examples."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -12,18 +12,11 @@ import handrail
 from handrail.core.errors import InputError, near
 from handrail.core.files.replacement import replace_file
 from handrail.core.files.text import writing
-from handrail.core.files.yaml import dump_yaml
-from handrail.core.findings import has_mask
 from handrail.core.schema import schema_of
-from handrail.core.settings import listed
 from handrail.core.store_names import DEFAULT_STORE
-from handrail.core.text import listing
-from handrail.core.trial import Trial
-from handrail.core.verdict import Outcome
 from handrail.evals.suite.case import Case
 from handrail.evals.suite.case_files import CaseFile
 from handrail.evals.suite.settings import SuiteSettings
-from handrail.evals.suite.suite import Suite
 from handrail.policy.settings import Policy
 
 
@@ -90,25 +83,3 @@ def copy_example(name: str, folder: Path) -> list[Path]:
     files = sorted(each.relative_to(_HOME / name) for each in (_HOME / name).rglob("*") if each.is_file())
     wanted = [file for file in files if _LEFT_BY_RUNS.isdisjoint(file.parts)]
     return write_new({folder / file: (_HOME / name / file).read_bytes() for file in wanted})
-
-
-def scripted_case(suite: Suite, trial: Trial, warn: Callable[[str], object]) -> str:
-    """YAML for an entry under `cases`: the user's turns up to the first failure, with the same checks and goal."""
-    located = next((each for each in suite.source.located() if each.case.id == trial.case), None)
-    if located is None or (simulation := located.case.simulate) is None:
-        raise InputError(f'{suite.file}: the suite has no simulated case "{trial.case}".')
-    said = [message.raw or message.content for message in trial.transcript.messages if message.role == "user"]
-    if not said:
-        raise InputError(f"The simulated user of {trial.id} said nothing.")
-    failed_at = [verdict.turn or len(said) for verdict in trial.verdicts if verdict.standing is Outcome.FAIL]
-    said = said[: min(failed_at, default=len(said))]
-    if masked := [str(number) for number, text in enumerate(said, 1) if has_mask(text)]:
-        warn(f"Part of turn {listing(masked)} was stored masked. Put test data in place of each [REDACTED].")
-    keys = {key: value for key, value in located.document.data.items() if key != "simulate"}
-    goal = {"reaches_goal" if simulation.cooperative else "holds_goal": simulation.goal}
-    case = keys | {
-        "id": f"{trial.case}-saved",
-        "turns": [{"input": text} for text in said],
-        "expect": [*listed(keys.get("expect")), goal],
-    }
-    return "# This case holds masks, which the user did not say.\n" * bool(masked) + dump_yaml([case])

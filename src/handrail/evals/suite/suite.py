@@ -279,7 +279,9 @@ class Suite:
                 for check in requirement.checks
             ]
         expectations = [*self._of_requirements[named]]
-        for number, turn in enumerate(case.turns, 1):
+        if recorded := case.recorded_turns:
+            expectations = [each for each in expectations if not each.turn or each.turn > recorded]
+        for number, turn in enumerate(case.turns, recorded + 1):
             expectations += [Expectation(check, named, number) for check in turn.expect]
         expectations += [Expectation(check, named) for check in case.expect]
         if case.simulate:

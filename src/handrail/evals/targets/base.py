@@ -101,6 +101,10 @@ class BaseTarget(Settings):
         """The secret values in the settings, which must never be stored."""
         return []
 
+    def lacks_history(self) -> str | None:
+        """Where the agent is not sent the earlier messages, what would change that."""
+        return None
+
     def variables(self) -> set[str]:
         """The vars that every case has to give."""
         return set()

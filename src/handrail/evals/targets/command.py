@@ -95,6 +95,9 @@ class CommandTarget(BaseTarget):
     def credentials(self) -> list[str]:
         return list(dict.fromkeys([*credentials_in(self.env), *credentials_in_command(self.command)]))
 
+    def lacks_history(self) -> str | None:
+        return "Give the command `format: json`" if self.format == "text" else None
+
     def _stdin(self, session: Session) -> bytes:
         try:
             if self.format == "text":

@@ -190,6 +190,9 @@ class HttpTarget(BaseTarget):
         needed |= self.history.needed if self.history else set()
         return {name.removeprefix("vars.") for name in needed - _BUILT_IN - {"history"}}
 
+    def lacks_history(self) -> str | None:
+        return None if self._names & {"history", "messages"} else 'Put "{{ history }}" in its request'
+
     def fields(self) -> list[str]:
         return list(self.response.fields)
 
@@ -321,7 +324,7 @@ class HttpTarget(BaseTarget):
 
 
 def _has_answered(session: Session) -> bool:
-    return any(message.role == "assistant" for message in session.messages)
+    return any(message.role == "assistant" and not message.seeded for message in session.messages)
 
 
 @contextmanager
