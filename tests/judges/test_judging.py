@@ -147,7 +147,7 @@ def test_an_outage_is_an_error_even_under_not():
         verdict = checks.not_(no_price(server, retries=0)).evaluate("It costs $40.")
     assert verdict.outcome == "error"
     assert "503" in verdict.reason
-    assert verdict.details["tokens"] == {"input": 0, "output": 0}
+    assert verdict.details["tokens"] == {"input": None, "output": None}
     assert len(server.requests) == 1
 
 

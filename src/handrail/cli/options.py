@@ -23,6 +23,9 @@ SuitePath = Annotated[Path, typer.Argument(metavar="[SUITE]", help="A suite or a
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the suite: target.model=x.")
 ]
+MaxCalls = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop before making more than N calls.")]
+MaxCost = Annotated[float | None, typer.Option(min=0, metavar="USD", help="Stop once the calls have cost this much.")]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Ask the judges anew, and reuse no verdict.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, latest or previous.")]
 Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids, latest or previous.")]
 CaseId = Annotated[str, typer.Argument(metavar="CASE", help="A case's id.")]

@@ -11,8 +11,11 @@ from handrail.cli.options import (
     DEFAULT_STORE,
     Ci,
     Formats,
+    MaxCalls,
+    MaxCost,
     MockConfig,
     MockProvider,
+    NoCache,
     Out,
     Overrides,
     PolicyFile,
@@ -52,6 +55,13 @@ def run(
         str | None, typer.Option(metavar="RESULTS", help="Block if it is worse than this results.json, or this run.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish this suite's latest run.")] = False,
+    retry_errors: Annotated[
+        bool, typer.Option("--retry-errors", help="Resume it, and also try again the trials that ended in an error.")
+    ] = False,
+    dry: Annotated[bool, typer.Option("--dry-run", help="Count the calls that it would make, and make none.")] = False,
+    max_calls: MaxCalls = None,
+    max_cost: MaxCost = None,
+    no_cache: NoCache = False,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run the Ith of N parts, which `handrail merge` joins.")
     ] = None,
@@ -72,7 +82,8 @@ def run(
 
     from handrail.cli.screen import conclude, progress
     from handrail.evals.importers.promptarena.choices import Choices
-    from handrail.evals.runner.runs import RunRequest, open_runs, read_shard
+    from handrail.evals.runner.budget import Budget
+    from handrail.evals.runner.runs import RunRequest, dry_run, open_runs, read_shard
     from handrail.evals.runner.trials import until_stopped
     from handrail.results.lookup import read_baselines
     from handrail.results.reports.formats import ReportFiles
@@ -83,7 +94,8 @@ def run(
     try:  # First, since it may be among the reports that are cleared away.
         earlier = None if baseline is None else read_baselines(baseline, store_folder)
     finally:
-        files.clear(variants or ())
+        if not dry:
+            files.clear(variants or ())
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
     request = RunRequest(
         path,
@@ -91,7 +103,10 @@ def run(
         only=only or (),
         tags=tags or (),
         repeats=repeats,
-        resume=resume,
+        resume=resume or retry_errors,
+        retry_errors=retry_errors,
+        budget=Budget(max_calls, max_cost),
+        cache=not no_cache,
         reviews=reviews,
         shard=read_shard(shard, build),
         concurrency=concurrency,
@@ -99,8 +114,11 @@ def run(
         variants=variants or (),
         baselines=earlier,
     )
+    if dry:
+        print(printable(str(dry_run(store_folder, request))))
+        return 0
     with open_runs(store_folder, request) as runs:
-        until_stopped(runs.complete(partial(progress, ci=ci, resumed=resume)))
+        until_stopped(runs.complete(partial(progress, ci=ci, resumed=resume and not retry_errors)))
         return conclude(together(runs.results), files, ci)
 
 
@@ -110,6 +128,9 @@ def rescore(
     out: Out = None,
     formats: Formats = None,
     overrides: Overrides = None,
+    max_calls: MaxCalls = None,
+    max_cost: MaxCost = None,
+    no_cache: NoCache = False,
     ci: Ci = False,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> int:
@@ -118,6 +139,8 @@ def rescore(
     The agent is not called.
     """
     from handrail.cli.screen import conclude, progress
+    from handrail.evals.runner.account import Account
+    from handrail.evals.runner.budget import Budget
     from handrail.evals.runner.runs import open_rescore, rescore_trials
     from handrail.evals.runner.trials import until_stopped
     from handrail.results.reports.formats import ReportFiles
@@ -127,9 +150,12 @@ def rescore(
     files = ReportFiles(out, formats)
     files.clear()
     with Store.open(store_folder) as store:
-        old = store.run(run)
-        with open_rescore(store, old, path, overrides or ()) as (suite, new), progress(store, new, ci) as on_trial:
-            until_stopped(rescore_trials(store, old, new, suite, on_trial))
+        old, budget = store.run(run), Budget(max_calls, max_cost)
+        with (
+            open_rescore(store, old, path, overrides or (), budget) as (suite, new),
+            progress(store, new, ci) as on_trial,
+        ):
+            until_stopped(rescore_trials(Account(store, new, suite, budget, not no_cache), old, on_trial))
         return conclude(Results(store, new), files, ci)
 
 

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+inherited: list[contextvars.ContextVar[Any]] = []
+"""The only variables that a coroutine keeps when `finish` gives it a thread."""
+
 
 def finish(coroutine: Coroutine[Any, Any, T], waits: bool) -> T:
     """Runs a coroutine from sync code. One that never `waits` runs right here, with no event loop and no thread."""
@@ -24,7 +27,10 @@ def finish(coroutine: Coroutine[Any, Any, T], waits: bool) -> T:
         import asyncio
 
         # The caller's thread may be running a loop already. That loop's connections must not leak into the new one.
-        return _start(lambda: asyncio.run(coroutine), contextvars.Context()).result()
+        context = contextvars.Context()
+        for variable in inherited:
+            context.run(variable.set, variable.get())
+        return _start(lambda: asyncio.run(coroutine), context).result()
     try:
         signal = coroutine.send(None)
         while signal is None:
@@ -87,7 +93,7 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
             _deadlines.reset(token)
 
 
-async def off_the_clock(wait: Awaitable[None]) -> None:
+async def off_the_clock(wait: Awaitable[object]) -> None:
     """Awaits something that does not count against any `within` around it."""
     import asyncio
 

@@ -112,6 +112,14 @@ def first_of(count: int, items: Iterable[str]) -> str:
     return ", ".join(islice(items, _MOST_LISTED)) + (f" and {more:,} more" if more > 0 else "")
 
 
+def dollars(amount: float) -> str:
+    """To the cent, or with three digits where it is under a dollar."""
+    if not 0 < amount < 1:
+        return f"${amount:,.2f}"
+    whole, _, fraction = f"{float(f'{amount:.3g}'):.10f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
 def listing(names: Sequence[str], most: int = 3) -> str:
     """Names as they stand in a sentence."""
     shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most + 1 else names

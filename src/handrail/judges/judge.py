@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
 from handrail.core.check import Check, check
-from handrail.core.conversation import Message, Usage
+from handrail.core.conversation import Message
 from handrail.core.errors import Problem
 from handrail.core.identity import fingerprint
 from handrail.core.passages import read_context
@@ -76,9 +76,10 @@ def _signed(verdict: Verdict, asking: Asking, instructions: str) -> Verdict:
     details = {
         "model": asking.model_name,
         "prompt": fingerprint([prompt.VERSION, instructions]),
-        "tokens": asdict(asking.usage or Usage(0, 0)),
+        "tokens": asdict(usage) if (usage := asking.usage) else {"input": None, "output": None},
     }
-    return replace(verdict, details=details | ({"stand_in": True} if asking.model.stand_in else {}))
+    marks = {"stand_in": asking.model.stand_in, "reused": asking.reused}
+    return replace(verdict, details=details | {name: True for name, holds in marks.items() if holds})
 
 
 def models_in(check: Check) -> list[AnyModel]:
@@ -94,7 +95,7 @@ async def _verdict(reply: Reply, instructions: str, needs: Need | None, asking: 
     material = prompt.material(reply)
     messages = [Message("system", instructions), Message("user", material)]
     try:
-        return await asking.ask(messages, partial(read_verdict, material=material), prompt.REMINDER, SCHEMA)
+        return await asking.ask_once(messages, partial(read_verdict, material=material), prompt.REMINDER, SCHEMA)
     except CallError as error:
         return Verdict.error(f"the judge gave no verdict: {error}")
 
@@ -156,7 +157,7 @@ async def judge_score(
     instructions, material = _INSTRUCTIONS.format(criteria=criteria, passed=passed), prompt.material(reply, _CLOSING)
     messages = [Message("system", instructions), Message("user", material)]
     try:
-        verdict = await asking.ask(
+        verdict = await asking.ask_once(
             messages, partial(_read_score, bounds=bounds, material=material), _REMINDER, _SCORE_SCHEMA
         )
     except CallError as error:

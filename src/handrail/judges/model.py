@@ -4,8 +4,10 @@ import inspect
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from hashlib import sha256
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
@@ -13,6 +15,7 @@ from pydantic import (
     PlainValidator,
     PositiveFloat,
     PrivateAttr,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -22,12 +25,15 @@ from handrail.core.conversation import Message, Usage
 from handrail.core.errors import Problem, near, quote
 from handrail.core.files.code import Function
 from handrail.core.identity import fingerprint
+from handrail.core.masker import SHORTEST
 from handrail.core.redaction import redact
 from handrail.core.reply import SEPARATOR
 from handrail.core.settings import Settings, Text, of_its_type, validated
 from handrail.core.text import well_formed
+from handrail.core.usage import Role
 from handrail.providers.client import complete
 from handrail.providers.errors import CallError, ReportedError, TransportError, in_time, returned_by
+from handrail.providers.meter import Callee, Tab, current_meter, current_tab
 from handrail.providers.openai import write_messages
 from handrail.providers.settings import ModelSettings
 from handrail.providers.transport import wait_for_turn
@@ -58,6 +64,9 @@ class AnyModel(Settings):
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """What decides the model's answers, as JSON with no credential in it."""
+
+    def callee(self, role: Role) -> Callee:
+        return Callee(role, self.name, is_listed=False)
 
     def credentials(self) -> list[str]:
         """The secret values in the settings, which must never be stored."""
@@ -154,7 +163,12 @@ class ScriptedModel(AnyModel):
         return self.type
 
     async def ask(self, messages: Sequence[Message], schema: Mapping[str, Any] | None = None) -> Message:
+        if tab := current_tab.get():
+            await tab.begin()
         return Message("assistant", self.response)
+
+    def callee(self, role: Role) -> Callee:
+        return Callee(role, is_listed=False, is_script=True)
 
     def identity(self) -> dict[str, Any]:
         return {"type": self.type, "response": fingerprint(self.response)}
@@ -191,6 +205,7 @@ Model = Annotated[
 
 
 T = TypeVar("T")
+_KEPT = TypeAdapter(tuple[str, str, Usage | None], config={"defer_build": True})
 
 
 @dataclass(slots=True)
@@ -198,7 +213,35 @@ class Asking:
     """One question to a model. It knows who answered and at what cost, even when no answer was of use."""
 
     model: AnyModel
+    role: Role = "judge"
+    reused: bool = False
     _answers: list[Message] = field(default_factory=list)
+
+    async def ask_once(
+        self, messages: Sequence[Message], read: Callable[[str], T], reminder: str, schema: Mapping[str, Any]
+    ) -> T:
+        """As `ask`, but a run reuses a usable answer to the very same question."""
+        meter, tab = current_meter.get(), current_tab.get()
+        # An agent's own guard is part of the agent, and of its latency.
+        if meter is None or (tab and tab.is_timing):
+            return await self.ask(messages, read, reminder, schema)
+        asked = [self.model.identity(), [(each.role, each.content) for each in messages], reminder, schema]
+        question, kept = sha256(ascii(asked).encode()).digest(), None
+        if known := await meter.recall(question):
+            with suppress(ValueError, Unusable):  # It is damaged, or another release could read it.
+                text, model, usage = _KEPT.validate_json(known)
+                found = read(text)
+                self.reused, self._answers = True, [Message("assistant", text, model=model, usage=usage)]
+                return found
+        try:
+            found = await self.ask(messages, read, reminder, schema)
+            text = _text_of(self._answers[-1])
+            # The question is what seals the answer, and the model's own key is no part of that.
+            if not any(each in text + self.model_name for each in self.model.credentials() if len(each) >= SHORTEST):
+                kept = _KEPT.dump_json((text, well_formed(self.model_name), self.usage)).decode()
+            return found
+        finally:
+            meter.remember(question, kept)
 
     async def ask(
         self,
@@ -225,10 +268,11 @@ class Asking:
         return Usage(sum(each.input for each in counted), sum(each.output for each in counted)) if counted else None
 
     async def _try(self, messages: Sequence[Message], read: Callable[[str], T], schema: Mapping[str, Any] | None) -> T:
-        answer = await self.model.ask(messages, schema)
+        with Tab(self.model.callee(self.role)) as tab:
+            answer = await self.model.ask(messages, schema)
+            tab.end([answer])
         self._answers.append(answer)
-        text = well_formed(answer.with_thinking_apart().content).strip()
-        if not text:
+        if not (text := _text_of(answer)):
             raise Unusable(answer.unfinished or "its answer is blank")
         try:
             if answer.refusal:
@@ -239,3 +283,7 @@ class Asking:
         except Unusable as unusable:
             # Once it is shortened, a secret could no longer be recognised.
             raise Unusable(f"{unusable}: {quote(redact(text, self.model.credentials()), 120)}") from None
+
+
+def _text_of(answer: Message) -> str:
+    return well_formed(answer.with_thinking_apart().content).strip()

@@ -176,7 +176,7 @@ async def next_input(simulation: Simulation, model: AnyModel, messages: Sequence
         return None
     if simulation.opening and not turns:
         return Message("user", simulation.opening)
-    asking = Asking(simulation.model or model)
+    asking = Asking(simulation.model or model, "simulator")
     question = [Message("system", simulation.system_prompt()), *_from_the_users_side(messages, simulation.cue(turns))]
     try:
         text = await asking.ask(question, partial(_read, may_end=turns >= simulation.min_turns), REMINDER)

@@ -34,6 +34,7 @@ from handrail.providers.errors import (
 )
 from handrail.providers.events import Event, ServerSentEvents, read_event
 from handrail.providers.fields import Json
+from handrail.providers.meter import current_tab
 from handrail.providers.question import Question
 from handrail.providers.settings import SECTIONS, ModelSettings, Tool
 from handrail.providers.transport import Request, Response, refusal, send
@@ -135,7 +136,12 @@ class _Reader:
             else:
                 reply = self._codec.write_filtered({}, "")
         self.reply = reply
-        return _usable(copy_with(_message(self._codec, reply), seconds=response.seconds))
+        message = copy_with(_message(self._codec, reply), seconds=response.seconds)
+        if tab := current_tab.get():  # A reply that is of no use has been paid for too.
+            if response.raw.status >= 300:
+                tab.turn_away(arrived=True)
+            tab.end([message], failed=is_filtered)
+        return _usable(message)
 
 
 def _write_request(question: Question) -> Request:

@@ -21,12 +21,14 @@ from pydantic import (
 
 from handrail.core.errors import InputError, Problem, near
 from handrail.core.settings import Settings, Text
+from handrail.core.usage import Role
 from handrail.providers.credentials import (
     credentials_in,
     credentials_in_url,
     url_without_credentials,
     without_credentials,
 )
+from handrail.providers.meter import Callee
 from handrail.providers.well_known import PROVIDERS, Provider
 
 SECTIONS = ("generationConfig", "output_config", "text")
@@ -161,6 +163,15 @@ class ModelSettings(Settings):
     def renamed(self) -> dict[str, str]:
         """The fields of a request that this server has asked to get under another name."""
         return {}
+
+    def callee(self, role: Role) -> Callee:
+        is_local = self._provider is not None and not self._provider.needs_key
+        is_listed = not is_local and not getattr(self, "stand_in", False)
+        return Callee(role, self.model, self._address, is_listed)
+
+    @cached_property
+    def _address(self) -> str:
+        return url_without_credentials(self.base_url)
 
     def identity(self) -> dict[str, Any]:
         """What decides the model's replies, as JSON with no credential in it."""

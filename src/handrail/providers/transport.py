@@ -16,6 +16,7 @@ from handrail.core.errors import InputError, explain, reason_of
 from handrail.providers.error_bodies import is_passing_status, is_spent, read_error, retry_delay
 from handrail.providers.errors import CallError, TransportError
 from handrail.providers.events import Event, EventParser
+from handrail.providers.meter import Tab, current_tab
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
@@ -76,9 +77,14 @@ shared_pool: ContextVar[Pool | None] = ContextVar("shared_pool", default=None)
 
 
 async def wait_for_turn() -> None:
-    """Under a rate limit, waits until a request may go. Call it before starting to measure latency."""
+    """Waits until a request may go, and counts it. Call it before starting to measure latency.
+
+    Raises `CallError` if the run's budget has no room for it.
+    """
     if (pool := shared_pool.get()) and pool.pace:
         await off_the_clock(pool.pace())
+    if tab := current_tab.get():
+        await tab.begin()
 
 
 @asynccontextmanager
@@ -224,9 +230,22 @@ async def attempt(request: Request, exchange: Callable[[], Awaitable[T]], record
         error = _diagnose(cause, request)
         error.tidy(request.credentials())
         record.append(Attempt(perf_counter() - start, str(error)))
+        if tab := current_tab.get():
+            _note_failure(tab, cause, error)
         raise error from None  # The cause may show the whole URL.
     record.append(Attempt(perf_counter() - start))
     return result
+
+
+def _note_failure(tab: Tab, cause: Exception, error: CallError) -> None:
+    import aiohttp
+
+    if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
+        tab.turn_away(arrived=False)
+    elif error.status and error.status >= 300:
+        tab.turn_away(arrived=True)
+    else:
+        tab.fail()
 
 
 def _diagnose(cause: Exception, request: Request) -> CallError:

@@ -176,6 +176,8 @@ class Release:
     recorded: Recorded | None = None
     gate: Gate | None = None
     """The comparison with its baseline."""
+    remarks: Sequence[str] = ()
+    """Sentences on how its trials came about: a stop, reused verdicts and retries."""
 
     @property
     def partial(self) -> bool:
@@ -277,6 +279,7 @@ def _headline(release: Release) -> Iterator[str]:
         Readiness.BLOCK: f"Do not ship: {passed}.",
         Readiness.INCONCLUSIVE: f"Not ready to decide: {passed}.",
     }[release.decision]
+    yield from release.remarks
     yield from _lacking(release)
     for path, parts in release.drifted.items():
         yield f"These results are of two configurations: on the path {path}, {listing(parts)} changed in mid-run."

@@ -26,9 +26,11 @@ from handrail.core.trial import (
     Trial,
     TrialVerdict,
 )
+from handrail.core.usage import Role
 from handrail.core.verdict import Outcome
 from handrail.results.decision import Proof, Readiness, Recorded, Release, decide_release
 from handrail.results.runs import Results
+from handrail.results.usage import RunUsage, WrittenUsage, inferred_from
 
 FORMAT = 1
 
@@ -96,6 +98,8 @@ class _File(BaseModel, Generic[T]):
     configuration: dict[str, Any]
     requirements: list[_Requirement]
     trials: list[T]
+    usage: dict[Role, WrittenUsage] | None = None
+    earlier_attempts: list[T] = []
 
 
 @dataclass(slots=True)
@@ -154,6 +158,14 @@ class ResultsFile(Results):
             result.partial, result.recorded, result.recorded_proof = file.partial, recorded.decision, recorded.proof
         planned = derived.counts.total() + file.missing
         return replace(derived, planned=planned, recorded=Recorded(file.decision, file.partial, file.summary))
+
+    @cached_property
+    def usage(self) -> RunUsage:
+        return RunUsage.read(written) if (written := self._file.usage) else RunUsage(inferred_from(self.cases()), True)
+
+    def earlier_attempts(self) -> Iterator[tuple[PlannedCase, Trial]]:
+        lines = self._parsed(_File[_WholeTrial]).earlier_attempts if self._file.earlier_attempts else ()
+        return ((self._case([line]).case, self._trial(line)) for line in lines)
 
     @cached_property
     def extra(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from handrail.core.trial import CaseTrials, PlannedCase, Review, Run, Trial, Tri
 from handrail.core.verdict import Outcome
 from handrail.results.decision import Readiness, Release, decide_release, summarize
 from handrail.results.matrix import Matrix, matrix_of
+from handrail.results.usage import RunUsage, remarks_on, usage_of
 from handrail.store import Store
 
 
@@ -166,11 +167,20 @@ class Results:
 
     @cached_property
     def release(self) -> Release:
-        return decide_release(self.runs, self.cases(transcripts=False))
+        release = decide_release(self.runs, self.cases(transcripts=False))
+        return replace(release, remarks=tuple(remarks_on(self.store, self.runs)))
+
+    @cached_property
+    def usage(self) -> RunUsage:
+        return usage_of(self.store, self.runs)
 
     @property
     def decision(self) -> Readiness:
         return self.release.decision
+
+    def earlier_attempts(self) -> Iterator[tuple[PlannedCase, Trial]]:
+        """The errors that retries have taken the place of."""
+        return (each for run in self.runs for each in self.store.earlier_attempts(run))
 
     @cached_property
     def summary(self) -> str:

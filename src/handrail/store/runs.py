@@ -4,11 +4,11 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import count, groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self, TypeVar
@@ -24,6 +24,7 @@ from handrail.core.findings import Finding
 from handrail.core.store_names import DATABASE
 from handrail.core.text import well_formed
 from handrail.core.trial import CaseTrials, Evidence, PlannedCase, Review, Run, Transcript, Trial, TrialVerdict
+from handrail.core.usage import Role, Spent
 from handrail.store.database import as_input_errors, connect
 from handrail.store.redactor import Redactor
 
@@ -34,6 +35,12 @@ _Verdicts = tuple[TrialVerdict, ...]
 _NOT_READ = Transcript()
 _NOT_UTF8 = "file://"
 """Marks a name that is percent-encoded, since JSON cannot hold its bytes. No relative path has two slashes."""
+_NUMBER = "(SELECT number FROM runs WHERE id = ?1)"
+_LAST_RETRY = """SELECT max(rowid) FROM retries AS later
+    WHERE (later.run, later.position, later.repeat) = (trials.run, trials.position, trials.repeat)"""
+_FIGURES = [each.name for each in fields(Spent)]
+_figures = attrgetter(*_FIGURES)
+_ADD_USAGE = f"INSERT INTO usage SELECT number, ?{', ?' * len(_FIGURES)} FROM runs WHERE id = ?"
 
 
 class Ended(NamedTuple):
@@ -44,6 +51,7 @@ class Ended(NamedTuple):
     trial: Trial
     secrets: frozenset[str | Finding] = frozenset()
     """The credentials that it alone used."""
+    is_retry: bool = False
 
 
 class Store:
@@ -117,19 +125,75 @@ class Store:
                 (run.id, _json(Run).dump_json(run).decode()),
             )
             for source, shard in shards if added.rowcount else ():
-                for table in ("cases", "trials"):
-                    query = f"SELECT * FROM {table} WHERE run = (SELECT number FROM runs WHERE id = ?)"
+                for table in ("cases", "trials", "retries", "usage"):
+                    order = "" if table == "cases" else "ORDER BY rowid"
+                    query = f"SELECT * FROM {table} WHERE run = {_NUMBER} {order}"
                     rows = source._db.execute(query, (shard.id,))
                     insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows.description))})"
                     self._db.executemany(insert, ((added.lastrowid, *row[1:]) for row in rows))
         return self.run(run.id)
 
-    def add_trials(self, run: Run, ended: Iterable[Ended]) -> None:
+    def add_trials(self, run: Run, ended: Sequence[Ended], spent: Mapping[Role, Spent] | None = None) -> None:
         """Commits them together. A trial that the run has already is an error, since one of the two would go unseen."""
-        rows = [(*self._row(*each), run.id) for each in ended]
+        rows = [(*self._row(*each[:3]), run.id) for each in ended if not each.is_retry]
+        retries = [(*self._row(*each[:3]), run.id) for each in ended if each.is_retry]
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.executemany("INSERT INTO trials SELECT number, ?, ?, ?, ?, ?, ?, ? FROM runs WHERE id = ?", rows)
+            for row in retries:
+                self._db.execute("INSERT INTO retries SELECT number, ?, ?, ?, ?, ?, ?, ? FROM runs WHERE id = ?", row)
+            for role, each in (spent or {}).items():
+                self._db.execute(_ADD_USAGE, (role, *_figures(each), run.id))
+
+    def spent(self, run: Run) -> dict[Role, Spent]:
+        """It is empty for a run that had no meter."""
+        sums = ", ".join(f"sum({name})" for name in _FIGURES)
+        rows = self._db.execute(f"SELECT role, {sums} FROM usage WHERE run = {_NUMBER} GROUP BY role", (run.id,))
+        return {role: Spent(*figures) for role, *figures in rows}
+
+    def add_stop(self, run: Run, reason: str) -> None:
+        row = run.id, self.count_records(run), self._redactor.record(well_formed(reason))
+        self._db.execute(f"INSERT INTO stops VALUES ({_NUMBER}, ?2, ?3)", row)
+
+    def stop_of(self, run: Run) -> str | None:
+        """Why a budget stopped the run, unless it has gone on since."""
+        query = f"SELECT records, reason FROM stops WHERE run = {_NUMBER} ORDER BY rowid DESC"
+        row = self._db.execute(query, (run.id,)).fetchone()
+        return row[1] if row and row[0] == self.count_records(run) else None
+
+    def count_records(self, run: Run) -> int:
+        """Its trials and their retries. They are only ever appended, so their number tells whether it has changed."""
+        counts = " + ".join(f"(SELECT count(*) FROM {table} WHERE run = {_NUMBER})" for table in ("trials", "retries"))
+        return int(self._db.execute(f"SELECT {counts}", (run.id,)).fetchone()[0])
+
+    def count_retried(self, run: Run) -> int:
+        query = f"SELECT count(*) FROM (SELECT DISTINCT position, repeat FROM retries WHERE run = {_NUMBER})"
+        return int(self._db.execute(query, (run.id,)).fetchone()[0])
+
+    def earlier_attempts(self, run: Run) -> Iterator[tuple[PlannedCase, Trial]]:
+        """Those that a retry has taken the place of, in order."""
+        rows = self._db.execute(
+            f"""SELECT record, repeat, verdicts, evidence, transcript FROM (
+                SELECT 0 AS attempt, * FROM trials
+                WHERE (run, position, repeat) IN (SELECT run, position, repeat FROM retries WHERE run = {_NUMBER})
+                UNION ALL SELECT rowid, * FROM retries WHERE run = {_NUMBER}
+            ) AS trials JOIN cases USING (run, position) WHERE attempt < ({_LAST_RETRY})
+            ORDER BY position, repeat, attempt""",
+            (run.id,),
+        )
+        for record, *row in rows:
+            yield (case := _json(PlannedCase).validate_json(record)), _trial(run, case, *row)
+
+    def errors(self, run: Run) -> dict[str, tuple[int, list[int]]]:
+        """By the name of each case, its position and the repeats whose last attempt ended in an error."""
+        rows = self._db.execute(
+            f"""SELECT name, position, json_group_array(repeat) FROM cases JOIN trials USING (run, position)
+            WHERE run = {_NUMBER} AND trials.outcome = 'error'
+            AND coalesce((SELECT outcome FROM retries WHERE rowid = ({_LAST_RETRY})), 'error') = 'error'
+            GROUP BY position ORDER BY position""",
+            (run.id,),
+        )
+        return {name: (position, from_json(repeats)) for name, position, repeats in rows}
 
     def _row(self, position: int, trial: Trial, secrets: Iterable[str | Finding]) -> tuple[object, ...]:
         trial = self._redactor.trial(trial, secrets)
@@ -226,7 +290,7 @@ class Store:
         return self._read(run, transcripts_of, chosen, _as_json(only))
 
     def case_at(self, run: Run, position: int) -> CaseTrials:
-        (found,) = self._read(run, None, "position = ?3", position)
+        (found,) = self._read(run, None, "cases.position = ?3", position)
         return found
 
     def add_reviews(self, reviews: Iterable[Review]) -> list[Review]:
@@ -252,11 +316,14 @@ class Store:
 
     def _read(self, run: Run, whole: Sequence[str] | None, condition: str, value: object) -> Iterator[CaseTrials]:
         rows = self._db.execute(
-            f"""SELECT cases.record, repeat, verdicts, evidence,
-                CASE WHEN ?2 IS NULL OR id IN (SELECT value FROM json_each(?2)) THEN transcript END
+            f"""SELECT cases.record, trials.repeat, coalesce(retry.verdicts, trials.verdicts),
+                CASE WHEN retry.run IS NULL THEN trials.evidence ELSE retry.evidence END,
+                CASE WHEN ?2 IS NULL OR id IN (SELECT value FROM json_each(?2))
+                    THEN coalesce(retry.transcript, trials.transcript) END
             FROM cases LEFT JOIN trials USING (run, position)
-            WHERE run = (SELECT number FROM runs WHERE id = ?1) AND ({condition})
-            ORDER BY position, repeat""",
+            LEFT JOIN retries AS retry ON retry.rowid = CASE trials.outcome WHEN 'error' THEN ({_LAST_RETRY}) END
+            WHERE cases.run = {_NUMBER} AND ({condition})
+            ORDER BY cases.position, trials.repeat""",
             (run.id, _as_json(whole), value),
         )
         for record, group in groupby(rows, itemgetter(0)):

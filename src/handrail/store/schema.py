@@ -110,6 +110,37 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX calls_by_caller ON caller_calls (caller, time)",
         # How far back limits count, which pruning keeps. An empty tool stands for all, and 0 seconds for ever.
         "CREATE TABLE limit_windows (tool TEXT NOT NULL, seconds REAL NOT NULL, PRIMARY KEY (tool, seconds))",
+        # What a run has spent since the row before. Its trials need not have ended.
+        """CREATE TABLE usage (
+            run INTEGER NOT NULL REFERENCES runs,
+            role TEXT NOT NULL,
+            calls INTEGER NOT NULL,
+            input_tokens INTEGER NOT NULL,
+            output_tokens INTEGER NOT NULL,
+            dollars REAL NOT NULL,
+            seconds REAL NOT NULL,
+            uncounted INTEGER NOT NULL,
+            unpriced INTEGER NOT NULL,
+            untimed INTEGER NOT NULL,
+            reused INTEGER NOT NULL
+        )""",
+        "CREATE INDEX usage_by_run ON usage (run)",
+        # A budget stopped the run, when it had this many trials and retries.
+        "CREATE TABLE stops (run INTEGER NOT NULL REFERENCES runs, records INTEGER NOT NULL, reason TEXT NOT NULL)",
+        # Later attempts at trials that ended in an error. The last one counts.
+        """CREATE TABLE retries (
+            run INTEGER NOT NULL REFERENCES runs,
+            position INTEGER NOT NULL,
+            repeat INTEGER NOT NULL,
+            ended REAL NOT NULL,
+            outcome TEXT NOT NULL,
+            verdicts TEXT NOT NULL,
+            evidence TEXT,
+            transcript TEXT NOT NULL
+        )""",
+        "CREATE INDEX retries_by_trial ON retries (run, position, repeat)",
+        *_append_only("usage", "stops", "retries"),
+        "CREATE TABLE judge_answers (question TEXT PRIMARY KEY, sealed BLOB NOT NULL, time REAL NOT NULL)",
     ],
 ]
 

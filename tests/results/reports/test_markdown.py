@@ -55,7 +55,7 @@ def test_no_text_becomes_markup_a_link_or_a_mention(run_suite, trick):
     outside_code = re.sub("<code[^>]*>[^<]*</code>", "", html)
     ours = {"h2", "h3", "p", "strong", "ul", "li", "table", "thead", "tbody", "tr", "th", "td", "details", "summary"}
     assert set(re.findall(r"</?(\w+)", outside_code)) == {*ours, "pre"}
-    assert [html.count(tag) for tag in ("<td", "<strong>", "<li>", "</details>")] == [5, 2, 1, 1]
+    assert [html.count(tag) for tag in ("<td", "<strong>", "<li>", "</details>")] == [12, 2, 1, 1]
     assert not re.search(r"[@#$`*|]|shop\.test|:tada:", outside_code)
 
 

@@ -23,6 +23,7 @@ from handrail.core.receipt import Action, Cause
 from handrail.core.reply import SEPARATOR, Reply
 from handrail.core.trial import Failure, Transcript
 from handrail.core.verdict import Outcome
+from handrail.evals.runner.account import respond
 from handrail.evals.suite import Case, Suite
 from handrail.evals.suite.case import as_history
 from handrail.evals.targets.base import BaseTarget, Perform, Session
@@ -101,7 +102,7 @@ class GuardedSession(Session):
         self.messages.append(asked)
         start, self.chunks = len(self.messages), []
         try:
-            await target.respond(self)
+            await respond(target, self)
         finally:
             await self.guard_from(start)
             self._add_agents_verdicts(start)
@@ -296,4 +297,4 @@ async def _take_turn(session: Session, target: BaseTarget, message: Message) -> 
         await session.take_turn(target, message)
     else:
         session.messages.append(message)
-        await target.respond(session)
+        await respond(target, session)

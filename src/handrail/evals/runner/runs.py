@@ -6,7 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
@@ -21,9 +21,12 @@ from handrail.core.secrets import MASK
 from handrail.core.text import well_formed
 from handrail.core.trial import PlannedCase, Run, Shard, Trial
 from handrail.evals.permission_tests.evidence.fixture import preflight
+from handrail.evals.runner.account import Account
+from handrail.evals.runner.budget import Budget
 from handrail.evals.runner.cluster.connection import on_cluster
+from handrail.evals.runner.estimate import Estimate
 from handrail.evals.runner.scorer import score
-from handrail.evals.runner.trials import BatchWriter, OnTrial, pace_of, run_trials, together
+from handrail.evals.runner.trials import OnTrial, count_waiting, pace_of, run_trials, work_through
 from handrail.evals.suite import Case, Suite, load_suite, suite_file
 from handrail.evals.suite.loader import SuiteSource
 from handrail.evals.suite.overrides import VariantNeeded, choosing, chosen_in
@@ -107,6 +110,12 @@ class RunRequest:
     """The variants to run, where not all."""
     baselines: Mapping[str | None, Earlier] | None = None
     """The results that the run has to be no worse than, by variant."""
+    budget: Budget = field(default_factory=Budget)
+    """All of its runs draw on it."""
+    cache: bool = True
+    """Whether judges' verdicts are reused."""
+    retry_errors: bool = False
+    """A run that is resumed also tries its errors again."""
 
     def __post_init__(self) -> None:
         for name, most in (("repeats", MOST_REPEATS), ("concurrency", MOST_AT_ONCE)):
@@ -140,14 +149,15 @@ class Runs:
 
     async def complete(self, watch: Watch = _unwatched) -> None:
         """Runs the trials that they lack. Variants take turns, so that none slows another's replies."""
+        request = self.request
         for suite, run in self.planned:
             trials = run_trials
             if self.on_ray:
-                trials = partial(
-                    self.on_ray, overrides=carried_over(run, choosing(run.variant, self.request.overrides))
-                )
+                trials = partial(self.on_ray, overrides=carried_over(run, choosing(run.variant, request.overrides)))
             with watch(self.store, run) as on_trial:
-                await trials(self.store, run, suite, self.request.concurrency or suite.settings.concurrency, on_trial)
+                account = Account(self.store, run, suite, request.budget, request.cache)
+                concurrency = request.concurrency or suite.settings.concurrency
+                await trials(account, concurrency, on_trial, retry_errors=request.retry_errors)
 
     @property
     def results(self) -> list[Results]:
@@ -160,9 +170,28 @@ def open_runs(folder: Path, request: RunRequest) -> Iterator[Runs]:
     with ExitStack() as opened:
         on_ray = None if request.cluster is None else opened.enter_context(on_cluster(request.cluster))
         loaded = _load_variants(folder, request)
+        for each in loaded:
+            require_keys(each.suite.called, each.suite.file)
+            request.budget.require_prices(each.suite)
+            if each.suite.plan.uses_fixtures:
+                preflight(each.suite.workspace, each.suite.environment)
         store, group = opened.enter_context(Store.open(folder, create=True)), new_run_id()
         planned = [(each.suite, opened.enter_context(_stored_plan(store, each, request, group))) for each in loaded]
         yield Runs(store, request, planned, on_ray)
+
+
+def dry_run(folder: Path, request: RunRequest) -> Estimate:
+    """Counts the calls of the trials that the request would run."""
+    estimate = Estimate()
+    for each in _load_variants(folder, request):
+        if each.resumes:
+            with Store.open(folder) as store:
+                counts = count_waiting(store, each.resumes, request.retry_errors)
+        else:
+            plan = split(each.plan, request.shard)[1] if request.shard else each.plan
+            counts = Counter({case.name: case.repeats for case in plan})
+        estimate.add(each.suite, counts)
+    return estimate
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,10 +228,7 @@ def _load(folder: Path, request: RunRequest) -> _Loaded:
         else:
             last = None  # It is finished, and a new run must not take on its --set.
     suite = suite or load_suite(request.path, overrides)
-    require_keys(suite.called, suite.file)
     request.baseline_for(suite)  # One that is missing is an error before any plan is stored.
-    if suite.plan.uses_fixtures:
-        preflight(suite.workspace, suite.environment)
     plan = _selected(suite, request)
     if request.repeats:
         plan = Plan(replace(case, repeats=request.repeats) for case in plan)
@@ -310,7 +336,7 @@ def _can_resume(folder: Path, run: Run, suite: Suite, request: RunRequest) -> bo
         changed.append("--case" if request.only else "--tag")
     if (earlier := request.baseline_for(suite)) and earlier.baseline.run != (run.baseline and run.baseline.run):
         changed.append("--baseline")
-    if changed and not finished:
+    if changed and (request.retry_errors or not finished):
         raise InputError(
             f"Run {run.id} cannot be resumed, because this changed since it started: {', '.join(changed)}."
             " Undo that, or start a new run without --resume."
@@ -333,7 +359,9 @@ _OF_THE_CONVERSATIONS = ("target", "system_prompt", "policy", "setup", "simulato
 
 
 @contextmanager
-def open_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[str]) -> Iterator[tuple[Suite, Run]]:
+def open_rescore(
+    store: Store, old: Run, path: Path | None, overrides: Sequence[str], budget: Budget
+) -> Iterator[tuple[Suite, Run]]:
     """The new run. A case that is new or changed has no conversation to score, and leaves it incomplete."""
     if old.shard:
         raise InputError(f"Run {old.id} is a shard. Join the shards with `handrail merge`, and rescore that run.")
@@ -344,6 +372,7 @@ def open_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[
     overrides = carried_over(old, overrides, unused=("target", "simulator"))
     suite = load_suite(path or store.suite_of(old), overrides, calls_agent=False)
     require_keys(suite.called, suite.file)
+    budget.require_prices(suite)
     store.hide(suite.hidden)
     had = {each.case.name: each.case.repeats for each in store.cases(old, transcripts_of=())}
     plan = [
@@ -366,17 +395,17 @@ def open_rescore(store: Store, old: Run, path: Path | None, overrides: Sequence[
         yield suite, store.add_run(*_held_to(Earlier.kept_with(store, old), run, plan, suite))
 
 
-async def rescore_trials(store: Store, old: Run, run: Run, suite: Suite, on_trial: Callable[[Trial], None]) -> None:
-    waiting, keep = _stored(store, old, run, suite), BatchWriter(store, run, on_trial)
+async def rescore_trials(account: Account, old: Run, on_trial: OnTrial) -> None:
+    store, run, suite = account.store, account.run, account.suite
 
-    async def work() -> None:
-        for position, case, trial in waiting:
-            variables = {**case.variables, "caller": None} if trial.transcript.caller_from_setup else case.variables
-            verdicts = await score(suite.expectations(case), trial.transcript, variables, earlier=trial.verdicts)
-            await keep(Ended(position, replace(trial, verdicts=verdicts)))
+    async def scored(position: int, case: Case, trial: Trial) -> Ended:
+        variables = {**case.variables, "caller": None} if trial.transcript.caller_from_setup else case.variables
+        verdicts = await score(suite.expectations(case), trial.transcript, variables, earlier=trial.verdicts)
+        return Ended(position, replace(trial, verdicts=verdicts))
 
+    jobs = (partial(scored, *each) for each in _stored(store, old, run, suite))
     async with connections(pace_of(suite, run.shard)):
-        await together(work, suite.settings.concurrency)
+        await work_through(account, jobs, suite.settings.concurrency, on_trial)
 
 
 def _stored(store: Store, old: Run, run: Run, suite: Suite) -> Iterator[tuple[int, Case, Trial]]:

@@ -4,22 +4,33 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Iterator
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from handrail.core.concurrency import finish
 from handrail.core.errors import InputError
-from handrail.core.findings import Finding
+from handrail.core.findings import Finding, listed_in
 from handrail.core.trial import PlannedCase, Run, Shard, Trial
+from handrail.core.verdict import Outcome
+from handrail.evals.runner.account import Account
 from handrail.evals.runner.conversation import converse, open_session
 from handrail.evals.runner.scorer import score
 from handrail.evals.suite import Case, Suite
 from handrail.evals.targets.process_cleanup import cleaning_up
 from handrail.providers.transport import Pace, RateLimiter, connections
+from handrail.results.runs import as_seen_from, counts_for, in_force
 from handrail.store import Store
 from handrail.store.runs import Ended
 
+T = TypeVar("T")
+
 OnTrial = Callable[[Trial], None]
+Job = Callable[[], Awaitable[Ended]]
+Attempt = Callable[[PlannedCase, Case, int], Awaitable[tuple[Trial, frozenset[str | Finding]]]]
 
 if sys.platform == "win32":
     _TERMINATE = signal.SIGBREAK  # No SIGTERM ever comes from outside there.
@@ -64,15 +75,24 @@ def _leaving_no_process() -> Iterator[None]:
                 os.environ.pop(name, None)
 
 
-async def run_trials(store: Store, run: Run, suite: Suite, concurrency: int, on_trial: OnTrial) -> None:
-    """Stores each trial as it ends, so that stopping at any moment loses only those under way."""
-    waiting, keep = waiting_trials(store, run, suite), BatchWriter(store, run, on_trial)
+async def run_trials(account: Account, concurrency: int, on_trial: OnTrial, *, retry_errors: bool = False) -> None:
+    """Runs in this process the trials that the account's run lacks."""
+    jobs = waiting_trials(account, partial(try_case, account.suite), retry_errors)
+    async with connections(pace_of(account.suite, account.run.shard)):
+        await work_through(account, jobs, concurrency, on_trial)
+
+
+async def work_through(account: Account, jobs: Iterator[Job], concurrency: int, on_trial: OnTrial) -> None:
+    """Stores each trial as it ends, so that stopping at any moment loses only those under way, and not their cost."""
+    keep = BatchWriter(account, on_trial)
 
     async def work() -> None:
-        for position, planned, case, repeat in waiting:
-            await keep(Ended(position, *await try_case(suite, planned, case, repeat)))
+        for job in jobs:
+            if (ended := await account.metered(job)) is None:
+                return
+            await keep(ended)
 
-    async with connections(pace_of(suite, run.shard)):
+    with account:
         await together(work, concurrency)
 
 
@@ -93,8 +113,8 @@ def share_of(per_minute: int | None, shard: Shard | None) -> int | None:
 class BatchWriter:
     """Trials that end in one pass of the event loop share a commit. Each waits for it before its worker goes on."""
 
-    def __init__(self, store: Store, run: Run, on_trial: OnTrial) -> None:
-        self._store, self._run, self._on_trial = store, run, on_trial
+    def __init__(self, account: Account, on_trial: OnTrial) -> None:
+        self._account, self._on_trial = account, on_trial
         self._ended: list[Ended] = []
 
     async def __call__(self, ended: Ended) -> None:
@@ -104,7 +124,7 @@ class BatchWriter:
         finally:
             if batch := self._ended:
                 self._ended = []
-                self._store.add_trials(self._run, batch)
+                self._account.store.add_trials(self._account.run, batch, self._account.take())
                 for each in batch:
                     self._on_trial(each.trial)
 
@@ -123,13 +143,61 @@ async def try_case(
     return Trial(case.id, repeat, verdicts, happened.transcript), happened.secrets
 
 
-def waiting_trials(store: Store, run: Run, suite: Suite) -> Iterator[tuple[int, PlannedCase, Case, int]]:
-    """The position, case and repeat of each trial that the run lacks."""
+def waiting_trials(account: Account, attempt: Attempt, retry_errors: bool) -> Iterator[Job]:
+    """Each trial that the run lacks, and then each that had ended in an error before now."""
+    store, run, suite = account.store, account.run, account.suite
+    errors = store.errors(run) if retry_errors else {}
+
+    async def first(position: int, planned: PlannedCase, case: Case, repeat: int) -> Ended:
+        return Ended(position, *await attempt(planned, case, repeat))
+
+    async def again(position: int, planned: PlannedCase, case: Case, trial: Trial) -> Ended:
+        if not lacks_only_verdicts(suite, trial):
+            return Ended(position, *await attempt(planned, case, trial.repeat), is_retry=True)
+        expectations = suite.for_agent(case.agent).expectations(case)
+        verdicts = await score(expectations, trial.transcript, case.variables, earlier=trial.verdicts)
+        return Ended(position, replace(trial, verdicts=verdicts), frozenset(listed_in(case.checks)), is_retry=True)
+
+    for position, planned, case, repeats in with_cases(suite, store.lacking(run)):
+        yield from (partial(first, position, planned, case, repeat) for repeat in repeats)
+    for position, planned, case, trials in with_cases(suite, to_retry(store, run, errors)):
+        yield from (partial(again, position, planned, case, trial) for trial in trials)
+
+
+def count_waiting(store: Store, run: Run, retry_errors: bool) -> Counter[str]:
+    """By the name of each case."""
+    errors = to_retry(store, run, store.errors(run) if retry_errors else {})
+    lacking = Counter({name: len(repeats) for _, name, repeats in store.lacking(run)})
+    return lacking + Counter({name: len(trials) for _, name, trials in errors})
+
+
+def with_cases(suite: Suite, named: Iterable[tuple[int, str, T]]) -> Iterator[tuple[int, PlannedCase, Case, T]]:
+    """Each with its case in place of that case's name. They have to come in the order of the plan."""
     cases = suite.cases()
-    for position, name, repeats in store.lacking(run):
+    for position, name, rest in named:
         if (found := next((each for each in cases if each[0].name == name), None)) is None:
             raise InputError(f'{suite.file}: the case "{name}" was taken out during the run.')
-        yield from ((position, *found, repeat) for repeat in repeats)
+        yield position, *found, rest
+
+
+def to_retry(
+    store: Store, run: Run, errors: Mapping[str, tuple[int, list[int]]]
+) -> Iterator[tuple[int, str, list[Trial]]]:
+    """A trial in which anything failed is no error. One that a person has reviewed stands too, with that review."""
+    reviews = in_force(store.reviews(up_to=run)) if errors else []
+    for name, (position, repeats) in errors.items():
+        each = store.case_at(run, position)
+        own = [
+            as_seen_from(run, it) for it in reviews if (it.case, it.tool_path) == (each.case.id, each.case.tool_path)
+        ]
+        errored = (trial for trial in each.trials if trial.repeat in repeats)
+        yield position, name, [it for it in errored if not any(counts_for(review, each.case, it) for review in own)]
+
+
+def lacks_only_verdicts(suite: Suite, trial: Trial) -> bool:
+    """Only judges broke, and all that they are shown is stored. A new reply could hide what this one did."""
+    is_whole = not (suite.settings.setup or trial.tool_path or any(each.redacted for each in trial.transcript.messages))
+    return is_whole and all(each.judged for each in trial.verdicts if each.outcome is Outcome.ERROR)
 
 
 async def together(work: Callable[[], Coroutine[None, None, None]], count: int) -> None:

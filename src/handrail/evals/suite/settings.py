@@ -30,6 +30,7 @@ from handrail.evals.suite.prompt import Prompt
 from handrail.evals.suite.tool_paths import ToolPath
 from handrail.evals.targets import Target
 from handrail.judges.model import Model
+from handrail.providers.prices import Price
 
 _NAMED = {"zero": Decimal(0), "0": Decimal(0), "low": Decimal(5), "moderate": Decimal(15)}
 _PERCENTAGE = r"(\d+(?:\.\d+)?|\.\d+)\s*%"
@@ -162,6 +163,8 @@ class SuiteSettings(Settings):
     """How many trials run at once."""
     requests_per_minute: PositiveInt | None = None
     """The most that a whole run sends to its agents, judges and simulators together, retries included."""
+    prices: dict[Text, Price] = Field(default_factory=dict)
+    """By a model's name, or for all others in a role, by agent, judge or simulator. They come before the built-in."""
     requirements: dict[str, RequirementSettings] = Field(default_factory=dict)
     """The rules that the agent must keep, by id."""
     cases: list[Any] = Field(min_length=1)  # Validated one at a time, like those that come from files.

@@ -31,6 +31,7 @@ def _pieces(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {totals}>\n'
     yield f'<testsuite {totals} timestamp="{run.started}">\n'
     properties = {"run": run.id, "decision": release.decision, "summary": results.summary}
+    properties |= results.usage.properties
     yield "<properties>\n"
     yield from (
         f'<property name="{key}" value={quoteattr(escape_controls(value))}/>\n' for key, value in properties.items()

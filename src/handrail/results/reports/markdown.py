@@ -15,6 +15,7 @@ from handrail.results.gate import Gate
 from handrail.results.reports import changes
 from handrail.results.reports.excerpts import beside, excerpt, question, raw_reply, shortened, text_of, which_turn
 from handrail.results.runs import Results
+from handrail.results.usage import earlier_errors
 from handrail.results.variants import Row, Variants
 
 # Bytes for each part. GitHub refuses a comment of more than 65,536 characters.
@@ -49,6 +50,7 @@ def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
         yield "\n| Tag | Passed |\n|---|--:|\n"
         rows = (f"| {_cell(tag)} | {each.passed:,} of {each.total():,} |\n" for tag, each in release.tags.items())
         yield from _fitting(rows, len(release.tags), _TAGS, "tag")
+    yield from _usage(results)
     if failing := list(dict.fromkeys(name for result in worst_first for name in result.failing)):
         first = failing[:_MOST_CASES]
         found = {
@@ -96,6 +98,15 @@ def changes_table(gate: Gate) -> Iterator[str]:
         for name, word, *figures in changes.change_rows(gate)
     )
     yield from _fitting(rows, len(gate.changes), _CHANGES, "requirement")
+def _usage(results: Results) -> Iterator[str]:
+    usage = results.usage
+    yield f"\n| {' | '.join(usage.headings)} |\n|---|{'--:|' * len(usage.headings[1:])}\n"
+    yield from (f"| {' | '.join(row)} |\n".replace("$", r"\$") for row in usage.rows)  # Two would make a formula.
+    if usage.notes:
+        yield f"\n{' '.join(usage.notes)}\n"
+    if errors := earlier_errors(results.earlier_attempts(), _MOST_VERDICTS):
+        yield "\n### Tried again\n\n"
+        yield from (f"- {_prose(f'{name}, {why}', _NAME * 2)}\n" for name, why in errors)
 
 
 def _fitting(pieces: Iterable[str], total: int, room: int, noun: str) -> Iterator[str]:

@@ -58,6 +58,7 @@ def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
         "repeats": sum(each.repeats for each in results.runs),
         "not_covered": [{"case": case, "tool_path": path, "reason": why} for case, path, why in run.not_covered],
         "stand_ins": run.stand_ins,
+        "usage": results.usage.as_json(),
         "configuration": run.configuration,
         "requirements": [_requirement(result) for result in release.requirements],
         "baseline": gate_json(release.gate) if release.gate else None,
@@ -74,6 +75,9 @@ def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
             lines += separator + _LINE.dump_json(_trial(each.case, trial)).decode()
             separator = ",\n    "
         yield escape_commands(lines, IN_JSON)
+    yield '\n  ],\n  "earlier_attempts": ['
+    for number, earlier in enumerate(results.earlier_attempts()):
+        yield escape_commands(f"{',' * bool(number)}\n    {_LINE.dump_json(_trial(*earlier)).decode()}", IN_JSON)
     yield "\n  ]\n}\n"
 
 

@@ -27,6 +27,7 @@ from handrail.results.reports.excerpts import (
 )
 from handrail.results.runs import GuardActivity, Results
 from handrail.results.statistics import Counts
+from handrail.results.usage import earlier_errors
 from handrail.results.variants import Variants
 
 _COLOURS = {Outcome.PASS: "green", Outcome.FAIL: "red"}
@@ -120,6 +121,7 @@ def _blocks(results: Results) -> Iterator[RenderableType]:
         yield from matrix_blocks(results.matrix)
     if results.guards:
         yield _guards(results.guards)
+    yield from _usage(results)
     if release.counts.failed:
         yield Text("\nFailures", "bold")
         yield from islice(_failures(results), _MOST_FAILURES)
@@ -192,6 +194,17 @@ def _guards(guards: Mapping[str, GuardActivity]) -> RenderableType:
         for aside in [each for each in example.asides if each.withheld][:1] if example else ():
             rows.append((Text("  withheld", "dim"), plain(f"{kind_of(aside)}: {shortened(aside.text)}")))
     return Group(Text("\nGuards\n", "bold"), rows_of(rows))
+
+
+def _usage(results: Results) -> Iterator[RenderableType]:
+    usage, table = results.usage, Table(box=None, pad_edge=False, header_style="dim")
+    for heading in usage.headings:
+        table.add_column(heading, justify="right" if table.columns else "left", overflow="fold")
+    for row in usage.rows:
+        table.add_row(*row)
+    yield Group("", table, *(Text(note, "dim") for note in usage.notes))
+    if errors := earlier_errors(results.earlier_attempts(), _MOST_CAUSES):
+        yield Group(Text("\nTried again\n", "bold"), rows_of([(plain(name), plain(why)) for name, why in errors]))
 
 
 def _failures(results: Results) -> Iterator[RenderableType]:

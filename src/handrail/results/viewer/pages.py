@@ -286,11 +286,11 @@ def _outcomes(trial: Trial) -> dict[str | None, Outcome]:
 
 def _release_of(store: Store, run: Run) -> Release:
     """Kept until the store has more to say. Records are only ever appended, so their number tells."""
-    return _cached_release(store.folder, run.id, store.progress(run), len(store.reviews(up_to=run)))
+    return _cached_release(store.folder, run.id, store.count_records(run), len(store.reviews(up_to=run)))
 
 
 def _queue_of(store: Store, run: Run) -> list[QueueEntry]:
-    return _cached_queue(store.folder, run.id, store.progress(run))
+    return _cached_queue(store.folder, run.id, store.count_records(run))
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Coroutine, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -14,14 +14,14 @@ from handrail.core.conversation import Attempt
 from handrail.core.errors import InputError
 from handrail.core.findings import Finding
 from handrail.core.identity import differences
-from handrail.core.trial import Failure, PlannedCase, Run, Transcript, Trial, TrialVerdict
+from handrail.core.trial import Failure, PlannedCase, Transcript, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
-from handrail.evals.runner.cluster.worker import RESULT, Worker, identity_of, pack
-from handrail.evals.runner.trials import BatchWriter, OnTrial, share_of, together, waiting_trials
+from handrail.evals.runner.account import Account
+from handrail.evals.runner.cluster.worker import RESULT, Worker, identity_of, pace_by, pack
+from handrail.evals.runner.trials import OnTrial, count_waiting, share_of, waiting_trials, work_through
 from handrail.evals.suite import Case, Suite
-from handrail.providers.transport import RateLimiter
-from handrail.store import Store
-from handrail.store.runs import Ended
+from handrail.providers.meter import current_meter
+from handrail.providers.transport import RateLimiter, connections
 
 MOST_DEATHS = 3
 
@@ -31,20 +31,16 @@ _Actor = Any
 
 
 async def run_on_cluster(
-    store: Store, run: Run, suite: Suite, concurrency: int, on_trial: OnTrial, *, overrides: Sequence[str]
+    account: Account, concurrency: int, on_trial: OnTrial, *, retry_errors: bool = False, overrides: Sequence[str]
 ) -> None:
     """As `run_trials`, with a worker for each trial that runs at once. `overrides` are each `--set`, unmasked."""
-    done, planned = store.progress(run)
-    if not (size := min(concurrency, planned - done)):
+    store, run, suite = account.store, account.run, account.suite
+    if not (size := min(concurrency, count_waiting(store, run, retry_errors).total())):
         return
-    waiting, keep = waiting_trials(store, run, suite), BatchWriter(store, run, on_trial)
     pool = WorkerPool(suite, overrides, share_of(suite.settings.requests_per_minute, run.shard))
-
-    async def work() -> None:
-        for position, each, case, repeat in waiting:
-            await keep(Ended(position, *await pool.try_case(each, case, repeat)))
-
-    await pool.during(size, together(work, size))
+    jobs = waiting_trials(account, pool.try_case, retry_errors)
+    async with connections(pool.pace):  # For the judges that are tried again, which need no worker.
+        await pool.during(size, work_through(account, jobs, size, on_trial))
 
 
 class WorkerPool:
@@ -56,6 +52,7 @@ class WorkerPool:
         self._bundle = ray.put(bundle)
         self._suite, self._identity = suite, identity_of(suite)
         self._limiter = per_minute and _LIMITER.remote(per_minute)
+        self.pace = pace_by(self._limiter)
         self._idle: asyncio.Queue[_Actor] = asyncio.Queue()
         self._placed: set[_Actor] = set()
         self._tasks = asyncio.TaskGroup()
@@ -81,7 +78,7 @@ class WorkerPool:
         while len(deaths) < MOST_DEATHS:
             worker, start = await self._next_worker(), perf_counter()
             try:
-                trial, secrets, found = RESULT.validate_json(await _result(worker.run.remote(planned.name, repeat)))
+                trial, secrets, found = RESULT.validate_json(await _run_on(worker, planned.name, repeat))
             except RayError as error:
                 deaths.append(Attempt(perf_counter() - start, f"its Ray worker died ({type(error).__name__})"))
                 self._replace(worker)
@@ -142,6 +139,25 @@ _LIMITER: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Rat
 
 def _explain_the_wait() -> None:
     print("Waiting for a free CPU on the cluster.", file=sys.stderr)
+
+
+async def _run_on(worker: _Actor, name: str, repeat: int) -> Any:
+    """The trial's meter stays here, with the budget and the store, and answers the worker's requests."""
+    meter, running = current_meter.get(), worker.run.remote(name, repeat)
+
+    async def answer(number: int, answering: Awaitable[object]) -> None:
+        await worker.reply.remote(number, await answering)
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            while request := await worker.next_request.remote():
+                number, method, arguments = request
+                answering = getattr(meter, method)(*arguments)
+                if number is not None:
+                    tasks.create_task(answer(number, answering))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return await _result(running)
 
 
 async def _result(call: Any) -> Any:

@@ -10,7 +10,7 @@ import re
 import sys
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -29,10 +29,12 @@ from handrail.core.identity import fingerprint
 from handrail.core.redaction import redact
 from handrail.core.trial import PlannedCase, Trial
 from handrail.evals.permission_tests.evidence.fixture import is_left_by_runs, version_of
+from handrail.evals.runner.cluster.meter import MeterRequest, RemoteMeter
 from handrail.evals.runner.trials import try_case
 from handrail.evals.suite import Case, Suite, load_suite
 from handrail.evals.suite.loader import connection_settings, read_suite
-from handrail.providers.transport import connections
+from handrail.providers.meter import current_meter
+from handrail.providers.transport import Pace, connections
 
 LARGEST = 200 * 2**20
 
@@ -140,11 +142,15 @@ RESULT = TypeAdapter(tuple[Trial, frozenset[str | Finding], list[Finding]])
 _SHORTEST_SECRET = 6
 
 
+def pace_by(limiter: Any) -> Pace | None:
+    return (lambda: limiter.wait.remote()) if limiter else None
+
+
 class Worker:
     """A Ray actor. Its methods raise nothing but an `InputError` with no secret in it, since Ray logs exceptions."""
 
     def __init__(self, limiter: Any) -> None:
-        self._pace = (lambda: limiter.wait.remote()) if limiter else None
+        self._pace, self._meter = pace_by(limiter), RemoteMeter()
         self._secrets: set[str] = set()
         self._rest: Iterator[tuple[PlannedCase, Case]] = iter(())
         self._last: list[tuple[PlannedCase, Case]] = []
@@ -176,10 +182,17 @@ class Worker:
 
     async def run(self, name: str, repeat: int) -> bytes:
         self._trying = asyncio.current_task()
-        with self._errors():
+        current_meter.set(self._meter)
+        with self._errors(), closing(self._meter):
             async with connections(self._pace):
                 trial, secrets = await try_case(self._suite, *self._find(name), repeat)
                 return RESULT.dump_json((trial, secrets, trial.found), fallback=repr)
+
+    async def next_request(self) -> MeterRequest | None:
+        return await self._meter.next_request()
+
+    async def reply(self, number: int, value: str | None) -> None:
+        self._meter.reply(number, value)
 
     async def stop(self) -> None:
         """Lets a trial that is under way clean up."""

@@ -15,6 +15,7 @@ from handrail.results.decision import Readiness, summarize
 from handrail.results.reports.html.renderer import Axis, Templates
 from handrail.results.reports.html.transcript import TrialView, identical_repeats
 from handrail.results.runs import Results
+from handrail.results.usage import earlier_errors
 
 STYLES = ("page.css", "requirements.css", "trials.css")
 SCRIPTS = ("filters.js",)
@@ -44,6 +45,8 @@ def run_page(templates: Templates, layout: str, results: Results, cases: Iterabl
             axis=Axis.of_requirements(release.requirements),
             guards=results.guards,
             matrix=results.matrix,
+            usage=results.usage,
+            retried=earlier_errors(results.earlier_attempts(), _READY_ROWS),
             trials=trials,
         )
 

@@ -1,0 +1,180 @@
+"""One run's account: what its trials spend, the budget that they keep to, and the verdicts that they reuse."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Self, TypeVar
+
+from handrail.core.concurrency import off_the_clock
+from handrail.core.trial import Run
+from handrail.core.usage import Role, Spent
+from handrail.evals.runner.budget import Budget, unpriced_in
+from handrail.evals.suite import Suite
+from handrail.evals.targets.base import BaseTarget, Session
+from handrail.evals.targets.chat import ChatTarget
+from handrail.providers.meter import Call, Callee, Tab, current_meter
+from handrail.providers.prices import Prices
+from handrail.results.usage import unmetered
+from handrail.store import Store
+from handrail.store.answers import Answers
+
+T = TypeVar("T")
+
+
+_AGENT = Callee("agent")
+_SCRIPT = Callee("agent", is_listed=False, is_script=True)
+
+
+async def respond(target: BaseTarget, session: Session) -> None:
+    """The target's turn, on the trial's meter. A chat model's calls count themselves, and any other's replies do."""
+    is_script, start, failed = target.type == "scripted", len(session.messages), True
+    with Tab(_SCRIPT if is_script else target.callee("agent") if isinstance(target, ChatTarget) else _AGENT) as tab:
+        try:
+            if is_script:
+                await tab.begin()
+            await target.respond(session)
+            failed = False
+        finally:
+            tab.end([each for each in session.messages[start:] if each.role == "assistant"], failed)
+
+
+class Account:
+    """Leaving it stores what has not been, such as the calls of trials that were cut off."""
+
+    def __init__(self, store: Store, run: Run, suite: Suite, budget: Budget | None = None, cache: bool = True) -> None:
+        self.store, self.run, self.suite, self.budget = store, run, suite, budget or Budget()
+        self.prices, self.reuses = Prices(suite.settings.prices), cache
+        list(unpriced_in(suite))  # Loading the table later would count towards the latency of the calls under way.
+        self.lock = threading.Lock()
+        self.unstored: dict[Role, Spent] = defaultdict(Spent)
+        self.asked: dict[bytes, Future[str | None]] = {}
+        """The questions that a judge is answering now."""
+        self._under_way: set[_Meter] = set()
+        self._dearest: tuple[int, float] | None = None
+        self._ended = asyncio.Event()
+        self._has_stopped = False
+
+    def __enter__(self) -> Self:
+        if not self.store.spent(self.run):
+            self.store.add_trials(self.run, [], unmetered(self.store, self.run))
+        self.answers = Answers(self.store.folder)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.answers.close()
+        if spent := self.take():
+            self.store.add_trials(self.run, [], spent)
+        if self._has_stopped and self.budget.stopped:
+            self.store.add_stop(self.run, self.budget.stopped)
+
+    def take(self) -> dict[Role, Spent]:
+        """What was spent since this was last asked."""
+        with self.lock:
+            taken, self.unstored = self.unstored, defaultdict(Spent)
+        return taken
+
+    async def metered(self, trial: Callable[[], Awaitable[T]]) -> T | None:
+        """What the trial gives, or None if the budget stopped it. Then no later one will run either."""
+        if self.budget.is_limited:
+            while self._under_way and not self.budget.stopped and not self._has_room():
+                self._ended.clear()
+                await self._ended.wait()
+        if self.budget.stopped:
+            self._has_stopped = True
+            return None
+        self._under_way.add(meter := _Meter(self))
+        token = current_meter.set(meter)
+        try:
+            result = await trial()
+        finally:
+            current_meter.reset(token)
+            self._end(meter)
+        self._has_stopped |= meter.was_refused
+        return None if meter.was_refused else result
+
+    def _has_room(self) -> bool:
+        """Near the limit trials take turns, or they would all be cut off together, and their calls be wasted."""
+        if self._dearest is None:
+            return False
+        calls, cost = self._dearest
+        return self.budget.has_room(
+            calls + sum(max(calls - each.calls, 0) for each in self._under_way),
+            cost + sum(max(cost - each.cost, 0) for each in self._under_way),
+        )
+
+    def _end(self, meter: "_Meter") -> None:
+        self._under_way.remove(meter)
+        for question in list(meter.asking):
+            meter.remember(question, None)
+        if self.budget.is_limited:
+            calls, cost = self._dearest or (0, 0)
+            self._dearest = max(calls, meter.calls), max(cost, meter.cost)
+            self._ended.set()
+
+
+class _Meter:
+    """One trial's."""
+
+    __slots__ = ("_account", "asking", "calls", "cost", "was_refused")
+
+    def __init__(self, account: Account) -> None:
+        self._account, self.calls, self.cost, self.was_refused = account, 0, 0.0, False
+        self.asking: set[bytes] = set()
+
+    async def admit(self, role: Role) -> str | None:
+        account = self._account
+        if account.budget.is_limited and (why := account.budget.admit()):
+            self.was_refused = True
+            return f"the run has stopped: {why}"
+        with account.lock:  # Nothing is known of it yet, and that stands if its process dies.
+            self.calls += 1
+            spent = account.unstored[role]
+            spent.calls += 1
+            spent.uncounted += 1
+            spent.unpriced += 1
+            spent.untimed += 1
+        return None
+
+    def record(self, call: Call) -> None:
+        account = self._account
+        cost = account.prices.cost_of(call)
+        with account.lock:
+            self.cost += account.budget.charge(call, cost)
+            spent = account.unstored[call.callee.role]
+            spent.seconds += call.seconds
+            spent.untimed -= 1
+            spent.uncounted -= call.tokens is not None
+            spent.unpriced -= cost is not None
+            spent.dollars += cost or 0
+            for _, given, made in call.tokens or ():
+                spent.input_tokens += given
+                spent.output_tokens += made
+
+    async def recall(self, question: bytes) -> str | None:
+        account = self._account
+        if not account.reuses:
+            return None
+        with account.lock:
+            pending = account.asked.get(question)
+            if (answer := None if pending else account.answers.get(question)) is None and not pending:
+                account.asked[question] = Future()
+                account.asked[question].set_running_or_notify_cancel()  # No one who waits for it can cancel it.
+                self.asking.add(question)
+        if pending:
+            await off_the_clock(asyncio.wrap_future(pending))
+            answer = pending.result()
+        if answer is not None:
+            with account.lock:
+                account.unstored["judge"].reused += 1
+        return answer
+
+    def remember(self, question: bytes, answer: str | None) -> None:
+        account = self._account
+        with account.lock:
+            if question in self.asking:
+                self.asking.remove(question)
+                account.asked.pop(question).set_result(answer)
+            if answer is not None:
+                account.answers.put(question, answer)
