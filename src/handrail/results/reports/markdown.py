@@ -98,6 +98,8 @@ def changes_table(gate: Gate) -> Iterator[str]:
         for name, word, *figures in changes.change_rows(gate)
     )
     yield from _fitting(rows, len(gate.changes), _CHANGES, "requirement")
+
+
 def _usage(results: Results) -> Iterator[str]:
     usage = results.usage
     yield f"\n| {' | '.join(usage.headings)} |\n|---|{'--:|' * len(usage.headings[1:])}\n"
