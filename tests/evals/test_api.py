@@ -126,3 +126,16 @@ async def test_a_trial_that_never_ran_has_a_row():
 def test_what_is_wrong_is_named(given, options, error, said):
     with pytest.raises(error, match=said):
         package.run(given, **options)
+
+
+def test_variants_share_one_budget_and_their_usage_adds_up():
+    results = package.run(suite("a", "b", variants={"one": {}, "two": {}}), max_calls=3, concurrency=1)
+    assert [(each.decision, each.usage["agent"]["calls"]) for each in results.variants.values()] == [
+        ("ship", 2),
+        ("inconclusive", 1),
+    ]
+    assert (results.decision, results.usage["agent"]["calls"], results.usage["agent"]["cost"]) == (
+        "inconclusive",
+        3,
+        None,
+    )

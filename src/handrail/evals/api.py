@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 from handrail.core.settings import listed
 from handrail.core.store_names import DEFAULT_STORE
+from handrail.evals.runner.budget import Budget
 from handrail.evals.runner.runs import RunRequest, Runs, open_runs
 from handrail.evals.runner.trials import until_done
 from handrail.results.lookup import read_baselines
@@ -27,7 +28,11 @@ class RunOptions(TypedDict, total=False):
     repeats: int
     concurrency: int
     resume: bool
+    retry_errors: bool
     baseline: PathLike
+    max_calls: int
+    max_cost: float
+    cache: bool
     store: PathLike
     out: PathLike
     formats: str | Sequence[str]
@@ -78,7 +83,10 @@ def _opened(suite: PathLike | Mapping[str, Any], options: RunOptions) -> Iterato
         variants=variants,
         repeats=options.get("repeats"),
         concurrency=options.get("concurrency"),
-        resume=options.get("resume", False),
+        resume=options.get("resume", False) or options.get("retry_errors", False),
+        retry_errors=options.get("retry_errors", False),
+        budget=Budget(options.get("max_calls"), options.get("max_cost")),
+        cache=options.get("cache", True),
         baselines=baselines,
     )
     with open_runs(store, request) as runs:

@@ -21,6 +21,7 @@ class SuiteResults:
         decision: "ship", "block" or "inconclusive". With variants, the worst one's.
         summary: Why, in a few sentences.
         run: The run's id. With variants, the first one's.
+        usage: Calls, tokens, cost and seconds for the agent, the judges and the simulator, as in `results.json`.
         variants: Each variant's own results, by name.
     """
 
@@ -29,6 +30,7 @@ class SuiteResults:
         self.decision: str = results.decision.value
         self.summary: str = results.summary
         self.run: str = results.run.id
+        self.usage: dict[str, Any] = results.usage.as_json()
         self.variants: dict[str, SuiteResults] = {}
         if isinstance(results, Variants):
             self.variants = {name: SuiteResults(each) for name, each in results.each.items()}

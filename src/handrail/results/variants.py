@@ -7,11 +7,13 @@ from itertools import combinations
 
 from handrail.core.text import listing
 from handrail.core.trial import CaseTrials, Run
+from handrail.core.usage import ROLES, Spent
 from handrail.core.verdict import Outcome, worst
 from handrail.results.comparison import rate_changes
 from handrail.results.decision import Readiness, RequirementResult, shown_name
 from handrail.results.gate import RateChange
 from handrail.results.runs import Results
+from handrail.results.usage import RunUsage, cost_text, latency_text
 from handrail.store import Store
 
 _VERBS = {Readiness.BLOCK: "Do not ship", Readiness.INCONCLUSIVE: "Not ready to decide", Readiness.SHIP: "Ship"}
@@ -75,7 +77,19 @@ class Variants:
         for requirement, results in self.requirements.items():
             cells = [_passed(results.get(name)) for name in self.each]
             rows.append(Row(shown_name(requirement), cells, _difference(self.changes[requirement])))
+        usages = [each.usage for each in self.each.values()]
+        rows.append(Row("Calls", [Cell(f"{usage.total.calls:,}") for usage in usages]))
+        rows.append(Row("Agent's latency", [Cell(latency_text(usage.roles["agent"])) for usage in usages]))
+        rows.append(Row("Agent's cost", [Cell(cost_text(usage.roles["agent"])) for usage in usages]))
+        if any(usage.total.calls > usage.roles["agent"].calls for usage in usages):
+            rows.append(Row("Total cost", [Cell(cost_text(usage.total)) for usage in usages]))
         return rows
+
+    @cached_property
+    def usage(self) -> RunUsage:
+        usages = [each.usage for each in self.each.values()]
+        roles = {role: Spent.total(usage.roles[role] for usage in usages) for role in ROLES}
+        return RunUsage(roles, any(usage.is_inferred for usage in usages))
 
     @cached_property
     def changes(self) -> dict[str, dict[tuple[str, str], RateChange]]:

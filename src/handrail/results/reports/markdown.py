@@ -78,7 +78,8 @@ def render_variants(variants: Variants) -> Iterator[str]:
 
 
 def _side_by_side(row: Row) -> str:
-    cells = (f"**{cell.text}**" if cell.decision not in (None, Readiness.SHIP) else cell.text for cell in row.cells)
+    marked = (f"**{cell.text}**" if cell.decision not in (None, Readiness.SHIP) else cell.text for cell in row.cells)
+    cells = (text.replace("$", r"\$") for text in marked)
     difference = _prose(row.difference, _LINE).replace("|", r"\|")
     return f"| {' | '.join([_cell(row.label), *cells, difference])} |\n"
 

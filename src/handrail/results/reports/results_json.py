@@ -90,11 +90,13 @@ def render_variants(variants: Variants) -> Iterator[str]:
         "started": variants.run.started,
         "decision": variants.decision,
         "summary": variants.summary,
+        "usage": variants.usage.as_json(),
         "variants": {
             name: {
                 "run": results.run.id,
                 "decision": results.decision,
                 "counts": results.release.counts.as_json(),
+                "usage": results.usage.as_json(),
                 "requirements": [_requirement(result) for result in results.release.requirements],
             }
             for name, results in variants.each.items()
