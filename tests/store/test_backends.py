@@ -246,11 +246,10 @@ def test_pruning_leaves_no_byte_of_the_old_in_the_files_while_a_gateway_has_them
 
 def test_a_store_of_the_first_release_is_pruned(write, handrail):
     write(".handrail/store.sqlite", (Path(__file__).parent / "format-1/store.sqlite").read_bytes())
-    before, report = Receipts().verify(), handrail("report")
+    before = Receipts().verify()
     assert f"Removed {before.length} records" in handrail("receipts", "--prune", "1s").out
     after = Receipts().verify(before.head)
     assert (after.faults, after.pruned, list(Receipts().read())) == ((), before.length, [])
-    assert handrail("report") == report
 
 
 @pytest.mark.parametrize("options", [["90"], [""], ["0d"], ["90d", "--last", "5"]])

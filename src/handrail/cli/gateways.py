@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from handrail.cli.options import DEFAULT_STORE, PolicyFile, Root, StoreFolder, Wait
+from handrail.cli.options import DEFAULT_ADDRESS, PolicyFile, Root, StoreAddress, Wait
 from handrail.core.errors import InputError
 from handrail.gateways.hooks.options import DEADLINE, Options, harness_named
 
 if TYPE_CHECKING:
     from handrail.gateways.mcp.server import Server
+    from handrail.gateways.webhook import Webhook
     from handrail.policy.engine import Engine, Gateway
     from handrail.policy.settings import Policy
     from handrail.store import Approvals
@@ -45,28 +46,34 @@ def serve(
     memory: Annotated[int, typer.Option(metavar="MB", min=1, help="For what it remembers of conversations.")] = 160,
     root: Root = None,
     wait: Wait = 300,
-    store_folder: StoreFolder = DEFAULT_STORE,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="URL", help="Is told of each call that waits. Set $HANDRAIL_WEBHOOK_SECRET.")
+    ] = None,
+    store: StoreAddress = DEFAULT_ADDRESS,
 ) -> None:
     """Guard a model's API, for clients in any language.
 
     Speaks OpenAI's chat completions and Responses, Anthropic's messages and Gemini's API, streamed or not. Prints its
     URL, and on standard error each guard that fires. Takes up an edited policy, and has GET /health and GET /metrics.
     """
+    from handrail.gateways.approvals import PREFIX, ApprovalRoutes, approvers_in_environment
     from handrail.gateways.chat import Proxy, Upstream
     from handrail.gateways.chat.memory import Memory
     from handrail.gateways.chat.metrics import Metrics
     from handrail.gateways.chat.server import Server, log_to_stderr, token_for
     from handrail.gateways.chat.workers import serve_alone, supervise
+    from handrail.gateways.webhook import Webhook
     from handrail.policy.engine import Gateway
     from handrail.policy.reload import WatchedPolicy
 
     log_to_stderr()
     token, watched = token_for(host), WatchedPolicy(policy, _load_to_serve)
+    approvers, announcer = approvers_in_environment(token), None if webhook is None else Webhook(webhook)
 
     @contextmanager
     def opened(remembered: Memory, metrics: Metrics) -> Iterator[Server]:
         """Each worker has connections of its own."""
-        with _engines(Gateway("serve"), root, store_folder, wait) as (new_engine, approvals):
+        with _engines(Gateway("serve"), root, store, wait, announcer) as (new_engine, approvals):
             proxy = Proxy(
                 new_engine(watched.policy),
                 Upstream(upstream, timeout, deadline),
@@ -76,7 +83,8 @@ def serve(
                 metrics=metrics,
             )
             watched.apply = lambda changed: proxy.use(new_engine(changed))
-            yield Server(proxy, token=token, watched=watched, approvals=approvals, drain=drain)
+            routes = {PREFIX: ApprovalRoutes(approvals, approvers)}
+            yield Server(proxy, token=token, watched=watched, approvals=approvals, routes=routes, drain=drain)
 
     run = serve_alone if workers == 1 else partial(supervise, workers)
     run(opened, Memory(memory * 2**20), host, port, lambda url: print(f"Listening on {url}", flush=True))
@@ -108,7 +116,7 @@ def mcp(
         str | None, typer.Option(metavar="TEXT", help="What the pins are kept under. By default, the command or URL.")
     ] = None,
     root: Root = None,
-    store: StoreFolder = DEFAULT_STORE,
+    store: StoreAddress = DEFAULT_ADDRESS,
     wait: Wait = 300,
     caller: CallerOption = None,
 ) -> int:
@@ -210,7 +218,7 @@ def exec(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="A program and its arguments.")],
     policy: PolicyFile,
     root: Root = None,
-    store: StoreFolder = DEFAULT_STORE,
+    store: StoreAddress = DEFAULT_ADDRESS,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Pass this variable on.")] = None,
     timeout: Annotated[
         float | None, typer.Option(min=0.001, metavar="SECONDS", help="Less time than limits.command_seconds.")
@@ -248,14 +256,14 @@ def exec(
 
 
 @contextmanager
-def _engine(policy: "Policy", gateway: "Gateway", root: Path | None, store: Path, wait: float) -> Iterator["Engine"]:
+def _engine(policy: "Policy", gateway: "Gateway", root: Path | None, store: str, wait: float) -> Iterator["Engine"]:
     with _engines(gateway, root, store, wait) as (new_engine, _):
         yield new_engine(policy)
 
 
 @contextmanager
 def _engines(
-    gateway: "Gateway", root: Path | None, store: Path, wait: float
+    gateway: "Gateway", root: Path | None, store: str, wait: float, webhook: "Webhook | None" = None
 ) -> Iterator[tuple[Callable[["Policy"], "Engine"], "Approvals"]]:
     """Makes engines whose receipts go to the store, and whose approvals wait there."""
     from handrail.policy.engine import Engine
@@ -265,7 +273,9 @@ def _engines(
 
     def announce(approval: str) -> None:
         report_wait(approval)
-        advice = f"See: handrail approvals --store {store}"
+        if webhook:
+            webhook.announce(approvals, approval)
+        advice = f"See: handrail approvals --store {approvals.name if approvals.is_remote else store}"
         print(f"handrail: a call waits for approval {approval}{in_request()}. {advice}", file=sys.stderr)
 
     with Receipts(store) as receipts, Approvals(store, wait=wait, on_wait=announce) as approvals:

@@ -176,9 +176,12 @@ def _cause_in_format_1(keys: dict[str, Any]) -> tuple[Cause | None, RuleKind | N
 
 def _bounded(value: Any) -> Any:
     """A whole file may be an argument. Its start and its hash say which it was."""
-    if isinstance(value, float) and not isfinite(value):
-        return str(value)  # JSON has no infinity, and SQLite refuses a record that is not JSON.
     if isinstance(value, str) and len(value) > _LONGEST_TEXT:
         digest = sha256(value.encode(errors="replace")).hexdigest()
         return f"{value[:_LONGEST_TEXT]}… ({len(value):,} characters, sha256 {digest})"
-    return value
+    return finite(value)
+
+
+def finite(value: Any) -> Any:
+    """JSON has no infinity, and a database refuses a record that is not JSON."""
+    return str(value) if isinstance(value, float) and not isfinite(value) else value
