@@ -1,6 +1,7 @@
 """The runs of a suite's variants, side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -13,16 +14,23 @@ from handrail.results.comparison import rate_changes
 from handrail.results.decision import Readiness, RequirementResult, shown_name
 from handrail.results.gate import RateChange
 from handrail.results.runs import Results
+from handrail.results.statistics import LEVEL, sign_flip
 from handrail.results.usage import RunUsage, cost_text, latency_text
 from handrail.store import Store
 
 _VERBS = {Readiness.BLOCK: "Do not ship", Readiness.INCONCLUSIVE: "Not ready to decide", Readiness.SHIP: "Ship"}
+_SIGNS = {Readiness.BLOCK: "✕", Readiness.INCONCLUSIVE: "?", Readiness.SHIP: "✓"}
 
 
 @dataclass(frozen=True, slots=True)
 class Cell:
     text: str
     decision: Readiness | None = None
+
+    @property
+    def signed(self) -> str:
+        """For where there may be no colour."""
+        return f"{_SIGNS[self.decision]} {self.text}" if self.decision else self.text
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +85,10 @@ class Variants:
         for requirement, results in self.requirements.items():
             cells = [_passed(results.get(name)) for name in self.each]
             rows.append(Row(shown_name(requirement), cells, _difference(self.changes[requirement])))
+        if len(self.requirements) > 1:
+            releases = [each.release for each in self.each.values()]
+            cells = [Cell(f"{each.counts.passed:,} of {each.planned:,}") for each in releases]
+            rows.append(Row("All together", cells, self._whole_difference()))
         usages = [each.usage for each in self.each.values()]
         rows.append(Row("Calls", [Cell(f"{usage.total.calls:,}") for usage in usages]))
         rows.append(Row("Agent's latency", [Cell(latency_text(usage.roles["agent"])) for usage in usages]))
@@ -105,11 +117,32 @@ class Variants:
     @cached_property
     def case_names(self) -> list[str]:
         """First the cases on which the variants differ, and last those that all of them pass."""
-        outcomes: dict[str, list[Outcome | None]] = {}
-        for results in self.each.values():
+        seen = {name: set(outcomes.values()) for name, outcomes in self._outcomes.items()}
+        return sorted(seen, key=lambda name: (len(seen[name]) < 2, seen[name] == {Outcome.PASS}))
+
+    @cached_property
+    def _outcomes(self) -> dict[str, dict[str, Outcome | None]]:
+        """By case and variant."""
+        outcomes: dict[str, dict[str, Outcome | None]] = {}
+        for name, results in self.each.items():
             for each in results.cases(transcripts=False):
-                outcomes.setdefault(each.case.name, []).append(outcome_of(each))
-        return sorted(outcomes, key=lambda name: (len({*outcomes[name]}) < 2, {*outcomes[name]} == {Outcome.PASS}))
+                outcomes.setdefault(each.case.name, {})[name] = outcome_of(each)
+        return outcomes
+
+    def _whole_difference(self) -> str:
+        """A few cases in each of several requirements may prove nothing alone, and a lot together."""
+        tasks = {(each.run.configuration["checks"], each.run.configuration["cases"]) for each in self.each.values()}
+        sure = all({*outcomes.values()} <= {Outcome.PASS, Outcome.FAIL} for outcomes in self._outcomes.values())
+        if len(tasks) > 1 or not sure or len({each.release.planned for each in self.each.values()}) > 1:
+            return ""
+        pairs, beats = list(combinations(self.each, 2)), []
+        for first, second in pairs:
+            passes = ((it.get(first) is Outcome.PASS, it.get(second) is Outcome.PASS) for it in self._outcomes.values())
+            moves = Counter(later - earlier for earlier, later in passes)
+            if 2 * sign_flip(moves) < LEVEL / len(pairs):
+                beats.append((second, first) if moves[1] > moves[-1] else (first, second))
+        differ = any(len({*outcomes.values()}) > 1 for outcomes in self._outcomes.values())
+        return _ranking(beats) or "could be chance" * differ
 
     def cases(self, names: Sequence[str]) -> Iterator[tuple[str, list[CaseTrials | None]]]:
         """Each of these cases, with its trials in each variant."""
@@ -131,13 +164,9 @@ def _passed(result: RequirementResult | None) -> Cell:
 
 
 def _difference(changes: Mapping[tuple[str, str], RateChange]) -> str:
-    beats: dict[str, list[str]] = {}
-    for pair, change in changes.items():
-        if change.is_worse or change.is_better:
-            better, worse = pair if change.is_worse else reversed(pair)
-            beats.setdefault(better, []).append(worse)
-    if beats:
-        return "; ".join(f"{name} beats {listing(others)}" for name, others in beats.items()) + ", beyond chance"
+    real = [(pair, change) for pair, change in changes.items() if change.is_worse or change.is_better]
+    if real:
+        return _ranking((first, second) if it.is_worse else (second, first) for (first, second), it in real)
     if any(not change.cases for change in changes.values()):
         return "not compared: their cases or checks differ"
     if any(change.is_unknown for change in changes.values()):
@@ -145,6 +174,14 @@ def _difference(changes: Mapping[tuple[str, str], RateChange]) -> str:
     if any(move for change in changes.values() for move in change.moves):
         return "could be chance"
     return "none" if changes else ""
+
+
+def _ranking(beats: Iterable[tuple[str, str]]) -> str:
+    beaten: dict[str, list[str]] = {}
+    for better, worse in beats:
+        beaten.setdefault(better, []).append(worse)
+    said = "; ".join(f"{name} beats {listing(others)}" for name, others in beaten.items())
+    return said and f"{said}, beyond chance"
 
 
 def together(each: Sequence[Results]) -> Results | Variants:

@@ -57,7 +57,7 @@ def test_each_variant_is_a_run_with_its_own_reports_and_one_table_has_them_all(r
         "calm": calm["run"],
         "bold": bold["run"],
     }
-    assert "Decision ship block no-promise 2 of 2 1 of 2" in ran.text
+    assert "Decision ✓ ship ✕ block no-promise ✓ 2 of 2 ✕ 1 of 2" in ran.text
     assert "Do not ship: bold. Ship: calm." in ran.text
     assert "| no-promise | 2 of 2 | **1 of 2** |" in Path("out/report.md").read_text()
     assert '(bold)" tests=' in Path("out/bold/junit.xml").read_text()
@@ -188,4 +188,11 @@ def test_each_variant_is_held_to_its_own_baseline(run_suite, handrail, suite):
 
 
 def test_a_small_difference_could_be_chance(run_suite, suite):
-    assert "no-promise 2 of 2 1 of 2 could be chance" in run_suite(suite("calm", "bold")).text
+    assert "no-promise ✓ 2 of 2 ✕ 1 of 2 could be chance" in run_suite(suite("calm", "bold")).text
+
+
+def test_requirements_that_each_could_be_chance_can_differ_together(run_suite, suite):
+    requirements = {name: {"checks": [{"contains": "calm"}]} for name in "abcd"}
+    cases = [{"id": f"{name}{number}", "input": "?", "requirements": [name]} for name in "abcd" for number in "12"]
+    said = run_suite(suite("mild", "calm", requirements=requirements, cases=cases)).text
+    assert said.count("could be chance") == 4 and "All together 0 of 8 8 of 8 calm beats mild, beyond chance" in said

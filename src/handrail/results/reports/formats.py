@@ -98,12 +98,13 @@ class ReportFiles:
         return self.replace(texts) if texts else []
 
     def _write_variants(self, variants: Variants, names: Sequence[str]) -> list[Path]:
-        """The side-by-side report comes last, so it never stands without the others."""
+        """The side-by-side report comes last, so it never stands without the others. Gives their folders."""
         written = []
         for name, results in variants.each.items() if names else ():
             with (files := self.of_variant(name))._alone(), writing(mark := files._folder / _OF_A_VARIANT):
                 mark.touch()
-            written += files.write(results)
+            files.write(results)
+            written.append(files._folder)
         renderers = {name: getattr(_module_of(name), "render_variants", None) for name in names if name in _NAMED}
         texts = {name: render(variants) for name, render in renderers.items() if render}
         return [*(self.replace(texts) if texts else ()), *written]

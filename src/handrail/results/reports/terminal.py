@@ -88,7 +88,7 @@ def _side_by_side(variants: Variants) -> Table:
     for heading in ("", *variants.each, "Difference"):
         table.add_column(plain(heading), overflow="fold")
     for row in variants.rows:
-        cells = (plain(cell.text, COLOURS[cell.decision] if cell.decision else "") for cell in row.cells)
+        cells = (plain(cell.signed, COLOURS[cell.decision] if cell.decision else "") for cell in row.cells)
         table.add_row(plain(row.label), *cells, plain(row.difference, "dim"))
     return table
 
