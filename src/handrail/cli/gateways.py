@@ -44,6 +44,9 @@ def serve(
     ] = 30,
     drain: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="For open requests, after a signal.")] = 8,
     memory: Annotated[int, typer.Option(metavar="MB", min=1, help="For what it remembers of conversations.")] = 160,
+    retries: Annotated[
+        int, typer.Option(metavar="N", min=0, max=20, help="How often a model may try another way after a denied call.")
+    ] = 2,
     root: Root = None,
     wait: Wait = 300,
     webhook: Annotated[
@@ -78,6 +81,7 @@ def serve(
                 new_engine(watched.policy),
                 Upstream(upstream, timeout, deadline),
                 max_body,
+                retries=retries,
                 read_timeout=read_timeout,
                 memory=remembered,
                 metrics=metrics,

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem
-from handrail.providers.draft import Draft
+from handrail.providers.draft import Denials, Draft
 from handrail.providers.events import OTHER_EVENTS, Event, read_event, write_named
 from handrail.providers.fields import Json, carries_nothing, gather, whole
 from handrail.providers.messages import read_message
@@ -66,6 +66,20 @@ def end_reply(reply: Json, index: int, ending: Ending | None, notice: str) -> No
         reply["content"].append({"type": "text", "text": notice})
     if ending:
         reply |= {"stop_reason": "refusal" if ending is Ending.FILTERED else "max_tokens", "stop_sequence": None}
+
+
+def add_denials(request: Json, reply: Json, denials: Denials) -> bool:
+    results = [
+        {"type": "tool_result", "tool_use_id": call["id"], "content": why, "is_error": True} for call, why in denials
+    ]
+    said = list(_sent_back(read_reply(reply)[0].message(), reply))
+    request["messages"] += [{"role": "assistant", "content": said}, {"role": "user", "content": results}]
+    return True
+
+
+def extend_reply(reply: Json, more: Json) -> None:
+    reply["content"] += more["content"]
+    reply |= {key: more.get(key) for key in ("stop_reason", "stop_sequence")}
 
 
 def write_filtered(request: Json, text: str) -> Json:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from handrail.core.conversation import Ending
 from handrail.providers import anthropic, gemini, openai, responses
-from handrail.providers.draft import Draft
+from handrail.providers.draft import Denials, Draft
 from handrail.providers.events import Event
 from handrail.providers.fields import Json
 from handrail.providers.question import Question
@@ -37,6 +37,12 @@ class Codec(Protocol):
 
     def read_reply(self, reply: Json) -> list[Draft]: ...
     def end_reply(self, reply: Json, index: int, ending: Ending | None, notice: str) -> None: ...
+    def add_denials(self, request: Json, reply: Json, denials: Denials) -> bool:
+        """Makes a request go on after its reply, whose calls have failed. False if the API cannot say that of one."""
+
+    def extend_reply(self, reply: Json, more: Json) -> None:
+        """Adds a later reply's content and ending to one whose calls have been taken out."""
+
     def parse_event(self, event: Event) -> Json | None: ...
     def write_event(self, data: Json) -> bytes: ...
     def write_stream(self, request: Json, reply: Json) -> bytes: ...

@@ -89,6 +89,8 @@ EVERY_ITEM = object()
 """In a home, it empties the list."""
 Thought = tuple[str | None, Any]
 """Reasoning as it stood in a message: a field's name and value, or None and a block of its content."""
+Denials = Sequence[tuple[Json, str]]
+"""Each call of a reply as it stands there, with why it was not made."""
 
 
 class _Location(NamedTuple):
@@ -237,6 +239,11 @@ class Draft:
         texts = iter([text])
         self.put([replace(each, text=next(texts, "")) if isinstance(each, Text) else each for each in self.parts])
         return self._has_text
+
+    def calls(self) -> list[Json]:
+        """Those for the client to make, as they stand in the body."""
+        homes = filter(None, (self._locations[index].home for index in self.asked))
+        return [(holder[key] if isinstance(holder, dict) else key) for holder, key in homes]
 
     def thoughts(self) -> list[Thought]:
         """Before any edit."""

@@ -11,7 +11,7 @@ from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem, under
 from handrail.core.limits import MOST_CHOICES
 from handrail.providers.contents import parts_of, read_content, read_parts
-from handrail.providers.draft import Draft
+from handrail.providers.draft import Denials, Draft
 from handrail.providers.events import Event, read_event, write_data
 from handrail.providers.fields import SETTINGS, Json, gather, whole
 from handrail.providers.messages import read_each
@@ -95,6 +95,23 @@ def end_reply(reply: Json, index: int, ending: Ending | None, notice: str) -> No
         content["parts"] = [*parts_of(content), {"text": notice}]
     if ending:
         candidate["finishReason"] = "SAFETY" if ending is Ending.FILTERED else "MAX_TOKENS"
+
+
+def add_denials(request: Json, reply: Json, denials: Denials) -> bool:
+    results = []
+    for part, why in denials:
+        call = part.get("functionCall") or part.get("function_call") or part
+        named = {key: call[key] for key in ("id", "name") if call.get(key)}
+        results.append({"functionResponse": named | {"response": {"error": why}}})
+    said = [part for part in parts_of(reply["candidates"][0]["content"]) if part != {"text": ""}]
+    request["contents"] += [{"role": "model", "parts": said}, {"role": "user", "parts": results}]
+    return True
+
+
+def extend_reply(reply: Json, more: Json) -> None:
+    candidate, later = reply["candidates"][0], more["candidates"][0]
+    candidate["content"]["parts"] += parts_of(later["content"])
+    candidate["finishReason"] = later.get("finishReason") or "STOP"
 
 
 def candidates_asked(request: Json) -> int:

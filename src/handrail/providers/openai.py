@@ -12,7 +12,7 @@ from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem
 from handrail.core.limits import MOST_CALLS, MOST_CHOICES
 from handrail.core.parts import ToolCall
-from handrail.providers.draft import REASONING, Draft
+from handrail.providers.draft import REASONING, Denials, Draft
 from handrail.providers.events import Event, read_event, write_data
 from handrail.providers.fields import Json, gather, whole
 from handrail.providers.messages import read_message
@@ -93,6 +93,38 @@ def end_reply(reply: Json, index: int, ending: Ending | None, notice: str) -> No
         message["content"] = (message.get("content") or "") + notice
     if ending:
         choice["finish_reason"] = "content_filter" if ending is Ending.FILTERED else "length"
+
+
+def add_denials(request: Json, reply: Json, denials: Denials) -> bool:
+    message = reply["choices"][0]["message"]
+    said = {"role": "assistant", "content": message.get("content") or None}
+    said |= {key: message[key] for key in CALLS if message.get(key)}
+    _add_reasoning(said, message)
+    request["messages"].append(said)
+    for call, why in denials:
+        is_legacy = call is message.get("function_call")
+        to = (
+            {"role": "function", "name": call["name"]}
+            if is_legacy
+            else {"role": "tool", "tool_call_id": call.get("id")}
+        )
+        request["messages"].append(to | {"content": why})
+    return True
+
+
+def extend_reply(reply: Json, more: Json) -> None:
+    choice, later = reply["choices"][0], more["choices"][0]
+    message = choice["message"]
+    for key, value in later["message"].items():
+        if value and key in TEXTS and (before := message.get(key)):
+            value = before + value if type(before) is type(value) else [*_as_blocks(before), *_as_blocks(value)]
+        if value:
+            message[key] = value
+    choice["finish_reason"] = later.get("finish_reason") or next(filter(message.get, CALLS), "stop")
+
+
+def _as_blocks(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def choices_asked(request: Json) -> int:

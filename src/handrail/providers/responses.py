@@ -11,7 +11,7 @@ from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem, under
 from handrail.core.parts import Reasoning, Unread
 from handrail.core.text import as_text
-from handrail.providers.draft import EVERY_ITEM, Draft
+from handrail.providers.draft import EVERY_ITEM, Denials, Draft
 from handrail.providers.events import write_named
 from handrail.providers.fields import SETTINGS, Json
 from handrail.providers.messages import drafts_of, read_block, read_each
@@ -118,6 +118,43 @@ def end_reply(reply: Json, index: int, ending: Ending | None, notice: str) -> No
     if ending:
         reason = "content_filter" if ending is Ending.FILTERED else "max_output_tokens"
         reply |= {"status": "completed", "incomplete_details": {"reason": reason}}
+
+
+def add_denials(request: Json, reply: Json, denials: Denials) -> bool:
+    """A `conversation` has been given the request and its reply already."""
+    results, is_kept = [_denial_of(call, why) for call, why in denials], request.get("conversation")
+    request["input"] = results if is_kept else [*items_of(request), *reply["output"], *results]
+    # Guards read a conversation back, and only its status keeps them from taking a denial for a success.
+    return all(each and (not is_kept or each.keys() & {"status", "approve"}) for each in results)
+
+
+def _denial_of(call: Json, why: str) -> Json | None:
+    result = {"type": f"{call['type']}_output", "output": why, "status": "incomplete"}
+    result |= {key: call[key] for key in ("call_id", "caller") if call.get(key)}
+    match call["type"]:
+        case "function_call":
+            return result
+        case "custom_tool_call":
+            return {key: value for key, value in result.items() if key != "status"}
+        case "local_shell_call":
+            return result | {"id": call.get("call_id")}
+        case "apply_patch_call":
+            return result | {"status": "failed"}
+        case "shell_call":
+            return result | {"output": [{"stdout": "", "stderr": why, "outcome": {"type": "exit", "exit_code": 1}}]}
+        case "mcp_approval_request":
+            return {"type": "mcp_approval_response", "approval_request_id": call["id"], "approve": False, "reason": why}
+    return None  # A computer's result has to be a screenshot.
+
+
+def extend_reply(reply: Json, more: Json) -> None:
+    reply["output"] += more["output"]
+    reply |= {key: more.get(key) for key in ("status", "incomplete_details")}
+
+
+def items_of(request: Json) -> list[Json]:
+    given = request.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
 def write_filtered(request: Json, text: str) -> Json:

@@ -162,11 +162,20 @@ def serve(http):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
     def serve(
-        guards, script="Fine.", *, url=None, timeout=60, largest_body=2**20, engine=Engine, permissions=None, **options
+        guards,
+        script="Fine.",
+        *,
+        url=None,
+        timeout=60,
+        largest_body=2**20,
+        engine=Engine,
+        permissions=None,
+        retries=0,
+        **options,
     ):
         model = None if url else models.enter_context(chat_model(script))
         guarding = engine(build_policy({"guards": guards, "permissions": permissions}), **options)
-        proxy = Proxy(guarding, Upstream(url or model.base_url, timeout), largest_body)
+        proxy = Proxy(guarding, Upstream(url or model.base_url, timeout), largest_body, retries=retries)
         return Gateway(run(proxies.enter_async_context(listening(proxy, "127.0.0.1", 0))), model, http)
 
     with ExitStack() as models:

@@ -31,10 +31,9 @@ class ChatLoop:
         self.model.wanted = (name, arguments)
         messages = [{"role": "user", "content": "Go"}]
         said = self.client.chat.completions.create(model="m", messages=messages).choices[0].message
-        if not said.tool_calls:
-            return said.content
-        result = {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": str(perform())}
-        self.client.chat.completions.create(model="m", messages=[*messages, said, result])
+        if said.tool_calls:
+            result = {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": str(perform())}
+            self.client.chat.completions.create(model="m", messages=[*messages, said, result])
         return self.model.requests[-1].messages[-1].content
 
 

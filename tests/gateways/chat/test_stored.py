@@ -167,3 +167,9 @@ def test_guards_have_the_items_of_a_conversation_or_deny(serve, streamed, calls,
 
     response = serve({"once": GUARDS["once"]}, script).response(streamed, conversation="conv_1")
     assert [each.type for each in response.output] == [wanted]
+
+
+def test_a_conversation_goes_on_from_what_the_client_got_after_a_denied_call(serve, upstream, streamed):
+    never = {"never": {"check": {"max_tool_calls": 0}, "stages": "tool_call", "message": "say Sorry."}}
+    last = talk(serve(never, url=upstream.url, retries=1), streamed, "say One.", "call", "say Two.")
+    assert (last.output_text, upstream.texts) == ("Two.", ["say One.", "One.", "call", "Sorry.", "say Two."])

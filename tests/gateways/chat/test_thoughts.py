@@ -1,6 +1,7 @@
 """A tool loop with a thinking model goes on, whatever guards did to its first reply. The models are mocks."""
 
 import pytest
+from servers import Server
 from thinking import SERVERS, thinking_model
 
 EMAIL = "desk@shop.test"
@@ -54,3 +55,32 @@ def test_withheld_reasoning_goes_back_only_into_its_own_conversation(serve, othe
         headers = {"Authorization": f"Bearer {other.get('key', 'fake')}"}
         proxy.http.post(f"{proxy.url}/v1/chat/completions", json={"messages": history}, headers=headers)
     assert EMAIL not in model.requests[1].body.decode()
+
+
+@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize("guards", [{}, PII], ids=["calls", "calls and text"])
+def test_after_a_denial_the_provider_gets_its_reasoning_back_unchanged(serve, server, streamed, guards):
+    never = {"never": {"check": {"max_tool_calls": 0}, "stages": "tool_call"}}
+    with thinking_model(server, f"Is it {EMAIL}?") as model:
+        proxy, api = serve(guards | never, url=model.url, retries=1), SERVERS[server]
+        got = proxy.ask((api, streamed), tools=TOOLS[api])
+        assert (got.text, got.calls) == ("Looking.\n\nDone.", [])
+        assert not guards or EMAIL not in proxy.post((api, streamed)).text
+
+
+@pytest.mark.parametrize("server", ["deepseek", "anthropic"])
+@pytest.mark.parametrize("guards", [{}, PII], ids=["calls", "calls and text"])
+def test_a_call_made_after_a_denial_goes_back_with_only_its_own_reasoning(serve, server, streamed, guards):
+    api, first, second = SERVERS[server], thinking_model(server, "At first."), thinking_model(server, "And then.")
+
+    def script(request):
+        if request.number == 2:  # It answers as if it had not been denied.
+            request.body = model.requests[0].body
+        return (first if request.number == 1 else second).handler(request)
+
+    answers = iter([False, True])
+    asks = {"asks": {"check": {"max_tool_calls": 0}, "stages": "tool_call", "on_fail": "ask"}}
+    with Server(script) as model:
+        proxy = serve(guards | asks, url=model.url, retries=1, approver=lambda _: next(answers))
+        assert proxy.ask((api, streamed), after_the_call(proxy, api, streamed), tools=TOOLS[api]).text == "Done."
+    assert b"At first." not in model.requests[2].body

@@ -10,6 +10,7 @@ from handrail.core.history import History
 from handrail.core.parts import Aside, Media, Part, Reasoning, Text, ToolCall, ToolResult, Unread
 from handrail.core.receipt import Cause
 from handrail.gateways.chat.errors import ProxyError
+from handrail.gateways.chat.recovery import NOT_MADE, Recovery
 from handrail.policy.decision import DEFAULT_MESSAGES, Blocked, Decision, changed_verdict
 from handrail.policy.engine import Engine, Surroundings
 from handrail.policy.holdback import Holdback
@@ -36,16 +37,30 @@ class Conclusion:
     """What to say after the text that is left."""
 
 
+class _Denied(Blocked):
+    def __init__(self, blocked: Blocked, number: int, calls: int) -> None:
+        super().__init__(blocked.decision)
+        self.results = [self.message if each == number else NOT_MADE for each in range(calls)]
+        """What the model is told of each call."""
+
+
 class Answer:
     """Only its first text flows. Everything after that waits for `conclude`, where the whole is known."""
 
     def __init__(
-        self, engine: Engine, history: Sequence[Message] | None, *, may_call: bool, keep: KeepThoughts | None = None
+        self,
+        engine: Engine,
+        history: Sequence[Message] | None,
+        *,
+        may_call: bool,
+        keep: KeepThoughts | None = None,
+        recovery: Recovery | None = None,
     ) -> None:
         """With no `history`, the guards that need one cannot decide, and so deny."""
         self._engine, self._history, self._may_call = engine, history, may_call
         self._around = Surroundings() if history is None else next_step(History(history), _REPLY).around
         self._keep, self._thoughts, self._lost_thoughts = keep, list[Thought](), False
+        self.recovery = recovery
         self._held: Holdback | None = None
         self._used: list[Part] = []
         """The calls and results of the provider's own tools that were cleared ahead of the rest."""
@@ -107,8 +122,11 @@ class Answer:
             body.setdefault("error", {"message": _WITHHELD})
         return changed
 
-    async def conclude(self, draft: Draft) -> Conclusion:
-        """Decides the whole answer, and edits it in place. One denied call withholds them all."""
+    async def conclude(self, draft: Draft, reply: Json) -> Conclusion:
+        """Decides the whole answer, and edits it in place. One denied call withholds them all.
+
+        `reply` is where the draft stands. What the model says after hearing of a denial is added to it.
+        """
         start, said = len(self._used), replace(draft.message(), parts=(*self._used, *draft.parts))
         self.refuse_audio(any(isinstance(part, Media) and part.name == "audio clip" for part in said.parts))
         parts: list[Part] | None = None
@@ -117,6 +135,8 @@ class Answer:
             parts, truncated = await self._clear_text(said)
             kept = (await self._clear_calls(said, parts, [start + index for index in draft.asked]))[start:]
         except Blocked as blocked:
+            if longer := await self._recovered(blocked, draft, reply):
+                return replace(await self.conclude(longer, reply), changed=True)
             parts = _with_text(said, self.released) if parts is None else parts
             beside = await self._beside(without_echoes(parts, said, stopped=True)[start:])
             draft.put([None if isinstance(part, ToolCall) else part for part in beside])
@@ -126,9 +146,33 @@ class Answer:
                 message += " It waits for a person's approval. Try again once they have answered."
             return Conclusion(True, Ending.FILTERED, f"\n\n{message}" if text[-1:].strip() else message)
         changed = self._put(draft, kept) or truncated
-        if self._keep and self._lost_thoughts and draft.asked and isinstance(call := kept[draft.asked[0]], ToolCall):
+        call = kept[draft.asked[0]] if draft.asked else None
+        if self._keep and self._lost_thoughts and self._thoughts and isinstance(call, ToolCall):
             self._keep(call, self._thoughts)
         return Conclusion(changed, Ending.CUT_OFF if truncated and not draft.asked else None)
+
+    def add_usage(self, reply: Json) -> bool:
+        """Adds that of any further attempts, and says whether there were some."""
+        return bool(self.recovery and self.recovery.add_usage(reply))
+
+    async def _recovered(self, blocked: Blocked, draft: Draft, reply: Json) -> Draft | None:
+        """The reply with the model's next attempt in place of its calls. A call that waits for a person is no error."""
+        if not (self.recovery and isinstance(blocked, _Denied)) or blocked.decision.still_asks:
+            return None
+        if not (more := await self.recovery.ask_again(blocked.results)):
+            return None
+        codec, said = self.recovery.codec, draft.message()
+        own = (part for index, part in enumerate(said.parts) if index not in draft.asked)
+        self._used += [part for part in own if isinstance(part, ToolCall | ToolResult)]
+        # Its calls go back to the provider with the reasoning that led to them, and with no other.
+        self._thoughts, self._lost_thoughts = [], True
+        left = without_echoes(said.parts, said, stopped=True)
+        draft.put([None if isinstance(part, ToolCall | Reasoning) else part for part in left])
+        later = codec.read_reply(more)[0]
+        if said.content[-1:].strip() and (first := next(iter(later.message().texts), None)):
+            later.put([replace(first, text=f"\n\n{first.text}") if part is first else part for part in later.parts])
+        codec.extend_reply(reply, more)
+        return codec.read_reply(reply)[0]
 
     def refuse_audio(self, has_audio: object) -> None:
         if has_audio and self.watched:
@@ -163,9 +207,12 @@ class Answer:
         history = History([*(self._history or ()), replace(said, parts=tuple(parts)).with_calls([*own, *calls])])
         cleared = list(parts)
         with ExitStack() as unless_all_go_out:
-            for index, call in zip(asked, calls, strict=True):
+            for number, (index, call) in enumerate(zip(asked, calls, strict=True)):
                 around = Surroundings(call_id=call.id) if self._history is None else call_step(history, call).around
-                decision = await self._engine.enforce_tool(call.name, call.arguments, around)
+                try:
+                    decision = await self._engine.enforce_tool(call.name, call.arguments, around)
+                except Blocked as blocked:
+                    raise _Denied(blocked, number, len(calls)) from None
                 unless_all_go_out.callback(self._engine.enforcer.withdraw, decision)
                 if (arguments := _staying_in_the_workspace(decision)) != call.arguments:
                     cleared[index] = replace(call, arguments=arguments)

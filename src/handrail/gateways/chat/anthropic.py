@@ -10,7 +10,7 @@ from handrail.providers import anthropic
 from handrail.providers.anthropic import events_of, write_block, write_event
 from handrail.providers.draft import Draft
 from handrail.providers.events import OTHER_EVENTS
-from handrail.providers.fields import Json
+from handrail.providers.fields import Json, carries_nothing
 
 _BLOCK_STOP = {"type": "content_block_stop"}
 
@@ -117,18 +117,21 @@ class Relay:
         if self._ending is None:
             reply["stop_reason"] = "max_tokens"
         content = list(reply["content"])
-        conclusion = await self._answer.conclude(anthropic.read_reply(reply)[0])
+        conclusion = await self._answer.conclude(anthropic.read_reply(reply)[0], reply)
         anthropic.end_reply(reply, 0, conclusion.ending, conclusion.notice)
         kept = set(map(id, reply["content"]))
         sent = [
             self._send(block, self._rest(block, whole if id(whole) in kept else None))
             for block, whole in zip(self._blocks.values(), content, strict=True)
         ]
-        if conclusion.notice:
-            sent.append(write_block(events_of(reply["content"][-1]), self._started))
+        came = set(map(id, content))
+        sent += [self._send(_Block(each["type"]), events_of(each)) for each in reply["content"] if id(each) not in came]
         sent += map(write_event, reply.get(OTHER_EVENTS, ()) if self._answer.watched else ())
         keys = {*ending["delta"], *(("stop_reason", "stop_sequence") if conclusion.ending else ())}
-        usage = {key: reply.get("usage", {}).get(key, 0) for key in ending.get("usage") or ()}
+        counts = list(ending.get("usage") or ())
+        if self._answer.add_usage(reply):  # What the start of the message said no longer holds.
+            counts += [key for key, value in reply["usage"].items() if carries_nothing(key, value)]
+        usage = {key: reply.get("usage", {}).get(key, 0) for key in counts}
         last = {"type": "message_delta", "delta": {key: reply.get(key) for key in sorted(keys)}, "usage": usage}
         self.done = True
         return b"".join([*sent, write_event(last), write_event(anthropic.STOP)])

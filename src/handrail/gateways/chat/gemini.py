@@ -57,6 +57,7 @@ class Relay:
         fields = whole(self._stream.envelope)
         echoing = [each.original for each in self._candidates.values() if each.original]
         await self._answer.clear_fields(fields, echoing=echoing)
+        self._answer.add_usage(fields)
         self.done = True
         return write_event(({"candidates": endings} if endings else {}) | fields)
 
@@ -89,14 +90,14 @@ class _Candidate:
         parts = candidate["content"]["parts"]
         before = list(parts)
         draft = gemini.read_candidate(candidate)
-        conclusion = await self.answer.conclude(draft)
+        conclusion = await self.answer.conclude(draft, reply := {"candidates": [candidate]})
         self.original = draft.message() if conclusion.changed else None
         if not self.answer.watched:
             gone = set(map(id, before[: self._held]))
             parts[:] = [part for part in parts if id(part) not in gone]
         elif released := self.answer.released:
             before[0]["text"] = before[0]["text"][len(released) :]
-        gemini.end_reply({"candidates": [candidate]}, 0, conclusion.ending, conclusion.notice)
+        gemini.end_reply(reply, 0, conclusion.ending, conclusion.notice)
         return candidate
 
     def _watch(self, part: Json) -> list[Json]:

@@ -65,7 +65,7 @@ class Metrics:
 
     def answered(self, api: str, status: int, added: float | None) -> None:
         self._requests(api, status).inc()
-        if added:
+        if added and added > 0:
             self._added.observe(added)
 
     def decided(self, decision: Decision) -> None:

@@ -32,6 +32,8 @@ class Relay:
         """Those that the first chunk had. They go out for as long as they stay the same."""
         self._held: set[str] = set()
         self._head: Json = {}
+        self._counts: Json = {}
+        """The chunk with the usage, while a choice is deferred."""
         self.done = False
 
     def text_delta(self, chunk: Json) -> Json | None:
@@ -58,8 +60,12 @@ class Relay:
                 self._choices[index] = _Choice(index, self._stream.choice(index), answer)
             if not (choice := self._choices[index]).ended:
                 passed.append(await choice.take(piece))
-                if piece.get("finish_reason") or choice.answer.over:
+                if choice.answer.over or (piece.get("finish_reason") and not choice.defer()):
                     endings.append(await choice.end(passed[-1]))
+        if envelope.get("usage") and any(choice.deferred for choice in self._choices.values()):
+            self._counts = {"usage": envelope.pop("usage")} | ({} if pieces else envelope | {"choices": []})
+            if not pieces:
+                return b""
         # Clients expect the usage with the ending or after it.
         usage = {"usage": envelope.pop("usage")} if endings and "usage" in envelope else {}
         sent = write_event(envelope | {"choices": passed})
@@ -94,17 +100,24 @@ class Relay:
         return len(self._choices) >= self._asked and all(choice.ended for choice in self._choices.values())
 
     async def _close(self) -> bytes:
-        chunks = []
+        chunks: list[Json] = []
         for choice in self._choices.values():
-            if not choice.ended:
+            if choice.deferred or not choice.ended:
                 rest = {"index": choice.index, "delta": {}, "finish_reason": None}
                 chunks += [{"choices": [rest]}, {"choices": [await choice.end(rest)]}]
+        if "choices" in self._counts:
+            chunks.append(self._counts)
+        elif self._counts:
+            chunks[-1] |= self._counts
         if self._held:
             fields = whole(self._stream.envelope)
             echoing = [choice.original for choice in self._choices.values() if choice.original]
             await self._answer.clear_fields(fields, echoing=echoing)
             if held := {key: fields[key] for key in self._held & fields.keys()}:
                 chunks.append(held | {"choices": [{"index": 0, "delta": {}, "finish_reason": None}]})
+        for each in chunks:
+            if each.get("usage"):
+                self._answer.add_usage(each)
         self.done = True
         return b"".join(write_event(self._head | each) for each in chunks) + openai.END
 
@@ -116,13 +129,19 @@ class _Choice:
         """What the model said, if guards have changed it."""
         self._thoughts: set[str] | None = None
         """The fields of reasoning that were decided when the text began."""
-        self._lost_thoughts = False
+        self._lost_thoughts = self._has_calls = self.deferred = False
+
+    def defer(self) -> bool:
+        """Where the model may be asked again, calls wait for the stream's end, since the usage comes after them."""
+        self.deferred = self.ended = self._has_calls and self.answer.recovery is not None
+        return self.deferred
 
     async def take(self, piece: Json) -> Json:
         """What may go out now of a piece."""
         self._gathered.add(piece)
         delta, watched = piece.get("delta") or {}, self.answer.watched
         self.answer.refuse_audio(delta.get("audio"))
+        self._has_calls = self._has_calls or "tool_calls" in delta or "function_call" in delta
         out = {k: v for k, v in delta.items() if k not in CALLS and (not watched or carries_nothing(k, v))}
         if not isinstance(text := delta.get("content"), str | None):
             raise Problem("has something else where text belongs")
@@ -144,13 +163,12 @@ class _Choice:
         message = choice["message"]
         usual = next((key for key in CALLS if message.get(key)), "stop")
         choice["finish_reason"] = "length" if self.answer.over else choice.get("finish_reason") or usual
-        for key in filter(message.get, self._thoughts or ()):  # A client would join it to what has gone out.
-            del message[key]
-            self._lost_thoughts = True
+        self._drop_later_thoughts(message)
         sent = {key: message.get(key) or "" for key in TEXTS} if not watched else {"content": self.answer.released}
         draft = openai.read_choice(choice)
-        conclusion = await self.answer.conclude(draft)
-        openai.end_reply({"choices": [choice]}, 0, conclusion.ending, conclusion.notice)
+        conclusion = await self.answer.conclude(draft, reply := {"choices": [choice]})
+        self._drop_later_thoughts(message)
+        openai.end_reply(reply, 0, conclusion.ending, conclusion.notice)
         self.original = draft.message() if conclusion.changed else None
         rest = {key: value for key, value in message.items() if key in (*TEXTS, *CALLS) or watched}
         rest |= {key: rest[key][len(text) :] for key, text in sent.items() if rest.get(key)}
@@ -164,6 +182,12 @@ class _Choice:
         if choice.get("logprobs") and not self._lost_thoughts:
             piece["logprobs"] = choice["logprobs"]
         return {"index": self.index, "delta": {}, "finish_reason": choice.get("finish_reason") or "length"}
+
+    def _drop_later_thoughts(self, message: Json) -> None:
+        """A client would join them to those that have gone out."""
+        for key in filter(message.get, self._thoughts or ()):
+            del message[key]
+            self._lost_thoughts = True
 
     async def _release_thoughts(self) -> Json:
         message = self._gathered.message

@@ -21,6 +21,7 @@ from handrail.gateways.chat.errors import ANSWER, REQUEST, ProxyError, reading
 from handrail.gateways.chat.inputs import Inputs
 from handrail.gateways.chat.memory import Memory
 from handrail.gateways.chat.metrics import Metrics
+from handrail.gateways.chat.recovery import Recovery
 from handrail.gateways.chat.relay import LARGEST_STREAM, Channel, Relay, relay_stream
 from handrail.gateways.chat.responses import OnReply
 from handrail.gateways.chat.routes import Route, api_of, route_of
@@ -33,6 +34,8 @@ from handrail.policy.engine import Engine
 from handrail.providers.codecs import CODECS, Codec
 from handrail.providers.events import write_json
 from handrail.providers.fields import Json
+from handrail.providers.gemini import candidates_asked
+from handrail.providers.openai import choices_asked
 from handrail.providers.responses import read_compacted
 from handrail.providers.transport import LARGEST_REPLY
 
@@ -63,6 +66,7 @@ class _Call:
     raw: bytes
     body: Json
     changed: bool = False
+    recovery: Recovery | None = None
     arrived: float = field(default_factory=perf_counter)
 
     @property
@@ -85,12 +89,13 @@ class Proxy:
         upstream: Upstream,
         largest_body: int,
         *,
+        retries: int = 0,
         read_timeout: float = READ_TIMEOUT,
         memory: Memory | None = None,
         metrics: Metrics | None = None,
     ) -> None:
         self._upstream, self._largest_body, self.read_timeout = upstream, largest_body, read_timeout
-        self._memory, self.metrics = memory or Memory(), metrics or Metrics()
+        self._retries, self._memory, self.metrics = retries, memory or Memory(), metrics or Metrics()
         self._stored, self._thoughts = Stored(self._memory), WithheldThoughts(self._memory)
         self.use(engine)
 
@@ -214,7 +219,11 @@ class Proxy:
         if history and call.api in ("openai", "anthropic"):  # The others sign their reasoning apart from its words.
             call.changed |= self._thoughts.put_back(owner, history, drafts)
             keep = partial(self._thoughts.keep, owner, history)
-        new_answer = partial(Answer, call.guards.engine, history, may_call=_offers_tools(body), keep=keep)
+        engine = call.guards.engine
+        may_deny = engine.rules("tool_call") or engine.boundary
+        if self._retries and may_deny and choices_asked(body) == candidates_asked(body) == 1:
+            call.recovery = Recovery(codec, body, self._retries, partial(self._ask_again, call, channel), self._note)
+        new_answer = partial(Answer, engine, history, may_call=_offers_tools(body), keep=keep, recovery=call.recovery)
         on_reply = partial(stored.answered, history) if stored else None
         return await self._ask(call, channel, new_answer, on_reply)
 
@@ -228,18 +237,34 @@ class Proxy:
                 channel.response.headers.update(end_to_end(answer.headers))
                 channel.waiting_for_status = False
                 relay = responses.Relay(new_answer, on_reply) if on_reply else _RELAYS[call.api](call.body, new_answer)
-                await relay_stream(answer.content, relay, channel)
+                await relay_stream(
+                    answer.content, relay, channel, call.recovery.follow_stream() if call.recovery else None
+                )
                 return channel.response
             raw = await _whole(answer)
         if channel.is_open:
             raise ProxyError(502, f"The upstream answered {answer.status}, and not with a stream.")
         started = perf_counter()
+        if call.recovery:
+            call.recovery.received = [raw]
         with reading(ANSWER, 502):
             raw = await (
                 _clear_reply(raw, call.codec, new_answer, on_reply) if answer.ok else _clear_error(raw, new_answer())
             )
         channel.added += perf_counter() - started
         return _passed_on(answer, raw)
+
+    async def _ask_again(self, call: _Call, channel: Channel, body: bytes) -> tuple[bytes, bool]:
+        self.metrics.retries.inc()
+        started = perf_counter()
+        try:
+            async with self._upstream.call(call.request, call.api, body, again=True) as answer:
+                if not answer.ok:
+                    raise ProxyError(502, f"The upstream answered {answer.status}.")
+                is_stream = answer.content_type == "text/event-stream"
+                return await _whole(answer, LARGEST_STREAM if is_stream else LARGEST_REPLY), is_stream
+        finally:
+            channel.added -= perf_counter() - started
 
     async def _fetch(self, request: web.BaseRequest, path: str) -> Json:
         beside = request.rel_url.raw_path.removesuffix("/responses") + path
@@ -303,7 +328,8 @@ async def _clear_reply(raw: bytes, codec: Codec, new_answer: Callable[[], Answer
     if not (drafts := codec.read_reply(reply)):
         raise Problem("has no choice in it")
     for index, draft in enumerate(drafts):
-        if (conclusion := await new_answer().conclude(draft)).changed:
+        if (conclusion := await (answer := new_answer()).conclude(draft, reply)).changed:
+            answer.add_usage(reply)
             codec.end_reply(reply, index, conclusion.ending, conclusion.notice)
             changed = True
     if on_reply:

@@ -126,11 +126,14 @@ def index_of(piece: Json) -> int:
     return index
 
 
-async def relay_stream(body: StreamReader, relay: Relay, channel: Channel) -> None:
+async def relay_stream(body: StreamReader, relay: Relay, channel: Channel, received: list[bytes] | None) -> None:
+    """`received` is given each chunk as it came."""
     parser, size, unfinished = ServerSentEvents(), 0, 0
     while not relay.done:
         chunk = await body.readany()
         started = perf_counter()
+        if received is not None:
+            received.append(chunk)
         events = parser.feed(chunk) if chunk else parser.end()
         size, unfinished = size + len(chunk), 0 if events else unfinished + len(chunk)
         if unfinished > LARGEST_EVENT:

@@ -139,7 +139,8 @@ class Relay:
             del reply["output"][: self._settled]
         if failure := {"error": reply.pop("error")} if reply.get("error") else {}:
             await self._answer.clear_error(failure)
-        conclusion = await self._answer.conclude(responses.read_reply(reply)[0])
+        conclusion = await self._answer.conclude(responses.read_reply(reply)[0], reply)
+        self._answer.add_usage(reply)
         responses.end_reply(reply, 0, conclusion.ending, conclusion.notice)
         sent = []
         if self._flowing is not None:

@@ -20,6 +20,7 @@ from handrail.gateways.chat.memory import Memory
 from handrail.providers.events import write_json
 from handrail.providers.fields import Json
 from handrail.providers.messages import read_messages
+from handrail.providers.responses import items_of
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -69,7 +70,7 @@ class Continuation:
         """
         self._earlier = await self._recall(fetch)
         if self._detour.unsent:
-            self._body["input"], self._expanded = [*deepcopy(self._detour.unsent), *_items_of(self._body)], True
+            self._body["input"], self._expanded = [*deepcopy(self._detour.unsent), *items_of(self._body)], True
         return self._earlier if self._expand_references() else None
 
     async def _recall(self, fetch: Fetch) -> Sequence[Message] | None:
@@ -93,12 +94,12 @@ class Continuation:
         body, detour = self._body, self._detour
         if detour.anchor == (body.get("previous_response_id") or None):
             return self._expanded
-        body |= {"previous_response_id": detour.anchor, "input": [*detour.items, *_items_of(body)]}
+        body |= {"previous_response_id": detour.anchor, "input": [*detour.items, *items_of(body)]}
         return True
 
     def stopped(self, reply: Json) -> None:
         """The request never reached the upstream, so what follows it goes on from before the blocked message."""
-        items = _items_of(self._body)
+        items = items_of(self._body)
         unsent = items[:-1] if items and items[-1].get("role") == "user" else items
         _keep(self._stored.detours, (self._owner, reply["id"]), replace(self._detour, unsent=unsent))
         self._remember(reply, self._earlier)
@@ -110,7 +111,7 @@ class Continuation:
         if changed and not self._body.get("conversation"):
             # Its ids tie an item to others, which the upstream may never have stored.
             said = [each for each in reply["output"] if each.get("type") == "message" or each.get("call_id")]
-            items = [*_items_of(self._body), *({key: each[key] for key in each if key != "id"} for each in said)]
+            items = [*items_of(self._body), *({key: each[key] for key in each if key != "id"} for each in said)]
             _keep(self._stored.detours, (self._owner, reply["id"]), _Detour(self._detour.anchor, items))
         if history is not None:
             history = [*history, *read_messages(reply["output"])]
@@ -166,11 +167,6 @@ def _checked(name: str) -> str:
     if not _ID.fullmatch(name):
         raise ValueError
     return name
-
-
-def _items_of(body: Json) -> list[Json]:
-    given = body.get("input") or []
-    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
 def _keep(cache: Cache[K, V], key: K, value: V) -> None:

@@ -42,17 +42,20 @@ class Upstream:
 
     @asynccontextmanager
     async def call(
-        self, request: web.BaseRequest, api: str, body: bytes | None, *, get: str = ""
+        self, request: web.BaseRequest, api: str, body: bytes | None, *, get: str = "", again: bool = False
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Sends the request on. Leaving before the answer's end closes the connection, which stops the model.
 
         `get` is another path and query to ask for instead, with the same credentials.
         """
+        headers = end_to_end(request.headers)
+        if again:  # With the first request's key, a server would give the first answer.
+            headers.popall("idempotency-key", None)
         try:
             async with self._pool.request(
                 "GET" if get else request.method,
                 self._url(api, get or request.rel_url.raw_path, request.rel_url.raw_query_string),
-                headers=end_to_end(request.headers),
+                headers=headers,
                 data=body,
                 timeout=self._timeout,
             ) as answer:
