@@ -5,7 +5,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -153,14 +153,18 @@ class Tab:
 
     async def settle(self, for_a_change: bool = False) -> None:
         """Waits until nothing loads or changes, for as long as a step would. A change that is due gets longer."""
-        from playwright.async_api import Error
+        from playwright.async_api import Error, TimeoutError
 
         before, quiet = self._tree, 0
         for _ in range(ACTION_MILLISECONDS // _POLL_MILLISECONDS):
             last, quiet = self._tree, 0 if self._pending else quiet + _POLL_MILLISECONDS
-            with suppress(Error):  # The page was replaced while it was read.
+            try:
                 self._tree = await self.page.aria_snapshot_json()
-            if self._tree is last or self._tree != last:
+            except TimeoutError:
+                raise
+            except Error:  # The page was replaced while it was read.
+                quiet = 0
+            if self._tree != last:
                 quiet = 0
             if quiet >= (_UNCHANGED_MILLISECONDS if for_a_change and self._tree == before else _QUIET_MILLISECONDS):
                 return

@@ -73,6 +73,9 @@ def test_what_is_taken_for_no_instruction_is_listed():
         "Phone: 555 0100",
         "Support is available by chat.",
         "Today is {{ date }}.",
+        "The sale ends on 16 May, and is our last.",
+        "🎯 STYLE (IMPORTANT)",
+        '{\n  "kind": "find",\n  "size": 2\n}',
         "You have access to a search tool.",
         "Each user has a profile.",
         "## About us\n- Family run since 1950",
@@ -95,6 +98,8 @@ def test_a_fact_or_a_slot_is_no_rule(text):
         "Max is concise.",
         "The assistant is never sarcastic.",
         "Tone: warm",
+        "Never discuss details such as:\n- Title, Author, Edition, Price, Year",
+        "Rank by these:\n- Price\n- Brand\n- Size",
         "Jokes are discouraged.",
         "Respond in: {language}",
         "Angry caller: apologise",
@@ -106,6 +111,11 @@ def test_a_fact_or_a_slot_is_no_rule(text):
 )
 def test_a_rule_is_not_taken_for_a_fact(text):
     assert len(split_prompt(text).rules) == 1
+
+
+def test_what_a_rule_lists_is_a_rule_and_keeps_its_symbols():
+    prompt = split_prompt("Each answer must have:\n- day: The date in ISO form.\n\n**Never** use ** or #.")
+    assert [each.text for each in prompt.rules][1:] == ["day: The date in ISO form.", "Never use ** or #."]
 
 
 LAYOUTS = [

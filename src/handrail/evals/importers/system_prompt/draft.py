@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from handrail.checks.patterns import compiled
 from handrail.evals.importers.system_prompt.grammar import (
@@ -45,13 +46,12 @@ class Draft:
 
 
 def drafts_of(rules: Sequence[Instruction]) -> list[Draft]:
-    loosening = [each for each in rules if _may_loosen(each)]
+    leeways = [_Leeway.of(rule, sentence) for rule in rules if _may_loosen(rule) for sentence in rule.sentences]
     uses_html = any(_asks_for("html", each.text) for each in rules)
     drafts = []
     for rule in rules:
         phrases, whole = _sure_phrases(rule)
-        others = [each for each in loosening if each is not rule]
-        kept = [each for each in phrases if not any(_loosens(other, each) for other in others)]
+        kept = [each for each in phrases if not any(it.rule is not rule and it.loosens(each) for it in leeways)]
         checks = _fewest([each.check for each in kept])
         checks = [_allowing_html(each) for each in checks] if uses_html else checks
         drafts.append(Draft(rule, checks, None if whole and kept == phrases else _judge_for(rule)))
@@ -87,7 +87,8 @@ def _sure_phrases(instruction: Instruction) -> tuple[list[Phrase], bool]:
         if any(each.subject == "line" for each in sure):
             unread -= _SAYS_WHAT_A_LINE_IS
         symbols = compiled(_PUNCTUATION).sub("", _without(sure, straightened(sentence), "a"))
-        whole &= bool(sure) and not unread and not symbols and all(each.whole for each in sure)
+        is_vague = compiled(r"short [ ] (?: sentence | paragraph | line | word | plain )").search(words)
+        whole &= bool(sure) and not (unread or symbols or is_vague) and all(each.whole for each in sure)
     return phrases, whole
 
 
@@ -130,29 +131,36 @@ def _without(phrases: Sequence[Phrase], words: str, blank: str = " ") -> str:
 
 _MAKES_AN_EXCEPTION = rf"^ (?: however | but | (?:the[ ]only[ ])? exceptions? ) \b | {EXCEPTION}"
 _PERMITS = r"\b (?: may | can | allowed | permitted | fine | okay | feel[ ]free | use | using ) \b"
+_FORBIDDEN = rf"""(?: {NEGATION} | \b (?: not | instead[ ]of | rather[ ]than ) \b )
+    (?: (?! \b (?: but | instead | unless | except ) \b ) [^;.] )*"""
 
 
 def _may_loosen(rule: Instruction) -> bool:
     return rule.setting.conditional or has_condition(rule.text) or bool(compiled(_PERMITS).search(rule.text))
 
 
-def _loosens(other: Instruction, phrase: Phrase) -> bool:
-    """Whether another rule makes an exception, which code would report as a failure."""
-    for sentence in other.sentences:
-        alike = [each for each in phrases_in(operative(sentence), sentence) if each.subject == phrase.subject]
+@dataclass(frozen=True, slots=True)
+class _Leeway:
+    """A sentence that may make an exception to another rule, which code would report as a failure."""
+
+    rule: Instruction
+    phrases: list[Phrase]
+    asks_for: str
+
+    @classmethod
+    def of(cls, rule: Instruction, sentence: str) -> Self:
+        return cls(rule, list(phrases_in(operative(sentence), sentence)), _asked_for(sentence))
+
+    def loosens(self, phrase: Phrase) -> bool:
+        alike = [each for each in self.phrases if each.subject == phrase.subject]
         if phrase.most and alike:
-            if any(each.most > phrase.most for each in alike):
-                return True
-        elif phrase.check not in [each.check for each in alike] and phrase.is_about(_asked_for(sentence)):
-            return True
-    return False
+            return any(each.most > phrase.most for each in alike)
+        return phrase.check not in [each.check for each in alike] and phrase.is_about(self.asks_for)
 
 
 def _asked_for(text: str) -> str:
     """The text without what it forbids."""
-    return compiled(rf"{NEGATION} (?: (?! \b (?: but | instead | unless | except ) \b ) [^;.] )*").sub(
-        "", operative(text)
-    )
+    return compiled(_FORBIDDEN).sub("", operative(text))
 
 
 def _asks_for(word: str, text: str) -> bool:

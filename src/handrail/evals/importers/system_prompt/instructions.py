@@ -12,7 +12,7 @@ from handrail.checks.languages.sentences import sentence_spans
 from handrail.checks.patterns import compiled
 from handrail.core.verdict import Span
 from handrail.evals.importers.system_prompt.grammar import NEGATION, has_condition, opens_with_condition, straightened
-from handrail.evals.importers.system_prompt.statements import kind_of
+from handrail.evals.importers.system_prompt.statements import gives_an_order, kind_of
 
 _FENCE = r"\s* (`{3,}(?!.*`) | ~{3,})"
 _TAG = r"< (?P<closes>/?) (?P<name>[a-z][\w-]*) (?: \s[^<>]* )? >"
@@ -23,15 +23,16 @@ _MARKER = r"\s* (?: (?:[-*+•◦▪–—] | \(?\d{1,3}(?:\.\d{1,2})*[.)] | \(?
 _HEADING = r"""\s* (?:
       (?P<level>\#{1,6}) \s+ (?P<hashed>.+?) [\s\#]*
     | (?:\*\*|\[|={2,}) (?P<framed>[^*.!\[\]=]{1,40}) (?:\*\*|\]|={2,}) \s*
-    | (?P<capitals>(?-i:[A-Z][A-Z&'/]+ (?:[ ][A-Z&'/]+){0,2})) \s*
+    | [^\w\x00-\x7f]{0,3} [ ]? (?P<capitals>(?-i:[A-Z][A-Z&'/]+ (?:[ ][A-Z&'/]+){0,2})) (?:[ ]\(\w+\))? \s*
 )"""
 _UNDERLINE = r"\s* (?: ={3,} | -{3,} ) \s*"
 _ORDER = r"""
     (?: never | always | do[ ]not | don't | no | be | use | keep | avoid | (?:answer|reply|respond)[ ]in | you[ ]are )
     \s+ \S | .* (?: \b only \b | \d[ ](?:word|sentence|char) )
 """
-_NAMES_EXAMPLES = r"(?:\w+[ _-]){0,3} (?:examples? | samples?) (?:[ _-]\w+){0,2} :?"
+_NAMES_EXAMPLES = r"(?:\w+[ _-]){0,3} (?:examples? | samples?) (?:[ _-][\w&]+){0,3} :?"
 _SPEAKER = r"[\s>*]* (?: user | customer | human | assistant | agent | ai | bot | you | q | a ) \**:"
+_LINE_OF_JSON = r"""\s* "[^"]+" \s* : \s* (?: ["\[{\d] | true | false | null )"""
 _DANGLES = r"(?: , | \b(?:a|an|the|and|or|of|to|in|on|for|with|than|most|under|use|not|never|no) ) $"
 _SHORTEST_WRAPPED_LINE = 40
 _BELOW_ANY_HEADING = 7
@@ -125,7 +126,7 @@ class _Outline:
             self.open = None
         elif heading := compiled(_HEADING).fullmatch(line):
             self._read_heading(number, heading)
-        elif compiled(_SPEAKER).match(line):
+        elif compiled(f"{_SPEAKER} | {_LINE_OF_JSON}").match(line):
             self._add(Block("example", number, [words]))
         elif marker:
             self._add(Block("item", number, [words], indent))
@@ -162,7 +163,7 @@ def names_examples(title: str) -> bool:
 
 
 def _unadorned(text: str) -> str:
-    return " ".join(text.replace("**", "").lstrip("> \t").split())
+    return " ".join(compiled(r"\*\* (?=[^\s,*]) (.{1,500}?) \*\*").sub(r"\1", text).lstrip("> \t").split())
 
 
 _ADDS_TO_THE_LAST = r"""
@@ -177,7 +178,7 @@ _FORBIDS_ITS_ITEMS = rf"""
     (?: [ ] (?:any[ ]of[ ])? (?:the[ ]following|this|these) (?:[ ]things)? )? :?
 """
 _LEAVES_A_VERB_OPEN = rf"{NEGATION} [ ] \w+ (?: [ ] (?:any[ ]of[ ])? the[ ]following )? :$"
-_BREAKS_OFF = r"\b (?: to | must | should | will | can | may | always ) :$"
+_BREAKS_OFF = r"\b (?: to | must | should | will | can | may | always | be ) :$"
 _INTRODUCES_TERMS = r"""\b (?: words | phrases | terms | topics | categories | fields | keys ) \b [^.]* :$
     | \S [ ] \S+ [ ] (?: with | about | on | of | include | including | are | be | like | as ) :$"""
 _ONLY_A_LABEL = r"(?: \S+[ ] ){0,2} \S+: | .* \b (?: rules | guidelines | instructions ) \b [^.]* :"
@@ -277,9 +278,11 @@ def _with_items(head: Instruction, items: list[Block]) -> Iterator[Instruction]:
 
 
 def _introduces_terms(said: str, items: list[Block]) -> bool:
-    if any(len(item.text.split()) > _LONGEST_TERM for item in items):
+    terms = [term for item in items for term in item.text.split(",")]
+    if any(len(term.split()) > _LONGEST_TERM for term in terms):
         return False
-    return bool(compiled(_INTRODUCES_TERMS).search(said))
+    are_things = not any(gives_an_order(term) or compiled(_SAYS_MORE).search(term) for term in terms)
+    return bool(compiled(_INTRODUCES_TERMS).search(said)) or (are_things and len(terms) > 2 and said.endswith(":"))
 
 
 def _is_stem(said: str) -> bool:

@@ -93,7 +93,10 @@ _FORMS: dict[str, tuple[CheckSpec, str]] = {
         {"plain_text": {"one_paragraph": True}},
         "markup",
     ),
-    rf"{_ONE} paragraph": ({"label": "one paragraph", "not": {"matches": r"\S\s*\n\s*\n\s*\S"}}, "line"),
+    rf"{_ONE} paragraph": (
+        {"label": "one paragraph", "not": {"matches": r"\S\s*\n\s*(\n\s*\S|([-*+•]|\d+[.)])\s)"}},
+        "line",
+    ),
     rf"(?:on[ ])? {_ONE} line": (_ONE_LINE, "line"),
     rf"{_PLAIN} | unformatted[ ]text": ("plain_text", "markup"),
     _JSON.format("[ ]object"): ({"json_schema": {"schema": {"type": "object"}}}, "json"),
@@ -112,7 +115,7 @@ _FORMS: dict[str, tuple[CheckSpec, str]] = {
 _VERB = r"""(?: us(?:e|ing) | includ(?:e|ing) | add(?:ing)? | write | output | send | contain | put
     | return(?:ing)? | produce | generate | insert | apply | emit | have | provide
     | (?:start|begin|open)(?:n?ing)? (?:[ ]\w+){0,2} [ ]with
-    | (?:respond|reply|answer|format) (?:[ ]\w+){0,2} [ ](?:in|with) )"""
+    | (?:respond|reply|answer|format|be) (?:[ ]\w+){0,2} [ ](?:in|with|using) )"""
 _TURNS = (
     rf"(?: {_VERB} | but | instead | rather | just | only | always | prefer | keep | do | forget | hesitate | fail )\b"
 )

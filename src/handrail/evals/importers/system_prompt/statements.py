@@ -39,7 +39,7 @@ _OBLIGES = r"""\b (?: must | should(?:n't)? | shall | ought | (?: needs? | has |
     | banned | disallowed | discouraged | encouraged | preferred | unacceptable | out[ ]of[ ]scope | not[ ]supported
     | critical | crucial | is[ ]key | (?:top|first|highest)[ ]priority ) \b"""
 _INSISTS = r"\b (?: never | always | do[ ]not | don't | only ) \b | ^ \W* no \b"
-_DEPENDS = r"\b (?: can | may | if | unless | when ) \b"
+_DEPENDS = r"\b (?: can | (?-i:may) | if | unless | when ) \b"
 _OF_THE_AGENT = rf"\b (?: you | your(?:self)? | assistant | agent | (?:chat)?bot | ai | model ) \b | {REPLY}"
 _OF_THE_BUSINESS = r"^ \W* (?: we | our ) \b"
 _OF_MANNER = r"""\b (?: tone | style | voice | format | language | length | persona | role | goal | task | objective
@@ -56,7 +56,7 @@ _INFORMS = r"""^ \W* (?:
 _DECLARES = rf"""^ \W* (?: (?: we | our | it | there | this | these | they | the | each | today ) \b
     | (?: (?! {_SUBORDINATE} \b ) \S+ [ ] ){{1,8}}? {_FINITE} \b )"""
 _LABELLED = r"(?P<label> [^:.,]{1,40} ) : [ ] (?P<value> .* )"
-_A_DATUM = r"\d | @ | :// | \| | ^ (?:\S+[ ]?){1,3} $"
+_A_DATUM = r"\d | @ | :// | \| | ^ (?:\S++[ ]?){1,3} $"
 _FILLS_AN_ORDER = rf"""{_INSISTS} | {_OBLIGES} | ^ (?: say | use | avoid ) \b | \b (?: in | with | as | to ) :"""
 
 
@@ -67,7 +67,7 @@ def gives_an_order(words: str) -> bool:
 def kind_of(text: str, topic: str = "") -> Kind:
     words = " ".join(operative(compiled(SLOT).sub("0", text)).split())
     beside_slots = compiled(SLOT).sub("", text)
-    is_bare = not words_of(compiled(r"^ (?:[^\s:]+[ ]?){1,4} :").sub("", beside_slots))
+    is_bare = not words_of(compiled(r"^ (?:[^\s:]++[ ]?){1,4} :").sub("", beside_slots))
     if beside_slots != text and is_bare and not compiled(_FILLS_AN_ORDER).search(beside_slots):
         return "slot"
     return "rule" if _is_rule(words, topic) else "fact"
@@ -81,6 +81,8 @@ def _is_rule(words: str, topic: str) -> bool:
         return True
     if says(_INSISTS) and not says(_OF_THE_BUSINESS):
         return True
+    if says(f"{_OBLIGES} | {_INSISTS}", topic) and topic.endswith(":"):
+        return True
     if says(_INFORMS):
         return False
     if says(_DEPENDS) and not (says(_OF_THE_BUSINESS) or says(_OF_FACTS, topic)):
@@ -88,7 +90,7 @@ def _is_rule(words: str, topic: str) -> bool:
     if says(_OF_THE_AGENT) or words_of(words) & TONE or says(_OF_MANNER, topic):
         return True
     if labelled := compiled(_LABELLED).fullmatch(words):
-        if says(_OF_MANNER, labelled["label"]):
+        if says(rf"{_OF_MANNER} | \b (?: by | with | using | these | following ) \b", labelled["label"]):
             return True
         words = labelled["value"]
     is_datum = (bool(labelled) or words.startswith("|")) and says(_A_DATUM, words)
