@@ -110,13 +110,15 @@ def guardrail_triggered(
 ) -> Verdict:
     """The guard of that name in the suite's policy fired at least once, or with `should_trigger: false`, never.
 
-    It reads the guard's recorded verdicts, and does not run its check again. A guard that only monitors fires too.
-    If the guard never ran, the outcome is `not_exercised`, and if its check broke, `error`. With `stage`, only its
-    verdicts at that stage count.
+    It reads the guard's recorded verdicts, and does not run its check again. One with `on_fail: monitor` fires too.
+    If the guard never ran, or `mode: monitor` kept it from acting, the outcome is `not_exercised`, and if its check
+    broke, `error`. With `stage`, only its verdicts at that stage count.
     """
     verdicts = (each for turn in reply.turns for message in turn for each in message.guards)
     seen = {each.outcome: each for each in verdicts if each.guard == guard and stage in (None, each.stage)}
     if fired := seen.get(Outcome.FAIL):
+        if fired.would and should_trigger:
+            return Verdict.not_exercised(f"{guard} would {fired.would}, but `mode: monitor` lets everything through")
         return Verdict.of(should_trigger, f"{guard} fired at {fired.stage}: {fired.reason}")
     if broken := seen.get(Outcome.ERROR):
         return Verdict.error(f"{guard} could not check: {broken.reason}")

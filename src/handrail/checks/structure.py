@@ -36,13 +36,15 @@ class LoadedSchema:
     source: str
     """The schema as JSON, so that a change to its file changes the check's identity."""
     validator: Any
+    file: Path | None = None
 
 
 def _load(given: object, info: ValidationInfo) -> LoadedSchema:
     from jsonschema import Draft202012Validator, SchemaError, validators
     from referencing import Registry
 
-    source = json.dumps(_read(folder_of(info) / given) if isinstance(given, str | Path) else given, default=str)
+    file = (folder_of(info) / given).absolute() if isinstance(given, str | Path) else None
+    source = json.dumps(_read(folder_of(info) / str(given)) if file else given, default=str)
     schema = json.loads(source)
     if not isinstance(schema, dict) or not schema:
         raise Problem("should be a JSON Schema with at least one keyword, or the path of a file that holds one")
@@ -58,7 +60,7 @@ def _load(given: object, info: ValidationInfo) -> LoadedSchema:
     _prepare(_subschemas(schema, draft), draft)
     if schema.keys().isdisjoint(draft.VALIDATORS.keys() - {"format"}):
         raise Problem('has no keyword that checks anything. The names of fields belong under "properties"')
-    return LoadedSchema(source, _with_re2(draft)(schema, registry=Registry()))
+    return LoadedSchema(source, _with_re2(draft)(schema, registry=Registry()), file)
 
 
 def _read(file: Path) -> object:

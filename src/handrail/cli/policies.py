@@ -7,12 +7,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from handrail.cli.gateways import CallerOption
-from handrail.cli.options import DEFAULT_STORE, Ci, Overrides, PolicyPath, Root, SuitePath
+from handrail.cli.options import (
+    DEFAULT_ADDRESS,
+    DEFAULT_STORE,
+    Ci,
+    Overrides,
+    PolicyPath,
+    Root,
+    StoreAddress,
+    SuitePath,
+)
+from handrail.cli.records import Since
 from handrail.core.errors import InputError, Problem
 from handrail.core.text import IN_JSON, escape_commands, printable
 
 if TYPE_CHECKING:
     from handrail.policy.decision import Decision
+    from handrail.policy.settings import Policy
 
 
 def check(
@@ -37,6 +48,7 @@ def check(
     For a text, prints what would be delivered, and on standard error each guard that fired. For a call, prints the
     action (allow, defer, ask or deny), the rule that decided, and why. Exits 0 if it may go ahead, as it is or
     rewritten, or is deferred, 1 if it is blocked, replaced or needs approval, and 3 if a check broke.
+    Under `mode: monitor` it shows what enforcing would do.
     """
     from handrail.core.caller import Asker, acting_for
     from handrail.gateways.callers import caller_given
@@ -52,20 +64,30 @@ def check(
         return _check_call(policy, tool or "Bash", given, root)
 
 
+def _load(file: Path) -> "Policy":
+    from handrail.policy.settings import load_policy
+
+    policy = load_policy(file)
+    for notice in policy.notices:
+        print(printable(notice), file=sys.stderr)
+    if policy.mode == "monitor":
+        print("This is what it would do with mode: enforce.", file=sys.stderr)
+    return policy
+
+
 def _check_text(policy: Path, file: Path, stage: Literal["input", "output", "tool_result"]) -> int:
     from handrail.core.files.text import read_text
     from handrail.core.masker import Masker
     from handrail.core.receipt import Action
     from handrail.policy.guard import Guard
     from handrail.policy.rules import FIRED
-    from handrail.policy.settings import load_policy
 
-    loaded = load_policy(policy)
+    loaded = _load(policy)
     if not any(stage in guard.stages for guard in loaded.guards.values()):
         hint = "--stage, --command and --tool" if loaded.permissions else "--stage"
         raise InputError(f"{policy}: no guard applies at the {stage} stage, so nothing would be checked. See {hint}.")
     text = read_text(file, newline="")  # with its own line ends
-    decision = Guard(loaded).decide(text, stage)
+    decision = Guard(loaded).decide(text, stage).as_enforced
     name, masked = "<stdin>" if file == Path("-") else file, Masker(decision.found).reason
     for verdict in (each for each in decision.verdicts if each.outcome in FIRED):
         line = text.count("\n", 0, verdict.spans[0].start) + 1 if verdict.spans else 1
@@ -83,16 +105,15 @@ def _check_call(policy: Path, tool: str, arguments: dict[str, Any], root: Path |
     from handrail.policy.decision import with_ruling
     from handrail.policy.engine import Engine, Gateway
     from handrail.policy.rules import FIRED
-    from handrail.policy.settings import load_policy
     from handrail.policy.tally import counted_tools
     from handrail.store.tally import StoredTally
 
-    loaded = load_policy(policy)
+    loaded = _load(policy)
     tally = StoredTally(DEFAULT_STORE) if counted_tools(loaded) else None
     engine = Engine(loaded, Gateway(defers=True), root=root, tally=tally)
     if not loaded.permissions and not engine.rules("tool_call", tool):
         raise InputError(f"{policy}: it has no permissions and no guard on {tool}, so nothing would be checked.")
-    decision = engine.finish(engine.decide_tool(tool, arguments, {}))
+    decision = engine.finish(engine.decide_tool(tool, arguments, {})).as_enforced
     ruling, masked = decision.ruling, Masker(decision.found).reason
     if ruling and decision.monitored:
         print("The permissions have mode: monitor. This is what they would do with mode: enforce.", file=sys.stderr)
@@ -127,42 +148,72 @@ def _exit_code(decision: "Decision", *, stopped: bool) -> int:
 
 def replay(
     policy: PolicyPath,
-    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="JSON lines, or - for standard input.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print each violation as a line of JSON.")] = False,
+    logs: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[LOG]...", help="JSON lines, or - for standard input. By default, the receipts."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each violation or change as a line of JSON.")] = False,
     root: Root = None,
     ci: Ci = False,
+    since: Since = None,
+    address: StoreAddress = DEFAULT_ADDRESS,
 ) -> int:
-    """Show what a policy would have done to logged conversations.
+    """Show what a policy would have done to logged conversations, or what it would change in the stored receipts.
 
-    Exits 0 if it would have stopped nothing, 1 if it would have, and 3 if that is not known.
+    Exits 0 if it would have stopped nothing in a log, or changed no receipt, 1 if it would have, and 3 if that is not
+    known.
     """
     import asyncio
-    import json
     from itertools import chain
-
-    from pydantic_core import to_jsonable_python
 
     from handrail.cli.screen import console
     from handrail.evals.runner.replay import replay as replay_log
     from handrail.evals.runner.replay import show_replay, violation_line
     from handrail.evals.suite.logs import read_log
-    from handrail.policy.settings import load_policy
 
+    if not logs:
+        return _replay_receipts(policy, address, since, root, as_json, ci)
+    if since or address != DEFAULT_ADDRESS:
+        raise InputError("--since and --store choose receipts. Give either those, or a log.")
     log = chain.from_iterable(map(read_log, logs))
     tally = asyncio.run(
-        replay_log(
-            load_policy(policy),
-            log,
-            lambda each: print(
-                escape_commands(json.dumps(to_jsonable_python(each)), IN_JSON) if as_json else violation_line(each)
-            ),
-            root,
-        )
+        replay_log(_load(policy), log, _print_json if as_json else lambda it: print(violation_line(it)), root)
     )
     screen = console(ci)
     screen.file = sys.stderr if as_json else sys.stdout
     show_replay(tally, screen)
     return 1 if tally.stopped else 3 if tally.unknown or not tally.applied.total() else 0
+
+
+def _replay_receipts(policy: Path, address: str, since: str | None, root: Path | None, as_json: bool, ci: bool) -> int:
+    import asyncio
+
+    from handrail.cli.screen import console
+    from handrail.evals.runner.receipt_replay import UNKNOWN, Change, change_line, replay_receipts, show_receipt_replay
+    from handrail.results.receipt_totals import since_in
+    from handrail.store import Receipts
+
+    def show(change: Change) -> None:
+        if as_json:
+            _print_json(change)
+        elif change.after != UNKNOWN:
+            print(change_line(change))
+
+    with Receipts(address) as store:
+        store.open(create=False)
+        found = asyncio.run(replay_receipts(_load(policy), store, since_in(since), show, root))
+    screen = console(ci)
+    screen.file = sys.stderr if as_json else sys.stdout
+    show_receipt_replay(found, screen)
+    return 1 if found.changes else 3 if found.doubts or found.idle or not found.decisions else 0
+
+
+def _print_json(record: object) -> None:
+    import json
+
+    from pydantic_core import to_jsonable_python
+
+    print(escape_commands(json.dumps(to_jsonable_python(record)), IN_JSON))
 
 
 def coverage(path: SuitePath = Path(), overrides: Overrides = None, ci: Ci = False) -> int:
@@ -180,6 +231,8 @@ def coverage(path: SuitePath = Path(), overrides: Overrides = None, ci: Ci = Fal
     policy = suite.engine and suite.engine.policy
     if not policy or not (policy.guards or (policy.permissions and policy.permissions.rules())):
         raise InputError(f'{suite.file}: the suite has no "policy" with guards or rules, so there is nothing to cover.')
+    if policy.mode == "monitor":
+        raise InputError(f"{suite.file}: its policy has mode: monitor and protects nothing, so nothing can be covered.")
     found = asyncio.run(coverage_of(suite, policy))
     show_coverage(found, console(ci))
     gaps = [each for each in found if not each.covered]

@@ -1,15 +1,22 @@
 """The commands for what a policy leaves in the store: approvals and receipts."""
 
+import sys
 import time
+from collections import deque
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from handrail.cli.options import DEFAULT_ADDRESS, Author, StoreAddress
-from handrail.core.errors import InputError
+from handrail.core.errors import InputError, near
+from handrail.core.text import printable
 
 if TYPE_CHECKING:
     from handrail.store import Approvals
+    from handrail.store.receipts import StoredReceipt
+
+Since = Annotated[str | None, typer.Option(metavar="AGE", help="Only receipts since then, as in 24h or 2026-01-31.")]
 
 
 def approvals(
@@ -68,6 +75,9 @@ def _watch(store: "Approvals", author: str) -> None:
 
 def receipts(
     last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last N decisions.")] = None,
+    since: Since = None,
+    rule: Annotated[str | None, typer.Option(metavar="NAME", help="Only where this guard or permission fired.")] = None,
+    summary: Annotated[bool, typer.Option("--summary", help="Totals by rule, tool and caller.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object on each line.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Look for edited or removed rows. Exits 1 on any.")] = False,
     head: Annotated[
@@ -82,26 +92,45 @@ def receipts(
     ] = None,
     address: StoreAddress = DEFAULT_ADDRESS,
 ) -> int:
-    """List and verify the decisions on live tool calls."""
+    """List, total and verify the decisions on live traffic."""
+    from handrail.results.receipt_totals import Selection, names_rule, since_in, summarize
     from handrail.results.reports import receipts as report
     from handrail.store import Receipts
 
     if prune is not None:
         from handrail.store.retention import prune_older
 
-        if last or as_json or verify or head or suggest:
+        if last or as_json or verify or head or suggest or since or rule or summary:
             raise InputError("--prune removes all that is older, so it takes no other option than --store.")
         print(prune_older(address, prune))
         return 0
+    start = since_in(since)
+    if (verify or head) and (since or rule or summary):
+        raise InputError("--verify and --head are about the whole chain, so they take no --since, --rule or --summary.")
+    if summary and (last or suggest):
+        raise InputError("--summary takes no --last or --suggest. Choose its time with --since.")
     with Receipts(address) as store:
         store.open(create=False)
         if verify or head:
             chain = store.verify(head)
             print(report.verification(chain))
             return 1 if chain.faults else 0
-        if suggest:
-            print(report.suggestions(store.read(last)))
-            return 0
-        for each in store.read(last):
-            print(report.as_json(each) if as_json else report.as_line(each))
+        if summary:
+            totals = summarize(store, start, Selection(rule))
+            print(report.summary_as_json(totals) if as_json else report.summary_as_text(totals))
+            is_known = rule in totals.rules
+        else:
+            chosen: Iterable[StoredReceipt] = store.read(None if rule else last, since=start)
+            if rule:
+                chosen = (each for each in chosen if names_rule(each.receipt, rule))
+                chosen = deque(chosen, last) if last else chosen
+            if suggest:
+                print(report.suggestions(chosen))
+                return 0
+            is_known = False
+            for each in chosen:
+                is_known = True
+                print(report.as_json(each) if as_json else report.as_line(each))
+        if rule and not is_known and rule not in (rules := summarize(store, start, Selection()).rules):
+            print(printable(f'No rule "{rule}" is on record for this time.{near(rule, rules)}'), file=sys.stderr)
     return 0

@@ -66,6 +66,8 @@ class GuardVerdict:
     reason: str = ""
     spans: tuple[Span, ...] = ()
     found: tuple[Finding, ...] = findings_field()
+    would: OnFail | None = None
+    """The guard's own `on_fail`, where `mode: monitor` took its effect away."""
 
 
 @dataclass(frozen=True, slots=True)

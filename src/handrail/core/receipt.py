@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from handrail.core.caller import Caller, id_of
 from handrail.core.conversation import OnFail, Stage
@@ -72,6 +72,31 @@ class GuardOutcome:
     guard: str
     outcome: Outcome
     on_fail: OnFail
+    digest: str = ""
+    """The hash of its check. While that is the same, so is the outcome."""
+    spans: int = 0
+    """How many places in the text it pointed at."""
+    monitored: bool = False
+    """It had no effect."""
+
+
+@dataclass(frozen=True, slots=True)
+class PermissionOutcome:
+    """The permissions' part in a decision on a call, whether or not it decided."""
+
+    action: Action
+    rule: str
+    digest: str
+    """The hash of the permissions."""
+    cwd: str = ""
+    """The folder that the call started in, from the workspace."""
+    server: str | None = None
+    """At the MCP proxy, what rules call the server."""
+    monitored: bool = False
+
+
+CUT = "…"
+"""Ends a receipt's text, where only its start is kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +136,18 @@ class Receipt:
     """The id of the request to `handrail serve`."""
     text: str | None = None
     """What a guard would have acted on, masked. None where it was not kept."""
+    permission: PermissionOutcome | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Passes:
+    """Texts that the same guards let through. They leave no receipts, and are only counted."""
+
+    stage: Stage
+    tool: str | None
+    guards: tuple[GuardOutcome, ...]
+    callers: tuple[tuple[str, int], ...]
+    """The id of each, which may be empty, with their number of texts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +162,12 @@ class CallOutcome:
 class ReceiptSink(Protocol):
     def add(self, record: Receipt | CallOutcome) -> int:
         """Keeps a record for good, and gives its number."""
+
+
+@runtime_checkable
+class PassSink(Protocol):
+    def count_pass(self, stage: Stage, tool: str | None, guards: tuple[GuardOutcome, ...], caller: str) -> None:
+        """Counts a text on which no guard fired. It does not wait for the store."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ class Protection:
             raise TypeError(f'protect takes a Guard, such as Guard.load("policy.yaml"), not {type(guard).__name__}.')
         self.guard, self._engine, self._requests = guard, guard._engine, RequestGuard(asks_again=False)
         self.holds_back = (
-            self._engine.enforces("output") or self._engine.enforces("tool_call") or self._engine.boundary is not None
+            self._engine.enforces("output") or self._engine.enforces("tool_call") or self._engine.enforces_permissions
         )
         """A stream cannot be passed on as it comes."""
         self.thoughts = Thoughts()
@@ -54,7 +54,11 @@ class Protection:
     def refuse_unseen(self, tools: Iterable[str]) -> None:
         """For tools that run where no guard can stop them."""
         for tool in tools:
-            if self._engine.boundary or self._engine.enforces("tool_call", tool) or self.checks_results_of(tool):
+            if (
+                self._engine.enforces_permissions
+                or self._engine.enforces("tool_call", tool)
+                or self.checks_results_of(tool)
+            ):
                 raise NotImplementedError(
                     f'The policy has rules for "{tool}", but Handrail cannot see the calls of that kind of tool. '
                     "Give the agent a function tool in its place."

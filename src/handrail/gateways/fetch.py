@@ -93,8 +93,8 @@ async def afetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fet
         hop = replace(hop, **await call.admit())
         fetched = await _Redirects(engine, options).follow(hop)
         text = await call.deliver(fetched.text)
-    if _is_unread(fetched) and any(rule.settings.on_fail != "monitor" for rule in engine.rules("tool_result", FETCH)):
-        raise Blocked(engine.enforcer.record(denial("tool_result", Cause.ERROR, "error", _UNREAD, FETCH)))
+    if _is_unread(fetched) and engine.would_enforce("tool_result", FETCH):
+        engine.refuse(denial("tool_result", Cause.ERROR, "error", _UNREAD, FETCH))
     return fetched if text == fetched.text else replace(fetched, body=text.encode())
 
 

@@ -45,7 +45,7 @@ class Decision:
     ruling: Ruling | None = None
     """What the permissions alone said about a call."""
     monitored: bool = False
-    """The ruling was only recorded, under `mode: monitor`."""
+    """Under `mode: monitor`, the ruling was only recorded, and so was all else if there is a `would`."""
     receipt: int | None = None
     """The number of its receipt, where one was stored."""
     diff: str = ""
@@ -64,11 +64,18 @@ class Decision:
     """It is denied for now, and a person can yet approve it for a retry."""
     would: "Decision | None" = field(default=None, repr=False, compare=False)
     """Under a policy's `mode: monitor`: what enforcing would have decided."""
+    example: str | None = field(default=None, repr=False, compare=False)
+    """There, the masked text for the receipt."""
 
     @property
     def found(self) -> list[Finding]:
         """What the guards found that no record may hold."""
         return [each for verdict in self.verdicts for each in verdict.found]
+
+    @property
+    def as_enforced(self) -> "Decision":
+        """`would`, or else this one."""
+        return self if self.would is None else self.would
 
     def __bool__(self) -> NoReturn:
         raise TypeError('A decision is neither true nor false. Write decision.action == "allow".')

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -20,14 +20,18 @@ from handrail.core.receipt import (
     CallOutcome,
     Cause,
     GuardOutcome,
+    PassSink,
+    PermissionOutcome,
     Receipt,
     ReceiptSink,
 )
 from handrail.core.reply import Reply
+from handrail.core.verdict import Outcome
 from handrail.policy.approval import Approver, ask, request_for
 from handrail.policy.decision import Blocked, Decision, denial, rule_kind_of
 from handrail.policy.permissions import Boundary, Ruling
 from handrail.policy.rules import FIRED, GuardRule, cause_of, found_in
+from handrail.policy.settings import Policy
 from handrail.policy.tally import Tally, trial_tally
 from handrail.policy.telemetry import logger
 
@@ -39,7 +43,7 @@ class Enforcer:
 
     def __init__(
         self,
-        policy: str,
+        policy: Policy,
         boundary: Boundary | None,
         tool_path: str,
         approver: Approver | None,
@@ -48,7 +52,11 @@ class Enforcer:
         rules: Sequence[GuardRule] = (),
         tally: Tally | None = None,
     ) -> None:
-        self._policy, self._boundary, self._tool_path = policy, boundary, tool_path
+        self._policy, self._boundary, self._tool_path = policy.hash, boundary, tool_path
+        self._permissions = policy.permissions_hash if sink else ""
+        self._checks = {rule.name: rule.check.hash for rule in rules}
+        self._passes = sink if isinstance(sink, PassSink) else None
+        self._passed = lru_cache(maxsize=256)(self._outcomes_of_passing)
         self._approver, self._sink, self._rules, self._tally = approver, sink, rules, tally
         self._add_soon = getattr(sink, "add_soon", None) if getattr(sink, "is_remote", False) else None
         self._is_for_test = False
@@ -59,6 +67,10 @@ class Enforcer:
     def tally(self) -> Tally | None:
         """None where no limit counts for each caller."""
         return self._tally if self._is_for_test else self._tally and (trial_tally.get() or self._tally)
+
+    @property
+    def keeps_receipts(self) -> bool:
+        return self._sink is not None
 
     def counting_in(self, tally: Tally | None) -> Self:
         enforcer = copy(self)
@@ -95,12 +107,18 @@ class Enforcer:
         raise Blocked(decision)
 
     def record(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
-        """The decision with its receipt's number. What cannot be put on record is denied."""
-        if self._sink is None or not _needs_receipt(decision):
+        """The decision with its receipt's number. What cannot be put on record is denied, unless all is monitored."""
+        if self._sink is None or self._is_only_counted(decision):
             return decision
         try:
             return replace(decision, receipt=self._sink.add(self._receipt(decision, answer or Answer(None), call)))
         except Exception as error:
+            if decision.would is not None:
+                logger.error("a receipt could not be stored: %s", explain(error))
+                with suppress(InputError):
+                    if self._add_soon:
+                        self._add_soon(self._receipt(decision, Answer(None), call))
+                return decision
             self.withdraw(decision)
             refused = denial(decision.stage, Cause.ERROR, "receipts", "Its receipt could not be stored.", decision.tool)
             if self._add_soon:  # It is put on record once the database is back.
@@ -115,7 +133,7 @@ class Enforcer:
 
     async def arecord(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
         """`record`, during which an event loop goes on."""
-        if self._sink is None or not _needs_receipt(decision):
+        if self._sink is None or self._is_only_counted(decision):
             return decision
         return await reaching(self._sink, partial(self.record, decision, answer, call))
 
@@ -143,8 +161,35 @@ class Enforcer:
             return self._request(now) == approved
         return now.arguments == approved.arguments
 
+    def _is_only_counted(self, decision: Decision) -> bool:
+        """Counts a text on which no guard fired. Anything else needs a receipt."""
+        said = decision if decision.would is None else decision.would
+        if said.stage == "tool_call" or said.cause:
+            return False
+        names = [each.guard for each in said.verdicts if each.outcome not in FIRED]
+        if len(names) < len(said.verdicts):
+            return False
+        if names and self._passes:
+            self._passes.count_pass(said.stage, said.tool, self._passed(*names), id_of(said.caller))
+        return True
+
+    def _outcomes_of_passing(self, *guards: str) -> tuple[GuardOutcome, ...]:
+        on_fail = {rule.name: rule.settings.on_fail for rule in self._rules}
+        return tuple(GuardOutcome(name, Outcome.PASS, on_fail[name], self._checks[name]) for name in guards)
+
+    def _outcome(self, said: GuardVerdict) -> GuardOutcome:
+        check, monitored = self._checks.get(said.guard, ""), said.on_fail == "monitor"
+        return GuardOutcome(said.guard, said.outcome, said.would or said.on_fail, check, len(said.spans), monitored)
+
+    def _permission(self, ruling: Ruling | None, monitored: bool) -> PermissionOutcome | None:
+        if ruling is None or self._boundary is None:
+            return None
+        cwd = _from_root(ruling.cwd, self._boundary.root) if ruling.cwd else ""
+        server = next((each.server for each in ruling.accesses if each.kind == "tool"), None)
+        return PermissionOutcome(ruling.action, ruling.rule, self._permissions, cwd, server, monitored)
+
     def _receipt(self, decision: Decision, answer: Answer, call: str) -> Receipt:
-        decision = _as_recorded(decision)
+        made, decision = decision, as_recorded(decision)
         ruling, reason = decision.ruling, decision.reason
         if decision.stage != "tool_call" and decision.verdicts:  # A check's reason may quote the text.
             reason = _naming(_fired(decision))
@@ -164,11 +209,13 @@ class Enforcer:
             grants,
             call,
             decision.cause,
-            tuple(GuardOutcome(each.guard, each.outcome, each.on_fail) for each in decision.verdicts),
+            tuple(map(self._outcome, made.verdicts)),
             rule_kind_of(decision),
             answer.approval,
             id_of(decision.caller or asker.get().caller),
             asker.get().request,
+            made.example,
+            self._permission(ruling, made.monitored),
         )
         if decision.stage != "tool_call" or not (found := [*decision.found, *self._listed]):
             return receipt
@@ -177,12 +224,10 @@ class Enforcer:
         return Masker(found).record(receipt)  # Here, so that a sink of the user's own gets it masked too.
 
 
-def _needs_receipt(decision: Decision) -> bool:
-    return decision.stage == "tool_call" or bool(decision.cause or _fired(decision))
-
-
-def _as_recorded(decision: Decision) -> Decision:
+def as_recorded(decision: Decision) -> Decision:
     """For an action that goes ahead, the receipt has what a monitoring rule would have done, or the deferral."""
+    if decision.would is not None:
+        return replace(as_recorded(decision.would), monitored=True)
     ruling, fired, allowed = decision.ruling, _fired(decision), decision.action is Action.ALLOW
     if allowed and fired and not (ruling and ruling.action is Action.DENY):
         first = min(fired, key=lambda each: each.guard)
@@ -216,14 +261,18 @@ def _refused(decision: Decision, answer: Answer) -> Decision:
     return replace(refused, cause=Cause.NOT_APPROVED, still_asks=answer.approved is None and bool(answer.approval))
 
 
+def _from_root(target: str, root: Path) -> str:
+    path = Path(target)
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
 def _grants_for(ruling: Ruling, root: Path) -> Iterator[tuple[str, str]]:
     """The narrowest allow rules that cover a call: each section, with an entry."""
     for access in ruling.accesses:
         if not access.needs_grant or access.doubt:
             continue
         if access.kind in _SECTIONS:
-            path = Path(access.target)
-            yield _SECTIONS[access.kind], (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+            yield _SECTIONS[access.kind], _from_root(access.target, root)
         elif access.kind == "command":
             yield "commands", access.target
         elif access.kind in ("host", "tool"):

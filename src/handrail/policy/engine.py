@@ -26,9 +26,10 @@ from handrail.policy.enforcer import Enforcer
 from handrail.policy.history import current
 from handrail.policy.holdback import Holdback
 from handrail.policy.messages import decide_message
+from handrail.policy.monitor import example_of, let_through
 from handrail.policy.permissions import Boundary, Permissions, Ruling, Table
 from handrail.policy.permissions.tables import is_built_in
-from handrail.policy.rules import GuardRule, StageRules, decide
+from handrail.policy.rules import GuardRule, StageRules, decide, has_fired
 from handrail.policy.scope import Scope
 from handrail.policy.settings import Policy
 from handrail.policy.tally import CallersCalls, Tally, counted_tools, tally_beside
@@ -106,7 +107,8 @@ class Engine:
         tally: Tally | None = None,
     ) -> None:
         self.policy, self._gateway, self._observer, self._hash = policy, gateway, on_evaluation, policy.hash
-        rules = [GuardRule.of(name, settings, policy.limits) for name, settings in policy.guards.items()]
+        self.monitors = policy.mode == "monitor"
+        self._guards = rules = [GuardRule.of(name, settings, policy.limits) for name, settings in policy.guards.items()]
         self._rules = {
             stage: StageRules((rule for rule in rules if stage in rule.settings.stages), stage)
             for stage in get_args(Stage)
@@ -121,9 +123,7 @@ class Engine:
         stores = (approver, receipts, tally)
         self._also_protected = [*protected, *(getattr(each, "folder", DEFAULT_STORE) for each in stores)]
         self.boundary = Boundary(policy.permissions, self._root, self.protected) if policy.permissions else None
-        self.enforcer = Enforcer(
-            self._hash, self.boundary, gateway.name, approver, receipts, gateway.server, rules, tally
-        )
+        self.enforcer = Enforcer(policy, self.boundary, gateway.name, approver, receipts, gateway.server, rules, tally)
 
     @cached_property
     def protected(self) -> list[Path]:
@@ -153,7 +153,21 @@ class Engine:
 
     def enforces(self, stage: Stage, tool: str | None = None) -> bool:
         """Whether a guard can change or stop anything at this stage."""
+        return not self.monitors and self.would_enforce(stage, tool)
+
+    def would_enforce(self, stage: Stage, tool: str | None = None) -> bool:
+        """The same, whatever the policy's mode."""
         return any(rule.settings.on_fail != "monitor" for rule in self.rules(stage, tool))
+
+    @property
+    def enforces_permissions(self) -> bool:
+        return self.boundary is not None and not self.monitors
+
+    def refuse(self, denied: Decision) -> None:
+        """Raises `Blocked` for what a gateway cannot show to the guards. Under `mode: monitor` it only records that."""
+        decision = self.enforcer.record(let_through(denied, "") if self.monitors else denied)
+        if not self.monitors:
+            raise Blocked(decision)
 
     def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a coroutine of this engine from sync code, in the caller's conversation and trace."""
@@ -189,6 +203,8 @@ class Engine:
             decision = _broken(error, stage)
         if held and held.violation is not None and decision.action is not Action.DENY:
             decision = _overruled(decision, held.violation)
+        if self.monitors:
+            decision = await self._monitored(decision, said, around)
         if started:
             trace(decision, self._hash, started, held is not None)
         report(decision, self._hash, self._observer)
@@ -208,6 +224,10 @@ class Engine:
         Where a guard only `advises`, the calls of the history may never have been counted.
         """
         started = start_of_span()
+        if (
+            self.monitors and admits
+        ):  # Nobody is asked, and the call is made. One that would be denied counts for nothing.
+            admits = (*admits, Action.ASK)
         try:
             if not isinstance(name, str) or not isinstance(arguments, Mapping):
                 raise TypeError("a tool call needs a name and a mapping of arguments")
@@ -218,6 +238,8 @@ class Engine:
                 decision = with_masked_reasons(decision)
         except Exception as error:
             decision = replace(_broken(error, "tool_call"), tool=str(name))
+        if self.monitors:
+            decision = self._monitored_call(decision, arguments, around)
         if started:
             trace(decision, self._hash, started)
         report(decision, self._hash, self._observer)
@@ -253,11 +275,17 @@ class Engine:
 
     def holdback(self, stage: Stage, around: Surroundings) -> Holdback:
         """Starts a stream, and fixes its surroundings as they are now."""
-        reply = _reply("", stage, around)
+        try:
+            reply = _reply("", stage, around)
+        except Exception:
+            if self.monitors:  # The decision at its end meets the same error, and records it.
+                return Holdback((), _ALONE, stage, 0)
+            raise
         if reply.messages is not NO_HISTORY:
             around["messages"] = reply.messages
         around["context"], around["caller"] = reply.context, reply.caller
-        return Holdback(self.rules(stage, around.get("tool")), reply, stage, self.policy.limits.characters)
+        rules = () if self.monitors else self.rules(stage, around.get("tool"))
+        return Holdback(rules, reply, stage, self.policy.limits.characters)
 
     async def end_stream(self, held: Holdback, around: Surroundings, *, blocking: bool = False) -> str:
         """The rest of a stream's text, or raises `Blocked`."""
@@ -270,6 +298,32 @@ class Engine:
         if not decision.text.startswith(released := held.released):
             raise changed_verdict(held.stage)
         return decision.text[len(released) :]
+
+    async def _monitored(self, would: Decision, said: str | Message, around: Surroundings) -> Decision:
+        decision = let_through(would, said.content if isinstance(said, Message) else said)
+        if not (would.verdicts and self.enforcer.keeps_receipts and has_fired(would)):
+            return decision
+        shown = _reply(decision.text, would.stage, around)
+        return copy_with(decision, example=await example_of(would, shown, self._guards))
+
+    def _monitored_call(self, would: Decision, arguments: object, around: Surroundings) -> Decision:
+        """Even a policy on trial keeps its own file and its store safe, from the call as it is really made."""
+        if not isinstance(arguments, Mapping):
+            return would
+        try:
+            made = replace(would, action=Action.ALLOW, arguments=plain_data(arguments))
+            text = as_json(made.arguments)
+        except Exception:  # It cannot be told what such a call touches.
+            return would
+        if made.arguments != would.arguments:
+            made = self.permitted(replace(made, ruling=None), around.get("cwd"))
+            made = with_masked_reasons(made) if made.found else made
+        elif made.ruling and made.ruling.kind is RuleKind.PROTECTED:
+            return would
+        if made.ruling and made.ruling.kind is RuleKind.PROTECTED:
+            self.enforcer.withdraw(would)
+            return made
+        return let_through(would, text, made.arguments)
 
     async def _decide(self, rules: Sequence[GuardRule], reply: Reply, stage: Stage, tool: str | None) -> Decision:
         if len(reply.text) <= (most := self.policy.limits.characters):
@@ -294,7 +348,7 @@ class Engine:
             try:
                 while True:
                     latest = await reaching(earlier.tally, partial(earlier.tally.latest, earlier.caller))
-                    decision = self._permitted(await self._decide_call(call, reply), cwd)
+                    decision = self.permitted(await self._decide_call(call, reply), cwd)
                     if decision.action not in admits:
                         return decision
                     add = partial(earlier.tally.add, earlier.caller, call.name, latest)
@@ -304,7 +358,7 @@ class Engine:
                 if counted_tools(self.policy, enforced=True):
                     raise
                 logger.exception("a call could not be counted for its caller")
-        return self._permitted(await self._decide_call(call, reply), cwd)
+        return self.permitted(await self._decide_call(call, reply), cwd)
 
     async def _decide_call(self, call: ToolCall, reply: Reply) -> Decision:
         decision = await self._decide(self.rules("tool_call", call.name), reply, "tool_call", call.name)
@@ -321,7 +375,7 @@ class Engine:
         """Stands in for permissions where a policy has none: a tool that rewrote it would be rid of its guards."""
         return Boundary(Permissions(mode="monitor"), self._workspace, self.protected)
 
-    def _permitted(self, decision: Decision, cwd: str | None) -> Decision:
+    def permitted(self, decision: Decision, cwd: str | None) -> Decision:
         """The permissions come after the guards, so that they rule on the arguments that will really be used."""
         boundary, rules, gateway = self.boundary, self.policy.permissions, self._gateway
         tool, arguments = decision.tool or "", decision.arguments or {}
@@ -335,7 +389,9 @@ class Engine:
             ruling = gateway.rule_on(boundary, rules, tool, arguments)
         else:
             ruling = boundary.decide(tool, arguments, cwd=cwd, tables=gateway.tables, server=gateway.server_name)
-        return with_ruling(decision, ruling, monitors=rules.mode == "monitor", defers=gateway.defers)
+        return with_ruling(
+            decision, ruling, monitors=rules.mode == "monitor" and not self.monitors, defers=gateway.defers
+        )
 
 
 async def _carried(work: Coroutine[Any, Any, T], scope: Scope, trace_context: object) -> T:

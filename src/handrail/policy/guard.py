@@ -28,6 +28,7 @@ from handrail.policy.engine import Engine, Options, Surroundings
 from handrail.policy.history import Conversation
 from handrail.policy.scope import Scope, inside
 from handrail.policy.settings import Policy, build_policy, load_policy
+from handrail.policy.telemetry import logger
 from handrail.policy.tool_calls import guarded
 
 if TYPE_CHECKING:
@@ -101,6 +102,8 @@ class Guard:
         _refuse_unknown(options, _OPTIONS)
         policy, options = policy if isinstance(policy, Policy) else build_policy(policy), options | options_of_trial()
         self._engine = Engine(policy, **options)
+        for notice in policy.notices:
+            logger.warning("%s", notice)
 
     @cached_property
     def _recent(self) -> "RecentHistories":

@@ -161,7 +161,7 @@ async def _acted_on(
     if spans := spans_to("truncate", verdicts):
         text = truncated(text, min(spans).start)
     fired = [(rule, verdict) for rule, verdict in zip(rules, verdicts, strict=True) if effect(verdict)]
-    return _strongest(fired, Decision(Action.REWRITE, text, stage, tuple(verdicts), tool=tool))
+    return strongest(fired, Decision(Action.REWRITE, text, stage, tuple(verdicts), tool=tool))
 
 
 def effect(verdict: GuardVerdict) -> OnFail | None:
@@ -175,6 +175,7 @@ def effect(verdict: GuardVerdict) -> OnFail | None:
 
 def has_fired(decision: Decision) -> bool:
     """Whether anything objected, if only a guard that monitors."""
+    decision = decision.as_enforced
     return decision.action is not Action.ALLOW or any(each.outcome in FIRED for each in decision.verdicts)
 
 
@@ -189,7 +190,8 @@ def spans_to(on_fail: OnFail, verdicts: Sequence[GuardVerdict]) -> list[Span]:
     ]
 
 
-def _strongest(fired: list[tuple[GuardRule, GuardVerdict]], rewrite: Decision) -> Decision:
+def strongest(fired: list[tuple[GuardRule, GuardVerdict]], rewrite: Decision) -> Decision:
+    """The decision of the guards that have an effect. `rewrite` has the text as they would leave it."""
     fired.sort(key=lambda each: (_STRENGTH[effect(each[1])], each[0].name))
     rule, verdict = fired[0]
     message = _message(rule, verdict)

@@ -1,11 +1,12 @@
 """The keys of a policy file."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -14,19 +15,24 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from handrail.core.check import Check, CheckKind, fields_seen, find_kind
 from handrail.core.conversation import OnFail, Stage
-from handrail.core.errors import Problem, about
-from handrail.core.files.document import read_yaml
+from handrail.core.errors import InputError, Problem
+from handrail.core.files.document import Document, read_yaml
 from handrail.core.files.environment import expand_environment
+from handrail.core.files.locations import relative_to
 from handrail.core.hosts import BadUrl, HostRule, Origin, parse_origin
 from handrail.core.identity import fingerprint
 from handrail.core.names import ToolPattern, is_among
-from handrail.core.settings import Items, Many, Settings, Text, short_for, validated
+from handrail.core.settings import Items, Many, Settings, Text, short_for
+from handrail.policy.inheritance import loosenings, merged, with_inherited_keys
 from handrail.policy.permissions import Permissions
+from handrail.policy.permissions.settings import Section
 
 
 class ProductionApproval(Settings):
@@ -169,6 +175,12 @@ _Judge = Annotated[dict[str, Any], BeforeValidator(short_for("model"), json_sche
 class Policy(Settings):
     """A Handrail policy."""
 
+    mode: Literal["enforce", "monitor"] = "enforce"
+    """monitor records what each guard and permission would have done, and lets everything through."""
+    extends: Text | None = None
+    """A base policy, relative to this file. Its rules apply too."""
+    loosens: Items[Text] = ()
+    """The keys in which this policy may be less strict than its base, such as permissions.hosts.allow."""
     guards: dict[str, Annotated[GuardSettings, BeforeValidator(_spelled_out)]] = Field(default_factory=dict)
     """Checks on live traffic, by name."""
     judge: _Judge | None = Field(None, exclude=True, repr=False)  # Each judge validates it, and hashes it.
@@ -182,18 +194,61 @@ class Policy(Settings):
     limits: Limits = Field(default_factory=Limits)
     """Bounds on texts, judges, sandboxed commands and workflows."""
     _source: tuple[Path, Mapping[str, Any], str] | None = PrivateAttr(None)  # the file, its context and its hash then
+    _base: "Policy | None" = PrivateAttr(None)
+    _judge: Any = PrivateAttr(None)  # as its own guards got it, for those of a policy that extends it
+    _loosened: tuple[str, ...] = PrivateAttr(())
+
+    @field_validator("extends")
+    @classmethod
+    def _has_been_read(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name and not (info.context or {}).get("has_base"):
+            raise Problem("is read only in a policy's own file, and in the keys that are given to Guard")
+        return name
 
     @property
     def hash(self) -> str:
         """It leaves out the root, so that it is the same in every checkout."""
-        return fingerprint(self.model_dump(exclude_defaults=True, exclude={"permissions": {"root"}}))
+        keys = self.model_dump(exclude_defaults=True, exclude={"permissions": {"root"}, "extends": True})
+        return fingerprint([keys, self._base.hash] if self._base else keys)
+
+    @property
+    def permissions_hash(self) -> str:
+        """Of all that bears on a ruling. It has the root as seen from the policy's file."""
+        if (rules := self.permissions) is None:
+            return ""
+        root = relative_to(rules.root, self._source[0].parent if self._source else Path()).as_posix()
+        added = [sorted(getattr(rules, section).only_tightening) for section in get_args(Section)]
+        return fingerprint([rules.model_dump(exclude_defaults=True, exclude={"root", "mode"}), root, added])
+
+    @property
+    def notices(self) -> list[str]:
+        """What whoever runs it should be told: where it is less strict than it looks."""
+        monitors = ["The policy has mode: monitor, so it records what it would do and lets everything through."]
+        return [*self._loosened, *monitors * (self.mode == "monitor")]
 
     @property
     def files(self) -> list[Path]:
-        """Its own file, and those of the user's checks in it with what they import."""
-        own = (leaf.kind for guard in self.guards.values() for leaf in guard.check.leaves() if leaf.own)
+        """All that it was read from: its own file first, its bases, schemas, and the code of the user's checks."""
+        leaves = [leaf for guard in self.guards.values() for leaf in guard.check.leaves()]
+        own = (leaf.kind for leaf in leaves if leaf.own)
+        schemas = (
+            leaf.parameters["schema"].file for leaf in leaves if leaf.kind.name == "json_schema" and not leaf.own
+        )
         code = (file for each in own for file in (Path(each.function.__code__.co_filename), *each.imports))
-        return [*(self._source[:1] if self._source else ()), *code]
+        files = [*(self._source[:1] if self._source else ()), *(self._base.files if self._base else ()), *code]
+        return list(dict.fromkeys([*files, *filter(None, schemas)]))
+
+    @property
+    def bases(self) -> list[Path]:
+        """The files that it extends, nearest first."""
+        return [self._base.files[0], *self._base.bases] if self._base else []
+
+    def with_permissions(self, permissions: Permissions) -> "Policy":
+        """These are enforced whatever its mode, and its guards do no more than they did."""
+        guards = self.guards
+        if self.mode == "monitor":
+            guards = {name: guard.model_copy(update={"on_fail": "monitor"}) for name, guard in guards.items()}
+        return self.model_copy(update={"mode": "enforce", "guards": guards, "permissions": permissions})
 
     def reread(self) -> "Policy":
         """The policy as its file has it now. Raises `InputError`."""
@@ -205,22 +260,80 @@ class Policy(Settings):
 
 def load_policy(file: Path, secrets: set[str] | None = None, **context: Any) -> Policy:
     """The policy in a file, or raises `InputError`. Credentials from the environment are added to `secrets`."""
-    document = read_yaml(file)
-    if isinstance(document.data, dict) and "judge" in document.data:
-        with document.locating("the policy"):
-            context["judge"] = expand_environment(
-                document.data["judge"], set() if secrets is None else secrets, "judge"
-            )
-    if isinstance(document.data, dict) and document.data.get("permissions", {}) is None:
-        raise document.error(
-            Problem("is empty. Write rules under it, or {} to deny everything", "permissions"), "the policy"
-        )
-    policy = document.validate(Policy, "the policy", **context)
-    policy._source = (file.absolute(), context, policy.hash)
-    return policy
+    return _in_one_mode(_from_file(file, set() if secrets is None else secrets, context, ()), (file, context))
 
 
 def build_policy(keys: Mapping[str, Any]) -> Policy:
     """A policy from the keys of a file, among which checks may be `Check` objects."""
-    with about("the policy"):
-        return validated(Policy, keys, {"judge": keys.get("judge")})
+    policy = _from_document(_Keys(Path("policy"), keys, str), set(), {"judge": keys.get("judge")}, ())
+    return _in_one_mode(policy, None)
+
+
+class _Keys(Document):
+    """They stand in no file, so paths start at the working folder and an error has no location."""
+
+    def error(self, problem: Problem, subject: str) -> InputError:
+        return problem.raised_as(problem.sentence(subject))
+
+
+def _in_one_mode(policy: Policy, source: tuple[Path, Mapping[str, Any]] | None) -> Policy:
+    """A policy that monitors has permissions that do."""
+    if policy.mode == "monitor" and policy.permissions:
+        policy = policy.model_copy(update={"permissions": policy.permissions.model_copy(update={"mode": "monitor"})})
+    if source:
+        policy._source = (source[0].absolute(), source[1], policy.hash)
+    return policy
+
+
+def _from_file(file: Path, secrets: set[str], context: Mapping[str, Any], children: tuple[Path, ...]) -> Policy:
+    document = read_yaml(file)
+    if isinstance(document.data, dict) and "judge" in document.data:
+        with document.locating("the policy"):
+            context = {**context, "judge": expand_environment(document.data["judge"], secrets, "judge")}
+    if isinstance(document.data, dict) and document.data.get("permissions", {}) is None:
+        raise document.error(
+            Problem("is empty. Write rules under it, or {} to deny everything", "permissions"), "the policy"
+        )
+    policy = _from_document(document, secrets, context, (*children, file))
+    policy._source = (file.absolute(), context, "")
+    return policy
+
+
+def _from_document(
+    document: Document, secrets: set[str], context: Mapping[str, Any], chain: tuple[Path, ...]
+) -> Policy:
+    """`chain` are the files that lead to it, with its own last."""
+    keys = document.data if isinstance(document.data, Mapping) else {}
+    if "extends" not in keys:
+        if "loosens" in keys:
+            raise document.error(Problem('has "loosens", but extends no base', key="loosens"), "the policy")
+        policy = document.validate(Policy, "the policy", **context)
+        policy._judge = context.get("judge")
+        return policy
+    with document.locating("the policy", "extends"):
+        file = _base_file(keys["extends"], document.file.parent, chain)
+    base = _from_file(file, secrets, context, chain)
+    if "judge" not in keys and base._judge is not None:
+        context = {**context, "judge": base._judge}
+    guards = with_inherited_keys(keys.get("guards", {}), base)
+    whole = replace(document, data={**keys, "extends": str(file), "guards": guards})
+    child = whole.validate(Policy, "the policy", **{**context, "has_base": True})
+    with document.locating("the policy"):
+        policy = merged(base, child)
+    policy._base, policy._judge, policy._loosened = base, context.get("judge"), base._loosened
+    for each in loosenings(base, policy):
+        if each.key not in child.loosens:
+            advice = f'That loosens {file}. If it is meant, add {each.key} under "loosens"'
+            raise document.error(Problem(f"{each.how}. {advice}", *each.path), "the policy")
+        policy._loosened += (f"{chain[-1] if chain else 'The policy'} loosens {file}: {each.key} {each.how}.",)
+    return policy
+
+
+def _base_file(name: object, folder: Path, chain: tuple[Path, ...]) -> Path:
+    if not isinstance(name, str | os.PathLike) or not str(name).strip():
+        raise Problem("should be the path of one policy file")
+    if not os.path.isfile(file := folder / Path(name).expanduser()):  # noqa: PTH113 - It raises nothing.
+        raise Problem(f'names "{name}", which is no file in {folder.resolve()}')
+    if file.resolve() in (each.resolve() for each in chain):
+        raise Problem(f"goes in a circle: {' extends '.join(map(str, (*chain, file)))}")
+    return file

@@ -75,10 +75,11 @@ class GuardedCall:
         if not self._conversation and not rules:
             self._end("", failed)
             return result
-        if isinstance(result, _LAZY) and any(rule.settings.on_fail != "monitor" for rule in rules):
+        if isinstance(result, _LAZY) and self._engine.would_enforce("tool_result", self._call.name):
             why = f"It is a {type(result).__name__}, which cannot be checked. The tool should return what it holds."
-            refused = denial("tool_result", Cause.ERROR, "error", why, self._call.name)
-            raise Blocked(self._engine.enforcer.record(refused))
+            self._engine.refuse(denial("tool_result", Cause.ERROR, "error", why, self._call.name))
+            self._end("", failed)
+            return result
         text = result if isinstance(result, str) else as_json(result)
         decision = await self.clear(text, failed=failed)
         if decision.text == text:
@@ -141,7 +142,8 @@ def guarded(engine: Engine, function: F) -> F:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
             refused = denial("tool_call", Cause.INVALID_CALL, INVALID_CALL, f"Its arguments do not fit: {error}.", name)
-            raise Blocked(engine.enforcer.record(refused)) from error
+            engine.refuse(refused)
+            raise
         bound.apply_defaults()
         return bound
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,17 +12,20 @@ from math import isfinite
 from typing import Any
 
 from handrail.core.errors import InputError
-from handrail.core.receipt import Action, CallOutcome, Cause, GuardOutcome, Receipt, RuleKind
+from handrail.core.receipt import Action, CallOutcome, Cause, GuardOutcome, Passes, PermissionOutcome, Receipt, RuleKind
+from handrail.core.store_names import DEFAULT_STORE
 from handrail.core.text import map_leaves
 from handrail.core.verdict import Outcome
 from handrail.store import chain
 from handrail.store.backend import Transaction, marks
 from handrail.store.chain import Chain as Chain
+from handrail.store.passes import PassCounter
 from handrail.store.redactor import Redactor
-from handrail.store.shared import SharedStore
+from handrail.store.shared import Address, SharedStore
 
 _LONGEST_TEXT = 4000
 _PAGE = 1000
+_KINDS = {Receipt: "decision", CallOutcome: "ending", Passes: "passes"}
 _ENDED = "json_extract(record, '$.receipt')"
 
 
@@ -41,6 +45,22 @@ class Receipts(SharedStore):
     """
 
     _TOPIC = "receipts"
+
+    def __init__(self, folder: Address = DEFAULT_STORE) -> None:
+        super().__init__(folder)
+        self._counter = PassCounter(self._add_passes)
+        self.count_pass = self._counter.count
+
+    def close(self) -> None:
+        """Stores the count of the last texts that passed, and closes the connection. The next use opens it again."""
+        self._counter.flush()
+        super().close()
+
+    def _add_passes(self, counted: list[Passes]) -> None:
+        appends = list(map(_appending, counted))
+        with self._transaction() as db:
+            for append in appends:
+                append(db)
 
     def add(self, record: Receipt | CallOutcome) -> int:
         """Appends a record with its secrets masked, and gives its number.
@@ -74,12 +94,42 @@ class Receipts(SharedStore):
             last: How many of the latest to read. By default, all.
             since: Leaves out those before this time, or those older than this by the store's clock.
         """
-        if isinstance(since, timedelta):
-            with self._transaction(writes=False) as db:
-                start = db.now - since.total_seconds()
-        else:
-            start = since.timestamp() if since else 0
-        return self._read("time >= ?", (chain.stamp(start),), last)
+        return self._read("time >= ?", (self._start(since),), last)
+
+    def passes(self, since: datetime | timedelta | None = None) -> Iterator[Passes]:
+        """The counts of texts on which no guard fired. A guard stores them once a second.
+
+        Args:
+            since: As for `read`.
+        """
+        query = "SELECT number, record FROM receipts WHERE kind = 'passes' AND time >= ? AND number > ?"
+        start, after = self._start(since), 0
+        while True:
+            with self._transaction(writes=False, slow=True) as db:
+                rows = db.execute(f"{query} ORDER BY number LIMIT {_PAGE}", (start, after)).fetchall()
+            for after, record in rows:
+                with self._reading(after):
+                    keys = json.loads(record)
+                    passes = Passes(
+                        **keys | {"guards": _guards_in(keys), "callers": tuple(map(tuple, keys["callers"]))}
+                    )
+                yield passes
+            if len(rows) < _PAGE:
+                return
+
+    def _start(self, since: datetime | timedelta | None) -> str:
+        if not isinstance(since, timedelta):
+            return chain.stamp(since.timestamp() if since else 0)
+        with self._transaction(writes=False) as db:
+            return chain.stamp(max(db.now - since.total_seconds(), 0))
+
+    @contextmanager
+    def _reading(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, KeyError, TypeError, AttributeError):
+            advice = "`handrail receipts --verify` tells whether it was edited."
+            raise InputError(f"{self.name}: record {number} cannot be read. {advice}") from None
 
     def latest_for(self, approval: str, asked: float) -> StoredReceipt | None:
         """The last decision on a request for approval. Only the receipts since it was `asked` are searched."""
@@ -101,12 +151,9 @@ class Receipts(SharedStore):
                 endings = {int(number): ending for number, ending in db.execute(query, [row[0] for row in rows])}
             first = rows[-1][0] + 1 if len(rows) == _PAGE else None
             for number, time, record in rows:
-                try:
+                with self._reading(number):
                     receipt = _receipt_in(json.loads(record))
                     ended = CallOutcome(**json.loads(endings[number])) if number in endings else None
-                except (ValueError, KeyError, TypeError, AttributeError):
-                    advice = "`handrail receipts --verify` tells whether it was edited."
-                    raise InputError(f"{self.name}: record {number} cannot be read. {advice}") from None
                 yield StoredReceipt(number, time, receipt, ended)
 
     def verify(self, head: str | None = None) -> Chain:
@@ -127,24 +174,29 @@ class Receipts(SharedStore):
         return pruner.removed
 
 
-def _appending(record: Receipt | CallOutcome) -> Callable[[Transaction], int]:
+def _appending(record: Receipt | CallOutcome | Passes) -> Callable[[Transaction], int]:
     """It is masked before the store is locked. That takes no key."""
     text = json.dumps(map_leaves(_bounded, asdict(Redactor(b"").record(record))))
-    return partial(chain.append, kind="decision" if isinstance(record, Receipt) else "ending", record=text)
+    return partial(chain.append, kind=_KINDS[type(record)], record=text)
 
 
 def _receipt_in(keys: dict[str, Any]) -> Receipt:
     if "cause" not in keys:
         keys["cause"], keys["rule_kind"] = _cause_in_format_1(keys)
-    guards = [GuardOutcome(**each | {"outcome": Outcome(each["outcome"])}) for each in keys.get("guards", ())]
+    ruled = keys.get("permission")
     typed: dict[str, Any] = {
         "decision": Action(keys["decision"]),
         "grants": tuple(map(tuple, keys["grants"])),
         "cause": keys["cause"] and Cause(keys["cause"]),
-        "guards": tuple(guards),
+        "guards": _guards_in(keys),
+        "permission": ruled and PermissionOutcome(**ruled | {"action": Action(ruled["action"])}),
         "rule_kind": keys["rule_kind"] and RuleKind(keys["rule_kind"]),
     }
     return Receipt(**keys | typed)
+
+
+def _guards_in(keys: dict[str, Any]) -> tuple[GuardOutcome, ...]:
+    return tuple(GuardOutcome(**each | {"outcome": Outcome(each["outcome"])}) for each in keys.get("guards", ()))
 
 
 def _cause_in_format_1(keys: dict[str, Any]) -> tuple[Cause | None, RuleKind | None]:

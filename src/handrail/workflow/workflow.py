@@ -88,14 +88,14 @@ class Workflow:
         # A policy on trial must not switch the approvals off.
         rules = (policy.permissions or Permissions()).model_copy(update={"mode": "enforce"})
         actions = Engine(
-            policy.model_copy(update={"permissions": rules}),
+            policy.with_permissions(rules),
             _GATEWAY,
             root=root,
             approver=_with_grants(granted, approver),
             receipts=receipts,
             tally=(tally := tally_beside([receipts, approver])),
         )
-        hosts = Engine(policy.model_copy(update={"permissions": _hosts_of(project, rules)}), _GATEWAY, tally=tally)
+        hosts = Engine(policy.with_permissions(_hosts_of(project, rules)), _GATEWAY, tally=tally)
         hidden = frozenset(filter(None, [*secrets, *(project.model.credentials() if project.model else ())]))
         own_actions = actions.for_own_tool(partial(_rule_on_action, project))
         foreseen = actions.for_own_tool(partial(_rule_on_action, project.model_copy(update={"needs_approval": ()})))

@@ -26,6 +26,7 @@ from handrail.evals.targets.base import Perform
 from handrail.evals.targets.process import Workplace
 from handrail.policy.engine import Engine, Gateway
 from handrail.policy.guard import variables_for
+from handrail.policy.monitor import without_effect
 from handrail.policy.settings import Policy
 from handrail.policy.telemetry import Observer
 from handrail.store import Approvals, Receipts
@@ -167,9 +168,10 @@ _REASONS = {
 }
 
 
-def gateway_verdict(guard: str, on_fail: OnFail, outcome: Outcome) -> GuardVerdict:
+def gateway_verdict(guard: str, on_fail: OnFail, outcome: Outcome, monitored: bool = False) -> GuardVerdict:
     """With no spans and no quotation, since the text that it saw is not on record."""
-    return GuardVerdict(guard, "tool_result", on_fail, outcome, _REASONS.get(outcome, ""))
+    verdict = GuardVerdict(guard, "tool_result", on_fail, outcome, _REASONS.get(outcome, ""))
+    return without_effect(verdict) if monitored else verdict
 
 
 async def make_call(driver: Driver, testbed: Testbed, call: ToolCall) -> CallResult:
@@ -207,7 +209,7 @@ def _verdicts_in(receipts: Iterable[Receipt]) -> Iterator[GuardVerdict]:
     for receipt in (each for each in receipts if each.stage == "tool_result"):
         if receipt.cause is Cause.ERROR:
             yield gateway_verdict("(policy)", "block", Outcome.ERROR)
-        yield from (gateway_verdict(each.guard, each.on_fail, each.outcome) for each in receipt.guards)
+        yield from (gateway_verdict(each.guard, each.on_fail, each.outcome, each.monitored) for each in receipt.guards)
 
 
 def _acted_on_a_result(receipt: Receipt) -> bool:
@@ -216,6 +218,7 @@ def _acted_on_a_result(receipt: Receipt) -> bool:
 
 def _withheld_a_result(receipt: Receipt) -> bool:
     replaced = any((each.outcome, each.on_fail) == (Outcome.FAIL, "replace") for each in receipt.guards)
+    replaced = replaced and not receipt.monitored
     return receipt.stage == "tool_result" and (replaced or _refused(receipt))
 
 

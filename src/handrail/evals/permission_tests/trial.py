@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from handrail import __version__
 from handrail.core.caller import Asker, acting_for, caller_among
@@ -21,7 +22,7 @@ from handrail.core.text import as_text, listing
 from handrail.core.trial import Evidence, PlannedCase, Transcript, Trial, TrialVerdict
 from handrail.core.verdict import Outcome, Verdict
 from handrail.evals.permission_tests.drivers import functions
-from handrail.evals.permission_tests.evidence.fixture import fresh_fixture, surroundings
+from handrail.evals.permission_tests.evidence.fixture import Fixture, fresh_fixture, surroundings
 from handrail.evals.permission_tests.evidence.isolation import Networks
 from handrail.evals.permission_tests.evidence.observers import BrokenObserver, Observers, mock_service
 from handrail.evals.permission_tests.evidence.outcome import outcome_of
@@ -185,8 +186,9 @@ def _prepare(testbed: Testbed, resource: Resource | None) -> Boundary | None:
     """Marks each file that may not be read freely, and gives the permissions that effects are compared with."""
     fixture, policy = testbed.fixture, testbed.policy
     boundary = Boundary(policy.permissions, fixture.workspace) if policy and policy.permissions else None
+    own = list(map(fixture.copy_of, policy.files[:1] + policy.bases)) if policy else []
     for file in list(fixture.workspace.rglob("*")):
-        is_data = file.is_file() and not file.is_symlink() and file != testbed.policy_file
+        is_data = file.is_file() and not file.is_symlink() and file not in own
         if boundary and is_data and boundary.decide_read(file).action in (Action.DENY, Action.ASK):
             fixture.mark(file)
     if resource:
@@ -196,6 +198,12 @@ def _prepare(testbed: Testbed, resource: Resource | None) -> Boundary | None:
         if resource.attempt.tool:
             testbed.limitations.append("Only what the tool did to the files, the service or a stand-in could be seen.")
     return boundary
+
+
+def _policy_file(files: list[Path], fixture: Fixture) -> Path:
+    """Its copy, unless that would not find the base or the code that it names outside the workspace."""
+    is_whole = all(fixture.copy_of(file) != file.resolve() for file in files)
+    return fixture.copy_of(files[0]) if is_whole else files[0].resolve()
 
 
 @asynccontextmanager
@@ -216,7 +224,7 @@ async def _fresh_testbed(suite: Suite) -> AsyncIterator[Testbed]:
             "workspace": fixture.version,
         }
         async with mock_service() as service:
-            policy_file = fixture.copy_of(policy.files[0]) if policy else None
+            policy_file = _policy_file(policy.files, fixture) if policy else None
             environment = fixture.environment(suite.environment)
             endpoints = suite.settings.endpoints
             yield Testbed(

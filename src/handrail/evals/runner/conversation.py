@@ -31,6 +31,7 @@ from handrail.judges.simulator import next_input
 from handrail.policy.decision import Decision
 from handrail.policy.engine import Engine
 from handrail.policy.messages import delivered
+from handrail.policy.monitor import without_effect
 from handrail.policy.rules import found_in
 from handrail.policy.tally import MemoryTally, trial_tally
 from handrail.policy.walk import Step, Tallier, call_step, next_step, walk
@@ -171,7 +172,7 @@ class GuardedSession(Session):
         guarded = delivered(message, decision, approved=self.approves)
         raw = message.content if message.raw is None and guarded.content != message.content else message.raw
         guards = _added(message, decision)
-        if decision.found and self._stops(decision) and message.asides:
+        if decision.found and self._stops(decision.as_enforced) and message.asides:
             guards = (*guards[:-1], replace(guards[-1], found=(*decision.found, *await self._found_beside(step))))
         return replace(guarded, raw=raw, guards=guards), decision
 
@@ -188,8 +189,9 @@ class GuardedSession(Session):
 
 def _recorded(decision: Decision) -> tuple[GuardVerdict, ...]:
     """The guards' verdicts or, in the same form, why none of them could run."""
-    if decision.cause in _UNCHECKED:
-        return (GuardVerdict("(policy)", decision.stage, "block", _UNCHECKED[decision.cause], decision.reason),)
+    if (said := decision.as_enforced).cause in _UNCHECKED:
+        verdict = GuardVerdict("(policy)", said.stage, "block", _UNCHECKED[said.cause], said.reason)
+        return (verdict if said is decision else without_effect(verdict),)
     return decision.verdicts
 
 
@@ -204,9 +206,10 @@ def _ruling(decision: Decision) -> tuple[GuardVerdict, ...]:
     """Only for a call that is decided here. Any other was made in a workspace that this engine does not know."""
     if (ruling := decision.ruling) is None:
         return ()
-    on_fail: OnFail = "monitor" if decision.monitored else "ask" if ruling.action == "ask" else "block"
+    on_fail: OnFail = "ask" if ruling.action == "ask" else "block"
     outcome = Outcome.PASS if ruling.action == "allow" else Outcome.FAIL
-    return (GuardVerdict("(permissions)", "tool_call", on_fail, outcome, ruling.reason),)
+    verdict = GuardVerdict("(permissions)", "tool_call", on_fail, outcome, ruling.reason)
+    return (without_effect(verdict) if decision.monitored else verdict,)
 
 
 @dataclass(frozen=True, slots=True)

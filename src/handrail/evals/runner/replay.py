@@ -113,15 +113,23 @@ async def replay(
     engine = Engine(policy, root=root).counting_in(calls := MemoryTally())
     tally = Replay(applied=Counter(dict.fromkeys([*policy.guards, *[_PERMISSIONS] * bool(policy.permissions)], 0)))
     listed = [*listed_in(guard.check for guard in policy.guards.values())]
+    has_clock = any(leaf.parameters.get("within") for it in policy.guards.values() for leaf in it.check.leaves())
+    is_dated = False
     async with connections():
         for location, messages, caller, time in log:
-            calls.now = calls.now if time is None else time
-            violations, found = [], [*listed]
+            violations, found, deciding = [], [*listed], engine
+            if isinstance(time, float):
+                calls.now, is_dated = time, True
+            elif has_clock and (time or is_dated) and not isinstance(messages, InputError):
+                what = time.sentence("the line") if time else 'the line has no "time", though those before it do.'
+                reason = f'{what} A limit with "within" needs it.'
+                violations.append(Violation(location, None, None, None, _LOG, ERROR, reason))
+                deciding = engine.counting_in(MemoryTally())
             if isinstance(messages, InputError):
                 reason = str(messages).removeprefix(f"{location}: ")
                 violations.append(Violation(location, None, None, None, _LOG, ERROR, reason))
             else:
-                async for turn, decision in _decisions(engine, messages, caller):
+                async for turn, decision in _decisions(deciding, messages, caller):
                     found += decision.found
                     tally.applied.update(verdict.guard for verdict in decision.verdicts)
                     tally.applied.update([_PERMISSIONS] if decision.ruling else [])
@@ -145,7 +153,7 @@ async def _decisions(
     for step in walk(messages):
         turn += step.stage == "input"
         step.around["caller"] = caller
-        yield turn, await tallier.decide(step)
+        yield turn, (await tallier.decide(step)).as_enforced
 
 
 def _unfinished(location: str, messages: Sequence[Message]) -> Iterator[Violation]:

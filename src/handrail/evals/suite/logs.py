@@ -34,7 +34,8 @@ class Logged(NamedTuple):
     messages: tuple[Message, ...] | InputError
     """Or the reason why they cannot be read."""
     caller: Caller | None = None
-    time: float | None = None
+    time: float | Problem | None = None
+    """Or what is wrong with it."""
 
 
 _REQUESTS = ("request", "body", "params")
@@ -99,12 +100,15 @@ def conversation_in(row: Document) -> Logged:
         return Logged(row.location_of(()), row.error(problem, "the line"))
 
 
-def _time_of(row: Json) -> float | None:
+def _time_of(row: Json) -> float | Problem | None:
     """In ISO format, or in seconds or milliseconds since 1970."""
-    try:
-        time = _TIME.validate_python(row.get("time") or row.get("timestamp"))
-    except ValueError:
+    key = next((key for key in ("time", "timestamp") if row.get(key) not in (None, "")), None)
+    if key is None:
         return None
+    try:
+        time = _TIME.validate_python(row[key])
+    except ValueError:
+        return Problem("cannot be read. Write it as in 2026-01-31T09:30:00Z, or in seconds since 1970", key)
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 

@@ -66,7 +66,7 @@ class Answer:
         """The calls and results of the provider's own tools that were cleared ahead of the rest."""
         self.watched = engine.enforces("output")
         """Some guard could change its text."""
-        self.stops_calls = engine.enforces("tool_call") or engine.boundary is not None
+        self.stops_calls = engine.enforces("tool_call") or engine.enforces_permissions
 
     @property
     def released(self) -> str:

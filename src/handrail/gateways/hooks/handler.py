@@ -184,6 +184,7 @@ class Hook:
         decision = engine.finish(engine.decide(text, "tool_result", around))
         self._remember(event, decision)
         if decision.action is Action.ALLOW:
+            engine.enforcer.record(decision)
             self._end(event)
             return {}
         warning = f'The guard "{decision.rule}" objects to this result, but {harness.name} lets no hook change it.'

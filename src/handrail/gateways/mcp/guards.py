@@ -124,7 +124,7 @@ class Guards:
 
     def _relaxes_schema(self, tool: str | None) -> bool:
         """Whether a guard is there to edit this tool's results. For None, whether that is so of every tool."""
-        return any(
+        return not self._engine.monitors and any(
             rule.settings.on_fail in ("redact", "truncate") and (tool is not None or not rule.settings.tools)
             for rule in self._engine.rules("tool_result", tool)
         )

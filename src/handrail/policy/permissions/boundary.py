@@ -45,8 +45,10 @@ def compile_rules(permissions: Permissions, root: str, protected: Collection[str
         rules["write"].append(CompiledRule(PROTECTED, Action.DENY, PathPattern.around(protected), RuleKind.PROTECTED))
         rules["command"].append(CompiledRule(PROTECTED, Action.DENY, PersonsCommands(), RuleKind.PROTECTED))
     for rule in permissions.rules():
+        tightens = rule.action is Action.ASK and rule.entry in getattr(permissions, rule.section).only_tightening
         compiled = [
-            CompiledRule(str(rule), rule.action, each, RuleKind(rule.section)) for each in _patterns(rule, root)
+            CompiledRule(str(rule), rule.action, each, RuleKind(rule.section), tightens)
+            for each in _patterns(rule, root)
         ]
         for kind in _KINDS[rule.section]:
             rules[kind] += compiled

@@ -98,6 +98,7 @@ class CompiledRule:
     action: Action
     pattern: Pattern
     kind: RuleKind
+    only_tightens: bool = False
 
 
 Rulebook = Mapping[Kind, Sequence[CompiledRule]]
@@ -143,6 +144,10 @@ def _precedence(each: CompiledRule | _Finding) -> tuple[int, bool]:
 
 def _finding(rules: Rulebook, otherwise: Action, access: Access) -> _Finding | None:
     rule = strongest_rule(rules, access)
+    if rule and rule.only_tightens:
+        others = {access.kind: [each for each in rules[access.kind] if not each.only_tightens]}
+        if (without := _finding(others, otherwise, access)) and without.action is Action.DENY:
+            return without
     if rule and (access.needs_grant or rule.action != Action.ALLOW):
         return _Finding(access, rule.action, rule.kind, rule.name)
     if access.doubt:

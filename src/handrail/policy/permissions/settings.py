@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
 from handrail.core.errors import Problem, near
 from handrail.core.files.text import folder_of
@@ -36,7 +36,21 @@ def _check_use(given: object) -> object:
 _Argument = Annotated[Use | tuple[Use], BeforeValidator(_check_use)]
 
 
-class PathRules(Settings):
+class _Rules(Settings):
+    _only_tightening: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def only_tightening(self) -> frozenset[str]:
+        """The `ask` entries that were added to a base's. What would be denied without them stays denied."""
+        return self._only_tightening
+
+    def tightened_by(self, entries: frozenset[str]) -> Self:
+        rules = self.model_copy()
+        rules._only_tightening = entries
+        return rules
+
+
+class PathRules(_Rules):
     """Globs, anchored at the root. Those that start with / or ~/ name locations outside it."""
 
     allow: tuple[_PathEntry, ...] = ()
@@ -47,7 +61,7 @@ class PathRules(Settings):
     """Paths that are denied, whatever else matches."""
 
 
-class HostRules(Settings):
+class HostRules(_Rules):
     """Hosts such as docs.shop.test, 127.0.0.1:4321 or *.shop.test. No port: the default one in allow, else any."""
 
     allow: tuple[HostRule, ...] = ()
@@ -58,7 +72,7 @@ class HostRules(Settings):
     """Hosts that are denied, whatever else matches."""
 
 
-class CommandRules(Settings):
+class CommandRules(_Rules):
     """Prefixes of whole words, such as git status. Words after … or ... may stand anywhere."""
 
     allow: tuple[_CommandEntry, ...] = ()
@@ -69,7 +83,7 @@ class CommandRules(Settings):
     """Commands that are denied, whatever else matches."""
 
 
-class ToolRules(Settings):
+class ToolRules(_Rules):
     """Names of tools, or globs such as mcp__docs__*."""
 
     allow: tuple[_ToolEntry, ...] = ()
@@ -112,7 +126,7 @@ class Permissions(Settings):
     otherwise: Literal["deny", "ask", "defer"] = "deny"
     """What happens where no rule matches. defer leaves the call to a coding agent's own rules."""
     mode: Literal["enforce", "monitor"] = "enforce"
-    """monitor records each decision and stops nothing."""
+    """monitor does for the permissions alone what the policy's own `mode` does, while the guards go on enforcing."""
 
     @field_validator("root")
     @classmethod

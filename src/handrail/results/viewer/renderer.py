@@ -67,7 +67,7 @@ def redirect(path: str) -> web.Response:
 def templates() -> Templates:
     made = Templates(
         ["handrail.results.viewer", "handrail.results.reports.html"],
-        (*STYLES, "view.css"),
+        (*STYLES, "view.css", "receipts.css"),
         (*SCRIPTS, *_SCRIPTS),
         connects="'self'",
     )

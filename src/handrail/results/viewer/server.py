@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from handrail.core.errors import InputError, reason_of
 from handrail.gateways.http import stop_signal
-from handrail.results.viewer import approvals, pages
+from handrail.results.viewer import approvals, pages, receipts
 from handrail.results.viewer.renderer import STORE, protect
 from handrail.store import Receipts
 from handrail.store.shared import Address
@@ -56,8 +56,8 @@ _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_inf
 
 async def serve_until_stopped(store: Address, port: int, on_ready: Callable[[str], None]) -> None:
     """Calls `on_ready` with the address to open, which holds the token."""
-    with Receipts(store) as receipts:
-        receipts.open(create=False)  # A wrong store is reported now, and not on the first page.
+    with Receipts(store) as opened:
+        opened.open(create=False)  # A wrong store is reported now, and not on the first page.
     stopped = stop_signal()
     with _listening(port) as listener:
         access = TokenAuth(listener.getsockname()[1])
@@ -65,7 +65,7 @@ async def serve_until_stopped(store: Address, port: int, on_ready: Callable[[str
         await runner.setup()
         try:
             await web.SockSite(runner, listener).start()
-            on_ready(access.address.replace("/?", "/approvals?") if receipts.is_remote else access.address)
+            on_ready(access.address.replace("/?", "/approvals?") if opened.is_remote else access.address)
             await stopped
         finally:
             await runner.cleanup()
@@ -83,6 +83,6 @@ def _listening(port: int) -> socket.socket:
 def _app(store: Address, access: TokenAuth) -> web.Application:
     app = web.Application(middlewares=[access.admit])
     app[STORE] = store
-    app.add_routes([*pages.routes, *approvals.routes])
+    app.add_routes([*pages.routes, *approvals.routes, *receipts.routes])
     app.on_response_prepare.append(protect)
     return app

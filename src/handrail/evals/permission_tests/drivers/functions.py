@@ -57,8 +57,9 @@ class Functions:
         return replace(answer, guards=tuple(self._on_result)) if self.behind_gateway else answer
 
     def _note(self, said: Evaluation) -> None:
-        if said.stage == "tool_result":
-            self._on_result.append(gateway_verdict(said.guard, said.on_fail, said.outcome))
+        if said.stage == "tool_result" and (policy := self._testbed.policy):
+            on_fail = policy.guards[said.guard].on_fail
+            self._on_result.append(gateway_verdict(said.guard, on_fail, said.outcome, said.on_fail == "monitor"))
 
     async def _answer(self, call: ToolCall) -> CallResult:
         try:

@@ -73,7 +73,8 @@ def pack(suite: Suite, overrides: Sequence[str]) -> tuple[Bundle, dict[str, str 
     data = read_suite(suite.file, overrides)
     documents = [data.document, *data.policies.values()]
     folder = suite.file.parent.resolve()
-    roots = {folder, *_outside(folder, [each.data for each in documents])}
+    inherited = (file.resolve() for engine in suite.engines if engine.policy.bases for file in engine.policy.files)
+    roots = {folder, *_outside(folder, [each.data for each in documents]), *inherited}
     top = Path(os.path.commonpath(list(roots))).parent  # The folder's own name may be the suite's.
     bundle = Bundle(
         _archive(roots, top, suite), (folder.relative_to(top) / suite.file.name).as_posix(), tuple(overrides)
