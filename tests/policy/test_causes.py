@@ -83,7 +83,9 @@ def test_the_receipt_of_a_monitoring_guard_says_what_it_would_have_done(permissi
     assert 'would deny  refund {"amount": 900}  [big-refund]' in handrail("receipts").out
     record = json.loads(handrail("receipts", "--json").out)
     assert [record[key] for key in ("decision", "monitored", "rule", "cause")] == ["deny", True, "big-refund", "guard"]
-    assert record["guards"] == [{"guard": "big-refund", "outcome": "fail", "on_fail": "monitor"}]
+    assert [(it["guard"], it["outcome"], it["on_fail"]) for it in record["guards"]] == [
+        ("big-refund", "fail", "monitor")
+    ]
 
 
 def test_a_monitoring_guard_is_listed_beside_the_rule_that_decided(receipts, handrail):

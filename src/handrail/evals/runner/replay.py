@@ -114,15 +114,13 @@ async def replay(
     tally = Replay(applied=Counter(dict.fromkeys([*policy.guards, *[_PERMISSIONS] * bool(policy.permissions)], 0)))
     listed = [*listed_in(guard.check for guard in policy.guards.values())]
     has_clock = any(leaf.parameters.get("within") for it in policy.guards.values() for leaf in it.check.leaves())
-    is_dated = False
     async with connections():
         for location, messages, caller, time in log:
             violations, found, deciding = [], [*listed], engine
             if isinstance(time, float):
-                calls.now, is_dated = time, True
-            elif has_clock and (time or is_dated) and not isinstance(messages, InputError):
-                what = time.sentence("the line") if time else 'the line has no "time", though those before it do.'
-                reason = f'{what} A limit with "within" needs it.'
+                calls.now = time
+            elif time and has_clock:
+                reason = f'{time.sentence("the line")} A limit with "within" needs it.'
                 violations.append(Violation(location, None, None, None, _LOG, ERROR, reason))
                 deciding = engine.counting_in(MemoryTally())
             if isinstance(messages, InputError):
