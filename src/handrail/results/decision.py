@@ -386,16 +386,17 @@ def gate_sentences(gate: Gate) -> Iterator[str]:
     """What got worse or may have, and then all that the comparison leaves out."""
     baseline = f"the baseline, run {gate.baseline.run}"
     for name, each in gate.changes.items():
-        cases = f" Failing now and not in the baseline: {listing(each.newly_failing, 5)}." if each.newly_failing else ""
         if each.is_worse:
+            cases = f", newly failing in {listing(each.newly_failing)}" if each.newly_failing else ""
             yield (
                 f"{_blocks(name)} passed {each.before:.1%} in the baseline and {each.after:.1%} now, which is worse"
-                f" beyond chance (p-value {p_text(each.one_sided)}).{cases}"
+                f" beyond chance (p-value {p_text(each.one_sided)}){cases}."
             )
-        elif each.blocks:
-            yield f"{_blocks(name)} may never fail.{cases}"
-        elif each.is_unknown and not gate.doubt:
+        elif each.is_unknown and not each.blocks and not gate.doubt:
             yield f"Whether {shown_name(name)} got worse is not known: {_why_unknown(each)}."
+    if broken := {name: each.newly_failing for name, each in gate.changes.items() if each.breaks_zero_tolerance}:
+        said = "; ".join(f"{shown_name(name)} in {listing(cases)}" for name, cases in broken.items())
+        yield f"Newly failing since the baseline, with zero tolerance: {said}."
     if gate.doubt:
         yield f"Whether it is worse than {baseline}, is not known: {gate.doubt}."
     elif gate_decision(gate) is Readiness.SHIP:

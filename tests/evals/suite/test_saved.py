@@ -2,9 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from handrail.core.files.document import from_yaml
 from handrail.evals.suite.logs import read_log
+from handrail.evals.suite.saved import Conversation, saved_case
+from handrail.core.conversation import Message, is_blank
 
 KEY = "sk-proj-Zx81kLmQ7aBcD3eFgH5iJ9kLmN0pQrStUvWx"
 SAID = ["Hi", "Hello.", "Where is my order?", "Damn, it is late.", "Thanks", "Bye."]
@@ -122,3 +126,15 @@ def test_without_its_case_a_trial_is_saved_with_its_requirements_and_says_what_i
         case, saved = save(source, "log-1")
         assert (case["input"], case["requirements"], "vars" in case) == ("Where is my order?", ["clean"], False)
         assert "own checks and vars are missing" in saved.err
+
+
+WORDS = st.sampled_from([" ", "  ", "\n", "\n\n", "\t", "word", "a" * 40, "é", ": ", "# ", "- ", "'", '"', "\\", "\x1b", "\u2028", "\x85", "1e3"])
+
+
+@settings(max_examples=20)
+@example("".join(f"{'a' * length}  " for length in range(1, 40)) + "end")
+@given(st.lists(WORDS, min_size=1, max_size=80).map("".join).filter(lambda text: not is_blank(text)))
+def test_what_was_said_is_saved_to_the_letter(text):
+    said = Conversation("c", [Message(role, text) for role in ("user", "assistant", "user")])
+    (case,) = from_yaml(saved_case(said, None, scripted=False, with_prompt=False)[0], Path("saved.yaml")).data
+    assert [*(each["content"] for each in case["messages"]), case["input"]] == [text] * 3

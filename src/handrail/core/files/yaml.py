@@ -201,7 +201,7 @@ def _line_of(node: Node, path: Sequence[Key]) -> int:
 def dump_yaml(data: object) -> str:
     """JSON data as YAML that a person can read and edit."""
     writer, out = YAML(pure=True), StringIO()
-    writer.width = 110
+    writer.width = LARGEST_YAML  # Where it folds a long line, it may add or lose a space.
     # It escapes control codes by itself, but not the marks that reorder what a person reads, nor a leading
     # no-break space, which has to be in quotes.
     text = json.dumps(data, ensure_ascii=False)

@@ -181,7 +181,7 @@ def saved_case(said: Conversation, turn: int | None, *, scripted: bool, with_pro
     if last < len(asked):
         notes.append(f"It ends at turn {last} of {len(asked)}{'' if turn else ', the first that did not pass'}.")
     text = dump_yaml([{"id": keys["id"]} | keys])
-    notes += _to_replace(text, is_real=not (case and case.has_task))
+    notes += _to_replace(as_text(keys), is_real=not (case and case.has_task))
     return "".join(f"# {' '.join(printable(note).split())}\n" for note in notes) + text, notes
 
 

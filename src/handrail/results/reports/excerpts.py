@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from handrail.core.conversation import Message, turns
+from handrail.core.conversation import Message, count_seeded, turns
 from handrail.core.parts import Aside, Media, Reasoning, ToolResult, Unread
 from handrail.core.text import printable
 from handrail.core.trial import Mark, Trial, TrialVerdict
@@ -102,8 +102,9 @@ def turn_of(trial: Trial, verdict: TrialVerdict) -> Sequence[Message]:
     """The messages of the verdict's turn, or all of them. A turn that the conversation never reached has none."""
     messages = trial.transcript.messages
     if verdict.turn is None:
-        return messages
-    return [messages[index] for turn in turns(messages)[verdict.turn - 1 : verdict.turn] for index in turn]
+        return messages[count_seeded(messages) :]
+    own = [messages[index] for turn in turns(messages)[verdict.turn - 1 : verdict.turn] for index in turn]
+    return own[count_seeded(own) :]
 
 
 def which_turn(trial: Trial, verdict: TrialVerdict) -> str:
