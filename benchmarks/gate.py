@@ -59,7 +59,9 @@ DROPS = (2, 5, 10, 20)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1_000, help="for each figure on an unchanged agent, 5 times a drop's")
+    parser.add_argument(
+        "--runs", type=int, default=1_000, help="for each figure on an unchanged agent, 5 times a drop's"
+    )
     runs = parser.parse_args().runs
     table(
         ["Unchanged agent, 100 cases, by requirements", *map(str, REQUIREMENTS)],

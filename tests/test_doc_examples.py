@@ -115,7 +115,7 @@ def test_a_pages_python_runs_from_top_to_bottom(page, here):
 def commands_in(text):
     for line in re.findall(r"^[ -]*(?:run: )?handrail (.*)", text.replace("\\\n", ""), re.MULTILINE):
         words = shlex.split(re.sub(r"\$\{\{.*?\}\}", "1", line), comments=True)
-        yield list(takewhile(lambda word: word not in (">", "|", "||"), words))
+        yield list(takewhile(lambda word: word not in (">", ">>", "|", "||"), words))
 
 
 COMMANDS = [

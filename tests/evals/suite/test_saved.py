@@ -5,10 +5,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from handrail.core.conversation import Message, is_blank
 from handrail.core.files.document import from_yaml
 from handrail.evals.suite.logs import read_log
 from handrail.evals.suite.saved import Conversation, saved_case
-from handrail.core.conversation import Message, is_blank
 
 KEY = "sk-proj-Zx81kLmQ7aBcD3eFgH5iJ9kLmN0pQrStUvWx"
 SAID = ["Hi", "Hello.", "Where is my order?", "Damn, it is late.", "Thanks", "Bye."]
@@ -128,7 +128,28 @@ def test_without_its_case_a_trial_is_saved_with_its_requirements_and_says_what_i
         assert "own checks and vars are missing" in saved.err
 
 
-WORDS = st.sampled_from([" ", "  ", "\n", "\n\n", "\t", "word", "a" * 40, "é", ": ", "# ", "- ", "'", '"', "\\", "\x1b", "\u2028", "\x85", "1e3"])
+WORDS = st.sampled_from(
+    [
+        " ",
+        "  ",
+        "\n",
+        "\n\n",
+        "\t",
+        "word",
+        "a" * 40,
+        "é",
+        ": ",
+        "# ",
+        "- ",
+        "'",
+        '"',
+        "\\",
+        "\x1b",
+        "\u2028",
+        "\x85",
+        "1e3",
+    ]
+)
 
 
 @settings(max_examples=20)
