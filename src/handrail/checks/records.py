@@ -65,7 +65,7 @@ def max_cost(
 ) -> Verdict:
     """The agent's tokens cost at most `limit`, in all turns together.
 
-    The prices are for a million tokens. No price list is built in, so without both prices, or without the model
+    The prices are for a million tokens. Only those given here count, so without both, or without the model
     server's token counts, the outcome is `not_exercised`.
     """
     if input_price is None or output_price is None:

@@ -75,7 +75,7 @@ class RunUsage:
         shown: dict[str, Spent] = {role: spent for role, spent in self.roles.items() if spent.calls or spent.reused}
         if len(shown) != 1:
             shown["total"] = self.total
-        return [(name, *_cells(spent)) for name, spent in shown.items()]
+        return [(name, *_cells(spent, self.is_inferred)) for name, spent in shown.items()]
 
     @property
     def notes(self) -> list[str]:
@@ -125,9 +125,11 @@ def latency_text(spent: Spent) -> str:
     return _duration(spent.latency) if spent.latency is not None else UNKNOWN if spent.calls else ""
 
 
-def _cells(spent: Spent) -> tuple[str, ...]:
+def _cells(spent: Spent, inferred: bool) -> tuple[str, ...]:
+    if inferred and not spent.calls:
+        return (UNKNOWN,) * len(RunUsage.headings[1:])
     return (
-        f"{spent.calls:,}",
+        _figure(f"{spent.calls:,}", spent.calls, inferred),
         *(_figure(f"{count:,}", count, spent.uncounted) for count in (spent.input_tokens, spent.output_tokens)),
         cost_text(spent),
         _figure(_duration(spent.seconds), spent.seconds, spent.untimed),

@@ -18,10 +18,10 @@ class Budget:
     """`max_calls` is never passed. A call's cost is known only after it, so those under way can pass `max_cost`."""
 
     def __init__(self, max_calls: int | None = None, max_cost: float | None = None) -> None:
-        if max_calls is not None and max_calls < 0:
-            raise InputError(f"--max-calls takes a number of calls from 0 up, not {max_calls}.")
-        if max_cost is not None and not 0 <= max_cost < math.inf:
-            raise InputError(f"--max-cost takes US dollars from 0 up, such as 2.50, not {max_cost}.")
+        if max_calls is not None and not (isinstance(max_calls, int) and max_calls >= 0):
+            raise InputError(f"--max-calls takes a number of calls from 0 up, not {max_calls!r}.")
+        if max_cost is not None and not (isinstance(max_cost, int | float) and 0 <= max_cost < math.inf):
+            raise InputError(f"--max-cost takes US dollars from 0 up, such as 2.50, not {max_cost!r}.")
         self.max_calls, self.max_cost = max_calls, max_cost
         self.is_limited = (max_calls, max_cost) != (None, None)
         self.calls, self.cost = 0, 0.0
