@@ -28,6 +28,7 @@ NOT_ON_WINDOWS = {
     "signals": """
         test_a_program_that_gives_no_reply*by?signal test_the_command_finishes_its_requests_and_exits
         test_it_stops_cleanly_and_logs_no_token test_the_listener_serves_only_loopback test_stopping_the_proxy_ends
+        test_the_calls_of_a_trial_that_is_interrupted
     """,
     "words that are bytes": "test_typed_text_that_is_not_utf8",
     "openpyxl to keep a cell's line ends": "test_titles_gaps_and_merged_cells",

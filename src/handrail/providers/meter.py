@@ -10,6 +10,8 @@ from handrail.core.conversation import Message
 from handrail.core.usage import Role
 from handrail.providers.errors import CallError
 
+_TOO_MANY = 10**10  # tokens for one call
+
 
 class Callee(NamedTuple):
     """Who is called, as far as the price depends on it."""
@@ -89,8 +91,11 @@ class Tab:
     def end(self, replies: Sequence[Message], failed: bool = False) -> None:
         """Ends the call that is under way, if one is."""
         if self._start is not None:
-            tokens = tuple([(each.model, each.usage.input, each.usage.output) for each in replies if each.usage])
-            self._record(tokens if self._callee.is_script or 0 < len(tokens) == len(replies) else None, failed)
+            said = [(each.model, each.usage.input, each.usage.output) for each in replies if each.usage]
+            tokens = tuple([each for each in said if 0 <= each[1] < _TOO_MANY and 0 <= each[2] < _TOO_MANY])
+            # No model answers without a token, so a server that says 0 has not counted.
+            is_whole = len(tokens) == len(replies) and any(given or made for _, given, made in tokens)
+            self._record(tokens if is_whole or self._callee.is_script else None, failed)
 
     def fail(self) -> None:
         self.end((), failed=True)

@@ -62,7 +62,7 @@ class Prices:
     def _of_tokens(self, callee: Callee, named: str, given: int, made: int) -> float | None:
         if price := self._price_of(callee, named):
             return (given * price.input + made * price.output) / 1_000_000
-        return _listed(callee, [named, callee.model], given, made)
+        return _listed(callee, [named, callee.model], given, made) if given or made else 0
 
 
 def _listed(callee: Callee, names: list[str], given: int, made: int) -> float | None:
@@ -71,7 +71,9 @@ def _listed(callee: Callee, names: list[str], given: int, made: int) -> float | 
             from genai_prices import Usage, calc_price
 
             used = Usage(input_tokens=given, output_tokens=made)
-            return float(calc_price(used, name, provider_id=provider).total_price)
+            cost = float(calc_price(used, name, provider_id=provider).total_price)
+            # The table also lists models for which it has no price by the token.
+            return cost if cost or name.endswith(":free") else None
     return None
 
 

@@ -1,11 +1,14 @@
 import asyncio
+import json
+import signal
+import threading
+from pathlib import Path
 
 import pytest
+from paid import play, received, reported, suite_for
 from servers import Stream, chat_model, status
 
 import handrail as library
-
-from paid import play, received, reported, suite_for
 
 MANY = [f"question {number}" for number in range(12)]
 
@@ -71,13 +74,43 @@ def test_a_limit_on_cost_stops_the_run_at_the_first_call_whose_cost_is_unknown(r
     assert run_suite(suite | {"repeats": 9, "prices": {"agent": {"call": 0}}}, "--max-cost", "5", "--resume").code == 0
 
 
+@pytest.mark.parametrize("count", [0, -1000, 10**30])
+def test_a_count_of_tokens_that_cannot_be_true_is_no_count(run_suite, count):
+    said = {"message": {"role": "assistant", "content": "Hello"}, "finish_reason": "stop"}
+    with chat_model(lambda _: {"choices": [said], "usage": {"prompt_tokens": count, "completion_tokens": 0}}) as model:
+        stopped = run_suite(suite_for(model), "--max-cost", "5")
+    assert (stopped.code, len(model.requests), stopped.results["usage"]["agent"]["input_tokens"]) == (3, 1, None)
+
+
 def test_calls_that_break_off_use_up_a_limit_on_cost(run_suite):
     with chat_model(lambda request: play(request) if request.number < 3 else Stream(["data: {"], ends="close")) as it:
         stopped = run_suite(suite_for(it, MANY), "--max-cost", "0.05")
     assert (stopped.code, len(it.requests), stopped.results["usage"]["agent"]["cost"]) == (3, 5, None)
 
 
-@pytest.mark.parametrize("limit", [{"max_cost": float("nan")}, {"max_cost": "5"}, {"max_calls": -1}, {"max_calls": 1.5}])
+@pytest.mark.parametrize(
+    "limit", [{"max_cost": float("nan")}, {"max_cost": "5"}, {"max_calls": -1}, {"max_calls": 1.5}]
+)
 def test_a_limit_that_is_no_amount_is_refused(write, limit):
     with pytest.raises(library.InputError, match="--max-c"):
         library.run({"cases": []}, **limit)
+
+
+@pytest.mark.slow
+def test_the_calls_of_a_trial_that_is_interrupted_are_counted(write, start):
+    judging = threading.Event()
+
+    def hang(request):
+        if request.json["model"] == "bot":
+            return play(request)
+        judging.set()
+        return Stream([], ends="hang")
+
+    with chat_model(hang) as model:
+        write("suite.yaml", suite_for(model, ["one"]))
+        process = start("run", "--out", "out")
+        assert judging.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 3
+    usage = json.loads(Path("out/results.json").read_text())["usage"]
+    assert [(usage[role]["calls"], usage[role]["cost"]) for role in ("agent", "judge")] == [(1, 0.01), (1, None)]

@@ -3,9 +3,8 @@ import json
 from pathlib import Path
 
 import pytest
-from servers import Says, chat_model, status
-
 from paid import RUDE, play, received, reported, suite_for
+from servers import Says, chat_model, status
 
 
 def unmarked(finished):
@@ -54,7 +53,9 @@ def test_the_same_question_from_trials_that_run_at_once_is_asked_once(run_suite)
 
 @pytest.mark.parametrize("broken", [status(500), "No idea.", Says('{"reason": "a", "verdict": "pass"}', cut=True)])
 def test_an_error_is_never_reused(run_suite, broken):
-    with chat_model(lambda request: broken if is_broken and request.json["model"] == "referee" else play(request)) as it:
+    with chat_model(
+        lambda request: broken if is_broken and request.json["model"] == "referee" else play(request)
+    ) as it:
         is_broken = True
         assert run_suite(suite_for(it, ["fool"])).code == 3
         is_broken = False
@@ -105,7 +106,11 @@ def test_a_resume_can_try_errors_again_and_every_attempt_stays_on_record(run_sui
         assert (run_suite(suite, "--resume", "--retry-errors").code, len(model.requests)) == (3, 2)
         script.down = ()
         done = run_suite(suite, "--retry-errors")
-        assert (done.code, done.outcomes, reported(done)) == (0, {"c0": "pass"}, {"agent": 3, "judge": 1, "simulator": 0})
+        assert (done.code, done.outcomes, reported(done)) == (
+            0,
+            {"c0": "pass"},
+            {"agent": 3, "judge": 1, "simulator": 0},
+        )
         assert [(each["id"], each["outcome"]) for each in done.results["earlier_attempts"]] == [("c0#1", "error")] * 2
         for report in (done.text, Path("out/report.md").read_text(), Path("out/report.html").read_text()):
             assert "another attempt at 1 trial" in report

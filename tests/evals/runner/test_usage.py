@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 from genai_prices import Usage, calc_price
+from paid import PRICES, RUDE, play, received, reported, suite_for
 from servers import Says, Server, chat_model, status
 
 from handrail.core.text import dollars
@@ -13,8 +14,6 @@ from handrail.providers.meter import Call, Callee
 from handrail.providers.prices import Price, Prices
 from handrail.providers.settings import ModelSettings
 from handrail.results.results_file import ResultsFile
-
-from paid import PRICES, RUDE, play, received, reported, suite_for
 
 SIMULATED = {"id": "s", "simulate": {"persona": "A broker.", "goal": "It is polite.", "min_turns": 2, "max_turns": 2}}
 POLICY = {"guards": {"polite": {"stages": ["input", "output"], "check": {"judge": {"fails_when": "It insults."}}}}}
@@ -121,7 +120,7 @@ def test_the_table_prices_a_model_by_its_provider_and_never_a_local_one():
     gateway = "http://127.0.0.1:1/v1"
     assert cost_of("gpt-5", base_url=gateway) == listed("gpt-5", "openai")
     assert cost_of("my-deployment", answered="gpt-5-2025-08-07", base_url=gateway) == listed("gpt-5", "openai")
-    assert cost_of("ollama/deepseek-r1:7b") is cost_of("openai/no-such-model") is None
+    assert cost_of("ollama/deepseek-r1:7b") is cost_of("openai/no-such-model") is cost_of("openai/whisper-1") is None
     assert cost_of("openai/gpt-5", {"openai/gpt-5": Price(input=1, output=0)}) == 0.3
 
 
@@ -138,7 +137,8 @@ def test_a_price_that_would_count_too_little_is_refused(run_suite, price):
 
 
 @pytest.mark.parametrize(
-    ("amount", "text"), [(0, "$0.00"), (0.1, "$0.10"), (0.0000123456, "$0.0000123"), (0.9999, "$1.00"), (1234.5, "$1,234.50")]
+    ("amount", "text"),
+    [(0, "$0.00"), (0.1, "$0.10"), (0.0000123456, "$0.0000123"), (0.9999, "$1.00"), (1234.5, "$1,234.50")],
 )
 def test_a_small_sum_is_not_shown_as_nothing(amount, text):
     assert dollars(amount) == text
@@ -146,7 +146,9 @@ def test_a_small_sum_is_not_shown_as_nothing(amount, text):
 
 @pytest.mark.slow
 def test_a_run_that_needs_no_price_does_not_load_the_table(write):
-    write("suite.yaml", {"target": {"type": "scripted", "replies": "Hi"}, "cases": [{"input": "a", "expect": "no_pii"}]})
+    write(
+        "suite.yaml", {"target": {"type": "scripted", "replies": "Hi"}, "cases": [{"input": "a", "expect": "no_pii"}]}
+    )
     program = "import handrail, sys; handrail.run('suite.yaml'); sys.exit('genai_prices' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 

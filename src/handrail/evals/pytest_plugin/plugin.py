@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--handrail-out", metavar="DIR", help="Write each suite's reports to a folder of its own in DIR.")
     add("--handrail-formats", metavar="LIST", help="Which reports: any of json,junit,html,markdown,csv.")
     add("--handrail-set", metavar="KEY=VALUE", action="append", default=[], help="Change a key of every suite.")
+    add("--handrail-no-cache", action="store_true", help="Ask the judges anew, and reuse no verdict.")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -50,8 +50,8 @@ class Finding:
 class SuiteRun:
     """The run behind a suite's tests. The first test runs the selected cases together, and the others read theirs."""
 
-    def __init__(self, file: Path, cases: Sequence[str], store: Path, overrides: Sequence[str]) -> None:
-        self._request = RunRequest(file, overrides, cases)
+    def __init__(self, file: Path, cases: Sequence[str], store: Path, overrides: Sequence[str], cache: bool) -> None:
+        self._request = RunRequest(file, overrides, cases, cache=cache)
         self._name = fingerprint([bytes(file).hex(), overrides])
         self._store = store
         self.id: str | None = None
@@ -212,7 +212,8 @@ class SuiteFile(pytest.File):
         """Only by the time that a test runs is it known which were selected."""
         selected = [each for each in self.session.items if each.parent is self]
         cases = [each.name for each in selected if not each.get_closest_marker("skip")]
-        return SuiteRun(self.path, cases, store_folder(self.config), self._overrides)
+        cache = not self.config.getoption("handrail_no_cache")
+        return SuiteRun(self.path, cases, store_folder(self.config), self._overrides, cache)
 
 
 class CaseTest(pytest.Function):

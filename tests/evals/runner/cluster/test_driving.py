@@ -116,6 +116,27 @@ def project(cluster, tmp_path):
     return Project(cluster, tmp_path)
 
 
+def test_workers_keep_to_one_budget_and_share_the_judges_verdicts(project):
+    (project.folder / "judge.py").write_text(
+        "import agent\n"
+        "def ask(messages):\n"
+        "    assert len(agent.note('judged')) > 1\n"
+        """    return '{"reason": "I read it.", "verdict": "pass"}'\n"""
+    )
+    keys = {"judge": {"type": "python", "function": "judge.py:ask"}, "prices": {"agent": {"call": 1}}, "repeats": 6}
+    project.write([], cases=[{"id": "a", "input": "a", "expect": {"judge": {"fails_when": "It is rude."}}}], **keys)
+    code, stopped = project.run("--max-calls", "5")
+    assert (code, len(project.noted("a")), len(project.noted("judged"))) == (3, 3, 2)
+    assert (stopped["usage"]["agent"]["cost"], stopped["usage"]["judge"]["calls"]) == (3, 2)
+    code, done = project.run("--retry-errors")
+    assert (code, len(project.noted("a")), len(project.noted("judged"))) == (0, 6, 2)
+    assert (done["usage"]["agent"]["cost"], done["usage"]["judge"]["reused"], len(done["earlier_attempts"])) == (
+        6,
+        5,
+        1,
+    )
+
+
 def test_two_nodes_come_to_a_local_runs_decision_though_workers_are_killed(project, cluster):
     (project.folder / "policy.yaml").write_text(
         "guards: {short: {check: {max_words: 5}}, pii: {check: no_pii, on_fail: monitor}}"
