@@ -3,8 +3,9 @@
 import asyncio
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
+from time import monotonic
 from typing import Self, TypeVar
 
 from handrail.core.concurrency import off_the_clock
@@ -19,10 +20,12 @@ from handrail.providers.prices import Prices
 from handrail.results.usage import unmetered
 from handrail.store import Store
 from handrail.store.answers import Answers
+from handrail.store.runs import Ended
 
 T = TypeVar("T")
 
 
+_SECONDS_UNSTORED = 0.1
 _AGENT = Callee("agent")
 _SCRIPT = Callee("agent", is_listed=False, is_script=True)
 
@@ -30,7 +33,7 @@ _SCRIPT = Callee("agent", is_listed=False, is_script=True)
 async def respond(target: BaseTarget, session: Session) -> None:
     """The target's turn, on the trial's meter. A chat model's calls count themselves, and any other's replies do."""
     is_script, start, failed = target.type == "scripted", len(session.messages), True
-    with Tab(_SCRIPT if is_script else target.callee("agent") if isinstance(target, ChatTarget) else _AGENT) as tab:
+    with Tab(_SCRIPT if is_script else target.callee("agent") if type(target) is ChatTarget else _AGENT) as tab:
         try:
             if is_script:
                 await tab.begin()
@@ -54,7 +57,7 @@ class Account:
         self._under_way: set[_Meter] = set()
         self._dearest: tuple[int, float] | None = None
         self._ended = asyncio.Event()
-        self._has_stopped = False
+        self._has_stopped, self._due = False, 0.0
 
     def __enter__(self) -> Self:
         if not self.store.spent(self.run):
@@ -64,13 +67,21 @@ class Account:
 
     def __exit__(self, *_: object) -> None:
         self.answers.close()
-        if spent := self.take():
+        if spent := self._take():
             self.store.add_trials(self.run, [], spent)
         if self._has_stopped and self.budget.stopped:
             self.store.add_stop(self.run, self.budget.stopped)
 
-    def take(self) -> dict[Role, Spent]:
-        """What was spent since this was last asked."""
+    def keep(self, batch: Sequence[Ended]) -> None:
+        """Stores trials with what has been spent. Calls that took no tokens or money come too fast for a row each."""
+        with self.lock:
+            is_due = monotonic() > self._due or any(
+                each.dollars or each.input_tokens for each in self.unstored.values()
+            )
+        self.store.add_trials(self.run, batch, self._take() if is_due else None)
+
+    def _take(self) -> dict[Role, Spent]:
+        self._due = monotonic() + _SECONDS_UNSTORED
         with self.lock:
             taken, self.unstored = self.unstored, defaultdict(Spent)
         return taken

@@ -124,7 +124,7 @@ class BatchWriter:
         finally:
             if batch := self._ended:
                 self._ended = []
-                self._account.store.add_trials(self._account.run, batch, self._account.take())
+                self._account.keep(batch)
                 for each in batch:
                     self._on_trial(each.trial)
 
