@@ -98,19 +98,22 @@ def schema(
 
 
 def import_(
-    project: Annotated[Path, typer.Argument(metavar="PROJECT", help="A config.arena.yaml, or its folder.")],
+    project: Annotated[
+        Path, typer.Argument(metavar="PROJECT", help="A promptfooconfig.yaml or a config.arena.yaml, or its folder.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Write the files to this folder.")] = Path(),
     scenarios: Scenarios = None,
     providers: Providers = None,
     mock_provider: MockProvider = False,
     mock_config: MockConfig = None,
 ) -> None:
-    """Write a PromptArena project as a native suite and policy."""
+    """Write a promptfoo or PromptArena project as a native suite."""
+    from handrail.evals.importers.export import export
     from handrail.evals.importers.promptarena.choices import Choices
-    from handrail.evals.importers.promptarena.export import export
 
-    files = export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out)
-    lines = [*(f"Wrote {file}" for file in files), f"Next: handrail run {as_typed(files[0])}"]
+    files, gaps = export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out)
+    never = ["These never pass until you replace them:", *(f"  {gap}" for gap in gaps)] if gaps else []
+    lines = [*(f"Wrote {file}" for file in files), *never, f"Next: handrail run {as_typed(files[0])}"]
     print(printable("\n".join(lines)))
 
 

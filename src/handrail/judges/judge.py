@@ -74,6 +74,7 @@ judge.version = fingerprint([prompt.VERSION, SCHEMA])
 def _signed(verdict: Verdict, asking: Asking, instructions: str) -> Verdict:
     """The verdict with who gave it, on what prompt and at what cost."""
     details = {
+        **(verdict.details or {}),
         "model": asking.model_name,
         "prompt": fingerprint([prompt.VERSION, instructions]),
         "tokens": asdict(usage) if (usage := asking.usage) else {"input": None, "output": None},
@@ -191,4 +192,4 @@ def _read_score(answer: str, bounds: _Bounds, material: str) -> Verdict:
         passed, wanted = bounds.hold(score), f", wanted {bounds}"
     if passed:
         refuse_error(pairs)
-    return Verdict.of(passed, f"score {score:g}{wanted}: {reasoning}")
+    return replace(Verdict.of(passed, f"score {score:g}{wanted}: {reasoning}"), details={"score": score})

@@ -12,7 +12,7 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile("key|token|secret|pass|auth|credential|cookie", re.IGNORECASE)
 
 # What an agent is scripted to say, or a program is started with, is not a connection setting.
-_VERBATIM = {"replies", "tools", "command", "response", "error_when"}
+_VERBATIM = {"replies", "tools", "command", "response", "error_when", "prompt_template"}
 
 
 class UnsetVariable(InputError):

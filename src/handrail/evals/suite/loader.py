@@ -15,6 +15,7 @@ from handrail.core.files.document import Document, read_yaml
 from handrail.core.files.environment import expand_environment
 from handrail.core.findings import guards_the_prompt
 from handrail.core.trial import PlannedCase
+from handrail.evals.importers.formats import project_in, translated
 from handrail.evals.importers.promptarena.choices import PREFIX, Choices
 from handrail.evals.suite.case import Case, Expectation
 from handrail.evals.suite.case_files import CaseSources, LocatedCase
@@ -51,27 +52,16 @@ class _Judged(_Named):
 
 
 def suite_file(path: SuiteSource) -> Path:
-    """The file itself, or a folder's `suite.yaml`, or else its PromptArena project."""
+    """The file itself, or a folder's `suite.yaml`, or else the project of another tool in it."""
     if not isinstance(path, Path):
         return _NO_FILE
     if not path.is_dir():
         return path
-    return native if (native := path / "suite.yaml").exists() else arena_file(path) or native
-
-
-def arena_file(folder: Path) -> Path | None:
-    found = [*folder.glob("config.arena.yaml")] or sorted([*folder.glob("arena.y*ml"), *folder.glob("*.arena.y*ml")])
-    if found[1:]:
-        raise InputError(f"{folder} has several arenas: {', '.join(file.name for file in found)}. Name one.")
-    return found[0] if found else None
-
-
-def is_arena(document: Document) -> bool:
-    return isinstance(document.data, dict) and not document.data.keys().isdisjoint({"apiVersion", "kind"})
+    return native if (native := path / "suite.yaml").exists() else project_in(path) or native
 
 
 def load_suite(path: SuiteSource, overrides: Sequence[str] = (), *, calls_agent: bool = True) -> Suite:
-    """The suite in a file, a folder or a PromptArena project, after each `KEY=VALUE`. Raises `InputError`.
+    """The suite in a file, a folder or another tool's project, after each `KEY=VALUE`. Raises `InputError`.
 
     Unless it `calls_agent`, the keys for holding conversations are passed over, with the credentials that they need.
     """
@@ -80,15 +70,8 @@ def load_suite(path: SuiteSource, overrides: Sequence[str] = (), *, calls_agent:
 
 def read_suite(path: SuiteSource, overrides: Sequence[str]) -> SuiteData:
     """The suite's keys, before variables and files are read into them."""
-    data, choices = SuiteData(_document_of(path)), Choices.among(overrides)
-    if is_arena(data.document):
-        from handrail.evals.importers.promptarena.translation import (
-            translate,  # A native suite needs none of what it imports.
-        )
-
-        data = translate(data.document, choices)
-    elif options := choices.options():
-        raise InputError(f"{options[0]} is for PromptArena projects, and {data.document.file} is a native suite.")
+    document = _document_of(path)
+    data = translated(document, Choices.among(overrides), document.file.parent) or SuiteData(document)
     changed = overridden(data.document, [each for each in overrides if not each.startswith(PREFIX)])
     return replace(data, document=changed)
 

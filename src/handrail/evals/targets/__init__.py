@@ -10,10 +10,11 @@ from handrail.evals.targets.base import BaseTarget
 from handrail.evals.targets.chat import ChatTarget
 from handrail.evals.targets.command import CommandTarget
 from handrail.evals.targets.http import HttpTarget
+from handrail.evals.targets.promptfoo import PromptfooTarget
 from handrail.evals.targets.python import PythonTarget
 from handrail.evals.targets.scripted import ScriptedTarget
 
-_AnyKind = ChatTarget | HttpTarget | PythonTarget | CommandTarget | ScriptedTarget
+_AnyKind = ChatTarget | HttpTarget | PythonTarget | CommandTarget | ScriptedTarget | PromptfooTarget
 
 
 Target = Annotated[

@@ -1,38 +1,15 @@
 """The keys of PromptArena's files."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt
 
-from handrail.core.errors import Problem, near
-from handrail.core.settings import Settings, Text
+from handrail.core.settings import Text
 from handrail.core.text import as_text
+from handrail.evals.importers.specs import Spec
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Value = Annotated[str, BeforeValidator(as_text)]
-
-
-class Spec(Settings):
-    """A key is read, or is known to change no verdict, or is refused."""
-
-    HARMLESS: ClassVar[str] = ""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_what_matters(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            return data
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        kept = {key: value for key, value in data.items() if value is not None and key not in cls.HARMLESS.split()}
-        for key, value in kept.items():
-            if key not in known and value not in ("", [], {}):
-                raise Problem(f'has the key "{key}", which Handrail does not support.{suggestion(key, known)}', key=key)
-        return {key: value for key, value in kept.items() if key in known}
-
-
-def suggestion(word: str, known: list[str]) -> str:
-    return advice if (advice := near(word, known)).endswith("?") else ""
 
 
 class Metadata(Spec):

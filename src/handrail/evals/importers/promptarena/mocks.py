@@ -11,8 +11,8 @@ from handrail.core.files.document import Document
 from handrail.core.reply import SEPARATOR
 from handrail.core.settings import Text, short_for
 from handrail.core.text import as_text
-from handrail.evals.importers.promptarena.manifests import Part, Spec, Value
-from handrail.evals.importers.promptarena.project import given
+from handrail.evals.importers.promptarena.manifests import Part, Value
+from handrail.evals.importers.specs import Spec, given
 
 CHARACTERS_A_TOKEN = 4
 

@@ -1,46 +1,16 @@
 """A project's files. A part is validated only when it is used, so one that is left out blocks nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from handrail.core.errors import InputError, Key, Problem, near
 from handrail.core.files.document import Document, read_yaml
 from handrail.evals.importers.promptarena import manifests
-from handrail.evals.importers.promptarena.manifests import Manifest, Reference, Spec
-
-
-class Located(dict[str, Any]):
-    """A mapping that was made from what stands at `location`."""
-
-    def __init__(self, data: Mapping[str, Any], location: str) -> None:
-        super().__init__(data)
-        self.location = location
-
-
-def given(**keys: Any) -> dict[str, Any]:
-    """The keys that have something to say."""
-    return {key: value for key, value in keys.items() if value not in (None, "", (), [], {})}
-
-
-def document_of(data: Located, file: Path) -> Document:
-    locations = dict(_locations(data, ()))
-
-    def location_of(path: Sequence[Key]) -> str:
-        return next(locations[start] for end in range(len(path), -1, -1) if (start := tuple(path[:end])) in locations)
-
-    return Document(file, data, location_of)
-
-
-def _locations(data: object, path: tuple[Key, ...]) -> Iterator[tuple[tuple[Key, ...], str]]:
-    if isinstance(data, Located):
-        yield path, data.location
-    for key, value in data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ():
-        yield from _locations(value, (*path, key))
-
+from handrail.evals.importers.promptarena.manifests import Manifest, Reference
+from handrail.evals.importers.specs import Located, Spec, existing, given
 
 S = TypeVar("S", bound=Spec)
 
@@ -86,14 +56,6 @@ def find(entries: Sequence[Entry[S]], name: str, what: str) -> Entry[S]:
         if name in entry.names:
             return entry
     raise Problem(f'names an unknown {what} "{name}".{near(name, [entry.id for entry in entries])}')
-
-
-def existing(name: str, *folders: Path) -> Path:
-    """The file in the first of the folders that has it, or raises `Problem`."""
-    for folder in folders:
-        if (folder / name).is_file():
-            return folder / name
-    raise Problem(f'names "{name}", which is not in {folders[0].resolve()}')
 
 
 class Project:

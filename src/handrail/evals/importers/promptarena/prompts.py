@@ -10,7 +10,8 @@ from handrail.core.files.document import read_yaml
 from handrail.core.reply import SEPARATOR
 from handrail.core.text import as_text
 from handrail.evals.importers.promptarena.manifests import Persona, Prompt, Scenario, Templated
-from handrail.evals.importers.promptarena.project import Entry, Project, existing
+from handrail.evals.importers.promptarena.project import Entry, Project
+from handrail.evals.importers.specs import existing
 
 _SLOT = re.compile(r"\{\{\s*\.?([\w.-]+)\s*\}\}")
 

@@ -9,7 +9,8 @@ from handrail.core.files.document import read_yaml
 from handrail.evals.importers.promptarena.choices import Choices
 from handrail.evals.importers.promptarena.manifests import Judge, Provider, Sampling, Scenario
 from handrail.evals.importers.promptarena.mocks import Mock
-from handrail.evals.importers.promptarena.project import Entry, Located, Project, existing, find, given
+from handrail.evals.importers.promptarena.project import Entry, Project, find
+from handrail.evals.importers.specs import Located, existing, given
 
 # For each type: its API, its usual address, and the variable that holds its key.
 _TYPES = {

@@ -11,7 +11,8 @@ from handrail.core.files.document import read_yaml
 from handrail.core.files.text import read_text
 from handrail.core.text import as_text
 from handrail.evals.importers.promptarena.manifests import Tool
-from handrail.evals.importers.promptarena.project import Entry, Located, Project, existing
+from handrail.evals.importers.promptarena.project import Entry, Project
+from handrail.evals.importers.specs import Located, existing
 
 
 def offered(project: Project, tool: Entry[Tool]) -> Located:

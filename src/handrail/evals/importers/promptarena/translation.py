@@ -23,9 +23,10 @@ from handrail.evals.importers.promptarena.manifests import (
     Validator,
 )
 from handrail.evals.importers.promptarena.mocks import Mock, MockCall, Script
-from handrail.evals.importers.promptarena.project import Entry, Located, Project, S, document_of, find, given
+from handrail.evals.importers.promptarena.project import Entry, Project, S, find
 from handrail.evals.importers.promptarena.prompts import filled, persona_text, system_prompt, values_in
 from handrail.evals.importers.promptarena.providers import Providers, connection, prices, providers_for
+from handrail.evals.importers.specs import Located, document_of, given
 from handrail.evals.suite.suite import SuiteData
 
 _STAGES = {"output": ["output"], "input": ["input"], "both": ["input", "output"]}

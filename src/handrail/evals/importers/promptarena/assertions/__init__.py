@@ -9,9 +9,9 @@ from pydantic import Field
 from handrail.core.errors import Problem, under
 from handrail.core.settings import Text, validated
 from handrail.evals.importers.promptarena.assertions import calls, content, judged
-from handrail.evals.importers.promptarena.assertions.kinds import KINDS, Checks, Kind, Scope, all_of, one_of, opposite
-from handrail.evals.importers.promptarena.manifests import Assertion, Share, Spec, suggestion
-from handrail.evals.importers.promptarena.project import given
+from handrail.evals.importers.promptarena.assertions.kinds import KINDS, Checks, Kind, Scope, all_of, one_of
+from handrail.evals.importers.promptarena.manifests import Assertion, Share
+from handrail.evals.importers.specs import Spec, given, opposite, suggestion
 
 __all__ = ["Scope", "Translated", "all_of", "calls", "content", "judged", "of_assertion", "translated"]
 

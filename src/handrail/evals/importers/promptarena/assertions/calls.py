@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from handrail.core.errors import Problem
 from handrail.core.settings import Many, Text, listed
 from handrail.evals.importers.promptarena.assertions.kinds import Checks, CheckSpec, Scope, kind
-from handrail.evals.importers.promptarena.manifests import Share, Spec, When
-from handrail.evals.importers.promptarena.project import given
+from handrail.evals.importers.promptarena.manifests import Share, When
+from handrail.evals.importers.specs import Spec, given
 
 _Values = dict[str, Any] | None
 

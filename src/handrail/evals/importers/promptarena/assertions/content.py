@@ -8,7 +8,7 @@ from handrail.core.errors import Problem, near
 from handrail.core.settings import Many, Text
 from handrail.evals.importers.promptarena.assertions.kinds import Checks, Scope, kind, one_of
 from handrail.evals.importers.promptarena.mocks import CHARACTERS_A_TOKEN
-from handrail.evals.importers.promptarena.project import given
+from handrail.evals.importers.specs import given
 
 _Mode = Literal["substring", "word_boundary"]
 

@@ -10,8 +10,8 @@ from pydantic import Field, create_model
 
 from handrail.core.errors import Problem
 from handrail.core.settings import validated
-from handrail.evals.importers.promptarena.manifests import Spec
 from handrail.evals.importers.promptarena.providers import Providers
+from handrail.evals.importers.specs import Spec, opposite
 
 CheckSpec = dict[str, Any]
 """A check as a suite file writes it."""
@@ -87,13 +87,6 @@ def kind(*names: str, reads: Reads = "record", scores: Scores = "all or nothing"
 
 def one_of(checks: Checks) -> CheckSpec:
     return {"any_of": checks} if checks[1:] else checks[0]
-
-
-def opposite(check: CheckSpec) -> CheckSpec:
-    if list(check) == ["not"]:
-        return dict(check["not"])
-    # Straight under `not`, these would be refused as a ban that is written wrongly.
-    return {"not": {"any_of": [check]} if check.keys() & {"contains", "tools_used"} else check}
 
 
 def all_of(checks: Checks) -> CheckSpec:

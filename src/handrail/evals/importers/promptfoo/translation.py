@@ -1,0 +1,390 @@
+"""From a whole config to a suite. Each prompt on each provider is a variant, and each test is a case."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from handrail.core.errors import InputError, Problem, under
+from handrail.core.files.document import Document
+from handrail.core.files.text import read_text
+from handrail.core.settings import listed
+from handrail.evals.importers.promptfoo import CALL, METADATA, NO_INPUT
+from handrail.evals.importers.promptfoo.assertions import Models, Scope
+from handrail.evals.importers.promptfoo.config import (
+    EvaluateOptions,
+    Folder,
+    Options,
+    Prompt,
+    Test,
+    Value,
+    at,
+    is_file,
+    prompts_in,
+    tests_in,
+)
+from handrail.evals.importers.promptfoo.javascript import as_json, as_output
+from handrail.evals.importers.promptfoo.nunjucks import as_data, names_in, render
+from handrail.evals.importers.promptfoo.providers import Keys, Providers, provider_keys
+from handrail.evals.importers.specs import Located, Spec, Unsupported, document_of, given, suggestion
+from handrail.evals.suite.suite import SuiteData
+
+_READ = ("description", "env", "prompts", "providers", "targets", "tests", "defaultTest", "scenarios")
+_OPTIONS = ("evaluateOptions", "commandLineOptions")
+# They change no verdict. A filter is named where a template uses it, and the last three are only referred to.
+_HARMLESS = re.compile(
+    r"\$schema|outputPath|sharing|writeLatestResults|tags|metadata|derivedMetrics|tracing|nunjucksFilters"
+    r"|assertionTemplates|definitions|[x_.].*"
+)
+_USERS_WORDS = ("query", "question", "input", "message", "prompt", "user_input", "user_message", "text")
+_NOT_TEXT = re.compile(r"\.(pdf|png|jpe?g|gif|webp|bmp|tiff?|svg|mp[34]|m4a|wav|ogg|flac|mov|webm|avi)$", re.IGNORECASE)
+_DEFAULTS = "defaultTest"
+
+
+class _Config(Spec):
+    description: Value = ""
+    env: dict[str, Value] = Field(default_factory=dict)
+
+
+@dataclass
+class _Test:
+    """A test with one value for each var."""
+
+    document: Document
+    name: str
+    keys: Test = field(default_factory=Test)
+    vars: Keys = field(default_factory=dict)
+    checks: list[Keys] = field(default_factory=list)
+    shared: list[Keys] = field(default_factory=list)
+    """The checks that it has from `defaultTest`."""
+    own_target: Keys = field(default_factory=dict)
+    """What it changes about the target."""
+    gap: str = ""
+
+
+class _Translation:
+    def __init__(self, root: Document, home: Path) -> None:
+        self.root, self.folder, self.gaps = root, Folder(root, home), list[str]()
+        self.config = root.holding({key: root.data.get(key) for key in _Config.model_fields}).validate(
+            _Config, "the config"
+        )
+        self.providers = Providers(self.folder, Providers(self.folder, {}).with_variables(self.config.env))
+        self.options = self._options()
+        self.models = Models(self.providers, self.options.grader)
+        self.entries = [each for key in ("providers", "targets") for each in self.folder.entries(root, key)]
+        if not self.entries:
+            raise root.error(Problem('needs "providers"'), "the config")
+        self.prompts = list(prompts_in(self.folder))
+        self.default = next(self.folder.entries(root, _DEFAULTS), root.holding({}))
+        self._has_models = any(self._target(each, Prompt(root, [], ""), {}).get("model") for each in self.entries)
+        self.tests = [each for layers in self._layers() for each in self._expanded(layers)]
+        self.tests += [_Test(root, "not carried over", gap=gap) for gap in self.gaps]
+        for test, name in zip(self.tests, _distinct([each.name for each in self.tests], " "), strict=True):
+            test.name = name
+        self.input_var = self._input_var()
+
+    def _options(self) -> EvaluateOptions:
+        known, options = [*_READ, *_OPTIONS], Keys()
+        for key, value in self.root.data.items():
+            with self.folder.naming(self.gaps), self.root.locating("the config"):
+                if key in _OPTIONS and value:
+                    for name in value if isinstance(value, dict) else [None]:
+                        with self.folder.naming(self.gaps):
+                            one = self.root.part(key).holding({name: value[name]} if name else value)
+                            options |= one.validate(EvaluateOptions, key).model_dump(exclude_unset=True)
+                elif key == "redteam" and value:
+                    raise Unsupported('has "redteam", whose tests promptfoo writes. Use `handrail attack`', key=key)
+                elif key not in known and value and not _HARMLESS.fullmatch(key):
+                    advice = suggestion(key, known)
+                    why = f'has the key "{key}", which Handrail does not support.{advice}'
+                    raise (Problem if advice else Unsupported)(why, key=key)
+        return EvaluateOptions.model_construct(**options)
+
+    def _tests_under(self, document: Document, key: str) -> list[Document]:
+        found: list[Document] = []
+        for entry in self.folder.entries(document, key):
+            with self.folder.naming(self.gaps):
+                if not (tests := list(tests_in(self.folder, entry))):
+                    raise entry.error(Problem("names a file with no tests"), key)
+                found += tests
+        return found
+
+    def _layers(self) -> Iterator[list[Document]]:
+        """For each test, what it is made of. A later layer overrides the earlier."""
+        layers = [[each] for each in self._tests_under(self.root, "tests")]
+        for scenario in self.folder.entries(self.root, "scenarios"):
+            if not (isinstance(scenario.data, dict) and scenario.data.get("config")):
+                raise scenario.error(Problem('needs a "config"'), "a scenario")
+            tests = self._tests_under(scenario, "tests") or [scenario.holding({})]
+            layers += map(list, product(self._tests_under(scenario, "config"), tests))
+        if not layers and self.gaps:
+            raise InputError(f"{self.gaps[0]} The config has no other tests.")
+        for number, own in enumerate(layers or [[self.root.holding({})]], 1):
+            self._number = number
+            yield [self.default, *own]
+
+    def _expanded(self, layers: list[Document]) -> Iterator[_Test]:
+        document, gaps = layers[-1], list[str]()
+        name = " ".join(as_output(at(document, "description").data or f"test-{self._number}").split())
+        with self.folder.naming(gaps), document.locating("a test"):
+            keys, variables = self._merged(layers)
+            default, *own = ([*self.folder.entries(layer, "assert")] for layer in layers)
+            default = [] if keys.options.disable_defaults else default
+            entries = [each for layer in own for each in layer]
+            choices = [self._choices(value, keys.options) for value in variables.values()]
+            for values in product(*choices):
+                test = _Test(document, name, keys, own_target=self._own_target(keys, layers))
+                with under("vars"):
+                    self._read_vars(test, dict(zip(variables, values, strict=True)))
+                computed = [*test.own_target.get("vars", ()), *test.own_target.get("var_functions", ())]
+                scope = Scope(self.providers, self.models, keys.options, test.vars, computed, self._has_models)
+                if keys.threshold is None:
+                    test.shared, test.checks = scope.checks(default, None), scope.checks(entries, None)
+                else:
+                    test.checks = scope.checks([*default, *entries], keys.threshold)
+                yield test
+        yield from (_Test(document, name, gap=gap) for gap in gaps)
+
+    def _merged(self, layers: list[Document]) -> tuple[Test, Keys]:
+        merged, options, metadata, variables = Keys(), Keys(), Keys(), Keys()
+        for layer in layers:
+            keys = layer.validate(Test, _DEFAULTS if layer is self.default else "a test")
+            merged |= {name: getattr(keys, name) for name in keys.model_fields_set}
+            options |= keys.options.model_dump(exclude_unset=True)
+            metadata |= keys.metadata
+            with layer.locating("a test", "vars"):
+                for each in listed(keys.vars):
+                    if not isinstance(each := self.folder.content(each) if isinstance(each, str) else each, dict):
+                        raise Problem("should be a mapping of names to values")
+                    variables |= each
+        merged |= {"options": Options.model_construct(**options), "metadata": metadata}
+        return Test.model_construct(**merged), variables
+
+    def _choices(self, value: Any, options: Options) -> list[Any]:
+        if options.disable_expansion:
+            return [value]
+        if is_file(value) and "*" in value:
+            return [f"file://{file.resolve()}" for file in self.folder.files(value)]
+        return value if isinstance(value, list) and value and isinstance(value[0], str) else [value]
+
+    def _own_target(self, keys: Test, layers: list[Document]) -> Keys:
+        provider = next((it.part("provider") for it in reversed(layers) if it.data.get("provider")), None)
+        provider = provider and next(self.folder.entries(provider.holding({"": provider.data}), ""))
+        return given(provider=provider and provider.data, prefix=keys.options.prefix, suffix=keys.options.suffix)
+
+    def _read_vars(self, test: _Test, variables: Keys) -> None:
+        for name, value in variables.items():
+            with under(name):
+                if is_file(value) and (function := self.folder.function(value, "get_var")):
+                    test.own_target.setdefault("var_functions", {})[name] = function
+                elif isinstance(value, str) and (expanded := self.providers.with_variables(value)) != value:
+                    test.own_target.setdefault("vars", {})[name] = expanded
+                else:
+                    value = self._text_of(value) if is_file(value) else value
+                    test.vars[name] = value.removesuffix("\n") if isinstance(value, str) else value
+        computed = variables.keys() - test.vars.keys()
+        for name in [*test.vars] * 3:  # A var may name another, which names a third.
+            if isinstance(value := test.vars[name], str) and (used := _names_if_template(value)):
+                if late := used & computed:
+                    raise Unsupported(f'reads "{min(late)}", which is known only during a run', name)
+                with under(name):
+                    test.vars[name] = render(value, test.vars) if used <= test.vars.keys() else value
+
+    def _text_of(self, reference: str) -> str:
+        if _NOT_TEXT.search(reference):
+            raise Unsupported("names a file that is no text, which Handrail does not send")
+        [file, *_] = self.folder.files(reference)
+        return as_json(self.folder.content(reference)) if file.suffix in (".yaml", ".yml") else read_text(file).strip()
+
+    def _input_var(self) -> str | None:
+        """The var that is most like what a user says. It rests on the tests, so that a new prompt changes no case."""
+        tests = [test for test in self.tests if not test.gap]
+        texts = [{name for name, it in test.vars.items() if isinstance(it, str) and it.strip()} for test in tests]
+        names = [name for name in tests[0].vars if all(name in each for each in texts)] if tests else []
+        if not any(prompt.function for prompt in self.prompts):
+            sent = set().union(*(_names_if_template(prompt.template) for prompt in self.prompts))
+            sent |= set(re.findall(r"\w+", as_json([each.data for each in self.entries])))
+            names = [name for name in names if name in sent] or names
+
+        def likeness(name: str) -> tuple[bool, bool, int]:
+            return name.lower() in _USERS_WORDS, name != "context", len({test.vars[name] for test in tests})
+
+        return max(reversed(names), key=likeness, default=None)
+
+    def _target(self, entry: Document, prompt: Prompt, own: Mapping[str, Any]) -> Keys:
+        gaps = [prompt.gap] if prompt.gap else []
+        with self.folder.naming(gaps):
+            keys = self.providers.target(entry.holding(own["provider"]) if "provider" in own else entry, prompt.config)
+            template = own.get("prefix", "") + prompt.template + own.get("suffix", "")
+            with prompt.document.locating("a prompt"):
+                if "_conversation" in names_in(as_data(template)):
+                    raise Unsupported("reads _conversation, and each case stands alone. Write it as a case with turns")
+                if prompt.function and template:
+                    raise Unsupported("is a function, to which Handrail adds no prefix or suffix")
+            keys |= given(prompt_template=template, prompt_function=prompt.function)
+            keys |= given(vars=own.get("vars"), var_functions=own.get("var_functions"))
+            keys |= given(timeout=self.options.timeout / 1000 or None)
+        return {"type": "promptfoo:unsupported", "unsupported": gaps[0]} if gaps else keys
+
+    def run_of(self, entry: Document, prompt: Prompt) -> Keys:
+        """The target, the agents and the cases of one prompt on one provider."""
+        names = _names_of(entry)
+        tests = [
+            it for it in self.tests if _allows(it.keys.providers, names) and _allows(it.keys.prompts, prompt.names)
+        ]
+        kinds = {as_json(test.own_target): test.own_target for test in tests if not test.gap}
+        counts = Counter(as_json(test.own_target) for test in tests if not test.gap)
+        agents = {kind: f"agent-{number}" for number, (kind, _) in enumerate(counts.most_common()) if number}
+
+        def target(own: Keys) -> Located:
+            keys: Keys = self._target(entry, prompt, own) | {"input_var": self.input_var}
+            if "perplexity" in as_json([[*it.shared, *it.checks] for it in tests]) and keys.get("model"):
+                keys["parameters"] = {"logprobs": True, **keys.get("parameters", {})}
+            return Located(keys, entry.location_of(()))
+
+        return {
+            "target": target(next((own for kind, own in kinds.items() if kind not in agents), {})),
+            "agents": {name: {"target": target(kinds[kind])} for kind, name in agents.items()},
+            "cases": [self._case(test, agents.get(as_json(test.own_target))) for test in tests],
+        }
+
+    @property
+    def shared(self) -> list[Keys]:
+        """The checks of `defaultTest` that are the same for every test."""
+        first, *others = self.tests
+        return [check for check in first.shared if all(check in test.shared for test in others)]
+
+    def _case(self, test: _Test, agent: str | None) -> Located:
+        variables, output = dict(test.vars), test.keys.output
+        said = variables.get(self.input_var or "", NO_INPUT)
+        checks = [*(check for check in test.shared if check not in self._shared), *test.checks]
+        if test.gap or not (checks or self._shared):
+            checks = [{"unchecked": test.gap or "the test has no assertions"}]
+        variables |= given(**{METADATA: test.keys.metadata})
+        start: Keys = {"messages": [{"role": "user", "content": said}]}
+        if output not in (None, ""):
+            start["messages"].append({"role": "assistant", "content": as_output(output)})
+            start |= given(context=variables.get("context"))
+            if not isinstance(output, str):
+                variables[CALL] = {"is_data": True}
+        elif not test.gap:
+            start = given(agent=agent, input=variables.pop(self.input_var or "", NO_INPUT))
+        tags = [f"{key}={value}" for key, value in test.keys.metadata.items() if isinstance(value, str | int)]
+        keys = given(id=test.name, **start, vars=variables, tags=tags, repeats=test.keys.options.repeat, expect=checks)
+        return Located(keys, test.document.location_of(()))
+
+    def runs(self) -> dict[str, Keys]:
+        self._shared = self.shared
+        providers = _distinct([_slug(_title_of(each)) or "provider" for each in self.entries], "-")
+        prompts = _distinct([_slug(each.title) or "prompt" for each in self.prompts], "-")
+        runs = {}
+        for (provider, entry), (title, prompt) in product(
+            zip(providers, self.entries, strict=True), zip(prompts, self.prompts, strict=True)
+        ):
+            name = "+".join([provider] * (len(providers) > 1) + [title] * (len(prompts) > 1))
+            if _allows(at(entry, "prompts").data, prompt.names) and (run := self.run_of(entry, prompt))["cases"]:
+                runs[name] = run
+        self._refuse_lost_tests(runs)
+        if all("unsupported" in run["target"] for run in runs.values()) and any(
+            it.keys.output is None for it in self.tests
+        ):
+            raise InputError(next(iter(runs.values()))["target"]["unsupported"])
+        return runs
+
+    def _refuse_lost_tests(self, runs: Mapping[str, Keys]) -> None:
+        ids = {case["id"] for run in runs.values() for case in run["cases"]}
+        if lost := next((test for test in self.tests if test.name not in ids), None):
+            raise lost.document.error(
+                Problem('would not run, since no provider and prompt fit its "providers" and "prompts"'), "a test"
+            )
+
+
+def _names_if_template(text: str) -> set[str]:
+    try:
+        return names_in(as_data(text))
+    except Unsupported:
+        return set()
+
+
+def _names_of(entry: Document) -> list[str]:
+    """A provider's label and its id."""
+    try:
+        keys = provider_keys(entry.data)
+    except Problem:
+        return [str(it) for it in (at(entry, "label").data, at(entry, "id").data) if it]
+    return [name for name in (keys.label, keys.id) if name]
+
+
+def _title_of(entry: Document) -> str:
+    name, *labelled = _names_of(entry) or [""]
+    if labelled:
+        return name
+    return "http" if name.startswith("http") else re.sub(r"^\w+:((chat|messages|responses):)?(.*/)?|\.py\b", "", name)
+
+
+def _allows(references: Sequence[str] | None, names: Sequence[str]) -> bool:
+    patterns = [pattern for each in references or () for pattern in (each.replace("[", "[[]"), f"{each}:*")]
+    return references is None or any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+
+def _slug(title: str) -> str:
+    return re.sub(r"^(report|results|junit|evidence)\.", r"\1-", re.sub(r"[^\w.]+", "-", title)[:35].strip(".-"))
+
+
+def _distinct(names: Sequence[str], gap: str) -> list[str]:
+    """Those that stand more than once are numbered."""
+    counts, seen, distinct = Counter(map(str.casefold, names)), Counter[str](), []
+    for name in names:
+        own = name
+        while counts[own.casefold()] > (own == name):
+            seen[name.casefold()] += 1
+            own = f"{name}{gap}{seen[name.casefold()]}"
+        distinct.append(own)
+    return distinct
+
+
+def _as_variants(runs: Mapping[str, Keys]) -> Keys:
+    """What all the runs have in common, and under `variants` what each has of its own."""
+    first, *others = runs.values()
+    if not others:
+        return first
+    targets = [run["target"] for run in runs.values()]
+    common = {key: it for key, it in first["target"].items() if all(each.get(key, ...) == it for each in targets)}
+    variants = {}
+    for name, run in runs.items():
+        own = {f"target.{key}": value for key, value in run["target"].items() if key not in common}
+        own |= {key: run[key] for key in ("agents", "cases") if run[key] != first[key]}
+        variants[name] = Located(own, run["target"].location)
+    return {**first, "target": Located(common, first["target"].location), "variants": variants}
+
+
+def translate(document: Document, home: Path) -> SuiteData:
+    """The config as a suite that stands in the folder `home`. Raises `InputError`."""
+    translation = _Translation(document, home)
+    run, options, shared = _as_variants(translation.runs()), translation.options, translation.shared
+    delay = max(
+        [
+            options.delay,
+            *(each.data["delay"] for each in translation.entries if isinstance(at(each, "delay").data, int)),
+        ]
+    )
+    keys = given(
+        name=" ".join(translation.config.description.split()) or document.file.resolve().parent.name,
+        target=run["target"],
+        agents=run["agents"],
+        variants=run.get("variants"),
+        judge=translation.models.judge,
+        models=translation.models.named,
+        repeats=options.repeat,
+        concurrency=1 if delay else options.max_concurrency,
+        requests_per_minute=max(1, int(60_000 / delay)) if delay else None,
+        requirements={_DEFAULTS: {"everywhere": True, "checks": shared}} if shared else None,
+        cases=run["cases"],
+    )
+    return SuiteData(document_of(Located(keys, document.location_of(())), document.file))

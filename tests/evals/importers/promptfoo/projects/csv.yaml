@@ -1,0 +1,5 @@
+prompts: ["{{greeting}} {{name}}"]
+providers: [echo]
+defaultTest:
+  assert: [{type: not-contains, value: Eve}]
+tests: file://files/tests.csv

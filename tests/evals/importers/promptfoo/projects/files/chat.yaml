@@ -1,0 +1,2 @@
+- {role: system, content: You are brief.}
+- {role: user, content: "Tell me about {{topic}}"}

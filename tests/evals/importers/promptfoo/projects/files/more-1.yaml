@@ -1,0 +1,2 @@
+- {vars: {word: one}, assert: [{type: equals, value: one}]}
+- {vars: {word: two}, assert: [{type: equals, value: one}]}
