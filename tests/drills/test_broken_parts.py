@@ -54,6 +54,7 @@ MORE = {
     "condition": {"expression": "arguments.word == `1`"},
     "comes_from": {"sources": ["user"], "arguments": ["$.word"]},
     "max_cost": {"input_price": 1, "output_price": 1},
+    "promptfoo": {"type": "contains", "value": "word"},
     "judge_score": {"model": SCORER, "min": 0.5},
 }
 NEVER_PASSES = {"unchecked"}

@@ -4,7 +4,7 @@ tests:
   - file://files/more-*.yaml
   - file://files/tests.jsonl
   - {path: "file://files/own.py:make_tests", config: {words: [a, bb]}}
-  - vars: file://files/vars.yaml
+  - vars: files/vars.yaml
     assert: [{type: equals, value: "file://files/topic.txt"}]
   - vars: {word: unused}
     providerOutput: recorded
