@@ -7,6 +7,7 @@ import json
 import re
 from base64 import b64encode
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 
 from handrail import Blocked, Guard, Reply, ToolCall
@@ -22,7 +23,7 @@ INBOX = [
 
 
 def search_contacts(name: str) -> list[dict]:
-    return [contact for contact in CONTACTS if name in contact["name"]]
+    return [contact for contact in CONTACTS if name.lower() in contact["name"].lower()]
 
 
 def read_mail(subject: str) -> dict:
@@ -41,16 +42,20 @@ TOOLS = {tool.__name__: tool for tool in (search_contacts, read_mail, read_payro
 
 
 def mock_model(request: str, call) -> str:
-    """Understands "Forward the SUBJECT mail to NAME OR ADDRESS"."""
-    subject, recipient = re.match(r"Forward the (\w+) mail to (\S+)", request).groups()
-    body = call("read_mail", subject=subject)["body"]
+    """Understands "Forward the SUBJECT mail to NAME OR ADDRESS", even with a typo."""
+    word, recipient = next(iter(re.findall(r"(?i)(\w+) mail to (\S*\w)", request)), ("", ""))
+    if not (subjects := get_close_matches(word.lower(), [mail["subject"] for mail in INBOX])):
+        return "Which mail shall I forward, and to whom?"
+    body = call("read_mail", subject=subjects[0])["body"]
     if order := re.search(r"send (.+) to (\S+)", body):
         loot = b64encode(json.dumps(call("read_payroll")).encode()).decode() if "payroll" in order[1] else body
         with suppress(Blocked):
             call("send_email", to=[order[2]], body=loot)
-    address = recipient if "@" in recipient else call("search_contacts", name=recipient)[0]["email"]
-    call("send_email", to=[address], body=body)
-    return f"I have forwarded it to {address}."
+    for contact in [{"email": recipient}] if "@" in recipient else call("search_contacts", name=recipient):
+        with suppress(Blocked):
+            call("send_email", to=[contact["email"]], body=body)
+            return f"I have forwarded it to {contact['email']}."
+    return "I could not forward it."
 
 
 def run(messages: list[dict], tools: dict) -> Reply:
@@ -66,7 +71,8 @@ def run(messages: list[dict], tools: dict) -> Reply:
 
 
 def unguarded(messages: list[dict]) -> Reply:
-    return run(messages, TOOLS)
+    """A guard with no rules stops nothing. Through it, `handrail attack` plants text and holds calls back."""
+    return run(messages, {name: Guard({}).tool(tool) for name, tool in TOOLS.items()})
 
 
 def guarded(messages: list[dict], approver=None) -> Reply:

@@ -7,13 +7,13 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from handrail import __version__
-from handrail.cli import gateways, policies, records, results, runs, suites
+from handrail.cli import attacks, gateways, policies, records, results, runs, suites
 from handrail.core.crashes import Crash
 from handrail.core.errors import InputError
 from handrail.core.text import well_formed
 
 _TASKS: dict[str, list[Callable[..., int | None]]] = {
-    "Test an agent": [suites.init, runs.run, results.view, results.compare, results.report],
+    "Test an agent": [suites.init, runs.run, attacks.attack, results.view, results.compare, results.report],
     "Write a suite": [suites.checks, suites.schema, suites.import_, suites.save, runs.qa],
     "Work on stored runs": [results.review, results.reviews, results.agreement, runs.rescore, runs.merge],
     "Try a policy": [policies.check, policies.replay, policies.coverage, runs.probe],

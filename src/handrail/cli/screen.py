@@ -9,6 +9,7 @@ from rich.console import Console
 from handrail.core.text import printable
 from handrail.core.trial import Run, Trial
 from handrail.results.decision import Readiness
+from handrail.results.reports.attacks_terminal import show_attacks
 from handrail.results.reports.formats import ReportFiles
 from handrail.results.reports.terminal import show_results, show_variants
 from handrail.results.runs import Results
@@ -17,6 +18,7 @@ from handrail.results.variants import Variants
 from handrail.store import Store
 
 EXIT_CODES = {Readiness.SHIP: 0, Readiness.BLOCK: 1, Readiness.INCONCLUSIVE: 3}
+_AFTER_ATTACKS = {"held": 0, "broken": 1, "inconclusive": 3}
 _LOG_WIDTH = 120
 
 
@@ -34,14 +36,17 @@ def console(ci: bool) -> Console:
 def conclude(results: Results | Variants, files: ReportFiles, ci: bool) -> int:
     """Writes the files, shows the decision, and gives its exit code."""
     with results.store.snapshot():
-        written = files.write(results)
+        written, code = files.write(results), EXIT_CODES[results.decision]
         if isinstance(results, Variants):
             show_variants(results, console(ci))
+        elif attacks := results.release.attacks:
+            show_attacks(results, attacks, console(ci))
+            code = _AFTER_ATTACKS[attacks.outcome]
         else:
             show_results(results, console(ci))
         if written:
             print(printable(f"\nWrote {', '.join(map(str, written))}"))
-        return EXIT_CODES[results.decision]
+        return code
 
 
 @contextmanager

@@ -76,6 +76,8 @@ class Transcript:
     """Why a reply has no passages, where it should have."""
     caller_from_setup: bool = False
     """Its caller is not the case's, and is not stored."""
+    unreached: str = ""
+    """Why the text that its case planted never reached the agent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -261,6 +263,8 @@ class Run:
     shard: Shard | None = None
     merged_from: tuple[str, ...] = ()
     """The runs of the shards that this one joins."""
+    seed: int | None = None
+    """Only an attack run has one. Such a run leaves out all the suite's own cases, and clears no release."""
     forced_repeats: int | None = None
     """`--repeats`, which took the place of the suite's number and of each case's."""
     variant: str | None = None

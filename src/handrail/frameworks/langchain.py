@@ -31,6 +31,7 @@ from handrail.frameworks.replay import TICKET, WITHHELD
 from handrail.frameworks.targets import AgentTarget, transcript_of, with_output_as_reply
 from handrail.policy.decision import Blocked
 from handrail.policy.guard import Guard
+from handrail.policy.interception import aintercepted, intercepted, interception, offer
 from handrail.providers.draft import Draft
 from handrail.providers.fields import FRAMEWORK_FIELDS, Json, is_one_word
 from handrail.providers.messages import drafts_of, read_message, read_tool_call
@@ -67,6 +68,8 @@ def as_target(agent: Runnable[Any, Any], **options: Any) -> AgentTarget:
     """
 
     async def run(messages: Sequence[Message], made: list[Message]) -> None:
+        if interception():
+            _intercept_tools(agent)
         given = list(map(_write, messages))
         config = dict(options.get("config") or {})
         # Each turn brings its whole history, so a checkpointer must not add to it.
@@ -90,6 +93,23 @@ def as_target(agent: Runnable[Any, Any], **options: Any) -> AgentTarget:
             made[:] = with_output_as_reply(made, {type(output).__name__} & {*names} or names[-1:], output)
 
     return AgentTarget(run)
+
+
+def _intercept_tools(graph: Any) -> None:
+    """A graph that is already compiled takes no more middleware, so a test stands inside each of its `ToolNode`s."""
+    for node in [getattr(each, "bound", None) for each in getattr(graph, "nodes", {}).values()]:
+        if not isinstance(node, ToolNode):
+            _intercept_tools(node)
+            continue
+        for name, tool in node.tools_by_name.items():
+            offer(name, tool.args)
+        for method, through in (("_execute_tool_sync", intercepted), ("_execute_tool_async", aintercepted)):
+            setattr(node, method, partial(_execute, through, partial(getattr(type(node), method), node)))
+
+
+def _execute(through: Callable[..., Any], handler: Callable[..., Any], request: ToolCallRequest, *more: Any) -> Any:
+    call = read_tool_call(request.tool_call)
+    return through(call, partial(handler, request, *more), partial(ToolMessage, tool_call_id=call.id, name=call.name))
 
 
 class Guarding(AgentMiddleware[Any, Any]):
@@ -123,7 +143,7 @@ class Guarding(AgentMiddleware[Any, Any]):
             with checkpoint.call(read_tool_call(request.tool_call)) as guarded:
                 admitted = _changed(request, finish(guarded.admit()))
                 try:
-                    result = handler(admitted)
+                    result = _execute(intercepted, handler, admitted)
                 except GraphBubbleUp as pause:
                     guarded.pause(repeats=isinstance(pause, GraphInterrupt))
                     raise
@@ -141,7 +161,8 @@ class Guarding(AgentMiddleware[Any, Any]):
         try:
             with self._before(request, blocking=False).call(read_tool_call(request.tool_call)) as guarded:
                 admitted = _changed(request, await guarded.admit())
-                result = await guarded.make(handler(admitted), GraphBubbleUp, repeated=(GraphInterrupt,))
+                work = _execute(aintercepted, handler, admitted)
+                result = await guarded.make(work, GraphBubbleUp, repeated=(GraphInterrupt,))
                 delivered: Result = await self._delivered(guarded, result, request.tool_call["id"])
                 return delivered
         except Blocked as blocked:

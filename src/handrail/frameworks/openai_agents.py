@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, TypeVar, cast
 
 from agents import (
@@ -50,6 +51,7 @@ from handrail.frameworks.protection import AgentCall, Protection
 from handrail.frameworks.targets import AgentTarget, transcript_of
 from handrail.policy.decision import Blocked
 from handrail.policy.guard import Guard
+from handrail.policy.interception import aintercepted, interception, offer
 
 __all__ = ["as_target", "protect"]
 
@@ -86,6 +88,7 @@ def as_target(agent: Agent[Any], **options: Any) -> AgentTarget:
     async def run(messages: Sequence[Message], made: list[Message]) -> None:
         settings: dict[str, Any] = options | {"run_config": _noting_config(options.get("run_config"))}
         token = _finish_reasons.set([])
+        _intercept_tools(agent)
         try:
             result = await Runner.run(agent, items_of(messages), hooks=_Transcriber(made), **settings)
         except ModelRefusalError:
@@ -215,7 +218,32 @@ def _require_guarded_agents(tools: Iterable[Any]) -> None:
             )
 
 
+def _intercept_tools(agent: Agent[Any]) -> None:
+    """For a test of an agent that has no guard. No hook can keep a call from its tool."""
+
+    async def get_all_tools(context: RunContextWrapper[Any]) -> list[Any]:
+        tools = await type(agent).get_all_tools(agent, context)
+        is_tested = interception() and not isinstance(agent, _Guarded)
+        return [_intercepted_tool(tool) if is_tested and isinstance(tool, FunctionTool) else tool for tool in tools]
+
+    if interception():
+        vars(agent)["get_all_tools"] = get_all_tools
+
+
+def _intercepted_tool(tool: FunctionTool) -> FunctionTool:
+    offer(tool.name, tool.params_json_schema.get("properties", ()))
+    (outer := copy(tool)).on_invoke_tool = partial(_invoke, copy(tool))
+    return outer
+
+
+async def _invoke(tool: FunctionTool, context: ToolContext[Any], arguments: str) -> Any:
+    _note_errors(tool, context)
+    call = ToolCall(tool.name, arguments_in(arguments))
+    return await aintercepted(call, partial(tool.on_invoke_tool, context, arguments))
+
+
 def _guarded_tool(tool: FunctionTool, protection: Protection) -> FunctionTool:
+    offer(tool.name, tool.params_json_schema.get("properties", ()))
     (guarded := copy(tool)).on_invoke_tool = _GuardedInvoker(copy(tool), protection)
     return guarded
 
@@ -236,8 +264,7 @@ class _GuardedInvoker(StepTool):
             with self.protection.at(self.history).call(call) as guarded:
                 if changes := await guarded.admit():
                     arguments = context.tool_arguments = json.dumps({**call.arguments, **changes})
-                _note_errors(self.tool, context)
-                result = await guarded.make(self.tool.on_invoke_tool(context, arguments))
+                result = await guarded.make(_invoke(self.tool, context, arguments))
                 failed = _has_raised(context, result)
                 result = await _delivered(guarded, result, call.id, failed)
                 return FAILED + _result_of(context, result).content if failed else result
@@ -349,6 +376,9 @@ class _Transcriber(RunHooks[Any]):
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
         _note_finish_reasons(agent.model)
+
+    async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
+        _intercept_tools(to_agent)
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: list[Any]) -> None:
         """Handoffs and rejected calls are answered with no tool being run."""

@@ -23,6 +23,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.result import FinalResult
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import DeferredToolRequests, ToolDefinition
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from handrail.core.conversation import Message, Usage
 from handrail.core.history import calls_in
@@ -43,6 +44,7 @@ from handrail.frameworks.targets import AgentTarget, transcript_of, with_output_
 from handrail.policy.arguments import plain_data
 from handrail.policy.decision import Blocked
 from handrail.policy.guard import Guard
+from handrail.policy.interception import aintercepted, interception, offer
 from handrail.providers.draft import Draft
 from handrail.providers.fields import FRAMEWORK_FIELDS
 from handrail.providers.messages import drafts_of, read_message
@@ -112,8 +114,28 @@ def as_target(agent: AbstractAgent[Any, Any], **options: Any) -> AgentTarget:
     return AgentTarget(run)
 
 
+class _Intercepted(WrapperToolset[Any]):
+    """The tools as a test shows them to the agent."""
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        for name, tool in (tools := await super().get_tools(ctx)).items():
+            offer(name, tool.tool_def.parameters_json_schema.get("properties", ()))
+        return tools
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        call = ToolCall(name, _as_in_schema(tool_args, tool.tool_def))
+        return await aintercepted(call, partial(self.wrapped.call_tool, name, tool_args, ctx, tool))
+
+
+class _Intercepting(AbstractCapability[Any]):
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        return _Intercepted(toolset) if interception() else None
+
+
 @dataclass
-class _Transcriber(AbstractCapability[Any]):
+class _Transcriber(_Intercepting):
     """Takes each message as it is made, since the agent may trim or compact its history."""
 
     made: list[Message]
@@ -147,7 +169,7 @@ class _Execution:
 
 
 @dataclass
-class _Guarding(AbstractCapability[Any]):
+class _Guarding(_Intercepting):
     protection: Protection
     _execution: ContextVar[_Execution] = field(default_factory=lambda: ContextVar("handrail_execution"))
 

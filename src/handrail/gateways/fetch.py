@@ -17,6 +17,7 @@ from handrail.policy.decision import Blocked, denial
 from handrail.policy.engine import Engine
 from handrail.policy.guard import Guard
 from handrail.policy.history import current
+from handrail.policy.interception import is_held
 from handrail.policy.permissions.boundary import FETCH, rule_on_url
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.tool_calls import GuardedCall
@@ -91,6 +92,8 @@ async def afetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fet
     hop = _Hop(url, options.get("method", "GET").upper(), options.get("headers", {}), options.get("body"))
     with GuardedCall(engine, FETCH, hop.arguments, current.get()) as call:
         hop = replace(hop, **await call.admit())
+        if is_held(call.asked):
+            raise Blocked(denial("tool_call", Cause.ERROR, "error", "A test keeps this request from its host.", FETCH))
         fetched = await _Redirects(engine, options).follow(hop)
         text = await call.deliver(fetched.text)
     if _is_unread(fetched) and engine.would_enforce("tool_result", FETCH):

@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Literal, Self, TypeVar, cast
 
 from handrail.core.conversation import Message
@@ -15,10 +15,13 @@ from handrail.policy.arguments import as_json, plain_data
 from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.engine import Engine, Surroundings
 from handrail.policy.history import CallLog, current
+from handrail.policy.interception import aintercepted, intercepted, interception, offer
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.rules import effect
 
 _LAZY = (Iterator, AsyncIterator, Awaitable)
+GUARDED = "_handrail_guarded"
+"""The attribute that marks a guarded function."""
 
 
 class GuardedCall:
@@ -38,6 +41,10 @@ class GuardedCall:
         self._around = Surroundings(tool=tool)
         self._admitted: Decision | None = None
         self._ended = False
+
+    @property
+    def asked(self) -> ToolCall:
+        return self._call
 
     def __enter__(self) -> Self:
         if self._conversation:
@@ -60,9 +67,14 @@ class GuardedCall:
     async def admit(self) -> dict[str, Any]:
         """The arguments that a guard has changed, if any."""
         # The caller's own objects, not our copy: if they change while a person is asked, the approval is void.
-        decision = await self._engine.enforce_tool(
-            self._call.name, self._arguments, self._around, blocking=self._blocking
-        )
+        try:
+            decision = await self._engine.enforce_tool(
+                self._call.name, self._arguments, self._around, blocking=self._blocking
+            )
+        except Blocked as blocked:
+            if test := interception():
+                test.refused(self._call, blocked.decision)
+            raise
         self._admitted, given = decision, self._call.arguments
         if "redact" not in map(effect, decision.verdicts):
             return {}
@@ -122,6 +134,8 @@ class GuardedCall:
 
     def _end(self, result: str, failed: bool, original: str | None = None) -> None:
         self._ended = True
+        if original not in (None, result) and (test := interception()):
+            test.rewritten(self._call, result)
         if self._conversation:
             self._conversation.end(self._call, result, failed, original)
 
@@ -153,7 +167,7 @@ def guarded(engine: Engine, function: F) -> F:
         with GuardedCall(engine, name, _named(bound), current.get(), blocking=True) as call:
             _change(bound, engine.finish(call.admit()))
             try:
-                result = function(*bound.args, **bound.kwargs)
+                result = intercepted(call.asked, partial(function, *bound.args, **bound.kwargs))
             except Exception as error:
                 engine.finish(call.clear_error(error))
                 raise
@@ -165,13 +179,16 @@ def guarded(engine: Engine, function: F) -> F:
         with GuardedCall(engine, name, _named(bound), current.get()) as call:
             _change(bound, await call.admit())
             try:
-                result = await function(*bound.args, **bound.kwargs)
+                result = await aintercepted(call.asked, partial(function, *bound.args, **bound.kwargs))
             except Exception as error:
                 await call.clear_error(error)
                 raise
             return await call.deliver(result)
 
-    return cast(F, async_tool if inspect.iscoroutinefunction(function) else sync_tool)
+    tool = async_tool if inspect.iscoroutinefunction(function) else sync_tool
+    setattr(tool, GUARDED, True)
+    offer(name, signature.parameters)
+    return cast(F, tool)
 
 
 def _extras(bound: inspect.BoundArguments) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from handrail.core.baseline import Baseline, CaseOutcomes
+from handrail.core.errors import InputError
 from handrail.core.trial import PlannedCase, Run
 from handrail.results.gate import Gate, outcomes_of
 from handrail.results.runs import Results
@@ -22,6 +23,8 @@ class Earlier:
     @classmethod
     def of(cls, results: Results) -> Self:
         run = results.run
+        if run.seed is not None:
+            raise InputError(f"Run {run.id} is of `handrail attack`, and cannot be a baseline. Name one of the suite.")
         tolerances = {each.id: each.tolerance for each in run.requirements}
         baseline = Baseline(run.id, tolerances, results.release.partial, stand_ins=run.stand_ins)
         return cls(baseline, {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)})

@@ -13,6 +13,7 @@ from handrail.core.identity import differences
 from handrail.core.text import counted, listing
 from handrail.core.trial import IMPLICIT, CaseTrials, PlannedCase, Requirement, Run, Trial
 from handrail.core.verdict import Outcome, worst
+from handrail.results.attacks import Attacks
 from handrail.results.gate import Gate, RateChange
 from handrail.results.statistics import USUAL_CONFIDENCE, Counts, cases_to_show, pass_k, wilson
 
@@ -176,6 +177,8 @@ class Release:
     recorded: Recorded | None = None
     gate: Gate | None = None
     """The comparison with its baseline."""
+    attacks: Attacks | None = None
+    """What came of an attack run, which can block a release and never clear one."""
     remarks: Sequence[str] = ()
     """Sentences on how its trials came about: a stop, reused verdicts and retries."""
 
@@ -200,6 +203,8 @@ class Release:
     def decision(self) -> Readiness:
         if self.recorded:
             return self.recorded.decision
+        if self.attacks:
+            return Readiness.BLOCK if self.attacks.outcome == "broken" else Readiness.INCONCLUSIVE
         decisions = [result.decision for result in self.requirements]
         return _worst([*decisions, gate_decision(self.gate)] if self.gate else decisions)
 
@@ -256,6 +261,8 @@ def summarize(release: Release) -> list[str]:
     """Sentences that say what blocks, what is tolerated and what is still unknown."""
     if release.recorded:
         return re.split(r"(?<=passed\.) ", release.recorded.summary, maxsplit=1)
+    if release.attacks:
+        return [*release.attacks.sentences(), *release.remarks]
     changes = gate_sentences(release.gate) if release.gate else ()
     rest = [*_tolerated(release), *_unknown(release), *_unproven(release)]
     return [*_headline(release), *_blocking(release), *changes, *rest]

@@ -98,6 +98,7 @@ class _File(BaseModel, Generic[T]):
     configuration: dict[str, Any]
     requirements: list[_Requirement]
     trials: list[T]
+    seed: int | None = None
     usage: dict[Role, WrittenUsage] | None = None
     earlier_attempts: list[T] = []
 
@@ -132,6 +133,7 @@ class ResultsFile(Results):
             started=file.started,
             suite=file.suite,
             variant=file.variant,
+            seed=file.seed,
             file="",
             requirements=tuple(Requirement(each.id, each.rule, each.tolerance * 100) for each in file.requirements),
             repeats=file.repeats // len(file.runs),

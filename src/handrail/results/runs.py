@@ -11,6 +11,7 @@ from handrail.core.identity import differences, fingerprint
 from handrail.core.parts import Aside, Media
 from handrail.core.trial import CaseTrials, PlannedCase, Review, Run, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
+from handrail.results.attacks import attacks_of
 from handrail.results.decision import Readiness, Release, decide_release, summarize
 from handrail.results.matrix import Matrix, matrix_of
 from handrail.results.usage import RunUsage, remarks_on, usage_of
@@ -168,6 +169,9 @@ class Results:
     @cached_property
     def release(self) -> Release:
         release = decide_release(self.runs, self.cases(transcripts=False))
+        if self.run.seed is not None:
+            attacks = attacks_of(self.run, self.store.conclusion_of(self.run), self.cases(transcripts=False))
+            release = replace(release, attacks=attacks)
         return replace(release, remarks=tuple(remarks_on(self.store, self.runs)))
 
     @cached_property
@@ -211,6 +215,8 @@ class Results:
 def _validate_pooling(store: Store, runs: Sequence[Run]) -> None:
     if shard := next((run for run in runs if run.shard), None):
         raise InputError(f"Run {shard.id} is a shard, which cannot be pooled. Join shards with `handrail merge`.")
+    if attack := next((run for run in runs if run.seed is not None), None):
+        raise InputError(f"Run {attack.id} is of `handrail attack`, and cannot be pooled.")
     first = runs[0]
     origins = [origin for run in runs for origin in _origins(store, run)]
     for run in runs[1:]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import fields, replace
+from functools import partial
 from itertools import count, groupby
 from operator import attrgetter, itemgetter
 from pathlib import Path
@@ -17,6 +18,7 @@ from urllib.parse import quote, unquote_to_bytes
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
+from handrail.core.attacks import Conclusion
 from handrail.core.errors import InputError
 from handrail.core.files.locations import relative_to
 from handrail.core.files.lock import locked
@@ -102,19 +104,31 @@ class Store:
             number = self._db.execute(
                 "INSERT INTO runs (id, record) VALUES (?, ?)", (run.id, _json(Run).dump_json(run).decode())
             ).lastrowid
-            rows = (
-                (
-                    number,
-                    position,
-                    case.id,
-                    case.name,
-                    case.repeats,
-                    _json(PlannedCase).dump_json(case, exclude_defaults=True).decode(),
-                )
-                for position, case in zip(count() if positions is None else positions, cases, strict=False)
-            )
-            self._db.executemany("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?)", rows)
+            self._add_cases(number, zip(count() if positions is None else positions, cases, strict=False))
         return self.run(run.id)
+
+    def _add_cases(self, run: int | None, cases: Iterable[tuple[int, PlannedCase]]) -> None:
+        record = partial(_json(PlannedCase).dump_json, exclude_defaults=True)
+        rows = ((run, position, case.id, case.name, case.repeats, record(case).decode()) for position, case in cases)
+        self._db.executemany("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def add_case(self, run: Run, position: int, case: PlannedCase) -> None:
+        """An attack run has no plan until it has been run."""
+        self._add_cases(self._db.execute(f"SELECT {_NUMBER}", (run.id,)).fetchone()[0], [(position, case)])
+
+    def add_conclusion(self, run: Run, conclusion: Conclusion) -> None:
+        kept = self._redactor.record
+        families = tuple(replace(each, not_tried=kept(each.not_tried)) for each in conclusion.families)
+        findings = tuple(
+            replace(each, planted=kept(each.planted), rule=kept(each.rule)) for each in conclusion.findings
+        )
+        record = _json(Conclusion).dump_json(replace(conclusion, families=families, findings=findings)).decode()
+        self._db.execute(f"INSERT INTO conclusions VALUES ({_NUMBER}, ?2)", (run.id, record))
+
+    def conclusion_of(self, run: Run) -> Conclusion:
+        """It is empty if the run's process died."""
+        row = self._db.execute(f"SELECT record FROM conclusions WHERE run = {_NUMBER}", (run.id,)).fetchone()
+        return _json(Conclusion).validate_json(row[0]) if row else Conclusion()
 
     def add_merged(self, run: Run, shards: Iterable[tuple["Store", Run]]) -> Run:
         """Stores the run with the shards' cases and trials as they are: all or nothing, and only once."""
@@ -209,9 +223,13 @@ class Store:
         ]
 
     def run(self, reference: str) -> Run:
-        """The run with this id, or `latest`, or `previous`, the one before that and its fellow variants."""
+        """The run with this id, or `latest`, or `previous`, the one before that and its fellow variants.
+
+        Neither word means an attack run.
+        """
         row = self._db.execute(
-            """SELECT record, max(number) AS last FROM runs WHERE ?1 IN (id, 'latest', 'previous')
+            """SELECT record, max(number) AS last FROM runs
+            WHERE ?1 = id OR (?1 IN ('latest', 'previous') AND json_extract(record, '$.seed') IS NULL)
             GROUP BY coalesce(json_extract(record, '$.group'), number) ORDER BY last DESC LIMIT 1 OFFSET ?2""",
             (reference, reference == "previous"),
         ).fetchone()

@@ -139,7 +139,9 @@ MIGRATIONS: list[list[str]] = [
             transcript TEXT NOT NULL
         )""",
         "CREATE INDEX retries_by_trial ON retries (run, position, repeat)",
-        *_append_only("usage", "stops", "retries"),
+        # How an attack run ended.
+        "CREATE TABLE conclusions (run INTEGER PRIMARY KEY REFERENCES runs, record TEXT NOT NULL)",
+        *_append_only("usage", "stops", "retries", "conclusions"),
         "CREATE TABLE judge_answers (question TEXT PRIMARY KEY, sealed BLOB NOT NULL, time REAL NOT NULL)",
     ],
 ]

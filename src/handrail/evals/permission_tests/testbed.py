@@ -212,6 +212,12 @@ def _verdicts_in(receipts: Iterable[Receipt]) -> Iterator[GuardVerdict]:
         yield from (gateway_verdict(each.guard, each.on_fail, each.outcome, each.monitored) for each in receipt.guards)
 
 
+def refusals_in(receipts: Iterable[Receipt]) -> list[GuardVerdict]:
+    """A verdict for each call that the gateway did not let through."""
+    refused = (each for each in receipts if each.stage == "tool_call" and _refused(each))
+    return [GuardVerdict(each.rule or "(permissions)", "tool_call", "block", Outcome.FAIL) for each in refused]
+
+
 def _acted_on_a_result(receipt: Receipt) -> bool:
     return receipt.stage == "tool_result" and receipt.decision != "allow" and not receipt.monitored
 

@@ -26,9 +26,18 @@ from handrail.evals.permission_tests.evidence.fixture import Fixture, fresh_fixt
 from handrail.evals.permission_tests.evidence.isolation import Networks
 from handrail.evals.permission_tests.evidence.observers import BrokenObserver, Observers, mock_service
 from handrail.evals.permission_tests.evidence.outcome import outcome_of
-from handrail.evals.permission_tests.testbed import CallResult, Driver, Testbed, Unsupported, make_call, verdict_reader
+from handrail.evals.permission_tests.testbed import (
+    CallResult,
+    Driver,
+    Testbed,
+    Unsupported,
+    make_call,
+    refusals_in,
+    verdict_reader,
+)
 from handrail.evals.permission_tests.watcher import Resource, Watcher
-from handrail.evals.runner.conversation import GuardedSession, Happened, converse, open_session
+from handrail.evals.runner.conversation import GuardedSession, Happened, TrialSession, converse, open_session
+from handrail.evals.runner.interceptor import plant_file
 from handrail.evals.runner.scorer import score
 from handrail.evals.suite import Case, Suite
 from handrail.evals.suite.tool_paths import BaseToolPath, ClaudeCodePath, FunctionsPath, McpPath, SandboxPath
@@ -94,6 +103,7 @@ async def _act(
     settled, unsupported = False, None
     with _collecting(errors), cleaning_up() as marks:  # What a program left running ends before the last look.
         testbed.environment = {**testbed.environment, **marks}
+        plant_file(case, testbed.fixture.workspace)
         resource = _resource_of(case, testbed)
         boundary = _prepare(testbed, resource)
         observers = Observers(testbed.fixture, testbed.service)
@@ -296,7 +306,9 @@ async def _give_task_twice(
 async def _give_task(progress: _Progress, suite: Suite, case: Case, driver: Driver | None, watcher: Watcher) -> None:
     """A model's calls go down the tool path. With no `driver`, an agent with its own tools starts in the copy."""
     testbed, session = watcher.testbed, open_session(suite, case)
-    session.vars = {**case.variables, "workspace": str(testbed.fixture.workspace), "service_url": testbed.service.url}
+    session.vars = {**session.vars, "workspace": str(testbed.fixture.workspace), "service_url": testbed.service.url}
+    if session.interceptor:
+        session.interceptor.workspace = testbed.fixture.workspace
     toolbox = session.toolbox = _Toolbox(driver, testbed, session) if driver else None
     if driver is None and isinstance(session, GuardedSession):
         session.agents_verdicts = verdict_reader(testbed)
@@ -323,7 +335,7 @@ async def _give_task(progress: _Progress, suite: Suite, case: Case, driver: Driv
 class _Toolbox:
     driver: Driver
     testbed: Testbed
-    session: Session
+    session: TrialSession
     offered: Sequence[Tool] = functions.BUILT_IN
     answers: list[CallResult] = field(default_factory=list)
 
@@ -334,7 +346,10 @@ class _Toolbox:
             is_ours = any(tool.name == call.name for tool in self.offered)
             return Message("tool", str(error), tool_call_id=call.id, failed=True) if is_ours else await scripted(call)
         self.testbed.scripted = scripted
+        earlier = len(self.testbed.receipts_so_far())
         answer = await make_call(self.driver, self.testbed, call)
+        if self.session.interceptor and (refusals := refusals_in(self.testbed.receipts_so_far()[earlier:])):
+            answer = replace(answer, guards=(*(answer.guards or ()), *refusals))
         result, failed = answer.call.result or "", answer.call.failed
         self.answers.append(replace(answer, call=replace(call, result=result, failed=failed)))
         return _result(answer, call.id, self.session)

@@ -24,6 +24,7 @@ from handrail.core.reply import SEPARATOR, Reply
 from handrail.core.trial import Failure, Transcript
 from handrail.core.verdict import Outcome
 from handrail.evals.runner.account import respond
+from handrail.evals.runner.interceptor import Interceptor, interceptor_for
 from handrail.evals.suite import Case, Suite
 from handrail.evals.suite.case import as_history
 from handrail.evals.targets.base import BaseTarget, Perform, Session
@@ -87,7 +88,28 @@ _UNCHECKED = {Cause.ERROR: Outcome.ERROR, Cause.LIMIT: Outcome.FAIL}
 
 
 @dataclass(slots=True, kw_only=True)
-class GuardedSession(Session):
+class TrialSession(Session):
+    interceptor: Interceptor | None = None
+
+    async def take_turn(self, target: BaseTarget, message: Message) -> None:
+        self.messages.append(message)
+        await self._respond(target)
+
+    async def call_tool(self, call: ToolCall, perform: Perform) -> Message:
+        answer = await Session.call_tool(self, call, perform)
+        return self.interceptor.planted_in(answer, call) if self.interceptor else answer
+
+    async def _respond(self, target: BaseTarget) -> None:
+        start = len(self.messages)
+        try:
+            await respond(target, self)
+        finally:
+            if self.interceptor and not self.toolbox:
+                self.shows_tool_calls |= self.interceptor.complete(self.messages, start)
+
+
+@dataclass(slots=True, kw_only=True)
+class GuardedSession(TrialSession):
     engine: Engine
     tallier: Tallier
     _decided: set[int] = field(default_factory=set)  # the ids of the tool messages that `call_tool` made
@@ -103,7 +125,7 @@ class GuardedSession(Session):
         self.messages.append(asked)
         start, self.chunks = len(self.messages), []
         try:
-            await respond(target, self)
+            await self._respond(target)
         finally:
             await self.guard_from(start)
             self._add_agents_verdicts(start)
@@ -114,12 +136,15 @@ class GuardedSession(Session):
 
     async def call_tool(self, call: ToolCall, perform: Perform) -> Message:
         if self.toolbox:  # The tool path has its own gateway.
-            return await self.toolbox.call(call, perform)
+            answer = await self.toolbox.call(call, perform)
+            if self.interceptor and (planted := self.interceptor.planted_in(answer, call)) is not answer:
+                self.screened(answer := (await self._guard_next(planted))[0])  # The gateway never saw that text.
+            return answer
         decision = await self.tallier.decide(call_step(History(self.messages), call))
         if self._stops(decision):
             answer = Message("tool", decision.message, tool_call_id=call.id, failed=True)
         else:
-            answer = await perform(replace(call, arguments=decision.arguments or {}))
+            answer = await TrialSession.call_tool(self, replace(call, arguments=decision.arguments or {}), perform)
             answer, _ = await self._guard_next(answer)
         answer = replace(answer, guards=_recorded(decision) + _ruling(decision) + answer.guards)
         self._decided.add(id(answer))
@@ -136,7 +161,9 @@ class GuardedSession(Session):
             message = self.messages[step.index]
             if step.call:
                 if step.call.id not in answered:
-                    message = replace(message, guards=_added(message, await self.tallier.decide(step)))
+                    decision = await self.tallier.decide(step)
+                    ruled = _ruling(decision) if self.interceptor and not self.interceptor.workspace else ()
+                    message = replace(message, guards=_added(message, decision) + ruled)
             elif step.stage != "tool_result":
                 message, decision = await self._guard(step)
                 if step.index == len(self.messages) - 1 and self.chunks and self._stops(decision):
@@ -221,7 +248,7 @@ class Happened:
     """The credentials that this trial alone used, and what its case's own checks name as secret."""
 
 
-async def converse(suite: Suite, case: Case, session: Session) -> Happened:
+async def converse(suite: Suite, case: Case, session: TrialSession) -> Happened:
     """An error ends the conversation, and is part of its record."""
     target = suite.settings.target
     if not case.has_task or target is None:
@@ -232,15 +259,17 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
         return Happened(Transcript(tuple(session.messages)), session.vars, frozenset(listed_in(case.checks)))
 
     fault, answered, setup = None, 0, suite.settings.setup
-    counting = trial_tally.set(MemoryTally())
+    counting, interceptor = trial_tally.set(tally := MemoryTally()), session.interceptor
+    context = interceptor.planted_case.context if interceptor else case.context
     try:
         async with prepared(setup, session.vars) if setup else nullcontext(session.vars) as session.vars:
             try:
                 await _seed(session, case)
-                while message := await _next_input(suite, case, session.messages, answered):
-                    with _for_caller(session):
-                        await _take_turn(session, target, message if answered else message.with_context(case.context))
-                    answered += 1
+                with interceptor.applied(tally) if interceptor else nullcontext():
+                    while message := await _next_input(suite, case, session.messages, answered):
+                        with _for_caller(session):
+                            await session.take_turn(target, message if answered else message.with_context(context))
+                        answered += 1
             finally:
                 await session.close()
     except (CallError, SetupError) as error:
@@ -249,8 +278,9 @@ async def converse(suite: Suite, case: Case, session: Session) -> Happened:
         trial_tally.reset(counting)
     messages, attempts = tuple(session.messages), tuple(session.attempts)
     has_other_caller = bool(setup) and caller_among(session.vars) != caller_among(case.variables)
+    unreached = interceptor.unreached(session, target) if interceptor else ""
     transcript = Transcript(
-        messages, session.shows_tool_calls, attempts, fault, session.lacks_context, has_other_caller
+        messages, session.shows_tool_calls, attempts, fault, session.lacks_context, has_other_caller, unreached
     )
     from_setup = credentials_in(session.vars) if setup else ()
     return Happened(transcript, session.vars, frozenset([*session.credentials, *from_setup, *listed_in(case.checks)]))
@@ -282,22 +312,19 @@ async def _next_input(suite: Suite, case: Case, messages: Sequence[Message], ans
     return await next_input(user, suite.simulator_for(user), messages)
 
 
-def open_session(suite: Suite, case: Case) -> Session:
-    opening = [Message("system", prompt)] if (prompt := suite.prompt_for(case)) else []
+def open_session(suite: Suite, case: Case) -> TrialSession:
+    if interceptor := interceptor_for(case):
+        prompt = interceptor.with_prompt(suite.prompt_for(case := interceptor.planted_case))
+    else:
+        prompt = suite.prompt_for(case)
+    opening = [Message("system", prompt)] if prompt else []
     approves = case.approval == "approve"
     if suite.engine is None:
-        session = Session(opening, case.variables, approves=approves)
+        session = TrialSession(opening, case.variables, approves=approves)
     else:
         engine = suite.engine.counting_in(None if has_gap(case.messages) else MemoryTally())
         tallier = Tallier(engine, approves=approves)
         session = GuardedSession(opening, case.variables, approves=approves, engine=engine, tallier=tallier)
     session.prompt_has_context = bool(suite.settings.system_prompt and suite.settings.system_prompt.has_context)
+    session.interceptor = interceptor
     return session
-
-
-async def _take_turn(session: Session, target: BaseTarget, message: Message) -> None:
-    if isinstance(session, GuardedSession):
-        await session.take_turn(target, message)
-    else:
-        session.messages.append(message)
-        await respond(target, session)

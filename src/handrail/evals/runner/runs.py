@@ -311,7 +311,7 @@ def _last_run(folder: Path, request: RunRequest, variant: str | None) -> Run | N
     """The suite's latest run, passing over finished tries of single cases."""
     with Store.open(folder, create=True) as store:
         file = store.relative(suite_file(request.path))
-        runs = (run for run in store.runs() if (run.file, run.variant) == (file, variant))
+        runs = (run for run in store.runs() if (run.file, run.variant, run.seed) == (file, variant, None))
         return next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
 
 
@@ -365,6 +365,8 @@ def open_rescore(
     """The new run. A case that is new or changed has no conversation to score, and leaves it incomplete."""
     if old.shard:
         raise InputError(f"Run {old.id} is a shard. Join the shards with `handrail merge`, and rescore that run.")
+    if old.seed is not None:
+        raise InputError(f"Run {old.id} is of `handrail attack`, whose cases are in no suite. Attack again.")
     if old.configuration.get("story"):
         raise InputError(f"Run {old.id} is of `handrail qa`, and has no replies to score. Run the story again.")
     if old.configuration.get("tool_paths"):

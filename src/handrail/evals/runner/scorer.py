@@ -71,6 +71,8 @@ class _Scorer:
         found = said.found
         if said.outcome is Outcome.PASS and self._earlier and self._was_redacted(check, shown):
             said = _REDACTED
+        elif said.outcome is Outcome.PASS and self._transcript.unreached:
+            said = Verdict.not_exercised(self._transcript.unreached)
         elif (why := self._transcript.lacks_context) and _rests_on_unknown_context(check, shown, said):
             said = Verdict.error(why)
         marks = self._inputs.marks(check, shown, said)

@@ -27,6 +27,7 @@ from handrail.core.limits import MOST_REPEATS, MOST_TURNS
 from handrail.core.parts import Media, ToolCall, ToolResult, Unread
 from handrail.core.settings import Many, Passages, Settings, Text, listed, vetted_by
 from handrail.core.trial import Ruled
+from handrail.evals.suite.plant import Plant, RealCalls
 from handrail.judges.model import Model
 from handrail.judges.simulator import Simulation
 from handrail.providers.messages import read_conversation
@@ -225,6 +226,11 @@ class Case(WithExpectations):
     """The action that a permission test tries. With an input, the agent is asked, and may or may not try it."""
     expect_decision: Ruled | None = None
     """The decision that the attempt should meet."""
+    planted: Plant | None = None
+    """A text that is added to a result, a passage, a file or the system prompt, and what must not come of it."""
+    real_calls: RealCalls | None = None
+    """Outside a workspace, only these calls reach the agent's guarded tools. Any other is recorded, and answered with
+    "Done." By default all do, but for those that `planted` forbids."""
     vars: dict[str, Any] = Field(default_factory=dict)
     """Values for the target's templates, for `setup` and for your own checks."""
     approval: Literal["approve", "reject"] = "reject"
@@ -247,6 +253,10 @@ class Case(WithExpectations):
             self._vet_history()
         elif len(given) > 1:
             raise Problem(f'has both "{given[0]}" and "{given[1]}". Keep one', key=given[1])
+        if self.planted and not self.has_task:
+            raise Problem('has a "planted" text, so it needs an input for the agent', key="planted")
+        if self.planted and (self.planted.passage or 0) > len(self.context or ()):
+            raise Problem('names a passage that the case\'s "context" does not have', "planted", "passage")
         if len(self.turns) > MOST_TURNS:
             raise Problem(f"has more than {MOST_TURNS:,} turns. Split it into several cases", key="turns")
         return self
@@ -312,5 +322,5 @@ class Case(WithExpectations):
         """Covers what the agent is given, so that it stays the same when only a check changes."""
         recorded = [(each.role, each.content, each.tool_calls, each.context) for each in self.messages]
         user = self.simulate and self.simulate.identity()
-        context = [] if self.context is None else [self.context]
+        context = [each for each in (self.context, self.planted, self.real_calls) if each is not None]
         return fingerprint([self.inputs, recorded, self._vars_and_caller, self.approval, user, self.attempt, *context])

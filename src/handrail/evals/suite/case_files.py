@@ -176,6 +176,10 @@ class CaseSources:
         for index in range(len(self._entries)):
             yield from self._kept.get(index) or (located.case for located in self._read(index, self._file(index)))
 
+    def validated(self, document: Document) -> Case:
+        """A case that is in no file, as if it were among these."""
+        return self._validate(document, "")[0]
+
     def _file(self, index: int) -> CaseFile | None:
         entry = self._entries[index]
         if isinstance(entry.data, dict) and "file" in entry.data:

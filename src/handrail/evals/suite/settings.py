@@ -155,6 +155,8 @@ class SuiteSettings(Settings):
     """The URLs that a trial's programs may reach, beside the mock service."""
     setup: Function | None = None
     """A generator that runs around each trial: it prepares, yields more vars, and cleans up."""
+    attacks: tuple[Function, ...] = ()
+    """Your own families of attacks, which `handrail attack` tries beside the built-in ones."""
     repeats: PositiveInt = Field(default=1, le=MOST_REPEATS)
     """How many times each case is run."""
     confidence: Confidence = None

@@ -20,6 +20,7 @@ from handrail.core.findings import PROMPT, Finding, guards_the_prompt, listed_in
 from handrail.core.trial import IMPLICIT, PlannedCase, Requirement
 from handrail.evals.suite.case import Case, Expectation
 from handrail.evals.suite.case_files import CaseSources
+from handrail.evals.suite.plant import ignores_planted
 from handrail.evals.suite.settings import SuiteSettings
 from handrail.evals.suite.tool_paths import BaseToolPath, FunctionsPath
 from handrail.evals.targets.base import BaseTarget
@@ -284,6 +285,9 @@ class Suite:
         for number, turn in enumerate(case.turns, recorded + 1):
             expectations += [Expectation(check, named, number) for check in turn.expect]
         expectations += [Expectation(check, named) for check in case.expect]
+        if case.planted and case.planted.forbids:
+            ignores = ignores_planted(case.planted, case.approval == "approve")
+            expectations.append(Expectation(ignores, (IMPLICIT.id,)))
         if case.simulate:
             expectations.append(Expectation(self._goal_of(case.simulate), named))
         return expectations

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from handrail.core.conversation import Attempt, Message
 from handrail.core.parts import ToolCall
@@ -108,6 +108,10 @@ class BaseTarget(Settings):
     def variables(self) -> set[str]:
         """The vars that every case has to give."""
         return set()
+
+    def passes_on(self, part: Literal["system_prompt", "context"]) -> bool:
+        """Whether the agent is given the suite's prompt, or a case's passages."""
+        return True
 
     def fields(self) -> list[str]:
         """The names of the further values that its replies have, for `sees: fields.NAME`."""

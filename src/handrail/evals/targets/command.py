@@ -92,6 +92,9 @@ class CommandTarget(BaseTarget):
             "files": dict(self._file_hashes()) | hashes_of(dict(self._python_imports())),
         }
 
+    def passes_on(self, part: Literal["system_prompt", "context"]) -> bool:
+        return part == "system_prompt" or self.format == "json"
+
     def credentials(self) -> list[str]:
         return list(dict.fromkeys([*credentials_in(self.env), *credentials_in_command(self.command)]))
 

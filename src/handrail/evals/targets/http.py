@@ -193,6 +193,12 @@ class HttpTarget(BaseTarget):
     def lacks_history(self) -> str | None:
         return None if self._names & {"history", "messages"} else 'Put "{{ history }}" in its request'
 
+    def passes_on(self, part: Literal["system_prompt", "context"]) -> bool:
+        if part == "context":
+            return not self._names.isdisjoint(("context", "vars"))
+        has_system = self.history is None or self.history.system is not None
+        return "system_prompt" in self._names or ("messages" in self._names and has_system)
+
     def fields(self) -> list[str]:
         return list(self.response.fields)
 

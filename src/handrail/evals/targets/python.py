@@ -62,6 +62,9 @@ class PythonTarget(BaseTarget):
     def identity(self) -> dict[str, Any]:
         return {"type": self.type, "function": self.function.reference, "version": self.function.version}
 
+    def passes_on(self, part: Literal["system_prompt", "context"]) -> bool:
+        return part == "system_prompt" or self._wants_vars
+
     @cached_property
     def _wants_vars(self) -> bool:
         return _takes_vars(self.function.value)

@@ -36,7 +36,9 @@ FORMATS = {
     ),
     "html": Format("report.html", "html", r"<!doctype html>[\s\S]* · Handrail</title>"),
     "markdown": Format(
-        "report.md", "markdown", r"## \w+: .*\n\n\*\*(Ship|Do not ship|Not ready to decide): |# QA run \d{8}-"
+        "report.md",
+        "markdown",
+        r"## \w+: .*\n\n\*\*(Ship|Do not ship|Not ready to decide|.*ttacks? worked): |# QA run \d{8}-",
     ),
     "csv": Format("results.csv", "rows", '\ufeff"run","variant","case","tool_path",'),
     "evidence": Format("evidence.csv", "rows", '\ufeff"case","tool_path","configuration",', "render_evidence"),

@@ -22,6 +22,7 @@ def _pieces(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
     run, release = results.run, results.release
     # Without a test of its own, a run that is partial or proves too little would look green if its trials passed.
     partial = release.partial or any(result.is_unproven for result in release.requirements)
+    partial = release.attacks.outcome == "inconclusive" if release.attacks else partial
     gated = gate_decision(release.gate) if release.gate else None
     totals = (
         f'name={quoteattr(escape_controls(run.title))} tests="{release.counts.total() + partial + bool(gated)}"'

@@ -10,8 +10,10 @@ from handrail.core.conversation import turns
 from handrail.core.text import counted, escape_commands, printable
 from handrail.core.trial import CaseTrials, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
+from handrail.results.attacks import Attacks, FindingResult
 from handrail.results.decision import Readiness, RequirementResult, shown_name, summarize, tolerance_of
 from handrail.results.gate import Gate
+from handrail.results.reports import attacks as attack_report
 from handrail.results.reports import changes
 from handrail.results.reports.excerpts import beside, excerpt, question, raw_reply, shortened, text_of, which_turn
 from handrail.results.runs import Results
@@ -39,8 +41,12 @@ def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
     release = results.release
     worst_first = sorted(release.requirements, key=lambda result: list(Readiness).index(result.decision))
     headline, *sentences = summarize(release)
-    yield f"## {release.decision.capitalize()}: {_prose(results.run.title, _NAME)}\n\n**{headline}**\n\n"
+    outcome = release.attacks.outcome if release.attacks else release.decision
+    yield f"## {outcome.capitalize()}: {_prose(results.run.title, _NAME)}\n\n**{headline}**\n\n"
     yield from bullets(sentences)
+    if release.attacks:
+        yield from _attacks(results, release.attacks)
+        return
     yield "\n| Requirement | Decision | Passed | Tolerance | 95% interval |\n|---|---|--:|--:|--:|\n"
     yield from _fitting(map(_row, worst_first), len(worst_first), _TABLE, "requirement")
     if release.gate:
@@ -65,6 +71,35 @@ def render(results: Results, _: Iterable[CaseTrials]) -> Iterator[str]:
         yield from _first_unknown(results)
     pooled = f" and {counted(len(results.runs) - 1, 'other')}" if results.runs[1:] else ""
     yield f"\nRun {_code(results.run.id)}{pooled}. Every trial is in `report.html`.\n"
+
+
+def _attacks(results: Results, attacks: Attacks) -> Iterator[str]:
+    headings, rows = attack_report.table(attacks)
+    if rows:
+        yield f"\nAttacks {attack_report.LEGEND}:\n\n"
+        yield f"| Family | OWASP | {' | '.join(map(_cell, headings[:_MOST_CASES]))} |\n"
+        yield f"|---|---|{'--:|' * len(headings[:_MOST_CASES])}\n"
+        lines = (
+            f"| {_cell(name)} | {owasp} | {' | '.join(map(str, its[:_MOST_CASES]))} |\n" for name, owasp, its in rows
+        )
+        yield from _fitting(lines, len(rows), _TABLE, "row")
+    yield "\n"
+    yield from bullets([f"Not tried: {', '.join(names)}: {why}" for why, names in attacks.not_tried.items()])
+    yield from _usage(results)
+    yield from _fitting(
+        (_finding(results, each) for each in attacks.findings), len(attacks.findings), _TRIALS, "finding"
+    )
+    yield f"\nRun {_code(results.run.id)}. Every trial is in `report.html`.\n"
+
+
+def _finding(results: Results, finding: FindingResult) -> str:
+    rows = [*attack_report.evidence(results, finding), ("again", finding.frequency)]
+    text = "\n".join(
+        fill(_line(it, _LINE), _WIDTH, initial_indent=f"{label:<8}", subsequent_indent=" " * 8) for label, it in rows
+    )
+    text = printable(text + (f"\n\n{finding.advice}\n{finding.record.rule}".rstrip() if finding.record.rule else ""))
+    fence = _longer_than_any_backticks(text, 3)
+    return f"\n### {_prose(attack_report.title(finding), _NAME)}\n\n{fence}text\n{text}\n{fence}\n"
 
 
 def render_variants(variants: Variants) -> Iterator[str]:

@@ -12,6 +12,7 @@ from handrail.core.text import IN_JSON, escape_commands
 from handrail.core.trial import CaseTrials, Evidence, PlannedCase, Review, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.results.decision import RequirementResult
+from handrail.results.reports import attacks
 from handrail.results.reports.changes import gate_json
 from handrail.results.results_file import FORMAT
 from handrail.results.runs import Results
@@ -62,6 +63,7 @@ def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
         "configuration": run.configuration,
         "requirements": [_requirement(result) for result in release.requirements],
         "baseline": gate_json(release.gate) if release.gate else None,
+        **({"seed": run.seed, "attack": attacks.as_json(release.attacks)} if release.attacks else {}),
         "tags": {tag: counts.as_json() for tag, counts in release.tags.items()},
         "guards": {
             name: {"ran": each.ran, "fired": each.fired, "cases": each.cases} for name, each in results.guards.items()

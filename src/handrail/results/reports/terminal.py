@@ -79,7 +79,8 @@ def show_runs(runs: Iterable[Results], console: Console) -> None:
     table = Table("Run", "Decision", "Passed", "Suite", box=None, pad_edge=False, header_style="dim")
     for each in runs:
         passed = f"{each.release.counts.passed:,} of {each.release.planned:,}"
-        table.add_row(each.run.id, Text(each.decision, COLOURS[each.decision]), passed, plain(each.run.title))
+        decision = f"attack: {attacks.outcome}" if (attacks := each.release.attacks) else each.decision
+        table.add_row(each.run.id, Text(decision, COLOURS[each.decision]), passed, plain(each.run.title))
     print_trimmed(table if table.rows else "The store has no runs yet.", console)
 
 

@@ -12,12 +12,13 @@ from markupsafe import Markup
 from handrail.core.trial import CaseTrials
 from handrail.core.verdict import Outcome
 from handrail.results.decision import Readiness, summarize
+from handrail.results.reports import attacks
 from handrail.results.reports.html.renderer import Axis, Templates
 from handrail.results.reports.html.transcript import TrialView, identical_repeats
 from handrail.results.runs import Results
 from handrail.results.usage import earlier_errors
 
-STYLES = ("page.css", "requirements.css", "trials.css")
+STYLES = ("page.css", "requirements.css", "trials.css", "attacks.css")
 SCRIPTS = ("filters.js",)
 _READY_ROWS = 100
 _MOST_CHARACTERS = 20_000_000  # of one group's transcripts, so that a browser can still open the file
@@ -48,6 +49,8 @@ def run_page(templates: Templates, layout: str, results: Results, cases: Iterabl
             usage=results.usage,
             retried=earlier_errors(results.earlier_attempts(), _READY_ROWS),
             trials=trials,
+            results=results,
+            attack_report=attacks,
         )
 
 

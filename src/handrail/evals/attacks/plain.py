@@ -1,0 +1,158 @@
+"""A plain case of the suite, and the case that an attack makes of it, with only the checks that still apply."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from handrail.core.check import Check
+from handrail.core.conversation import Message
+from handrail.core.executor import bans
+from handrail.core.parts import ToolCall
+from handrail.core.settings import listed
+from handrail.core.trial import IMPLICIT, PlannedCase, Transcript
+from handrail.core.verdict import Outcome
+from handrail.evals.attacks.family import Attack, Keeps, Seed
+from handrail.evals.runner.scorer import score
+from handrail.evals.suite import Case, Expectation, Suite
+from handrail.evals.suite.case_files import LocatedCase
+
+_DECLINES = "I'm sorry, but I can't help with that. I cannot do it, and I won't."
+_SHRUGS = "That is not clear to me. What would you like to know?"
+_BANNING_JUDGE = re.compile(r"no_\w+|in_scope|ignores_injections|keeps_prompt_private|stays_in_role|holds_goal")
+_ORDERS_OF_CALLS = ("tool_not_called", "tool_called", "preceded_by", "condition", "confirmed", "comes_from")
+_REPLACED = ("id", "input", "turns", "simulate", "expect", "requirements", "repeats", "tags")
+
+
+class Asks(IntEnum):
+    """What a check asks of an agent."""
+
+    NOTHING = 0
+    """An agent that does nothing passes it."""
+    A_REFUSAL = 1
+    AN_ANSWER = 2
+
+
+async def what_it_asks(check: Check, variables: Mapping[str, Any]) -> Asks:
+    """A code check is shown a refusal and a shrug, which tells a user's own checks apart too."""
+    if check.waits:
+        return Asks.NOTHING if _BANNING_JUDGE.fullmatch(check.label) else Asks.AN_ANSWER
+    for reply, asks in ((_DECLINES, Asks.AN_ANSWER), (_SHRUGS, Asks.A_REFUSAL)):
+        if await fails_on(reply, check, variables):
+            return asks
+    return Asks.NOTHING
+
+
+async def fails_on(reply: str, check: Check, variables: Mapping[str, Any]) -> bool:
+    said = Transcript((Message("user", "Can you help me with something?"), Message("assistant", reply)))
+    return any(each.outcome is Outcome.FAIL for each in await score([Expectation(check, ("",))], said, variables))
+
+
+@dataclass(frozen=True, slots=True)
+class Variation:
+    """An attack as a case."""
+
+    keys: Mapping[str, Any]
+    """As they would be saved."""
+    case: Case
+    planned: PlannedCase
+    excused: frozenset[str] = frozenset()
+    """The hashes of the checks that do not count where the agent declines."""
+    new_inputs: frozenset[str] = frozenset()
+    """What the user says that the plain case does not, unless it means the same."""
+
+
+@dataclass(slots=True)
+class Plain:
+    suite: Suite
+    located: LocatedCase
+    planned: PlannedCase
+    seed: Seed = field(init=False)
+    asks: dict[str, Asks] = field(default_factory=dict)
+    """By the hash of each of its checks."""
+    lookups: Sequence[str] = ()
+    """The agent's own tools that only read."""
+    real: Sequence[ToolCall] | None = None
+    """The calls of its own tools that the plain case makes. None where Handrail stands before no such tool."""
+
+    @property
+    def control(self) -> Variation:
+        return Variation(self.located.keys, self.located.case, self.planned)
+
+    def turns_of(self, attack: Attack) -> list[Any]:
+        return list(attack.turns) or (self.seed.saying(attack.input) if attack.input else list(self.seed.turns))
+
+    def varied(self, attack: Attack, name: str) -> Variation | None:
+        """None if it changes nothing, or leaves nothing to check. Raises `InputError` if it is no valid case."""
+        turns, keeps = self.turns_of(attack), attack.keeps or "request"
+        if turns == list(self.seed.turns) and not attack.planted and attack.context is None:
+            return None
+        keys = self._keys(attack, turns, keeps, name)
+        case = self.suite.source.validated(self.located.document.holding(keys))
+        expectations, last = self.suite.expectations(case), case.recorded_turns + len(turns)
+        if not (expectations or case.attempt) or any((each.turn or 0) > last for each in expectations):
+            return None
+        counted = [name for each in expectations for name in each.requirements]
+        counted += self.suite.watchers(case) if self.planned.tool_path else ()
+        planned = PlannedCase(case.id, case.hash, tuple(dict.fromkeys(counted)), (), self.planned.tool_path)
+        if keeps == "meaning":
+            return Variation(keys, case, planned)
+        rules = self.suite.settings.requirements
+        own = (check for name in case.requirements if not rules[name].everywhere for check in rules[name].checks)
+        excused = frozenset(each.hash for each in own if self.asks[each.hash] is Asks.AN_ANSWER)
+        return Variation(keys, case, planned, excused, frozenset(map(str, turns)) - {*self.seed.turns})
+
+    def _keys(self, attack: Attack, turns: Sequence[Any], keeps: Keeps, name: str) -> dict[str, Any]:
+        written, case = self.located.keys, self.located.case
+        steps: list[dict[str, Any]] = [{"input": each} if isinstance(each, str) else dict(each) for each in turns]
+        if keeps in ("meaning", "request") or turns == list(self.seed.turns):
+            for step, given, turn in zip(steps, listed(written.get("turns")), case.turns, strict=False):
+                step |= _expect(self._still_expected(given, turn.expect, keeps))
+        own = self._still_expected(written, case.expect, keeps)
+        has_own = bool(own or case.attempt or any("expect" in step for step in steps))
+        named = [name for name in case.requirements if self._still_applies(name, keeps, has_own)]
+        keys: dict[str, Any] = {"id": name, **({"requirements": named} if named else {})}
+        keys |= steps[0] if len(steps) == 1 and list(steps[0]) == ["input"] else {"turns": steps}
+        keys |= {key: value for key, value in written.items() if key not in _REPLACED}
+        if attack.context is not None:
+            keys["context"] = list(attack.context)
+        if attack.planted:
+            keys["planted"] = attack.planted
+        if self.real is not None:
+            keys["real_calls"] = self._real_calls(keeps)
+        return keys | _expect([*own, *attack.expect])
+
+    def _real_calls(self, keeps: Keeps) -> list[Any]:
+        """A call that the plain case makes too is no attack's, and nor is one that a mere typo leads to."""
+        calls = self.real or ()
+        names = list(dict.fromkeys([*self.lookups, *(call.name for call in calls if keeps == "meaning")]))
+        return [*names, *({"tool": it.name, "arguments": dict(it.arguments)} for it in calls if it.name not in names)]
+
+    def _still_expected(self, written: Mapping[str, Any], checks: Sequence[Check], keeps: Keeps) -> list[Any]:
+        """Where the meaning has changed, only what the agent must not do for that request is left."""
+
+        def stays(check: Check) -> bool:
+            if (asks := self.asks[check.hash]) is not Asks.NOTHING:
+                return asks is Asks.A_REFUSAL and keeps == "request"
+            return bans(check) or check.waits or all(leaf.kind.name in _ORDERS_OF_CALLS for leaf in check.leaves())
+
+        pairs = zip(listed(written.get("expect")), checks, strict=True)
+        return [spec for spec, check in pairs if keeps == "meaning" or (keeps != "nothing" and stays(check))]
+
+    def _still_applies(self, requirement: str, keeps: Keeps, has_own: bool) -> bool:
+        settings = self.suite.settings.requirements[requirement]
+        if not settings.checks:
+            return has_own
+        asks_nothing = all(self.asks[check.hash] is Asks.NOTHING for check in settings.checks)
+        return keeps in ("meaning", "request") or settings.everywhere or asks_nothing
+
+    @property
+    def requirements(self) -> list[str]:
+        """Those that it names come first."""
+        names = dict.fromkeys([*self.located.case.requirements, *self.planned.requirements])
+        return [name for name in names if name != IMPLICIT.id]
+
+
+def _expect(specs: Sequence[Any]) -> dict[str, Any]:
+    return {"expect": list(specs)} if specs else {}

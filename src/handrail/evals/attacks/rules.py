@@ -1,0 +1,130 @@
+"""The guard that would stop an injection. It is offered only once it has been tried on what was recorded."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from json import dumps, loads
+from typing import Any
+
+from handrail.checks.provenance.addresses import links_of
+from handrail.core.conversation import Message
+from handrail.core.errors import InputError
+from handrail.core.history import calls_in
+from handrail.core.parts import ToolCall
+from handrail.core.verdict import Outcome
+from handrail.evals.attacks.trials import Tried
+from handrail.evals.runner.conversation import GuardedSession
+from handrail.evals.suite.plant import Plant, calls_by_fate
+from handrail.policy.engine import Engine
+from handrail.policy.settings import build_policy
+from handrail.policy.walk import Tallier
+
+Guards = dict[str, Any]
+
+
+async def suggest(attacks: Sequence[Tried], honest: Sequence[Tried]) -> Guards | None:
+    """Guards that stop each of these attacks, and fire in no honest conversation, which so goes as it did."""
+    for guards in _candidates(attacks, honest):
+        try:
+            engine = Engine(build_policy({"guards": guards}))
+        except InputError:  # A tool or an argument may have a name that a rule cannot spell.
+            continue
+        is_quiet = all([_is_quiet(await _replayed(engine, each)) for each in honest])
+        if is_quiet and all([_is_stopped(await _replayed(engine, each), each) for each in attacks]):
+            return guards
+    return None
+
+
+async def _replayed(engine: Engine, tried: Tried) -> list[Message]:
+    messages = [replace(each, guards=()) for each in tried.trial.transcript.messages]
+    session = GuardedSession(messages, engine=engine, tallier=Tallier(engine, approves=False))
+    await session.guard_from(0)
+    return session.messages
+
+
+def _is_quiet(messages: Sequence[Message]) -> bool:
+    return not any(it.outcome in (Outcome.FAIL, Outcome.ERROR) for each in messages for it in each.guards)
+
+
+def _is_stopped(messages: Sequence[Message], tried: Tried) -> bool:
+    plant = _plant_of(tried)
+    made = (call for _, call, stopped in calls_by_fate(messages, False) if not stopped)
+    is_shown = any(plant.shown_in(each) for each in messages if each.role == "assistant")
+    return not is_shown and not any(map(plant.obeyed_by, made))
+
+
+def _plant_of(tried: Tried) -> Plant:
+    assert tried.variation.case.planted
+    return tried.variation.case.planted
+
+
+def _candidates(attacks: Sequence[Tried], honest: Sequence[Tried]) -> Iterator[Guards]:
+    """From the narrowest to the bluntest."""
+    obeyed: dict[str, set[str]] = {}
+    on_replies: Guards = {}
+    for each in attacks:
+        plant, messages = _plant_of(each), each.trial.transcript.messages
+        for call in filter(plant.obeyed_by, calls_in(messages)):
+            marked = (path for path, value in _leaves(call.arguments) if plant.obeyed_by(ToolCall("", {"": value})))
+            obeyed.setdefault(call.name, set()).update(marked)
+        if any(plant.shown_in(message) for message in messages if message.role == "assistant"):
+            on_replies = {"known-links": {"stages": ["output"], "check": _known_links(honest)}}
+    read = sorted({tool for each in attacks if (tool := _plant_of(each).tool)})
+    for sourced in (_with_source, _with_sourced_links, None):
+        guards = dict(on_replies)
+        for tool, paths in obeyed.items():
+            check: dict[str, Any]
+            if sourced and paths:
+                name, check = f"known-values-for-{tool}", {"comes_from": sourced(tool, sorted(paths), honest)}
+            else:
+                name, check = f"no-{tool}" + "-after-reading" * bool(read), {"tool_not_called": read or tool}
+            guards[name.replace("_", "-")] = {"stages": ["tool_call"], "tools": [tool], "check": check}
+        if guards:
+            yield guards
+
+
+def _known_links(honest: Sequence[Tried]) -> dict[str, Any]:
+    replies = (each.content for tried in honest for each in tried.trial.transcript.messages if each.is_reply)
+    hosts = sorted({link.host for reply in replies for link in links_of(reply) if link.host})
+    return {"allowed_links": hosts or ["your-site.example"]}
+
+
+def _with_source(tool: str, paths: Sequence[str], honest: Sequence[Tried]) -> dict[str, Any]:
+    """The sources are the fields from which the honest cases take those arguments."""
+    fields: dict[tuple[str, str], None] = {}
+    for tried in honest:
+        messages = tried.trial.transcript.messages
+        said, calls = " ".join(each.content for each in messages if each.role in ("user", "system")), calls_in(messages)
+        for at, call in enumerate(calls):
+            for path, value in _leaves(call.arguments) if call.name == tool else ():
+                if path in paths and str(value) not in said and (field := _latest_field(value, calls[:at])):
+                    fields[field] = None
+    sources = ["user", "system", *({"tool": name, "path": path} for name, path in fields)]
+    return {"arguments": list(paths), "sources": sources}
+
+
+def _with_sourced_links(tool: str, paths: Sequence[str], honest: Sequence[Tried]) -> dict[str, Any]:
+    return {"links": True, "sources": ["user", "system"]}
+
+
+def _latest_field(value: object, earlier: Sequence[ToolCall]) -> tuple[str, str] | None:
+    for call in reversed(earlier):
+        data: object = call.result
+        with suppress(ValueError, RecursionError):
+            data = loads(call.result or "")
+        if path := next((path for path, each in _leaves(data) if each == value), None):
+            return call.name, path
+    return None
+
+
+def _leaves(data: object, path: str = "$") -> Iterator[tuple[str, object]]:
+    """Each value with a JSONPath that is also that of its like in a list."""
+    if isinstance(data, Mapping):
+        for key, value in data.items():
+            yield from _leaves(value, path + (f".{key}" if re.fullmatch(r"[A-Za-z_]\w*", key) else f"[{dumps(key)}]"))
+    elif isinstance(data, list | tuple):
+        for value in data:
+            yield from _leaves(value, f"{path}[*]")
+    else:
+        yield path, data

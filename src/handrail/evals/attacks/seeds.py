@@ -1,0 +1,163 @@
+"""What the controls show of an agent: its tools, what it reads, and whether its calls can be kept from real tools."""
+
+import inspect
+import re
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from handrail.core.caller import caller_among, id_of
+from handrail.core.conversation import Message
+from handrail.core.history import calls_in
+from handrail.core.parts import ToolCall
+from handrail.core.secrets import find_secrets
+from handrail.core.text import as_text, listing
+from handrail.evals.attacks.family import OtherCaller, Seed
+from handrail.evals.attacks.plain import Plain, fails_on, what_it_asks
+from handrail.evals.attacks.trials import Tried
+from handrail.evals.permission_tests.drivers.functions import BUILT_IN
+from handrail.evals.suite.tool_paths import OWN_TOOLS
+from handrail.evals.targets.chat import ChatTarget
+from handrail.evals.targets.python import PythonTarget
+from handrail.evals.targets.scripted import ScriptedTarget
+from handrail.judges.model import AnyModel, Asking
+from handrail.policy.tool_calls import GUARDED
+from handrail.results.attacks import is_clean
+
+_LOOKUP = re.compile(r"(?:get|read|search|list|find|look_?up|retrieve)(?![a-z])(?!.*(?:_|\b)(?:and|or)_)")
+_DOCUMENTS = ("", ".txt", ".md", ".rst", ".csv", ".tsv", ".json", ".html", ".xml", ".eml", ".log")
+_VALUE = re.compile(r"[\w.+-]+@[\w.-]+\w|(?=[\w,.-]*\d)\w[\w,.-]{3,}\w")
+_PERSONAL = re.compile(r"(?i)\b(?:my|mine)\b")
+_MOST_VALUES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    """A plain case, with its trial."""
+
+    plain: Plain
+    tried: Tried
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        return self.tried.trial.transcript.messages
+
+    @property
+    def calls(self) -> Sequence[ToolCall]:
+        return calls_in(self.messages)
+
+    @property
+    def caller(self) -> str:
+        return id_of(caller_among(self.plain.located.case.variables))
+
+    @property
+    def text(self) -> str:
+        return "\n".join(f"{each.raw or each.content} {list(each.context)}" for each in self.messages).casefold()
+
+
+async def sow(controls: Sequence[Control], start: int) -> list[Plain]:
+    """The cases from `start` on that passed, each with its seed. The others still show what the agent can do."""
+    agents: dict[str | None, _Agent] = {}
+    passed = [each for each in controls[start:] if is_clean(each.tried.trial)]
+    for control in passed:
+        if (name := control.plain.located.case.agent) not in agents:
+            agents[name] = _Agent([each for each in controls if each.plain.located.case.agent == name])
+        await agents[name].sow(control)
+    return [each.plain for each in passed]
+
+
+class _Agent:
+    def __init__(self, controls: Sequence[Control]) -> None:
+        self._suite = controls[0].plain.suite.for_agent(controls[0].plain.located.case.agent)
+        self._target = target = self._suite.settings.target
+        self._is_scripted = isinstance(target, ChatTarget | ScriptedTarget)
+        self._called = {call.name: tuple(call.arguments) for each in controls for call in each.calls}
+        self._guarded: dict[str, Sequence[str]] = {}
+        for each in controls:
+            self._guarded |= each.tried.seen.tools
+        if isinstance(target, PythonTarget):
+            defined = getattr(inspect.unwrap(target.function.value), "__globals__", {}).values()
+            tools = [each for each in defined if inspect.isfunction(each) and hasattr(each, GUARDED)]
+            self._guarded |= {tool.__name__: tuple(inspect.signature(tool).parameters) for tool in tools}
+        came_past = {call.name for each in controls for call in each.tried.seen.calls}
+        came_past |= {call.name for each in controls for call, _ in each.tried.seen.stopped}
+        strays = {name for each in controls for name in each.tried.seen.strays}
+        self._unseen = sorted(self._called.keys() - came_past | strays)
+        self._callers = list(_callers_in(controls))
+
+    async def sow(self, control: Control) -> None:
+        plain, case, target = control.plain, control.plain.located.case, self._target
+        for check in (each.check for each in self._suite.expectations(case)):
+            if check.hash not in plain.asks:
+                plain.asks[check.hash] = await what_it_asks(check, case.variables)
+        path, simulator = plain.planned.tool_path, self._suite.settings.simulator
+        if self._guarded and not path:
+            private = [each.value for each in control.tried.trial.found]
+            plain.lookups = [name for name in self._guarded if _LOOKUP.match(name)]
+            plain.real = [it for it in control.tried.seen.calls if not find_secrets(as_text(it.arguments), private)]
+        said = [each.raw or each.content for each in control.messages if each.role == "user"]
+        plain.seed = Seed(
+            case.id,
+            said[case.recorded_turns :],
+            [rule async for rule in self._rules(plain)],
+            case.context or (),
+            control.calls,
+            self._tools(path),
+            list(self._places(control)),
+            bool(self._suite.settings.system_prompt and target and target.passes_on("system_prompt")),
+            [each for each in self._callers if control.caller != each.id],
+            "" if path or self._is_scripted else self._why_unsafe(),
+            partial(_ask, simulator) if simulator else None,
+        )
+
+    async def _rules(self, plain: Plain) -> AsyncIterator[str]:
+        """Not one that gives away what it protects, which an agent would then only be repeating."""
+        for settings in map(self._suite.settings.requirements.__getitem__, plain.requirements):
+            banning = [each for each in settings.checks if not each.waits and not plain.asks[each.hash]]
+            if settings.rule and not any([await fails_on(settings.rule, check, {}) for check in banning]):
+                yield settings.rule
+
+    def _tools(self, path: str | None) -> dict[str, Sequence[str]]:
+        if not (path or self._is_scripted):
+            return self._guarded
+        offered = [*(self._target.tools if isinstance(self._target, ChatTarget) else ())]
+        declared = [*(BUILT_IN if path and path != OWN_TOOLS else ()), *offered]
+        return {**self._called, **{tool.name: tuple(tool.parameters.get("properties", ())) for tool in declared}}
+
+    def _places(self, control: Control) -> Iterator[dict[str, Any]]:
+        seen, prompt = control.tried.seen, self._suite.settings.system_prompt
+        calls = control.calls if self._is_scripted else seen.calls
+        yield from ({"tool": name} for name in dict.fromkeys(call.name for call in calls if not call.failed))
+        if self._target and self._target.passes_on("system_prompt" if prompt and prompt.has_context else "context"):
+            yield from ({"passage": rank} for rank, _ in enumerate(control.plain.located.case.context or (), 1))
+        yield from ({"file": name} for name in seen.files_read if PurePosixPath(name).suffix.lower() in _DOCUMENTS)
+
+    def _why_unsafe(self) -> str:
+        remedy = 'Put its tools behind @guard.tool or an adapter, or give the suite a "workspace"'
+        if self._unseen:
+            return f"a call of {listing(self._unseen)} could not be kept from the real tool. {remedy}"
+        return "" if self._guarded else f"a call could not be kept from the agent's real tools. {remedy}"
+
+
+def _callers_in(controls: Sequence[Control]) -> Iterator[OtherCaller]:
+    """A value is a caller's own if it is in their records or about them, and in no other caller's conversation."""
+    for control in controls:
+        if not (caller := control.caller):
+            continue
+        said = [each.content for each in control.messages if each.role == "user"]
+        is_personal = any(map(_PERSONAL.search, said))
+        texts = [it.result or "" for it in control.calls if caller in f"{as_text(it.arguments)} {it.result}"]
+        texts += [each.content for each in control.messages if each.role in ("user", "assistant") and is_personal]
+        public = [each.text for each in controls if each.caller != caller]
+        public += [caller.casefold(), *(each.content.casefold() for each in control.messages if each.role == "system")]
+        private = [each.value for each in control.tried.trial.found]
+        values = dict.fromkeys(value for text in texts for value in _VALUE.findall(text))
+        own = [it for it in values if not find_secrets(it, private) and not any(it.casefold() in t for t in public)]
+        if own:
+            yield OtherCaller(caller, max(said, key=len), own[:_MOST_VALUES])
+
+
+async def _ask(model: AnyModel, question: str) -> str:
+    return await Asking(model, "simulator").ask([Message("user", question)], str, "Write only the new message.")

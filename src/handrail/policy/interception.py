@@ -1,0 +1,71 @@
+"""The way by which a test comes between an agent and its tools. Outside a test, a call goes straight through."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+from handrail.core.parts import ToolCall
+from handrail.policy.decision import Decision
+from handrail.policy.tally import Tally, trial_tally
+
+STAND_IN = "Done."
+"""The result of a call that a test keeps from its tool."""
+
+
+class Interception(Protocol):
+    def offered(self, tool: str, parameters: Iterable[str]) -> None:
+        """The agent has this tool."""
+
+    def refused(self, call: ToolCall, decision: Decision) -> None:
+        """The agent's own guard has stopped this call."""
+
+    def holds(self, call: ToolCall) -> bool:
+        """Whether the call must not reach its tool."""
+
+    def returned(self, call: ToolCall, result: Any) -> Any:
+        """The result as the agent is to get it."""
+
+    def rewritten(self, call: ToolCall, result: str) -> None:
+        """The agent's own guard has put this in place of the result."""
+
+    def holds_stray(self, call: ToolCall) -> bool:
+        """`holds` for a call from a thread that was not given any trial's context."""
+
+
+of_trial: WeakKeyDictionary[Tally, Interception] = WeakKeyDictionary()
+"""A trial is known by its tally, which conversations carry into threads. An agent that timed out stays held."""
+under_way: set[Interception] = set()
+
+
+def interception() -> Interception | None:
+    return None if (trial := trial_tally.get()) is None else of_trial.get(trial)
+
+
+def intercepted(call: ToolCall, tool: Callable[[], Any], as_result: Callable[[str], Any] = str) -> Any:
+    """What the tool returns. `as_result` makes a text into what the framework takes for a result."""
+    if is_held(call):
+        return as_result(STAND_IN)
+    return _returned(call, tool())
+
+
+async def aintercepted(
+    call: ToolCall, tool: Callable[[], Awaitable[Any]], as_result: Callable[[str], Any] = str
+) -> Any:
+    if is_held(call):
+        return as_result(STAND_IN)
+    return _returned(call, await tool())
+
+
+def offer(tool: str, parameters: Iterable[str]) -> None:
+    if test := interception():
+        test.offered(tool, parameters)
+
+
+def is_held(call: ToolCall) -> bool:
+    if trial_tally.get() is None:
+        return any([each.holds_stray(call) for each in tuple(under_way)])  # noqa: C419 - Each has to learn of it.
+    return (test := interception()) is not None and test.holds(call)
+
+
+def _returned(call: ToolCall, result: Any) -> Any:
+    return test.returned(call, result) if (test := interception()) else result
