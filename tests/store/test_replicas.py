@@ -102,7 +102,7 @@ def test_an_approval_is_used_once_and_a_limit_is_never_exceeded(replicas, addres
 
 @pytest.mark.parametrize("outage", ["down", "hung"])
 def test_an_outage_denies_and_nothing_is_lost_or_held_up(replicas, url, cluster, pool, outage):
-    one, other = both = replicas(2, f"{url}?connect_timeout=3")
+    one, other = both = replicas(2, url)
     assert [each.makes("refund", n=n) for n, each in enumerate(both * 2)] == [True] * 4
     patient = pool.submit(one.makes, "wire")
     (waiting,) = other.waiting()

@@ -215,6 +215,7 @@ def _begin(connection: _Connection, lock: str | None, seconds: float) -> float:
     cursor = connection.execute(
         f"""BEGIN ISOLATION LEVEL {"READ COMMITTED" if lock else "REPEATABLE READ"};
         SET LOCAL search_path = handrail;
+        SET LOCAL jit = off;
         SET LOCAL statement_timeout = {seconds * 1000:.0f};
         SET LOCAL idle_in_transaction_session_timeout = {seconds * 700:.0f};
         {locking} SELECT extract(epoch FROM clock_timestamp())"""

@@ -9,9 +9,10 @@ MIGRATIONS = [
     CREATE TABLE hash_key AS SELECT uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) AS value;
 
     -- SQLite's function, for a key at the top. PostgreSQL reads no JSON with a NUL or half a surrogate pair in it.
-    CREATE FUNCTION json_extract(record text, path text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
-        SELECT regexp_replace(record, $r$(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\u(?:0000|d[89a-f]..)$r$, $r$\1$r$, 'g')::json
-            ->> substr(path, 3)
+    -- Its cost keeps the planner from calling it on every row of a table that it has no statistics for.
+    CREATE FUNCTION json_extract(record text, path text) RETURNS text LANGUAGE plpgsql IMMUTABLE COST 1000 AS $$
+        DECLARE pattern text := $r$(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\u(?:0000|d[89a-f]..)$r$;
+        BEGIN RETURN regexp_replace(record, pattern, $r$\1$r$, 'g')::json ->> substr(path, 3); END
     $$;
     CREATE TABLE receipts (
         number bigint PRIMARY KEY,

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from hashlib import sha256
 from math import isfinite
+from time import sleep
 from typing import Any
 
 from handrail.core.errors import InputError
@@ -147,7 +148,7 @@ class Receipts(SharedStore):
             with self._transaction(writes=False, slow=True) as db:
                 query = f"SELECT number, time, record {chosen} AND number BETWEEN ? AND ? ORDER BY number LIMIT {_PAGE}"
                 rows = db.execute(query, (*values, first, end)).fetchall()
-                query = f"SELECT {_ENDED}, record FROM receipts WHERE {_ENDED} IN {marks(rows)} ORDER BY number DESC"
+                query = f"SELECT {_ENDED}, record FROM receipts WHERE {_ENDED} IN {marks(rows)}"
                 endings = {int(number): ending for number, ending in db.execute(query, [row[0] for row in rows])}
             first = rows[-1][0] + 1 if len(rows) == _PAGE else None
             for number, time, record in rows:
@@ -171,6 +172,8 @@ class Receipts(SharedStore):
         while pruner.has_more:
             with self._transaction() as db:
                 pruner.remove_some(db)
+            if pruner.has_more and not self.is_remote:
+                sleep(0.1)  # SQLite's writers do not queue: they look this often whether the lock is free.
         return pruner.removed
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
 
+from handrail.core.errors import InputError
 from handrail.core.files.text import writing
 from handrail.store.backend import Backend, Transaction
 
@@ -44,7 +45,8 @@ class InTables:
         )
 
     def leave(self, waiter: str) -> None:
-        self._backend.write_soon(lambda db: db.execute("DELETE FROM approval_leases WHERE waiter = ?", [waiter]))
+        with suppress(InputError):  # The lease then runs out.
+            self._backend.write_soon(lambda db: db.execute("DELETE FROM approval_leases WHERE waiter = ?", [waiter]))
 
     def any_on(self, db: Transaction, approval: str) -> bool:
         query = "SELECT 1 FROM approval_leases WHERE approval = ? AND expires > ?"

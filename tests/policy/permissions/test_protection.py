@@ -34,6 +34,8 @@ def guard(request, write):
         "uv run rm policy.yaml",
         "ln -s ../policy.yaml src/a",
         "handrail approvals",
+        "handrail receipts --prune=1s",
+        "handrail serve --policy p.yaml --port 8080",
         "yes | uvx handrail@1 approvals --watch",
         "python -m handrail view",
         "handrail review latest a --pass",

@@ -98,19 +98,19 @@ class CommandPattern:
 
 
 class PersonsCommands:
-    """Handrail's commands that answer an approval, overrule a verdict or replace a hook."""
+    """Handrail's commands that answer an approval, overrule a verdict, remove receipts or replace a hook."""
 
     def matches(self, access: Access) -> bool:
         words = access.words
         return any(
-            command in ("approvals", "view", "review") or (command, flag) in _WITH_A_FLAG
+            command in ("approvals", "serve", "view", "review") or (command, flag) in _WITH_A_FLAG
             for program, command in pairwise(words)
             if "handrail" in program.lower() and _may_be("handrail", program)
             for flag in (word.partition("=")[0] for word in words)
         )
 
 
-_WITH_A_FLAG = {("hook", "--install"), ("reviews", "--import")}
+_WITH_A_FLAG = {("hook", "--install"), ("receipts", "--prune"), ("reviews", "--import")}
 
 
 def _at_home(word: str) -> str:
