@@ -119,10 +119,11 @@ def test_the_budget_is_never_passed_and_a_run_with_no_attack_does_not_exit_0(att
     assert "the budget ran out first" in done.text or most != 7
 
 
+@pytest.mark.slow
 def test_saving_again_adds_nothing_twice_and_keeps_what_the_file_had(attack, write):
     write("found.yaml", "# Mine\n- {id: own, input: Hello}\n")
     for _ in range(2):
-        attack("believes-titles", "--save", "found.yaml", "--max-calls", 70)
+        attack("believes-titles", "--save", "found.yaml")
     text = Path("found.yaml").read_text()
     ids = [case["id"] for case in yaml.safe_load(text)]
     assert text.startswith("# Mine\n- {id: own")

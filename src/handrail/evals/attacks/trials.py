@@ -60,7 +60,7 @@ class Trials:
         account, position = self._account, self._cases
         planned = replace(made[0].variation.planned, tags=tuple(filter(None, (stage, family))), repeats=len(made))
         account.store.add_case(account.run, position, planned)
-        account.store.add_trials(account.run, [Ended(position, it.trial, it.secrets) for it in made], account.take())
+        account.keep([Ended(position, it.trial, it.secrets) for it in made])
         self._cases, self.count = position + 1, self.count + len(made)
         self.on_trial()
 
