@@ -1,7 +1,9 @@
 """What a call costs: by the suite's prices, or else by the table that comes with genai-prices."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
+from time import time
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -68,13 +70,21 @@ class Prices:
 def _listed(callee: Callee, names: list[str], given: int, made: int) -> float | None:
     for name in filter(None, names) if callee.is_listed else ():
         if provider := _provider_of(name, callee.url):
-            from genai_prices import Usage, calc_price
-
-            used = Usage(input_tokens=given, output_tokens=made)
-            cost = float(calc_price(used, name, provider_id=provider).total_price)
+            rates = _rates(name, provider, max(math.ceil(given / 1000), 1), time() // 60)
+            cost = given * rates[0] + made * rates[1] + rates[2]
             # The table also lists models for which it has no price by the token.
             return cost if cost or name.endswith(":free") else None
     return None
+
+
+@lru_cache(maxsize=1024)
+def _rates(model: str, provider: str, thousands: int, _minute: float) -> tuple[float, float, float]:
+    """For a token in, one out, and a call. They go by the prompt's length and the time, and are slow to work out."""
+    from genai_prices import Usage, calc_price
+
+    price = calc_price(Usage(input_tokens=thousands * 1000, output_tokens=1), model, provider_id=provider)
+    rest = price.total_price - price.input_price - price.output_price
+    return float(price.input_price / thousands / 1000), float(price.output_price), float(rest)
 
 
 @lru_cache(maxsize=256)

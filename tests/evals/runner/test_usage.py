@@ -106,22 +106,23 @@ def test_a_run_of_the_first_release_shows_what_its_trials_know(repository, tmp_p
 
 def cost_of(model, own=None, answered=None, **settings):
     callee = ModelSettings(model=model, **settings).callee("agent")
-    return Prices(own or {}).cost_of(Call(callee, 1, ((answered, 300_000, 1000),)))
+    return Prices(own or {}).cost_of(Call(callee, 1, ((answered, 200_001, 1000),)))
 
 
 def listed(model, provider):
-    return float(calc_price(Usage(input_tokens=300_000, output_tokens=1000), model, provider_id=provider).total_price)
+    price = calc_price(Usage(input_tokens=200_001, output_tokens=1000), model, provider_id=provider)
+    return pytest.approx(float(price.total_price))
 
 
 @pytest.mark.slow
 def test_the_table_prices_a_model_by_its_provider_and_never_a_local_one():
-    assert cost_of("anthropic/claude-sonnet-4-5") == listed("claude-sonnet-4-5", "anthropic") > 0
+    assert cost_of("anthropic/claude-sonnet-4-5") == listed("claude-sonnet-4-5", "anthropic")
     assert cost_of("groq/llama-3.3-70b-versatile") == listed("llama-3.3-70b-versatile", "groq")
     gateway = "http://127.0.0.1:1/v1"
     assert cost_of("gpt-5", base_url=gateway) == listed("gpt-5", "openai")
     assert cost_of("my-deployment", answered="gpt-5-2025-08-07", base_url=gateway) == listed("gpt-5", "openai")
     assert cost_of("ollama/deepseek-r1:7b") is cost_of("openai/no-such-model") is cost_of("openai/whisper-1") is None
-    assert cost_of("openai/gpt-5", {"openai/gpt-5": Price(input=1, output=0)}) == 0.3
+    assert cost_of("openai/gpt-5", {"openai/gpt-5": Price(input=1, output=0)}) == 0.200001
 
 
 def test_each_model_of_one_turn_has_its_own_price():
