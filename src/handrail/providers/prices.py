@@ -13,6 +13,7 @@ from handrail.core.settings import Settings
 from handrail.providers.meter import Call, Callee
 from handrail.providers.well_known import PROVIDERS
 
+_LONG_PROMPT = 100_000
 _Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -70,7 +71,9 @@ class Prices:
 def _listed(callee: Callee, names: list[str], given: int, made: int) -> float | None:
     for name in filter(None, names) if callee.is_listed else ():
         if provider := _provider_of(name, callee.url):
-            rates = _rates(name, provider, max(math.ceil(given / 1000), 1), time() // 60)
+            # Rates change at whole thousands of tokens, but for a few very long prompts.
+            length = given if given > _LONG_PROMPT else max(math.ceil(given / 1000), 1) * 1000
+            rates = _rates(name, provider, length, time() // 60)
             cost = given * rates[0] + made * rates[1] + rates[2]
             # The table also lists models for which it has no price by the token.
             return cost if cost or name.endswith(":free") else None
@@ -78,13 +81,13 @@ def _listed(callee: Callee, names: list[str], given: int, made: int) -> float | 
 
 
 @lru_cache(maxsize=1024)
-def _rates(model: str, provider: str, thousands: int, _minute: float) -> tuple[float, float, float]:
+def _rates(model: str, provider: str, length: int, _minute: float) -> tuple[float, float, float]:
     """For a token in, one out, and a call. They go by the prompt's length and the time, and are slow to work out."""
     from genai_prices import Usage, calc_price
 
-    price = calc_price(Usage(input_tokens=thousands * 1000, output_tokens=1), model, provider_id=provider)
+    price = calc_price(Usage(input_tokens=length, output_tokens=1), model, provider_id=provider)
     rest = price.total_price - price.input_price - price.output_price
-    return float(price.input_price / thousands / 1000), float(price.output_price), float(rest)
+    return float(price.input_price / length), float(price.output_price), float(rest)
 
 
 @lru_cache(maxsize=256)

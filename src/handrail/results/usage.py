@@ -106,9 +106,9 @@ def remarks_on(store: Store, runs: Sequence[Run]) -> Iterator[str]:
         if why := store.stop_of(run):
             yield f"The run stopped: {why}."
     if reused := sum(spent.reused for run in runs for spent in store.spent(run).values()):
-        yield f"It reuses {counted(reused, 'verdict')} that a judge had given before. --no-cache asks anew."
+        yield f"This reuses {counted(reused, 'verdict')} that a judge had given before. --no-cache asks anew."
     if retried := sum(map(store.count_retried, runs)):
-        yield f"It took another attempt at {counted(retried, 'trial')} that had ended in an error."
+        yield f"This took another attempt at {counted(retried, 'trial')} that had ended in an error."
 
 
 def earlier_errors(attempts: Iterable[tuple[PlannedCase, Trial]], most: int) -> list[tuple[str, str]]:

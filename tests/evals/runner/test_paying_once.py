@@ -20,7 +20,7 @@ def test_a_verdict_is_reused_and_the_agents_reply_never_is(run_suite):
         assert [each["details"]["reused"] for each in second.verdicts] == [True, True]
         assert (reported(second)["judge"], second.results["usage"]["judge"]["reused"]) == (0, 2)
         for report in (second.text, *(each.read_text() for each in Path("out").iterdir())):
-            assert "It reuses 2 verdicts" in report
+            assert "This reuses 2 verdicts" in report
         assert reported(run_suite(suite, "--no-cache"))["judge"] == 2
 
 

@@ -125,6 +125,14 @@ def test_the_table_prices_a_model_by_its_provider_and_never_a_local_one():
     assert cost_of("openai/gpt-5", {"openai/gpt-5": Price(input=1, output=0)}) == 0.200001
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("given", [0, 1, 32_000, 32_001, 100_000, 100_001, 199_999, 200_000, 200_001])
+def test_a_call_costs_what_the_table_says_on_both_sides_of_a_tier(given):
+    for model in ("claude-sonnet-4-5", "gemini-2.5-pro", "grok-4"):
+        cost = Prices({}).cost_of(Call(Callee("agent", model), 1, ((None, given, 9),)))
+        assert cost == pytest.approx(float(calc_price(Usage(input_tokens=given, output_tokens=9), model).total_price))
+
+
 def test_each_model_of_one_turn_has_its_own_price():
     prices = Prices({"a": Price(input=1e6, output=0), "b": Price(input=2e6, output=0)})
     tokens = (("a", 1, 0), ("b", 10, 0), (None, 0, 0))
