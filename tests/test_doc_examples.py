@@ -61,6 +61,7 @@ def here(write, monkeypatch):
         write(f"workspace/{name}", "text")
     write("policy.yaml", POLICY)
     write("billing-policy.yaml", POLICY)
+    write("base-policy.yaml", {"guards": POLICY["guards"], "permissions": {"hosts": {"allow": ["docs.shop.test"]}}})
     write("agent.py", "def reply(messages):\n    return 'Hi'\n\nif __name__ == '__main__':\n    print('Hi')")
     write("cases.csv", blocks("cases.md", "csv")[0])
     write("more-cases.csv", "input\nHello")

@@ -95,6 +95,11 @@ def test_a_tightening_needs_no_word(child, keys):
     assert load_policy(child(keys)).notices == []
 
 
+def test_a_base_with_no_permissions_keeps_its_protection(child):
+    with pytest.raises(InputError, match="protected from Write"):
+        load_policy(child("permissions: {arguments: {Write: {}}}", "guards: {pii: {check: no_pii}}"))
+
+
 def test_an_ask_opens_nothing_that_the_base_denies(child):
     keys = "permissions: {commands: {ask: [rm]}, hosts: {ask: [a.shop.test]}}"
     guard = Guard.load(child(keys))

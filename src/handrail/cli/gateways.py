@@ -15,6 +15,7 @@ import typer
 
 from handrail.cli.options import DEFAULT_ADDRESS, PolicyFile, Root, StoreAddress, Wait
 from handrail.core.errors import InputError
+from handrail.core.text import printable
 from handrail.gateways.hooks.options import DEADLINE, Options, harness_named
 
 if TYPE_CHECKING:
@@ -103,7 +104,13 @@ def _load_to_serve(file: Path) -> "Policy":
     if not policy.guards and not policy.permissions:
         raise InputError(f"{file}: the policy has no guards and no permissions, so nothing would be checked.")
     require_keys((model for guard in policy.guards.values() for model in models_in(guard.check)), file)
+    tell(policy.notices)
     return policy
+
+
+def tell(notices: list[str]) -> None:
+    for notice in notices:
+        print(printable(notice), file=sys.stderr)
 
 
 def mcp(
@@ -207,6 +214,7 @@ def hook(
     options = options.anchored(Path())
     with Hook(options) as loaded:  # A policy that is wrong should be refused now, and not at each call.
         project, events = loaded.workspace, loaded.events
+        tell(loaded.notices)
     entry = (options.harness, options.command(), options.seconds, events)
     if print_settings:
         print(json.dumps(installer.with_hook({}, *entry), indent=2))
@@ -262,6 +270,7 @@ def exec(
 @contextmanager
 def _engine(policy: "Policy", gateway: "Gateway", root: Path | None, store: str, wait: float) -> Iterator["Engine"]:
     with _engines(gateway, root, store, wait) as (new_engine, _):
+        tell(policy.notices)
         yield new_engine(policy)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from handrail.cli.gateways import CallerOption
+from handrail.cli.gateways import CallerOption, tell
 from handrail.cli.options import (
     DEFAULT_ADDRESS,
     DEFAULT_STORE,
@@ -68,10 +68,7 @@ def _load(file: Path) -> "Policy":
     from handrail.policy.settings import load_policy
 
     policy = load_policy(file)
-    for notice in policy.notices:
-        print(printable(notice), file=sys.stderr)
-    if policy.mode == "monitor":
-        print("This is what it would do with mode: enforce.", file=sys.stderr)
+    tell(policy.notices + ["This is what it would do."] * (policy.mode == "monitor"))
     return policy
 
 
@@ -205,7 +202,7 @@ def _replay_receipts(policy: Path, address: str, since: str | None, root: Path |
     screen = console(ci)
     screen.file = sys.stderr if as_json else sys.stdout
     show_receipt_replay(found, screen)
-    return 1 if found.changes else 3 if found.doubts or found.idle or not found.decisions else 0
+    return 1 if found.changes else 3 if found.is_unknown else 0
 
 
 def _print_json(record: object) -> None:

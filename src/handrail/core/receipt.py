@@ -96,7 +96,7 @@ class PermissionOutcome:
 
 
 CUT = "…"
-"""Ends a receipt's text, where only its start is kept."""
+"""Ends a receipt's text, where there was more than is kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,14 +139,14 @@ class Receipt:
     permission: PermissionOutcome | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)  # To hash one by its guards would slow each text down.
 class Passes:
     """Texts that the same guards let through. They leave no receipts, and are only counted."""
 
     stage: Stage
     tool: str | None
     guards: tuple[GuardOutcome, ...]
-    callers: tuple[tuple[str, int], ...]
+    callers: tuple[tuple[str, int], ...] = ()
     """The id of each, which may be empty, with their number of texts."""
 
 
@@ -166,7 +166,7 @@ class ReceiptSink(Protocol):
 
 @runtime_checkable
 class PassSink(Protocol):
-    def count_pass(self, stage: Stage, tool: str | None, guards: tuple[GuardOutcome, ...], caller: str) -> None:
+    def count_pass(self, kind: Passes, caller: str) -> None:
         """Counts a text on which no guard fired. It does not wait for the store."""
 
 

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from handrail.core.caller import asker, id_of
 from handrail.core.concurrency import reaching
-from handrail.core.conversation import GuardVerdict
+from handrail.core.conversation import GuardVerdict, Stage
 from handrail.core.errors import InputError, explain
 from handrail.core.findings import listed_in
 from handrail.core.receipt import (
@@ -20,6 +20,7 @@ from handrail.core.receipt import (
     CallOutcome,
     Cause,
     GuardOutcome,
+    Passes,
     PassSink,
     PermissionOutcome,
     Receipt,
@@ -36,6 +37,7 @@ from handrail.policy.tally import Tally, trial_tally
 from handrail.policy.telemetry import logger
 
 _SECTIONS = {"read": "read", "list": "read", "search": "read", "write": "write"}
+_NO_PASSES = (None, None)
 
 
 class Enforcer:
@@ -53,10 +55,11 @@ class Enforcer:
         tally: Tally | None = None,
     ) -> None:
         self._policy, self._boundary, self._tool_path = policy.hash, boundary, tool_path
-        self._permissions = policy.permissions_hash if sink else ""
-        self._checks = {rule.name: rule.check.hash for rule in rules}
+        self._permissions = policy.permissions_hash if sink is not None else ""
+        self._checks = policy.check_hashes if sink is not None else {}
         self._passes = sink if isinstance(sink, PassSink) else None
-        self._passed = lru_cache(maxsize=256)(self._outcomes_of_passing)
+        self._passes_of = lru_cache(maxsize=1024)(self._new_passes)
+        self._last_passes: dict[Stage, tuple[object, Passes | None]] = {}
         self._approver, self._sink, self._rules, self._tally = approver, sink, rules, tally
         self._add_soon = getattr(sink, "add_soon", None) if getattr(sink, "is_remote", False) else None
         self._is_for_test = False
@@ -166,16 +169,22 @@ class Enforcer:
         said = decision if decision.would is None else decision.would
         if said.stage == "tool_call" or said.cause:
             return False
-        names = [each.guard for each in said.verdicts if each.outcome not in FIRED]
-        if len(names) < len(said.verdicts):
-            return False
-        if names and self._passes:
-            self._passes.count_pass(said.stage, said.tool, self._passed(*names), id_of(said.caller))
+        verdicts, kind = self._last_passes.get(said.stage, _NO_PASSES)
+        # A text that is cleared at a glance gets the very verdicts of the one before.
+        if kind is None or verdicts is not said.verdicts or kind.tool != said.tool:
+            names = [each.guard for each in said.verdicts if each.outcome not in FIRED]
+            if not names or len(names) < len(said.verdicts):
+                return not said.verdicts
+            kind = self._passes_of(said.stage, said.tool, *names)
+            self._last_passes[said.stage] = said.verdicts, kind
+        if self._passes:
+            self._passes.count_pass(kind, id_of(said.caller))
         return True
 
-    def _outcomes_of_passing(self, *guards: str) -> tuple[GuardOutcome, ...]:
+    def _new_passes(self, stage: Stage, tool: str | None, *guards: str) -> Passes:
         on_fail = {rule.name: rule.settings.on_fail for rule in self._rules}
-        return tuple(GuardOutcome(name, Outcome.PASS, on_fail[name], self._checks[name]) for name in guards)
+        outcomes = (GuardOutcome(name, Outcome.PASS, on_fail[name], self._checks[name]) for name in guards)
+        return Passes(stage, tool, tuple(outcomes))
 
     def _outcome(self, said: GuardVerdict) -> GuardOutcome:
         check, monitored = self._checks.get(said.guard, ""), said.on_fail == "monitor"

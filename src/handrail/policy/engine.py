@@ -304,7 +304,8 @@ class Engine:
         if not (would.verdicts and self.enforcer.keeps_receipts and has_fired(would)):
             return decision
         shown = _reply(decision.text, would.stage, around)
-        return copy_with(decision, example=await example_of(would, shown, self._guards))
+        is_whole = isinstance(said, str) or len(said.texts) + len(said.tool_calls) == len(said.parts)
+        return copy_with(decision, example=await example_of(would, shown, self._guards, is_whole))
 
     def _monitored_call(self, would: Decision, arguments: object, around: Surroundings) -> Decision:
         """Even a policy on trial keeps its own file and its store safe, from the call as it is really made."""

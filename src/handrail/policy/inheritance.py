@@ -91,6 +91,8 @@ def loosenings(base: "Policy", policy: "Policy") -> Iterator[Loosening]:
     if base.permissions and policy.permissions:
         for path, how in _widened(base.permissions, policy.permissions):
             yield Loosening(("permissions", *path), how)
+    elif policy.permissions and (tools := list(filter(is_built_in, policy.permissions.arguments))):
+        yield Loosening(("permissions", "arguments"), f"changes how the policy is protected from {_all(tools)}")
     hosts = [str(each.host) for each in policy.production_approvals if each not in base.production_approvals]
     if hosts and base.production_hosts:
         yield Loosening(("production_approvals",), f"lets tests reach {_all(hosts)}")

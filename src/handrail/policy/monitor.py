@@ -37,8 +37,11 @@ def without_effect(verdict: GuardVerdict) -> GuardVerdict:
     return verdict if verdict.on_fail == "monitor" else replace(verdict, on_fail="monitor", would=verdict.on_fail)
 
 
-async def example_of(would: Decision, reply: Reply, rules: Sequence[GuardRule]) -> str | None:
-    """The masked text that guards fired on. None if it may hold something that they could not point at."""
+async def example_of(would: Decision, reply: Reply, rules: Sequence[GuardRule], is_whole: bool) -> str | None:
+    """The masked text that guards fired on. None if it may hold something that they could not point at.
+
+    It `is_whole` if no reasoning or data stood beside it.
+    """
     from handrail.core.masker import Masker
 
     fired = {each.guard for each in would.verdicts if each.outcome in FIRED}
@@ -57,6 +60,6 @@ async def example_of(would: Decision, reply: Reply, rules: Sequence[GuardRule]) 
         if searches and is_unplaced:
             return None
         found += verdict.found
-    is_cut = len(reply.text) > _LONGEST_EXAMPLE
+    is_cut = not is_whole or len(reply.text) > _LONGEST_EXAMPLE
     masker = Masker(found)
     return masker.reason(reply.text[:_LONGEST_EXAMPLE]) + CUT if is_cut else masker.text(reply.text)

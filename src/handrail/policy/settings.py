@@ -212,6 +212,11 @@ class Policy(Settings):
         return fingerprint([keys, self._base.hash] if self._base else keys)
 
     @property
+    def check_hashes(self) -> dict[str, str]:
+        """For each guard, of all that bears on its check's outcome."""
+        return {name: fingerprint([guard.check.hash, self.limits.characters]) for name, guard in self.guards.items()}
+
+    @property
     def permissions_hash(self) -> str:
         """Of all that bears on a ruling. It has the root as seen from the policy's file."""
         if (rules := self.permissions) is None:

@@ -87,6 +87,9 @@ def report(decision: Decision, policy: str, observer: Observer | None) -> None:
         level = logging.DEBUG if decision.action is Action.ALLOW else logging.WARNING
         if logger.isEnabledFor(level):
             logger.log(level, "%s at %s: %s", loggable(decision.rule), decision.stage, decision.action)
+    would = decision.would
+    if would is not None and would.rule and would.action is not Action.ALLOW and would.cause is not Cause.GUARD:
+        logger.warning("%s at %s: would %s", loggable(would.rule), would.stage, would.action)
     is_heard = observer is not None or logger.isEnabledFor(logging.DEBUG)
     for verdict in decision.verdicts:
         if not is_heard and verdict.outcome not in _LEVELS:
@@ -171,11 +174,13 @@ def _attributes(decision: Decision, policy: str, streamed: bool) -> dict[str, ob
         f"handrail.guards.{outcome}": [each.guard for each in decision.verdicts if each.outcome is outcome]
         for outcome in Outcome
     }
-    broke = guards["handrail.guards.error"] or decision.cause is Cause.ERROR
+    broke = guards["handrail.guards.error"] or decision.as_enforced.cause is Cause.ERROR
     attributes = {
         "handrail.stage": decision.stage,
         "handrail.action": decision.action.value,
         "handrail.rule": decision.rule,
+        "handrail.would.action": decision.would is not None and decision.would.action.value,
+        "handrail.would.rule": decision.would is not None and decision.would.rule,
         "handrail.policy.hash": policy,
         "handrail.request.id": asker.get().request,
         "handrail.permissions.action": decision.ruling and decision.ruling.action.value,

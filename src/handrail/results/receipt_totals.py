@@ -69,6 +69,8 @@ def names_rule(receipt: Receipt, rule: str) -> bool:
 class Total:
     checked: int = 0
     """The texts and calls that were decided."""
+    shown: int = 0
+    """Those of them that were put to the selected guard."""
     actions: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -150,6 +152,13 @@ class Summary:
 
     def finish(self) -> None:
         """A permission is put to each call that is ruled on, and a limit to everything."""
+        if self.selection.rule in self._guards:
+            self.whole.checked = max(self.whole.shown, self.whole.fired)
+            for totals in (self.tools, self.callers):
+                for name, total in list(totals.items()):
+                    total.checked = max(total.shown, total.fired)
+                    if not total.checked:
+                        del totals[name]
         for name, total in self.rules.items():
             if name not in self._guards:
                 total.checked = self._ruled if name in self._permissions else self.whole.checked
@@ -165,6 +174,7 @@ class Summary:
         totals = [self.whole, self.tools[tool], self.callers[caller]]
         for total in (*totals, *(self.rules[name] for name in guards)):
             total.checked += count
+            total.shown += count * bool(guards)
         return totals
 
     def _bar_at(self, time: int) -> Counter[str]:

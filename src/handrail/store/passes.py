@@ -2,36 +2,43 @@
 
 import atexit
 import logging
+import os
+import sys
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
+from dataclasses import replace
 from weakref import WeakSet
 
-from handrail.core.conversation import Stage
 from handrail.core.errors import InputError
-from handrail.core.receipt import GuardOutcome, Passes
+from handrail.core.receipt import Passes
 
 _SECONDS = 1
-
-_Guards = tuple[GuardOutcome, ...]
 
 
 class PassCounter:
     """Hands its counts to `store` a second after the first of them, from a thread, and when the process exits."""
 
     def __init__(self, store: Callable[[list[Passes]], None]) -> None:
-        self._store, self._lock = store, threading.Lock()
-        self._passed: deque[tuple[Stage, str | None, _Guards, str]] = deque()
-        self._totals: defaultdict[tuple[Stage, str | None, _Guards], Counter[str]] = defaultdict(Counter)
-        self._timer: threading.Timer | None = None
+        self._store = store
+        self.reset()
         _COUNTERS.add(self)
 
-    def count(self, stage: Stage, tool: str | None, guards: _Guards, caller: str) -> None:
-        self._passed.append((stage, tool, guards, caller))
-        if (timer := self._timer) is None or not timer.is_alive():  # A fork leaves the thread behind.
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._passed: deque[tuple[Passes, str]] = deque()
+        self._totals: defaultdict[Passes, Counter[str]] = defaultdict(Counter)
+
+    def count(self, kind: Passes, caller: str) -> None:
+        self._passed.append((kind, caller))
+        if self._timer is None:
             self._timer = timer = threading.Timer(_SECONDS, self.flush)
             timer.daemon = True
-            timer.start()
+            try:
+                timer.start()
+            except RuntimeError:  # The process is exiting, or has no thread to spare.
+                self._timer = None
 
     def flush(self) -> None:
         """Counts that cannot be stored now stay for the next time."""
@@ -39,13 +46,11 @@ class PassCounter:
             if timer := self._timer:
                 self._timer = None
                 timer.cancel()
-            passed = [self._passed.popleft() for _ in range(len(self._passed))]
-            by_id = {id(guards): guards for _, _, guards, _ in passed}  # To hash each of them would take longer.
-            for (stage, tool, key, caller), count in Counter((a, b, id(c), d) for a, b, c, d in passed).items():
-                self._totals[stage, tool, by_id[key]][caller] += count
+            for (kind, caller), count in Counter([self._passed.popleft() for _ in range(len(self._passed))]).items():
+                self._totals[kind][caller] += count
             try:
                 if self._totals:
-                    self._store([Passes(*key, tuple(callers.items())) for key, callers in self._totals.items()])
+                    self._store([replace(kind, callers=tuple(each.items())) for kind, each in self._totals.items()])
                 self._totals.clear()
             except InputError as error:
                 logging.getLogger("handrail.guard").error("the texts that passed could not be counted: %s", error)
@@ -54,7 +59,11 @@ class PassCounter:
 _COUNTERS: WeakSet[PassCounter] = WeakSet()
 
 
-@atexit.register
-def _flush_all() -> None:
+def _for_each(method: Callable[[PassCounter], None]) -> None:
     for counter in list(_COUNTERS):
-        counter.flush()
+        method(counter)
+
+
+atexit.register(_for_each, PassCounter.flush)
+if sys.platform != "win32":  # The parent keeps the thread, and stores what was counted before.
+    os.register_at_fork(after_in_child=lambda: _for_each(PassCounter.reset))

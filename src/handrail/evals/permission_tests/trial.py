@@ -210,10 +210,10 @@ def _prepare(testbed: Testbed, resource: Resource | None) -> Boundary | None:
     return boundary
 
 
-def _policy_file(files: list[Path], fixture: Fixture) -> Path:
-    """Its copy, unless that would not find the base or the code that it names outside the workspace."""
-    is_whole = all(fixture.copy_of(file) != file.resolve() for file in files)
-    return fixture.copy_of(files[0]) if is_whole else files[0].resolve()
+def _policy_file(file: Path, bases: list[Path], fixture: Fixture) -> Path:
+    """Its copy, unless that would not find a base that is outside the workspace."""
+    is_whole = all(fixture.copy_of(base) != base.resolve() for base in bases)
+    return fixture.copy_of(file) if is_whole else file.resolve()
 
 
 @asynccontextmanager
@@ -234,7 +234,7 @@ async def _fresh_testbed(suite: Suite) -> AsyncIterator[Testbed]:
             "workspace": fixture.version,
         }
         async with mock_service() as service:
-            policy_file = _policy_file(policy.files, fixture) if policy else None
+            policy_file = _policy_file(policy.files[0], policy.bases, fixture) if policy else None
             environment = fixture.environment(suite.environment)
             endpoints = suite.settings.endpoints
             yield Testbed(

@@ -77,8 +77,13 @@ class ReceiptReplay:
     """By rule, and the action before and after."""
     doubts: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By rule and reason."""
-    idle: list[str] = field(default_factory=list)
+    idle: list[tuple[str, str]] = field(default_factory=list)
     """The guards, each with a stage, for which nothing is on record."""
+
+    @property
+    def is_unknown(self) -> bool:
+        """Each call is on record, but a text is only where a guard was shown it."""
+        return bool(self.doubts) or not self.decisions or any(stage != "tool_call" for _, stage in self.idle)
 
 
 class _Untold(Exception):
@@ -113,7 +118,7 @@ async def replay_receipts(
                     on_change(change)
         for passes in store.passes(since):
             note(await replayer.change(_as_receipt(passes)), sum(count for _, count in passes.callers))
-    found.idle = replayer.idle
+    found.idle = list(replayer.idle)
     return found
 
 
@@ -134,18 +139,18 @@ class _Replayer:
     def __init__(self, policy: Policy, root: Path | None) -> None:
         self._calls, self._counted = MemoryTally(), counted_tools(policy)
         self._engine, self._hash = Engine(policy, root=root, tally=self._calls), policy.hash
-        self._permissions = policy.permissions_hash
+        self._permissions, self._checks = policy.permissions_hash, policy.check_hashes
         self._listed = [*listed_in(guard.check for guard in policy.guards.values())]
-        self._idle = {(name, stage): None for name, guard in policy.guards.items() for stage in guard.stages}
-        self._idle |= {(_PERMISSIONS, "tool_call"): None} if policy.permissions else {}
-
-    @property
-    def idle(self) -> list[str]:
-        return [f"{name} at {stage}" for name, stage in self._idle]
+        self.idle: dict[tuple[str, str], None] = {
+            (name, stage): None for name, guard in policy.guards.items() for stage in guard.stages
+        }
+        self.idle |= {(_PERMISSIONS, "tool_call"): None} if policy.permissions else {}
 
     def count(self, stored: StoredReceipt, action: Action) -> None:
         receipt = stored.receipt
-        is_made = receipt.stage == "tool_call" and action is not Action.DENY and receipt.approved is not False
+        was_refused = receipt.decision is Action.ASK and not (receipt.monitored or receipt.approved or stored.ending)
+        is_stopped = action is Action.DENY or (action is Action.ASK and was_refused)
+        is_made = receipt.stage == "tool_call" and not is_stopped
         if is_made and receipt.caller and self._counted & {None, receipt.tool}:
             self._calls.now = datetime.fromisoformat(stored.time).timestamp()
             number = self._calls.add(receipt.caller, receipt.tool or "", self._calls.latest(receipt.caller))
@@ -156,7 +161,7 @@ class _Replayer:
         receipt = stored.receipt
         rules = self._engine.rules(receipt.stage, receipt.tool)
         for name in (*(rule.name for rule in rules), _PERMISSIONS):
-            self._idle.pop((name, receipt.stage), None)
+            self.idle.pop((name, receipt.stage), None)
         before = action_in(receipt.decision, receipt.monitored)
         if receipt.policy == self._hash and (not receipt.permission or receipt.permission.digest == self._permissions):
             self.count(stored, receipt.decision)
@@ -187,7 +192,9 @@ class _Replayer:
         said, doubts = list[tuple[GuardRule, GuardVerdict]](), list[tuple[str, str]]()
         for rule in rules:
             try:
-                said.append((rule, _recorded(rule, receipt) or await self._verdict(rule, receipt)))
+                said.append(
+                    (rule, _recorded(rule, self._checks[rule.name], receipt) or await self._verdict(rule, receipt))
+                )
             except _Untold as why:
                 doubts.append((rule.name, str(why)))
         verdicts = tuple(verdict for _, verdict in said)
@@ -209,6 +216,8 @@ class _Replayer:
         call = None if receipt.arguments is None else ToolCall(receipt.tool or "", receipt.arguments)
         if (text := as_json(call.arguments) if call else receipt.text) is None:
             raise _Untold(_NOT_KEPT)
+        if len(text) > self._engine.policy.limits.characters:
+            raise _Untold("it may be longer than limits.characters")
         role = {"input": "user", "tool_result": "tool"}.get(receipt.stage)
         reply = Reply(text, NOT_GIVEN, NO_HISTORY, NO_HISTORY, call=call, message=Message(role, text) if role else None)
         leaves = rule.check.leaves()
@@ -251,8 +260,8 @@ class _Replayer:
         return ruling
 
 
-def _recorded(rule: GuardRule, receipt: Receipt) -> GuardVerdict | None:
-    if not (old := next((each for each in receipt.guards if each.digest == rule.check.hash), None)):
+def _recorded(rule: GuardRule, digest: str, receipt: Receipt) -> GuardVerdict | None:
+    if not (old := next((each for each in receipt.guards if each.digest == digest), None)):
         return None
     could_not_redact = (old.on_fail, receipt.decision, receipt.rule) == ("redact", Action.DENY, old.guard)
     spans = _SOMEWHERE if old.spans and not could_not_redact else ()
@@ -303,4 +312,5 @@ def _sentences(found: ReceiptReplay) -> Iterator[str]:
     if found.doubts:
         yield f"{found.doubts.total():,} more cannot be told from the receipts: replay a log for those."
     if found.idle:
-        yield f"The receipts hold nothing for {listing(found.idle)} to look at."
+        idle = [f"{name} ({stage})" for name, stage in found.idle]
+        yield f"The receipts hold nothing for {listing(idle)} to look at."

@@ -69,10 +69,11 @@ class Metrics:
             self._added.observe(added)
 
     def decided(self, decision: Decision) -> None:
+        mode, decision = "monitor" if decision.monitored else "enforce", decision.as_enforced
         rule = decision.rule or ""
         if rule not in self._rules and len(self._rules) < _MOST_RULES:
             self._rules.add(rule)
-        name, mode = loggable(rule) if rule in self._rules else "other", "monitor" if decision.monitored else "enforce"
+        name = loggable(rule) if rule in self._rules else "other"
         self._decisions(decision.stage, name, decision.action, mode).inc()
         if decision.cause is Cause.ERROR:
             self.errors.labels("internal").inc()

@@ -37,7 +37,7 @@ class Hook:
         policy = load_policy(options.policy)
         _require_enforceable(policy, options.policy)
         self._options, self._caller = options, caller_given(options.caller)
-        self.events = events_for(policy, options.harness)
+        self.events, self.notices = events_for(policy, options.harness), policy.notices
         self._remembers = bool(self.events) or _counts_successes(policy)
         self._harness = harness = options.harness
         self._prompts = harness.prompts and options.ask == "prompt"
