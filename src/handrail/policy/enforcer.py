@@ -84,6 +84,8 @@ class Enforcer:
         self, decision: Decision, again: Callable[[], Awaitable[Decision]] | None, blocking: bool, call: str = ""
     ) -> Decision:
         """A decision to go ahead, or raises `Blocked`. After an approval, the action is decided `again`."""
+        if decision.action is Action.ALLOW and (self._sink is None or self._is_only_counted(decision)):
+            return decision
         if decision.action is not Action.ASK:
             return _passed(await self.arecord(decision, call=call))
         request = self._request(decision)
