@@ -60,8 +60,8 @@ class Decision:
     """Under `ask`: what binds an approval to its conversation."""
     tallied: int | None = field(default=None, repr=False, compare=False)
     """The call's number in its caller's tally, where a limit counts it."""
-    still_asks: bool = field(default=False, repr=False, compare=False)
-    """It is denied for now, and a person can yet approve it for a retry."""
+    waits_as: str = field(default="", repr=False, compare=False)
+    """It is denied for now, and a person can yet approve it for a retry under this id."""
     would: "Decision | None" = field(default=None, repr=False, compare=False)
     """Under a policy's `mode: monitor`: what enforcing would have decided."""
     example: str | None = field(default=None, repr=False, compare=False)

@@ -34,7 +34,7 @@ from handrail.policy.permissions import Boundary, Ruling
 from handrail.policy.rules import FIRED, GuardRule, cause_of, found_in
 from handrail.policy.settings import Policy
 from handrail.policy.tally import Tally, trial_tally
-from handrail.policy.telemetry import logger
+from handrail.policy.telemetry import logger, report_outcome
 
 _SECTIONS = {"read": "read", "list": "read", "search": "read", "write": "write"}
 _NO_PASSES = (None, None)
@@ -114,9 +114,13 @@ class Enforcer:
     def record(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
         """The decision with its receipt's number. What cannot be put on record is denied, unless all is monitored."""
         if self._sink is None or self._is_only_counted(decision):
-            return decision
+            return report_outcome(decision)
+        report_outcome(as_recorded(decision := self._stored(self._sink, decision, answer, call)))
+        return decision
+
+    def _stored(self, sink: ReceiptSink, decision: Decision, answer: Answer | None, call: str) -> Decision:
         try:
-            return replace(decision, receipt=self._sink.add(self._receipt(decision, answer or Answer(None), call)))
+            return replace(decision, receipt=sink.add(self._receipt(decision, answer or Answer(None), call)))
         except Exception as error:
             if decision.would is not None:
                 logger.error("a receipt could not be stored: %s", explain(error))
@@ -139,7 +143,7 @@ class Enforcer:
     async def arecord(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
         """`record`, during which an event loop goes on."""
         if self._sink is None or self._is_only_counted(decision):
-            return decision
+            return report_outcome(decision)
         return await reaching(self._sink, partial(self.record, decision, answer, call))
 
     def end(self, decision: Decision, outcome: Literal["succeeded", "failed", "unknown"], detail: str = "") -> None:
@@ -269,7 +273,7 @@ def _refused(decision: Decision, answer: Answer) -> Decision:
     message = f"{decision.message} {why}" if decision.stage == "tool_call" else decision.message
     reason = f"{decision.reason} {why}"
     refused = replace(decision, action=Action.DENY, text=message, message=message, reason=reason)
-    return replace(refused, cause=Cause.NOT_APPROVED, still_asks=answer.approved is None and bool(answer.approval))
+    return replace(refused, cause=Cause.NOT_APPROVED, waits_as=answer.approval if answer.approved is None else "")
 
 
 def _from_root(target: str, root: Path) -> str:

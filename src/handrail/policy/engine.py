@@ -115,6 +115,8 @@ class Engine:
         }
         self.waits = any(rule.seconds for rule in rules)
         """Deciding may need an event loop."""
+        self.in_force: Callable[[], Engine] | None = None
+        """Gives the newest engine, where a gateway takes up the edits of the policy itself."""
         self._root = None if root is None else Path(root).absolute()
         self._workspace = self._root or (policy.permissions.root if policy.permissions else Path())
         self._counted = counted_tools(policy)
@@ -259,17 +261,18 @@ class Engine:
         async def again() -> Decision:
             """While a person made up their mind, the files or the policy itself may have changed."""
             try:
-                policy = self.policy.reread()
+                engine = self.in_force() if self.in_force else self._under(self.policy.reread())
             except ValueError:
                 return denial("tool_call", Cause.STALE_APPROVAL, "approval", "The policy can no longer be read.", name)
-            engine = self if policy.hash == self._hash else self._under(policy)
             return await engine.decide_tool(name, arguments, around, admits=(*UNASKED, Action.ASK))
 
         decision = await self.decide_tool(name, arguments, around, admits=UNASKED)
         return await self.enforcer.enforce(decision, again, blocking, around.get("call_id", ""))
 
     def _under(self, policy: Policy) -> "Engine":
-        """For deciding a call again, after the policy's file has changed."""
+        """For deciding a call again, when the policy's file may have changed."""
+        if policy.hash == self._hash:
+            return self
         tally = self.enforcer.tally or (tally_beside(self._stores) if counted_tools(policy) else None)
         return Engine(policy, self._gateway, root=self._root, protected=self.protected, tally=tally)
 

@@ -42,8 +42,8 @@ class WatchedPolicy:
         """Why what the files hold now is not in force."""
         self.apply: Callable[[Policy], object] = lambda _: None
         """Puts a policy in force, or raises."""
-        self.report: Callable[[str, str], object] = lambda *_: None
-        """Is told of each edit: the hash that is in force, and any refusal."""
+        self.report: Callable[[Policy, str], object] = lambda *_: None
+        """Is told of each edit: the policy that is in force, and any refusal."""
 
     def is_due(self) -> bool:
         """Whether the files have changed and come to rest. What was refused may have lacked a file that is new."""
@@ -63,7 +63,7 @@ class WatchedPolicy:
         is_news = refusal != self.refusal or seen != self._tried or not refusal
         self.refusal, self._tried, self._due = refusal, seen, time.monotonic() + _RETRY_SECONDS * bool(refusal)
         if is_news:
-            self.report(self.policy.hash, refusal)
+            self.report(self.policy, refusal)
 
     def _take_up(self, seen: Mapping[Path, _Version]) -> None:
         for file, version in seen.items():

@@ -80,9 +80,14 @@ def report_wait(approval: str) -> None:
         request.waits(approval)
 
 
-def report(decision: Decision, policy: str, observer: Observer | None) -> None:
+def report_outcome(decision: Decision) -> Decision:
+    """Once for each decision that is acted on, as its receipt has it."""
     if request := listener.get():
         request.decided(decision)
+    return decision
+
+
+def report(decision: Decision, policy: str, observer: Observer | None) -> None:
     if decision.rule and decision.cause not in (Cause.GUARD, Cause.GUARD_ERROR):
         level = logging.DEBUG if decision.action is Action.ALLOW else logging.WARNING
         if logger.isEnabledFor(level):

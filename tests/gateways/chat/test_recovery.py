@@ -142,7 +142,7 @@ def test_a_call_that_waits_for_a_person_says_so_with_its_id(serve, way, tmp_path
         )
         got = proxy.ask(way)
         (waiting,) = approvals.waiting()
-        assert "waits for a person's approval" in got.text
+        assert f"waits for a person's approval, with the id {waiting.id}." in got.text
         assert (got.calls, len(proxy.upstream.requests)) == ([], 1)
         approvals.answer(waiting.id, False, "ada", "Offer a voucher.")
         assert proxy.ask(way).text == "Too much. It was rejected. Offer a voucher."

@@ -119,9 +119,16 @@ def little_memory(monkeypatch):
     monkeypatch.setattr("handrail.gateways.chat.proxy.Memory", lambda: Memory(5000))
 
 
+def test_a_ruling_that_is_in_use_is_kept(little_memory, judged):
+    proxy, texts = judged
+    for text in "bcdfghijklmnopqrstuv":
+        proxy.ask(("openai", False), turns("a", "-", text))
+    assert texts.count("a") == 1
+
+
 def test_old_rulings_are_forgotten(little_memory, judged):
     proxy, texts = judged
-    for text in "abcd":
+    for text in "abcdfghijklmnopq":
         proxy.ask(("openai", False), text)
     proxy.ask(("openai", False), turns("a", "-", "e"))
     assert texts.count("a") == 2

@@ -142,8 +142,8 @@ class Answer:
             draft.put([None if isinstance(part, ToolCall) else part for part in beside])
             text = replace(said, parts=tuple(parts)).content
             message = self._message(blocked.decision)
-            if blocked.decision.still_asks and blocked.decision.stage == "tool_call":
-                message += " It waits for a person's approval. Try again once they have answered."
+            if (approval := blocked.decision.waits_as) and blocked.decision.stage == "tool_call":
+                message += f" It waits for a person's approval, with the id {approval}. Try again once they answer."
             return Conclusion(True, Ending.FILTERED, f"\n\n{message}" if text[-1:].strip() else message)
         changed = self._put(draft, kept) or truncated
         call = kept[draft.asked[0]] if draft.asked else None
@@ -157,7 +157,7 @@ class Answer:
 
     async def _recovered(self, blocked: Blocked, draft: Draft, reply: Json) -> Draft | None:
         """The reply with the model's next attempt in place of its calls. A call that waits for a person is no error."""
-        if not (self.recovery and isinstance(blocked, _Denied)) or blocked.decision.still_asks:
+        if not (self.recovery and isinstance(blocked, _Denied)) or blocked.decision.waits_as:
             return None
         if not (more := await self.recovery.ask_again(blocked.results)):
             return None

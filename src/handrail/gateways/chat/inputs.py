@@ -1,7 +1,6 @@
 """The input and tool_result guards, on the body of a request."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 from handrail.core.conversation import Message
@@ -30,12 +29,8 @@ class Inputs:
     """Its methods rewrite a body in place, or raise `Blocked`."""
 
     def __init__(self, engine: Engine, memory: Memory) -> None:
-        # Another worker's guards would decide the same, unless a judge, a person or the user's own code has a say.
-        rules = (*engine.rules("input"), *engine.rules("tool_result"))
-        varies = any(rule.check.own or rule.check.waits or rule.settings.on_fail == "ask" for rule in rules)
-        new_cache = partial(memory.cache if varies else memory.own_cache, "rewrites")
         self._engine = engine
-        self._requests = RequestGuard(asks_again=True, new_cache=new_cache, policy=engine.policy.hash)
+        self._requests = RequestGuard(asks_again=True, new_cache=memory.rewrites, policy=engine.policy.hash)
 
     async def clear_conversation(self, body: Json, codec: Codec, earlier: Sequence[Message] | None = ()) -> Cleared:
         """`earlier` are the messages that the upstream has kept, or None if it has some that are not known."""

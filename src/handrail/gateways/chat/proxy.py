@@ -101,8 +101,9 @@ class Proxy:
 
     def use(self, engine: Engine) -> None:
         """For the requests that come from now on."""
+        engine.in_force = lambda: self._guards.engine
         self._guards = _Guards(engine, Inputs(engine, self._memory))
-        self.policy = engine.policy.hash
+        self.policy, self.mode = engine.policy.hash, engine.policy.mode
 
     async def answer(self, request: web.BaseRequest, channel: Channel) -> web.StreamResponse:
         route = None
@@ -220,7 +221,7 @@ class Proxy:
             call.changed |= self._thoughts.put_back(owner, history, drafts)
             keep = partial(self._thoughts.keep, owner, history)
         engine = call.guards.engine
-        may_deny = engine.rules("tool_call") or engine.boundary
+        may_deny = engine.enforces("tool_call") or engine.enforces_permissions
         if self._retries and may_deny and choices_asked(body) == candidates_asked(body) == 1:
             call.recovery = Recovery(codec, body, self._retries, partial(self._ask_again, call, channel), self._note)
         new_answer = partial(Answer, engine, history, may_call=_offers_tools(body), keep=keep, recovery=call.recovery)

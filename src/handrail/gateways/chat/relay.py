@@ -40,7 +40,7 @@ class Channel:
 
     def decided(self, decision: Decision) -> None:
         self._metrics.decided(decision)
-        if decision.action is Action.ASK:
+        if decision.action is Action.ASK and not decision.monitored:
             self.asked_a_person = True
 
     def waits(self, approval: str) -> None:

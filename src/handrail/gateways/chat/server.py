@@ -108,7 +108,7 @@ class Server:
 
     def _health(self, is_known: bool) -> web.Response:
         """After a refused edit it still guards, and a restart would only fail. So the status stays 200."""
-        health = {"status": "stale" if self._refusal else "ok", "policy": self.proxy.policy}
+        health = {"status": "stale" if self._refusal else "ok", "policy": self.proxy.policy, "mode": self.proxy.mode}
         if self._refusal:  # It may quote the policy.
             health["error"] = self._refusal if is_known else "An edit of the policy was refused. See the log."
         return web.json_response(health)
@@ -118,8 +118,8 @@ class Server:
             waiting = float(len(await in_thread(self.approvals.waiting))) if self.approvals else 0
         except InputError:  # The other figures matter most when the store is down.
             waiting = float("nan")
-        policy = GaugeMetricFamily("handrail_policy_info", "The policy in force.", labels=["hash"])
-        policy.add_metric([self.proxy.policy], 1)
+        policy = GaugeMetricFamily("handrail_policy_info", "The policy in force.", labels=["hash", "mode"])
+        policy.add_metric([self.proxy.policy, self.proxy.mode], 1)
         gauges = [
             policy,
             GaugeMetricFamily("handrail_policy_stale", "1 while an edit stands refused.", bool(self._refusal)),

@@ -29,6 +29,7 @@ from handrail.gateways.chat.metrics import Metrics
 from handrail.gateways.chat.server import Server
 from handrail.gateways.http import bound, run_server, stop_signal, stopping_signals
 from handrail.policy.reload import POLL_SECONDS, WatchedPolicy
+from handrail.policy.settings import Policy
 from handrail.policy.telemetry import flush_spans
 
 logger = logging.getLogger("handrail.serve")
@@ -85,14 +86,20 @@ async def _serve(
 
 
 def _report_reloads(watched: WatchedPolicy | None, metrics: Metrics) -> None:
-    def report(policy: str, refusal: str) -> None:
+    def report(policy: Policy, refusal: str) -> None:
         metrics.reloads.labels("refused" if refusal else "applied").inc()
         if refusal:
-            logger.error("An edit of the policy is refused, and %s stays in force. %s", policy, refusal)
+            logger.error("An edit of the policy is refused, and %s stays in force. %s", policy.hash, refusal)
         else:
-            logger.info("The policy %s is in force.", policy)
+            logger.info("The policy %s is in force.", policy.hash)
+            warn(policy)
+
+    def warn(policy: Policy) -> None:
+        for notice in policy.notices:
+            logger.warning("%s", notice)
 
     if watched:
+        warn(watched.policy)
         watched.report = report
 
 
@@ -220,8 +227,9 @@ class _Supervisor:
             each.close()
         Metrics.process, watched = name, self._watched
         watched.report = lambda *_: None
+        self._memory.start_worker(ask)
         try:
-            with self._opened(Memory(self._memory.size, ask), self._metrics) as server:
+            with self._opened(self._memory, self._metrics) as server:
                 run_server(_serve(server, self._sockets, lambda: ask("ready"), goes_on))
         except InputError as error:
             logger.error("%s", error)
