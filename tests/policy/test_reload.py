@@ -129,3 +129,12 @@ def test_a_file_has_to_come_to_rest(write, monkeypatch):
     watched = watch(file := write("policy.yaml", TWO))
     file.write_text(TWO[: TWO.index("  words")])
     assert denies(watched, "hell")
+
+
+def test_code_is_run_again_only_when_it_has_changed_even_while_no_guard_used_it(tmp_path):
+    watched = watch(file := folder_with(tmp_path, "hell") / "policy.yaml")
+    words = sys.modules["reloaded_words"]
+    file.write_text(TWO)
+    assert (denies(watched, "heck"), sys.modules["reloaded_words"]) == (False, words)
+    folder_with(tmp_path, "heck")
+    assert denies(watched, "heck")

@@ -72,6 +72,7 @@ def serve(
 
     log_to_stderr()
     token, watched = token_for(host), WatchedPolicy(policy, _load_to_serve)
+    provider = Upstream(upstream, timeout, deadline)
     approvers, announcer = approvers_in_environment(token), None if webhook is None else Webhook(webhook)
 
     @contextmanager
@@ -80,7 +81,7 @@ def serve(
         with _engines(Gateway("serve"), root, store, wait, announcer) as (new_engine, approvals):
             proxy = Proxy(
                 new_engine(watched.policy),
-                Upstream(upstream, timeout, deadline),
+                provider,
                 max_body,
                 retries=retries,
                 read_timeout=read_timeout,

@@ -3,9 +3,8 @@
 A permission test starts a process for each call of such a function, so this module loads no third-party library.
 """
 
-import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
@@ -40,36 +39,43 @@ def import_function(reference: object, folder: Path) -> tuple[Callable[..., Any]
 
 
 @contextmanager
-def imported_anew(files: Iterable[Path], search_path: list[str]) -> Iterator[None]:
-    """Inside, these files are run again when they are imported, with `sys.path` as it was before the first time.
+def imported_anew(files: Collection[Path], search_path: Sequence[str]) -> Iterator[None]:
+    """Inside, these files are run again when they are imported, and `sys.path` starts as `search_path`.
 
     If that fails, the old modules are put back, since the old code may still import them.
     """
-    sources = {str(file) for file in files if file.suffix == ".py"}
-
-    def modules(is_meant: Callable[[str], bool]) -> dict[str, ModuleType]:
-        known = ((name, each) for name, each in list(sys.modules.items()) if type(each) is ModuleType)
-        return {name: each for name, each in known if is_meant(vars(each).get("__file__") or "")}
-
-    old, old_path = modules(sources.__contains__), list(sys.path)
-    for name in old:
-        del sys.modules[name]
-    for source in sources:
-        with suppress(OSError):  # Python trusts it if the file has the same size and was written in the same second.
-            Path(cache_from_source(source)).unlink()
-    _run.cache_clear()
-    invalidate_caches()
+    sources = set(map(str, files))
+    old, old_path = _users_modules(sources), list(sys.path)
+    _forget({name: file for name, (_, file) in old.items() if file in sources})
     sys.path[:] = search_path
+    invalidate_caches()
     try:
         yield
     except BaseException:
-        # What was imported for the first time may be corrected before the next attempt.
-        added = tuple(f"{each}{os.sep}" for each in sys.path if each not in search_path)
-        for name in modules(lambda file: file.startswith(added) and "site-packages" not in file):
-            del sys.modules[name]
-        sys.modules.update(old)
+        # What has been imported meanwhile may be corrected before the next attempt.
+        _forget({name: new[1] for name, new in _users_modules(sources).items() if new != old.get(name)})
+        sys.modules.update({name: module for name, (module, _) in old.items()})
         sys.path[:] = old_path
         raise
+
+
+def _users_modules(sources: Collection[str]) -> dict[str, tuple[ModuleType, str]]:
+    """Each with its file. A library may not bear being run twice."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        file = type(module) is ModuleType and vars(module).get("__file__")
+        is_ours = name.partition(".")[0] in sys.stdlib_module_names or name.startswith("handrail.")
+        if isinstance(file, str) and file.endswith(".py") and (file in sources or not (is_ours or "-packages" in file)):
+            found[name] = module, file
+    return found
+
+
+def _forget(modules: Mapping[str, str]) -> None:
+    for name, file in modules.items():
+        del sys.modules[name]
+        _run.cache_clear()
+        with suppress(OSError):  # Python trusts it if the file has the same size and was written in the same second.
+            Path(cache_from_source(file)).unlink()
 
 
 @cache

@@ -4,6 +4,7 @@ The files are read by their names several times a second. That sees a write, a r
 system, and notifications do not.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -24,8 +25,8 @@ _RETRY_SECONDS = 1.0
 
 
 class _Version(NamedTuple):
-    target: str
-    """Where the links lead. What a policy names is found from there."""
+    folder: str
+    """Where any links to it lead. What a policy names is found from there."""
     content: bytes | None
 
 
@@ -37,7 +38,7 @@ class WatchedPolicy:
         first = _versions([file.absolute()])
         self.policy = load(file)
         self._loaded = self._seen = self._tried = _versions(self.policy.files) | first
-        self._due = 0.0
+        self._due, self._code = 0.0, _code_among(self._loaded)
         self.refusal = ""
         """Why what the files hold now is not in force."""
         self.apply: Callable[[Policy], object] = lambda _: None
@@ -69,7 +70,10 @@ class WatchedPolicy:
         for file, version in seen.items():
             if version != self._loaded[file]:
                 _require_whole(file, version.content, self._loaded[file].content)
-        with imported_anew(self._loaded, self._search_path):
+        # Code that is as it was is not run again, since it may load a model.
+        has_moved = any(version.folder != self._loaded[file].folder for file, version in seen.items())
+        is_stale = has_moved or _versions(self._code) != self._code
+        with imported_anew(self._code if is_stale else (), self._search_path if has_moved else list(sys.path)):
             policy = self._load(self._file)
             if _versions(seen) != seen:
                 raise _StillChanging
@@ -78,6 +82,8 @@ class WatchedPolicy:
                 _require_whole(file, loaded[file].content, None)
             self.apply(policy)
         self.policy, self._loaded, self._seen = policy, loaded, loaded
+        self._code = ({} if is_stale else self._code) | _code_among(loaded)
+        gc.collect()  # The old policy's patterns take much more memory than Python knows of.
 
 
 class _StillChanging(Exception):
@@ -85,7 +91,11 @@ class _StillChanging(Exception):
 
 
 def _versions(files: Iterable[Path]) -> dict[Path, _Version]:
-    return {file: _Version(os.path.realpath(file), _content_of(file)) for file in files}
+    return {file: _Version(os.path.realpath(file.parent), _content_of(file)) for file in files}
+
+
+def _code_among(versions: Mapping[Path, _Version]) -> dict[Path, _Version]:
+    return {file: version for file, version in versions.items() if file.suffix == ".py"}
 
 
 def _content_of(file: Path) -> bytes | None:

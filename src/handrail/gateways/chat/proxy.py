@@ -102,7 +102,7 @@ class Proxy:
     def use(self, engine: Engine) -> None:
         """For the requests that come from now on."""
         engine.in_force = lambda: self._guards.engine
-        self._guards = _Guards(engine, Inputs(engine, self._memory))
+        self._guards: _Guards = _Guards(engine, Inputs(engine, self._memory))
         self.policy, self.mode = engine.policy.hash, engine.policy.mode
 
     async def answer(self, request: web.BaseRequest, channel: Channel) -> web.StreamResponse:
