@@ -11,6 +11,8 @@ from handrail.core.trial import Requirement, Run
 from handrail.core.verdict import Outcome
 from handrail.results.gate import Gate
 
+OUTCOMES = (Outcome.FAIL, Outcome.PASS)
+
 
 def even(random):
     return 0.8
@@ -31,7 +33,7 @@ def is_blocked(random, rate_of, cases, requirements, repeats=(1, 1), alike=False
     gate = Gate(Baseline("before", {}), Run("after", "", "", "", rules, 1, {}))
 
     def trials(rate, count):
-        drawn = [Outcome.PASS if random.random() < rate else Outcome.FAIL for _ in range(1 if alike else count)]
+        drawn = [OUTCOMES[random.random() < rate] for _ in range(1 if alike else count)]
         return drawn * count if alike else drawn
 
     for change in gate.changes.values():
@@ -54,7 +56,7 @@ UNCHANGED = {
     "Uneven cases, 5 repeats": (uneven, {"repeats": (5, 5)}),
     "Uneven cases, 5 repeats before and 1 after": (uneven, {"repeats": (5, 1)}),
 }
-REQUIREMENTS = (1, 5, 20, 50)
+REQUIREMENTS = (1, 10, 50)
 DROPS = (2, 5, 10, 20)
 
 if __name__ == "__main__":

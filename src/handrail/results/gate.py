@@ -7,6 +7,8 @@ independent, so the case is what chance moves up or down.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 from handrail.core.baseline import Baseline, CaseOutcomes
 from handrail.core.trial import CaseTrials, Requirement, Run
@@ -63,18 +65,15 @@ class RateChange:
 
     def add(self, case: str, then: Sequence[Outcome], now: Sequence[Outcome]) -> bool:
         """Whether a repeat has a sure outcome in both runs."""
+        pair = _paired(tuple(then), tuple(now))
         self.cases += 1
-        before, after = (each.count(Outcome.PASS) / len(each) for each in (then, now))
-        self.sums = self.sums[0] + before, self.sums[1] + after
-        # With more repeats on one side, a move up would not be as likely as the same move down.
-        pairs = list(zip(then, now, strict=False))
-        move = pairs.count((Outcome.FAIL, Outcome.PASS)) - pairs.count((Outcome.PASS, Outcome.FAIL))
-        self.moves[_in_steps(move, len(pairs))] += 1
-        self.worst_moves[_in_steps(move - sum(_may_hide_failure(*pair) for pair in pairs), len(pairs))] += 1
-        self.sure += (is_sure := any(_SURE.issuperset(pair) for pair in pairs))
-        if _may_hide_failure(worst(then), worst(now)) or any(_may_hide_failure(*pair) for pair in pairs):
+        self.sums = self.sums[0] + pair.before, self.sums[1] + pair.after
+        self.moves[pair.move] += 1
+        self.worst_moves[pair.worst_move] += 1
+        self.sure += pair.is_sure
+        if pair.is_doubtful:
             self.doubtful.append(case)
-        return is_sure
+        return pair.is_sure
 
     @property
     def before(self) -> float | None:
@@ -121,6 +120,31 @@ class RateChange:
         if self.doubtful and (self.could_be_worse or not self.requirement.tolerance):
             return True
         return 2 * self.sure < self.cases
+
+
+class _Pair(NamedTuple):
+    before: float
+    after: float
+    move: int
+    worst_move: int
+    is_sure: bool
+    is_doubtful: bool
+
+
+@lru_cache(maxsize=4096)
+def _paired(then: tuple[Outcome, ...], now: tuple[Outcome, ...]) -> _Pair:
+    # With more repeats on one side, a move up would not be as likely as the same move down.
+    pairs = list(zip(then, now, strict=False))
+    move = pairs.count((Outcome.FAIL, Outcome.PASS)) - pairs.count((Outcome.PASS, Outcome.FAIL))
+    hidden = sum(_may_hide_failure(*pair) for pair in pairs)
+    return _Pair(
+        before=then.count(Outcome.PASS) / len(then),
+        after=now.count(Outcome.PASS) / len(now),
+        move=_in_steps(move, len(pairs)),
+        worst_move=_in_steps(move - hidden, len(pairs)),
+        is_sure=any(_SURE.issuperset(pair) for pair in pairs),
+        is_doubtful=bool(hidden) or _may_hide_failure(worst(then), worst(now)),
+    )
 
 
 def _may_hide_failure(then: Outcome, now: Outcome) -> bool:
