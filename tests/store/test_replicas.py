@@ -68,7 +68,7 @@ def until(found):
 @pytest.fixture
 def replicas(write, start):
     def script(request):
-        text = request.messages[0].content
+        text = request.messages[-1].content  # Once it is told of a denial, it gives up.
         return Says(calls=[json.loads(text)]) if text.startswith("[") else "Fine."
 
     def replicas(count, store, *options):
@@ -119,7 +119,7 @@ def test_an_outage_denies_and_nothing_is_lost_or_held_up(replicas, url, cluster,
     assert [each.makes("refund", n=4) for each in both] == [True, False]
     receipts = [each.receipt for each in Receipts(url).read()]
     assert [each.arguments["n"] for each in receipts if each.decision == "allow"] == [0, 1, 2, 3, 4]
-    assert [each.tool for each in receipts if each.cause == "error"].count("work") >= 2
+    assert [each.tool for each in receipts if each.cause == "error"].count("work") == 2
     assert Receipts(url).verify().faults == ()
     for each in both:
         each.process.terminate()

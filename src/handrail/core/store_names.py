@@ -17,6 +17,6 @@ def require_folder(store: str | os.PathLike[str]) -> None:
     """Refuses a database's address, also one that was taken for a path, and does not repeat it or its password."""
     if re.search(r"(?i)\bpostgres(ql)?(\+\w+)?:[/\\]|\w\w:[/\\].*@|\b(dbname|password) ?=", os.fspath(store)):
         raise InputError(
-            "The store has to be a folder here. PostgreSQL holds only receipts, approvals and limits: `serve`, `mcp`,"
-            " `exec`, `approvals`, `receipts`, `view`, `Approvals` and `Receipts` take postgresql://... as a string."
+            "The store has to be a folder here. PostgreSQL holds only receipts, approvals and limits, for `serve`,"
+            " `mcp`, `exec`, `approvals`, `receipts`, `replay` and `view`. In Python, give its URL as a string."
         )
