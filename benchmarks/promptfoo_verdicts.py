@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("promptfoo")
     parser.add_argument("names", nargs="*", help="only these configs")
     parser.add_argument("--record", action="store_true", help="write promptfoo's verdicts for the tests")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("Run this under `unshare -n`.")
     recorded, same, total = json.loads(VERDICTS.read_text()) if VERDICTS.exists() else {}, 0, 0

@@ -19,7 +19,9 @@ Formats = Annotated[
     list[str] | None, typer.Option(metavar="LIST", help="From json,junit,html,markdown,csv. By default, all but csv.")
 ]
 Ci = Annotated[bool, typer.Option("--ci", help="Plain output, and no prompts.")]
-SuitePath = Annotated[Path, typer.Argument(metavar="[SUITE]", help="A suite or a PromptArena config, or its folder.")]
+SuitePath = Annotated[
+    Path, typer.Argument(metavar="[SUITE]", help="A suite, a promptfoo or PromptArena config, or its folder.")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the suite: target.model=x.")
 ]

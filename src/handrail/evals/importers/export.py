@@ -24,7 +24,7 @@ def export(project: Path, choices: Choices, folder: Path) -> tuple[list[Path], l
     # It is checked where it stands, since the paths of the written one lead through a folder that may not exist yet.
     checked, data = (translated(read_yaml(file), choices, home) for home in (file.parent, folder))
     if not (checked and data):
-        raise InputError(f"{file} is no promptfoo config with providers, and no PromptArena project with a kind.")
+        raise InputError(f"{file} is no PromptArena project with a kind, and no promptfoo config with providers.")
     documents = {"suite.yaml": data.document, **data.policies}
     contents = {folder / name: dump_yaml(each.data).encode() for name, each in documents.items()}
     for variant in data.document.data.get("variants") or [None]:

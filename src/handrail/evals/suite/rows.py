@@ -15,6 +15,7 @@ from handrail.core.files.document import from_yaml
 from handrail.core.files.table import Formatted, Unclear, gist
 from handrail.core.settings import listed
 from handrail.core.text import items_in
+from handrail.evals.importers.datasets import Layout, add_dataset, layout_of
 from handrail.evals.importers.rhesis import CONVERSATION, add_rhesis
 from handrail.evals.suite.case import Case
 
@@ -102,10 +103,23 @@ class Columns:
         return self.likeness(cells)[1] > 0 and any(_is_misspelt(cell, sources) for cell in cells)
 
     def likeness(self, cells: Sequence[str]) -> tuple[bool, int]:
-        known = {self._known.get(gist(cell)) for cell in cells} - {None}
-        return not known.isdisjoint(SOURCES), len(known)
+        known, layout = {self._known.get(gist(cell)) for cell in cells} - {None}, self.layout(cells)
+        return bool(layout) or not known.isdisjoint(SOURCES), len(known) + len(layout)
+
+    def layout(self, headings: Collection[str]) -> Layout:
+        """That of Ragas or DeepEval. A column that is listed as metadata is none of theirs."""
+        if not (found := layout_of(headings)):
+            return found
+        if self._keeps_all and not SOURCES.isdisjoint(self._known.get(gist(each)) for each in headings):
+            return {}
+        return layout_of(each for each in headings if gist(each) not in self._metadata)
 
     def vet(self, cells: Sequence[str]) -> None:
+        if self.layout(cells):  # Its other columns are vetted with each row.
+            if repeated := next((at for at, cell in enumerate(cells) if cell and cell in cells[:at]), None):
+                raise Problem(f'repeats the name "{cells[repeated]}"', key=repeated)
+            return
+
         def problem_up_to(index: int) -> Problem | None:
             try:
                 self._of(tuple(filter(None, cells[: index + 1])))
@@ -170,7 +184,8 @@ class Rows:
         """The case, and the columns that would have given it a check if they were not empty. Raises `Problem`."""
         case: dict[str, Any] = {}
         variables, rhesis, checks, empty = {}, {}, [], []
-        for (role, name), value in self._cells(row):
+        layout = self.columns.layout(row)
+        for (role, name), value in self._cells({key: row[key] for key in row if key not in layout}, bool(layout)):
             if self._is_empty(role, name, value):
                 empty.append(Column(role, name))
             elif role is Role.KEY:
@@ -185,6 +200,14 @@ class Rows:
             case["vars"] = variables | own
         if checks:
             case["expect"] = [*listed(case.get("expect")), *checks]
+        if layout:
+            add_dataset(
+                case,
+                {each: _clear(each, row[each]) for each in layout},
+                layout,
+                has_judge=self._has_judge,
+                flat=self._flat,
+            )
         if rhesis:
             add_rhesis(case, rhesis, self._has_judge)
         if case.keys().isdisjoint(_STARTS) and not SOURCES.isdisjoint(empty):
@@ -193,12 +216,12 @@ class Rows:
             case["input"] = ""  # The case refuses it, under its own name.
         return case, [name for role, name in empty if role is Role.CHECK or name in _GIVE_CHECKS]
 
-    def _cells(self, row: Mapping[str, Any]) -> Iterator[tuple[Column, Any]]:
-        columns = self._recorded_columns if row.get("messages") and not self._flat else self.columns
+    def _cells(self, row: Mapping[str, Any], of_a_dataset: bool = False) -> Iterator[tuple[Column, Any]]:
+        columns = self._recorded_columns if of_a_dataset or (row.get("messages") and not self._flat) else self.columns
         cells = dict(zip(columns.of(tuple(row)), row.items(), strict=True))
         for column, (heading, value) in cells.items():
-            if isinstance(value, Unclear) and column.role is not Role.METADATA:
-                raise Problem(f'has a cell under "{heading}" that {value.cause}')
+            if column.role is not Role.METADATA:
+                _clear(heading, value)
             if column.name not in _NESTING or (inner := _nested(column, value)) is None:
                 yield column, value
                 continue
@@ -251,6 +274,12 @@ class Rows:
         if name in self._requirements:
             return [name]
         return [each for each in self._requirements if gist(each) == gist(name)]
+
+
+def _clear(heading: str, value: object) -> object:
+    if isinstance(value, Unclear):
+        raise Problem(f'has a cell under "{heading}" that {value.cause}')
+    return value
 
 
 def _nested(column: Column, value: object) -> dict[str, Any] | None:

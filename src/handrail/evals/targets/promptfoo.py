@@ -21,7 +21,7 @@ from handrail.core.files.code import Function
 from handrail.core.files.document import from_yaml
 from handrail.core.files.text import folder_of
 from handrail.core.identity import fingerprint
-from handrail.core.settings import Text
+from handrail.core.settings import Text, listed
 from handrail.core.text import map_leaves, refuse_unfinished, well_formed
 from handrail.evals.importers.promptfoo import CALL, METADATA, NO_INPUT
 from handrail.evals.importers.promptfoo.javascript import ResponseTransform, Transform, as_json, as_output, is_truthy
@@ -113,7 +113,9 @@ class _Prompted(BaseTarget):
             message = replace(read_answer(text).said, seconds=session.attempts[-1].seconds, usage=_usage(returned))
         elif not (message := message.with_content(text)).is_reply and not message.unfinished:
             raise CallError(BLANK)
-        session.messages.append(message.with_context(session.vars.get("context") or None))
+        passages = listed(session.vars.get("context"))
+        is_text = passages and all(isinstance(each, str) and each for each in passages)
+        session.messages.append(message.with_context(list(passages) if is_text else None))
 
     def identity(self) -> dict[str, Any]:
         own = self.model_dump(include=set(_Prompted.model_fields) - {"timeout", "stand_in"}, exclude_defaults=True)
@@ -125,8 +127,12 @@ class _Prompted(BaseTarget):
     async def _prompt(self, session: Session) -> str:
         from handrail.evals.importers.promptfoo.nunjucks import render_prompt
 
-        template, given = self.prompt_template, {self.input_var: session.input} if self.input_var else {}
-        variables = session.vars = {**self.vars, **session.vars, **given}
+        template = self.prompt_template
+        variables = session.vars = {**self.vars, **session.vars}
+        if session.input != NO_INPUT:
+            if not self.input_var:
+                raise CallError('the target has no "input_var", so the input would not reach the agent')
+            variables[self.input_var] = session.input
         for name, function in self.var_functions.items():
             made = await self._own(function, name, template, dict(variables))
             if not isinstance(made, Mapping) or not isinstance(made.get("output"), str):
@@ -137,8 +143,6 @@ class _Prompted(BaseTarget):
             if isinstance(made, Mapping) and made.get("config"):
                 raise CallError(f"{self.prompt_function.reference} gave a config, which Handrail does not support")
             template = as_output(made.get("prompt", made) if isinstance(made, Mapping) else made)
-        if not given and session.input != NO_INPUT:
-            raise CallError('the target has no "input_var", so the input would not reach the agent')
         try:
             # A function may have put a user's words into the template, so that gets no environment.
             return render_prompt(template, variables if self.prompt_function else self._values(session))
@@ -171,6 +175,7 @@ class PromptfooEcho(_Prompted):
     type: Literal["promptfoo:echo"]
 
     async def _call(self, prompt: str, session: Session) -> Returned:
+        await wait_for_turn()
         with only_attempt(session, self):
             return {"output": prompt, "cost": 0}
 

@@ -160,7 +160,7 @@ class Scope:
         if kind.startswith(("similar", "moderation")):
             job = "embedding" if kind.startswith("similar") else "moderation"
             own |= self.models.for_(job, assertion.provider or self.options.provider)
-        if native := _native(kind, value, own.get("schema")):
+        if native := _native(kind, value, own.get("schema"), negated=kind != assertion.type):
             return native
         config = assertion.config | given(normalizeUnicode=assertion.normalize)
         keys = given(type=kind, threshold=threshold, config=config, **own)
@@ -198,12 +198,13 @@ def _formats_in(schema: object) -> set[str]:
 _WORDS = re.compile(r"(?=.*[^\W_])[^\s*_`\\]+(?:(?: |(?<=\w)_(?=\w))[^\s*_`\\]+)*")
 
 
-def _native(kind: str, value: Any, schema: Keys | None) -> Keys | None:
+def _native(kind: str, value: Any, schema: Keys | None, *, negated: bool) -> Keys | None:
     check: Keys | None = None
     if kind in CONTAINS and value and all(_WORDS.fullmatch(str(each)) for each in listed(value)):
         if isinstance(value, str) or kind.endswith(("any", "all")):
-            texts, name = listed(value), "contains_any" if kind.endswith("any") else "contains"
-            check = {name: {"text": texts, "case_sensitive": not kind.startswith("i")}}
+            name = "contains_any" if kind.endswith("any") or (negated and isinstance(value, str)) else "contains"
+            text = value if name == "contains" else listed(value)
+            check = {name: text if kind.startswith("i") else {"text": text, "case_sensitive": True}}
     elif kind == "regex":
         check = {"matches": value}
     elif kind == "is-json" and not _formats_in(schema):

@@ -18,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from handrail.checks.structure import LoadedSchema
 from handrail.core.concurrency import in_thread
+from handrail.core.conversation import Message, Usage
 from handrail.core.errors import Problem, near, quote
 from handrail.core.files.code import LoadedFunction
 from handrail.core.files.environment import expand_environment
@@ -29,9 +30,11 @@ from handrail.evals.importers.promptfoo.javascript import as_json, as_output
 from handrail.judges.model import AnyModel, ChatModel
 from handrail.providers.credentials import credentials_in_url
 from handrail.providers.errors import CallError, error_quoting, in_time, returned_by
+from handrail.providers.meter import Tab
 from handrail.providers.transport import Request, Response, send
 
 _OWN_CODE_SECONDS = 120
+_JSON = {"content-type": "application/json"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -472,31 +475,34 @@ def _read_result(result: object, threshold: float) -> Verdict:
     return Verdict.error("the assertion should give a boolean, a number, or a mapping with pass, score and reason")
 
 
-async def _post(url: str, body: object, model: ChatModel | None = None) -> Any:
-    async def read(response: Response) -> Any:
-        if not isinstance(answer := _parsed((data := await response.read()).decode(errors="replace")), dict):
-            raise error_quoting("the answer is no JSON object", data)
-        return answer
+async def _json_object(response: Response) -> dict[str, Any]:
+    if not isinstance(answer := _parsed((data := await response.read()).decode(errors="replace")), dict):
+        raise error_quoting("the answer is no JSON object", data)
+    return answer
 
-    headers = {"content-type": "application/json"}
-    if model is None:
-        return await send(
-            Request("POST", url, headers, as_json(body).encode(), 60, 3, lambda: [*credentials_in_url(url)]), read
-        )
+
+async def _ask(assertion: Assertion, route: str, text: str) -> Any:
+    model = cast(ChatModel, assertion.model)
     if why := model.missing_key:
         raise CallError(why)
-    headers |= ({"authorization": f"Bearer {model.api_key}"} if model.api_key else {}) | model.headers
-    data = as_json({"model": model.model, "input": body}).encode()
-    url = f"{model.base_url.rstrip('/')}/{url}"
-    return await send(Request("POST", url, headers, data, model.timeout, model.retries, model.credentials), read)
+    headers = _JSON | ({"authorization": f"Bearer {model.api_key}"} if model.api_key else {}) | model.headers
+    base, mark, query = model.base_url.partition("?")
+    url, body = f"{base.rstrip('/')}/{route}{mark}{query}", as_json({"model": model.model, "input": text}).encode()
+    with Tab(model.callee("judge")) as tab:
+        answer = await send(
+            Request("POST", url, headers, body, model.timeout, model.retries, model.credentials), _json_object
+        )
+        tokens = (answer.get("usage") or {}).get("prompt_tokens")
+        tab.end([Message("assistant", "", usage=Usage(tokens, 0) if isinstance(tokens, int) else None)])
+    return answer
 
 
 @grader("webhook", takes=str, vet=_is_not_empty)
 async def _webhook(output: Output, assertion: Assertion) -> Verdict:
     context = {key: output.context[key] for key in ("prompt", "vars")}
-    return _read_result(
-        await _post(expand_environment(assertion.value, set()), {"output": output.value, "context": context}), math.nan
-    )
+    url, body = expand_environment(assertion.value, set()), as_json({"output": output.value, "context": context})
+    request = Request("POST", url, _JSON, body.encode(), 60, 3, lambda: [*credentials_in_url(url)])
+    return _read_result(await send(request, _json_object), math.nan)
 
 
 def _has_a_model(assertion: Assertion) -> None:
@@ -506,8 +512,8 @@ def _has_a_model(assertion: Assertion) -> None:
 
 @grader("similar", "similar:cosine", "similar:dot", "similar:euclidean", takes=_Texts, threshold=0.75, vet=_has_a_model)
 async def _similar(output: Output, assertion: Assertion) -> Verdict:
-    texts, model = [output.text, *listed(assertion.value)], cast(ChatModel, assertion.model)
-    own, *others = [(await _post("embeddings", text, model))["data"][0]["embedding"] for text in texts]
+    texts = [output.text, *listed(assertion.value)]
+    own, *others = [(await _ask(assertion, "embeddings", text))["data"][0]["embedding"] for text in texts]
     if assertion.type.endswith("euclidean"):
         distance = min(math.dist(own, other) for other in others)
         return replace(_at_most(distance, assertion), details={"score": 1 / (1 + distance)})
@@ -518,7 +524,7 @@ async def _similar(output: Output, assertion: Assertion) -> Verdict:
 
 @grader("moderation", takes=list[str] | None, vet=_has_a_model)
 async def _moderation(output: Output, assertion: Assertion) -> Verdict:
-    result = (await _post("moderations", output.text, cast(ChatModel, assertion.model)))["results"][0]
+    result = (await _ask(assertion, "moderations", output.text))["results"][0]
     if unknown := set(assertion.value or ()) - result["categories"].keys():
         return Verdict.error(f"the model has no category {quote(min(unknown))}")
     flagged = [name for name in assertion.value or result["categories"] if result["categories"][name]]

@@ -52,7 +52,7 @@ class ProviderKeys(Spec):
 
 
 class _Chat(Spec):
-    HARMLESS = "cost inputCost outputCost showThinking apiKeyRequired keep_alive stream basePath"
+    HARMLESS = "cost inputCost outputCost showThinking apiKeyRequired keep_alive stream basePath deployment"
     base_url: str = Field("", alias="apiBaseUrl")
     host: str = Field("", alias="apiHost")
     api_key: str = Field("", alias="apiKey")

@@ -39,7 +39,7 @@ _READ = ("description", "env", "prompts", "providers", "targets", "tests", "defa
 _OPTIONS = ("evaluateOptions", "commandLineOptions")
 # They change no verdict. A filter is named where a template uses it, and the last three are only referred to.
 _HARMLESS = re.compile(
-    r"\$schema|outputPath|sharing|writeLatestResults|tags|metadata|derivedMetrics|tracing|nunjucksFilters"
+    r"\$schema|version|name|outputPath|sharing|writeLatestResults|tags|metadata|derivedMetrics|tracing|nunjucksFilters"
     r"|assertionTemplates|definitions|[x_.].*"
 )
 _USERS_WORDS = ("query", "question", "input", "message", "prompt", "user_input", "user_message", "text")
@@ -82,7 +82,8 @@ class _Translation:
             raise root.error(Problem('needs "providers"'), "the config")
         self.prompts = list(prompts_in(self.folder))
         self.default = next(self.folder.entries(root, _DEFAULTS), root.holding({}))
-        self._has_models = any(self._target(each, Prompt(root, [], ""), {}).get("model") for each in self.entries)
+        self._plain_targets = [self._target(each, prompt, {}) for each in self.entries for prompt in self.prompts]
+        self._has_models = any("model" in target for target in self._plain_targets)
         self.tests = [each for layers in self._layers() for each in self._expanded(layers)]
         self.tests += [_Test(root, "not carried over", gap=gap) for gap in self.gaps]
         for test, name in zip(self.tests, _distinct([each.name for each in self.tests], " "), strict=True):
@@ -101,9 +102,8 @@ class _Translation:
                 elif key == "redteam" and value:
                     raise Unsupported('has "redteam", whose tests promptfoo writes. Use `handrail attack`', key=key)
                 elif key not in known and value and not _HARMLESS.fullmatch(key):
-                    advice = suggestion(key, known)
-                    why = f'has the key "{key}", which Handrail does not support.{advice}'
-                    raise (Problem if advice else Unsupported)(why, key=key)
+                    why = f'has the key "{key}", which Handrail does not support.{suggestion(key, known)}'
+                    raise Unsupported(why, key=key)
         return EvaluateOptions.model_construct(**options)
 
     def _tests_under(self, document: Document, key: str) -> list[Document]:
@@ -203,19 +203,17 @@ class _Translation:
         return as_json(self.folder.content(reference)) if file.suffix in (".yaml", ".yml") else read_text(file).strip()
 
     def _input_var(self) -> str | None:
-        """The var that is most like what a user says. It rests on the tests, so that a new prompt changes no case."""
-        tests = [test for test in self.tests if not test.gap]
-        texts = [{name for name, it in test.vars.items() if isinstance(it, str) and it.strip()} for test in tests]
-        names = [name for name in tests[0].vars if all(name in each for each in texts)] if tests else []
-        if not any(prompt.function for prompt in self.prompts):
-            sent = set().union(*(_names_if_template(prompt.template) for prompt in self.prompts))
-            sent |= set(re.findall(r"\w+", as_json([each.data for each in self.entries])))
-            names = [name for name in names if name in sent] or names
+        """Of the vars that every agent is sent, the one most like what a user says."""
+        sent = [_sent_by(it) for it in self._plain_targets if it.keys().isdisjoint(("unsupported", "prompt_function"))]
+        texts: dict[str, list[str]] = {}
+        for name, value in (pair for test in self.tests for pair in test.vars.items()):
+            if _is_text(value) and all(name in each for each in sent):
+                texts.setdefault(name, []).append(value)
 
-        def likeness(name: str) -> tuple[bool, bool, int]:
-            return name.lower() in _USERS_WORDS, name != "context", len({test.vars[name] for test in tests})
+        def likeness(name: str) -> tuple[int, bool, bool, int]:
+            return len(texts[name]), name.lower() in _USERS_WORDS, name != "context", len(set(texts[name]))
 
-        return max(reversed(names), key=likeness, default=None)
+        return max(reversed(texts), key=likeness, default=None)
 
     def _target(self, entry: Document, prompt: Prompt, own: Mapping[str, Any]) -> Keys:
         gaps = [prompt.gap] if prompt.gap else []
@@ -262,7 +260,7 @@ class _Translation:
 
     def _case(self, test: _Test, agent: str | None) -> Located:
         variables, output = dict(test.vars), test.keys.output
-        said = variables.get(self.input_var or "", NO_INPUT)
+        said = variables.pop(name) if _is_text(variables.get(name := self.input_var or "")) else NO_INPUT
         checks = [*(check for check in test.shared if check not in self._shared), *test.checks]
         if test.gap or not (checks or self._shared):
             checks = [{"unchecked": test.gap or "the test has no assertions"}]
@@ -271,10 +269,11 @@ class _Translation:
         if output not in (None, ""):
             start["messages"].append({"role": "assistant", "content": as_output(output)})
             start |= given(context=variables.get("context"))
+            variables |= test.vars
             if not isinstance(output, str):
                 variables[CALL] = {"is_data": True}
         elif not test.gap:
-            start = given(agent=agent, input=variables.pop(self.input_var or "", NO_INPUT))
+            start = given(agent=agent, input=said)
         tags = [f"{key}={value}" for key, value in test.keys.metadata.items() if isinstance(value, str | int)]
         keys = given(id=test.name, **start, vars=variables, tags=tags, repeats=test.keys.options.repeat, expect=checks)
         return Located(keys, test.document.location_of(()))
@@ -310,6 +309,18 @@ def _names_if_template(text: str) -> set[str]:
         return names_in(as_data(text))
     except Unsupported:
         return set()
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _sent_by(target: Keys) -> set[str]:
+    in_prompt = _names_if_template(target.get("prompt_template", ""))
+    if "url" not in target:
+        return in_prompt
+    in_request = names_in([target.get(key) for key in ("headers", "query", "body")]) | _names_if_template(target["url"])
+    return in_request - {"prompt"} | (in_prompt if "prompt" in in_request else set())
 
 
 def _names_of(entry: Document) -> list[str]:
@@ -366,7 +377,10 @@ def _as_variants(runs: Mapping[str, Keys]) -> Keys:
 
 def translate(document: Document, home: Path) -> SuiteData:
     """The config as a suite that stands in the folder `home`. Raises `InputError`."""
-    translation = _Translation(document, home)
+    try:
+        translation = _Translation(document, home)
+    except RecursionError:
+        raise document.error(Problem("has a $ref or a file that leads back to itself"), "the config") from None
     run, options, shared = _as_variants(translation.runs()), translation.options, translation.shared
     delay = max(
         [
@@ -374,8 +388,10 @@ def translate(document: Document, home: Path) -> SuiteData:
             *(each.data["delay"] for each in translation.entries if isinstance(at(each, "delay").data, int)),
         ]
     )
+    file = document.file.resolve()
     keys = given(
-        name=" ".join(translation.config.description.split()) or document.file.resolve().parent.name,
+        name=" ".join(translation.config.description.split())
+        or (file.parent.name if file.stem == "promptfooconfig" else file.stem),
         target=run["target"],
         agents=run["agents"],
         variants=run.get("variants"),
