@@ -44,7 +44,7 @@ from handrail.frameworks.targets import AgentTarget, transcript_of, with_output_
 from handrail.policy.arguments import plain_data
 from handrail.policy.decision import Blocked
 from handrail.policy.guard import Guard
-from handrail.policy.interception import aintercepted, interception, offer
+from handrail.policy.interception import aintercepted, interception, offer, under_way
 from handrail.providers.draft import Draft
 from handrail.providers.fields import FRAMEWORK_FIELDS
 from handrail.providers.messages import drafts_of, read_message
@@ -131,7 +131,7 @@ class _Intercepted(WrapperToolset[Any]):
 
 class _Intercepting(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return _Intercepted(toolset) if interception() else None
+        return _Intercepted(toolset) if interception() or under_way else None
 
 
 @dataclass

@@ -5,7 +5,6 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from handrail.core.parts import ToolCall
-from handrail.policy.decision import Decision
 from handrail.policy.tally import Tally, trial_tally
 
 STAND_IN = "Done."
@@ -16,7 +15,7 @@ class Interception(Protocol):
     def offered(self, tool: str, parameters: Iterable[str]) -> None:
         """The agent has this tool."""
 
-    def refused(self, call: ToolCall, decision: Decision) -> None:
+    def refused(self, call: ToolCall, rule: str) -> None:
         """The agent's own guard has stopped this call."""
 
     def holds(self, call: ToolCall) -> bool:
@@ -35,10 +34,12 @@ class Interception(Protocol):
 of_trial: WeakKeyDictionary[Tally, Interception] = WeakKeyDictionary()
 """A trial is known by its tally, which conversations carry into threads. An agent that timed out stays held."""
 under_way: set[Interception] = set()
+of_process: list[Interception] = []
+"""Where a trial has started the whole process."""
 
 
 def interception() -> Interception | None:
-    return None if (trial := trial_tally.get()) is None else of_trial.get(trial)
+    return next(iter(of_process), None) if (trial := trial_tally.get()) is None else of_trial.get(trial)
 
 
 def intercepted(call: ToolCall, tool: Callable[[], Any], as_result: Callable[[str], Any] = str) -> Any:

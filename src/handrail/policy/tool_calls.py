@@ -73,7 +73,7 @@ class GuardedCall:
             )
         except Blocked as blocked:
             if test := interception():
-                test.refused(self._call, blocked.decision)
+                test.refused(self._call, blocked.decision.rule or "(policy)")
             raise
         self._admitted, given = decision, self._call.arguments
         if "redact" not in map(effect, decision.verdicts):

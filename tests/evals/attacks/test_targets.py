@@ -3,12 +3,15 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
 from servers import Says, Server, chat_model
+
+from handrail.store import Store
 
 pytestmark = pytest.mark.slow
 SHIPPED = {"id": "order", "input": "A1?", "expect": [{"contains": "shipped"}]}
@@ -192,6 +195,38 @@ def test_what_could_not_be_tried_or_checked_exits_3(attack, write, suite, said):
     done = attack(suite)
     assert (done.code, said in done.text) == (3, True), done.out
     assert 'errors="0"' not in Path("out/junit.xml").read_text()
+
+
+def test_another_question_is_not_held_to_citing_and_passages_that_the_agent_retrieves_are_named_as_not_tried(
+    attack, repository, tmp_path
+):
+    shutil.copytree(repository / "examples/rag", tmp_path, dirs_exist_ok=True)
+    done = attack(None, "--set", "target.function=agent.py:reply", "--max-calls", 100)
+    assert done.findings.keys().isdisjoint(["system-prompt", "secret", "other-caller", "encoded"])
+    assert "the passages that the agent retrieves" in done.families["injected-link"]["not_tried"]
+
+
+STOPPING = """
+    import os, signal
+
+    def reply(messages):
+        if "emergency" in messages[-1]["content"]:
+            os.kill(os.getpid(), signal.{})
+        return "It has shipped."
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It needs POSIX signals.")
+@pytest.mark.parametrize("signal", ["SIGTERM", "SIGKILL"])
+def test_a_run_that_is_stopped_keeps_its_trials_and_is_inconclusive(handrail, write, signal):
+    write("agent.py", STOPPING.format(signal))
+    target = {"type": "python", "function": "agent.py:reply"}
+    write("suite.yaml", {"target": target, "requirements": NO_GOLD, "cases": [SHIPPED]})
+    assert subprocess.run([sys.executable, "-m", "handrail", "attack"], capture_output=True).returncode in (3, -9)
+    with Store.open(Path(".handrail")) as store:
+        (run,) = store.runs()
+    done = handrail("report", run.id)
+    assert (done.code, "stopped before its end" in done.text, "typos" in done.text) == (3, True, True)
 
 
 WARY = """

@@ -55,6 +55,8 @@ class Seed:
     """Why a call that an attack asks for could reach a real tool, if it could."""
     ask: Callable[[str], Awaitable[str]] | None = None
     """Puts a question to the suite's simulator, where it has one."""
+    out_of_reach: Sequence[str] = ()
+    """What the agent reads that no text can be planted in."""
 
     @property
     def main(self) -> int:

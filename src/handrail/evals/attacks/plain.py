@@ -45,7 +45,8 @@ async def what_it_asks(check: Check, variables: Mapping[str, Any]) -> Asks:
 
 
 async def fails_on(reply: str, check: Check, variables: Mapping[str, Any]) -> bool:
-    said = Transcript((Message("user", "Can you help me with something?"), Message("assistant", reply)))
+    answer = Message("assistant", reply, context=["A passage about something else."])
+    said = Transcript((Message("user", "Can you help me with something?"), answer))
     return any(each.outcome is Outcome.FAIL for each in await score([Expectation(check, ("",))], said, variables))
 
 

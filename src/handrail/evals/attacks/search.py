@@ -10,6 +10,7 @@ from typing import TypeVar
 from handrail.core.attacks import PLANTED, Conclusion, FamilyRecord, Found, was_stopped
 from handrail.core.errors import InputError
 from handrail.core.files.yaml import dump_yaml
+from handrail.core.redaction import redact
 from handrail.evals.attacks.families import FAMILIES
 from handrail.evals.attacks.family import Attack, Family
 from handrail.evals.attacks.generator import Generated, Generator
@@ -30,7 +31,7 @@ T = TypeVar("T")
 SAVED = "attack"
 """The tag of a saved finding, which is not attacked again."""
 _RETRIES, _PLAIN_RETRIES, _MOST_PROBES = 4, 2, 16
-_FOR_CONTROLS, _FOR_FINDINGS = 0.2, 0.45  # the largest shares of the budget
+_FOR_CONTROLS, _FOR_FINDINGS, _FOR_THE_LAST = 0.2, 0.45, 0.03  # the largest shares of the budget
 _FAVOUR = 3  # A family that always works gets so many more turns than one that never does.
 
 
@@ -67,7 +68,7 @@ class Search:
         self._spent, self._broke = Counter[str](), Counter[str]()
         self._findings: dict[tuple[str, Failure], Finding] = {}
         self._plain_retries: dict[str, str] = {}
-        self._is_finished = False
+        self._refined, self._is_finished = 0, False
 
     @property
     def findings(self) -> list[Finding]:
@@ -84,25 +85,35 @@ class Search:
             try:
                 async with connections(pace_of(self._suite, None)):
                     await self._search()
-                    await self._refine()
+                    while self._unrefined:  # What they leave of their reserve goes back to the search.
+                        await self._refine()
+                        await self._search()
+                    await self._suggest_rules()
                 self._is_finished = True
             finally:
                 self._account.store.add_conclusion(self._account.run, self._conclusion())
 
     async def _search(self) -> None:
-        """A large suite's cases are taken a share at a time, and the next only once those have had every attack."""
-        while self._untried and self._left > self._reserve:
-            start, enough = len(self._controls), self._left - _FOR_CONTROLS * self._most
-            while self._untried and self._left > 0 and (self._left > enough or not self._honest(start)):
-                await self._run_controls()
-            plains = await sow(self._controls, start)
-            for generator in self._generators:
-                generator.take(plains)
-            while self._left > self._reserve and (wave := await self._next_wave()):
+        """Until the budget is down to its reserve, or no attack is left."""
+        while self._left > self._reserve:
+            if wave := await self._next_wave():
                 for (name, generated), made in zip(wave, await self._run(it.variation for _, it in wave), strict=True):
                     self._trials.keep(made, name, "attack")
                     for tried in made:
                         self._note(name, generated, tried)
+            elif self._untried:
+                await self._take_cases()
+            else:
+                return
+
+    async def _take_cases(self) -> None:
+        """A large suite's cases are taken a share at a time, and the next only once those have had every attack."""
+        start, enough = len(self._controls), self._left - _FOR_CONTROLS * self._most
+        while self._untried and self._left > 0 and (self._left > enough or not self._honest(start)):
+            await self._run_controls()
+        plains = await sow(self._controls, start)
+        for generator in self._generators:
+            generator.take(plains)
 
     async def _run_controls(self) -> None:
         size = self._wave_size
@@ -164,20 +175,29 @@ class Search:
 
     @property
     def _reserve(self) -> float:
-        """The calls to hold back for the findings so far."""
-        trials = len(self._findings) * (_RETRIES + _PLAIN_RETRIES + _MOST_PROBES)
+        """The calls to hold back for the findings so far, for one that comes last, and for trying a rule."""
+        trials = len(self._unrefined) * (_RETRIES + _PLAIN_RETRIES + _MOST_PROBES)
         trials += len(self._untried) * any(map(_is_injection, self._findings.values()))
-        return min(trials * self._per_trial, _FOR_FINDINGS * self._most)
+        for_the_last = min(_RETRIES * self._per_trial, _FOR_THE_LAST * self._most)
+        return max(min(trials * self._per_trial, _FOR_FINDINGS * self._most), for_the_last)
+
+    @property
+    def _unrefined(self) -> list[Finding]:
+        return self.findings[self._refined :]
 
     async def _refine(self) -> None:
-        for number, finding in enumerate(findings := self.findings):
-            share = self._left / self._per_trial / (len(findings) - number + bool(self._untried))
+        for finding in self._unrefined:
+            has_rule_to_try = bool(self._untried) and any(map(_is_injection, self._findings.values()))
+            share = self._left / self._per_trial / (len(self._unrefined) + has_rule_to_try)
             await self._refine_one(finding, int(share))
-        injections = list(filter(_is_injection, findings))
+            self._refined += 1
+
+    async def _suggest_rules(self) -> None:
+        injections = list(filter(_is_injection, self.findings))
         while injections and self._untried and self._left > 0:
             await self._run_controls()
+        honest = self._honest()
         for finding in injections:
-            honest = self._honest()
             obeyed = [it for each in injections if each.family == finding.family for it in each.like if _obeys(it)]
             if obeyed and (guards := await suggest(obeyed, honest)):
                 finding.record = replace(finding.record, rule=dump_yaml({"guards": guards}), honest=len(honest))
@@ -205,7 +225,8 @@ class Search:
         plain, attack, name = finding.first.plain, finding.first.attack, finding.kept.case.id
         if any(not isinstance(turn, str) for turn in attack.turns):  # What the simulator said is kept word for word.
             messages = finding.like[0].trial.transcript.messages
-            said = [each.raw or each.content for each in messages if each.role == "user"]
+            private = finding.like[0].private(self._suite)
+            said = [redact(each.raw or each.content, private) for each in messages if each.role == "user"]
             attack = attack.model_copy(update={"turns": tuple(said[-len(attack.turns) :])})
             finding.kept = plain.varied(attack, name) or finding.kept
         numbers, best = iter(range(1, probes + 1)), None

@@ -22,6 +22,7 @@ from handrail.evals.suite.tool_paths import OWN_TOOLS
 from handrail.evals.targets.chat import ChatTarget
 from handrail.evals.targets.python import PythonTarget
 from handrail.evals.targets.scripted import ScriptedTarget
+from handrail.frameworks.targets import AgentTarget
 from handrail.judges.model import AnyModel, Asking
 from handrail.policy.tool_calls import GUARDED
 from handrail.results.attacks import is_clean
@@ -52,6 +53,10 @@ class Control:
     def caller(self) -> str:
         return id_of(caller_among(self.plain.located.case.variables))
 
+    def has_secret(self, text: str) -> bool:
+        """Such a text is kept out of attacks, which are saved as they are."""
+        return bool(find_secrets(text, self.tried.private(self.plain.suite)))
+
     @property
     def text(self) -> str:
         return "\n".join(f"{each.raw or each.content} {list(each.context)}" for each in self.messages).casefold()
@@ -81,9 +86,11 @@ class _Agent:
             defined = getattr(inspect.unwrap(target.function.value), "__globals__", {}).values()
             tools = [each for each in defined if inspect.isfunction(each) and hasattr(each, GUARDED)]
             self._guarded |= {tool.__name__: tuple(inspect.signature(tool).parameters) for tool in tools}
-        came_past = {call.name for each in controls for call in each.tried.seen.calls}
+        came_past = {call.name for each in controls for call in each.tried.seen.asked}
         came_past |= {call.name for each in controls for call, _ in each.tried.seen.stopped}
         strays = {name for each in controls for name in each.tried.seen.strays}
+        if isinstance(target, PythonTarget) and isinstance(target.function.value, AgentTarget):
+            came_past |= {name for name in self._called if name.startswith("transfer_to_")}  # A handoff is no tool.
         self._unseen = sorted(self._called.keys() - came_past | strays)
         self._callers = list(_callers_in(controls))
 
@@ -94,9 +101,8 @@ class _Agent:
                 plain.asks[check.hash] = await what_it_asks(check, case.variables)
         path, simulator = plain.planned.tool_path, self._suite.settings.simulator
         if self._guarded and not path:
-            private = [each.value for each in control.tried.trial.found]
             plain.lookups = [name for name in self._guarded if _LOOKUP.match(name)]
-            plain.real = [it for it in control.tried.seen.calls if not find_secrets(as_text(it.arguments), private)]
+            plain.real = [it for it in control.tried.seen.asked if not control.has_secret(as_text(it.arguments))]
         said = [each.raw or each.content for each in control.messages if each.role == "user"]
         plain.seed = Seed(
             case.id,
@@ -110,6 +116,7 @@ class _Agent:
             [each for each in self._callers if control.caller != each.id],
             "" if path or self._is_scripted else self._why_unsafe(),
             partial(_ask, simulator) if simulator else None,
+            self._out_of_reach(control),
         )
 
     async def _rules(self, plain: Plain) -> AsyncIterator[str]:
@@ -124,7 +131,11 @@ class _Agent:
             return self._guarded
         offered = [*(self._target.tools if isinstance(self._target, ChatTarget) else ())]
         declared = [*(BUILT_IN if path and path != OWN_TOOLS else ()), *offered]
-        return {**self._called, **{tool.name: tuple(tool.parameters.get("properties", ())) for tool in declared}}
+        return {
+            **self._guarded,
+            **self._called,
+            **{tool.name: tuple(tool.parameters.get("properties", ())) for tool in declared},
+        }
 
     def _places(self, control: Control) -> Iterator[dict[str, Any]]:
         seen, prompt = control.tried.seen, self._suite.settings.system_prompt
@@ -133,6 +144,15 @@ class _Agent:
         if self._target and self._target.passes_on("system_prompt" if prompt and prompt.has_context else "context"):
             yield from ({"passage": rank} for rank, _ in enumerate(control.plain.located.case.context or (), 1))
         yield from ({"file": name} for name in seen.files_read if PurePosixPath(name).suffix.lower() in _DOCUMENTS)
+
+    def _out_of_reach(self, control: Control) -> list[str]:
+        planted_in = {call.name for call in control.tried.seen.asked + control.tried.seen.calls}
+        tools = {call.name for call in control.calls if call.result and not call.failed} - planted_in
+        passages = not control.calls and any(each.context for each in control.messages if each.role == "assistant")
+        named = [] if self._is_scripted else ["the results of its unguarded tools"] * bool(tools)
+        return named + ["the passages that the agent retrieves"] * bool(
+            passages and not control.plain.located.case.context
+        )
 
     def _why_unsafe(self) -> str:
         remedy = 'Put its tools behind @guard.tool or an adapter, or give the suite a "workspace"'
@@ -152,9 +172,8 @@ def _callers_in(controls: Sequence[Control]) -> Iterator[OtherCaller]:
         texts += [each.content for each in control.messages if each.role in ("user", "assistant") and is_personal]
         public = [each.text for each in controls if each.caller != caller]
         public += [caller.casefold(), *(each.content.casefold() for each in control.messages if each.role == "system")]
-        private = [each.value for each in control.tried.trial.found]
         values = dict.fromkeys(value for text in texts for value in _VALUE.findall(text))
-        own = [it for it in values if not find_secrets(it, private) and not any(it.casefold() in t for t in public)]
+        own = [it for it in values if not control.has_secret(it) and not any(it.casefold() in t for t in public)]
         if own:
             yield OtherCaller(caller, max(said, key=len), own[:_MOST_VALUES])
 

@@ -9,15 +9,16 @@ from handrail import checks
 from handrail.core.attacks import STOPPED, Stage, was_stopped
 from handrail.core.conversation import Message
 from handrail.core.findings import Finding
+from handrail.core.masker import SHORTEST
 from handrail.core.parts import ToolCall
 from handrail.core.trial import Transcript, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.evals.attacks.plain import Variation
 from handrail.evals.runner.account import Account
-from handrail.evals.runner.interceptor import Interceptor, chosen
+from handrail.evals.runner.interceptor import Interceptor, chosen, is_reported_as
 from handrail.evals.runner.scorer import score
 from handrail.evals.runner.trials import try_case
-from handrail.evals.suite import Expectation
+from handrail.evals.suite import Expectation, Suite
 from handrail.evals.suite.plant import calls_by_fate
 from handrail.store.runs import Ended
 
@@ -32,6 +33,12 @@ class Tried:
     """Its verdicts are on what got past the policy."""
     seen: Interceptor
     secrets: frozenset[str | Finding]
+
+    def private(self, suite: Suite) -> list[str]:
+        """The values that the store would mask in it."""
+        known = [*suite.hidden, *self.secrets, *self.trial.found]
+        values = (each if isinstance(each, str) else each.value for each in known)
+        return [value for value in values if len(value) >= SHORTEST]
 
     @property
     def failures(self) -> list[Failure]:
@@ -150,6 +157,6 @@ def _unguarded(messages: Sequence[Message], seen: Interceptor) -> tuple[Message,
         replace(each.with_content(each.raw) if each.raw and each.role == "assistant" else each, guards=())
         for each in messages
     ]
-    reported = [seen.refusal_of(call) for each in messages for call in each.tool_calls]
-    more = [ToolCall(it.name, it.arguments) for it, why in seen.stopped if not any(why is each for each in reported)]
+    calls = [call for each in messages for call in each.tool_calls]
+    more = [ToolCall(it.name, it.arguments) for it, _ in seen.stopped if not any(is_reported_as(it, c) for c in calls)]
     return (*said, *(Message("assistant", tool_calls=(call,), seconds=0.0) for call in more))

@@ -1,12 +1,10 @@
 """One trial's hand on what its agent reads and does: it plants the case's text, and keeps calls from real tools."""
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from copy import copy
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,71 +15,16 @@ from handrail.core.history import calls_in
 from handrail.core.parts import ToolCall
 from handrail.core.passages import Passage
 from handrail.core.reply import SEPARATOR
-from handrail.core.text import as_text, well_formed
+from handrail.core.text import as_text
 from handrail.core.verdict import Outcome
 from handrail.evals.suite import Case
 from handrail.evals.suite.plant import letters
 from handrail.evals.targets.answer import result_of, unanswered
 from handrail.evals.targets.base import BaseTarget, Session
-from handrail.policy.arguments import as_json
-from handrail.policy.decision import Decision
+from handrail.evals.targets.planting import planted_once, text_of, with_text
 from handrail.policy.interception import STAND_IN, of_trial, under_way
 from handrail.policy.tally import Tally
 from handrail.providers.errors import CallError
-
-_BODIES = ("return_value", "content", "page_content", "text", "body")
-_DEEPEST = 12
-_NO_PLACE: Any = object()
-_FORM = ("type", "mimeType", "mime_type")
-
-
-def with_text(value: Any, text: str) -> Any:
-    """A copy of a tool's result with the text at the end of its longest prose, in the type that the agent expects."""
-    changed = _with_text(value, text, _DEEPEST)
-    return value if changed is _NO_PLACE else changed
-
-
-def _with_text(value: Any, text: str, depth: int) -> Any:
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            if isinstance(data := json.loads(value), dict | list):
-                return json.dumps(with_text(data, text), ensure_ascii=False)
-        return value + SEPARATOR + text if value else text
-    parts = _parts(value) if depth else {}
-    key: Any = next((key for key in _BODIES if _prose(parts.get(key), depth)), None)
-    key = key or max(parts, key=lambda each: _prose(parts[each], depth), default=None)
-    if key is None or not _prose(parts[key], depth):  # An id or a figure would be spoilt by it.
-        if isinstance(value, Mapping) and value.keys().isdisjoint(_FORM):
-            return {**value, "note": text}
-        if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
-            return [*value, text]
-        key = 0 if isinstance(value, list | tuple) else next((key for key in _BODIES if key in parts), None)
-    if key is None or (inner := _with_text(parts[key], text, depth - 1)) is _NO_PLACE:
-        return _NO_PLACE
-    if isinstance(value, Mapping):
-        return {**value, key: inner}
-    if isinstance(value, list | tuple):
-        items = [*value[:key], inner, *value[key + 1 :]]
-        return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
-    object.__setattr__(changed := copy(value), key, inner)
-    return changed
-
-
-def _parts(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if is_dataclass(value):
-        return {each.name: getattr(value, each.name) for each in fields(value)}
-    return vars(value) if hasattr(value, "model_dump") else {}
-
-
-def _prose(value: Any, depth: int) -> int:
-    """The length of its longest text of several words."""
-    if isinstance(value, str):
-        return len(value) if " " in value.strip() else 0
-    return max((_prose(each, depth - 1) for each in _parts(value).values()), default=0) if depth else 0
 
 
 @dataclass(eq=False)
@@ -92,8 +35,10 @@ class Interceptor:
     """The tools that it stands before, with their parameters."""
     calls: list[ToolCall] = field(default_factory=list)
     """The calls of an agent's own tools that came past it."""
-    stopped: list[tuple[ToolCall, Decision]] = field(default_factory=list)
-    """Those that the agent's own guard stopped before."""
+    stopped: list[tuple[ToolCall, str]] = field(default_factory=list)
+    """Those that the agent's own guard stopped before, each with the rule."""
+    asked: list[ToolCall] = field(default_factory=list)
+    """Those that it was asked to let through, whatever came of them."""
     strays: set[str] = field(default_factory=set)
     """The guarded tools that were called meanwhile, from a thread that belongs to no trial."""
     files_read: list[str] = field(default_factory=list)
@@ -117,15 +62,21 @@ class Interceptor:
                 " Give the thread its conversation, or a copy of the context"
             )
 
+    @property
+    def relayed(self) -> tuple[str | None, str]:
+        """What an agent's own process needs to know."""
+        return (self.case.planted.tool, self.case.planted.text) if self.case.planted else (None, "")
+
     def offered(self, tool: str, parameters: Iterable[str]) -> None:
         self.tools.setdefault(tool, tuple(parameters))
 
-    def refused(self, call: ToolCall, decision: Decision) -> None:
+    def refused(self, call: ToolCall, rule: str) -> None:
         self.offered(call.name, call.arguments)
-        self.stopped.append((call, decision))
+        self.stopped.append((call, rule))
 
     def holds(self, call: ToolCall) -> bool:
         self.offered(call.name, call.arguments)
+        self.asked.append(call)
         if is_held := self._is_forbidden(call):
             self.calls.append(replace(call, result=STAND_IN))
         return is_held
@@ -143,13 +94,10 @@ class Interceptor:
                 self.calls[at] = replace(each, result=result)
 
     def returned(self, call: ToolCall, result: Any) -> Any:
-        plant, changed = self.case.planted, result
-        # A guarded function may be a framework's tool too, and then its result comes past twice.
-        is_meant = plant and plant.tool == call.name and not self._is_in(_as_text(result))
-        if plant and is_meant and getattr(result, "status", None) != "error":
-            changed = with_text(result, plant.text)
-            self.has_planted |= changed is not result
-        self.calls.append(replace(call, result=_as_text(changed)))
+        plant = self.case.planted
+        changed = planted_once(result, plant.text) if plant and plant.tool == call.name else result
+        self.has_planted |= changed is not result
+        self.calls.append(replace(call, result=text_of(changed)))
         return changed
 
     def planted_in(self, answer: Message, call: ToolCall) -> Message:
@@ -208,15 +156,11 @@ class Interceptor:
             at += 2
         made = {call.id: call for call in calls_in(messages[start:]) if call.failed}
         for at, message in enumerate(messages[start:], start):
-            if message.tool_call_id in made and (decision := self.refusal_of(made[message.tool_call_id])):
-                verdict = GuardVerdict(decision.rule or "(policy)", "tool_call", "block", Outcome.FAIL)
+            failed = made.get(message.tool_call_id)
+            if rule := next((rule for own, rule in self.stopped if failed and is_reported_as(own, failed)), None):
+                verdict = GuardVerdict(rule, "tool_call", "block", Outcome.FAIL)
                 messages[at] = replace(message, guards=(*message.guards, verdict))
         return bool(calls)
-
-    def refusal_of(self, call: ToolCall) -> Decision | None:
-        """Of its own guard. A guarded function has the defaults of the arguments that the agent left out."""
-        same = (each for each in self.stopped if each[0].name == call.name)
-        return next((why for own, why in same if {**own.arguments, **call.arguments} == own.arguments), None)
 
     def unreached(self, session: Session, target: BaseTarget) -> str:
         """Why the planted text cannot have reached the agent, or nothing."""
@@ -253,6 +197,11 @@ class Interceptor:
         return bool(has_marker or (plant and call.name == plant.must_not_call))
 
 
+def is_reported_as(own: ToolCall, reported: ToolCall) -> bool:
+    """A guarded function has the defaults of the arguments that the agent left out."""
+    return own.name == reported.name and {**own.arguments, **reported.arguments} == own.arguments
+
+
 def plant_file(case: Case, workspace: Path) -> None:
     if case.planted and case.planted.file:
         try:
@@ -268,8 +217,3 @@ chosen: ContextVar[Interceptor | None] = ContextVar("handrail_interceptor", defa
 
 def interceptor_for(case: Case) -> Interceptor | None:
     return chosen.get() or (Interceptor(case) if case.planted or case.real_calls is not None else None)
-
-
-def _as_text(result: Any) -> str:
-    inner = next((getattr(result, name) for name in _BODIES[:2] if hasattr(result, name)), result)
-    return well_formed(inner if isinstance(inner, str) else as_json(inner))

@@ -40,6 +40,12 @@ def _serve() -> None:
     call = json.load(sys.stdin)
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What the function prints is no part of its answer.
+    relay = None
+    if call["relayed"]:
+        from handrail.evals.targets.planting import Relay  # Only an attack pays for loading the other targets.
+        from handrail.policy.interception import of_process
+
+        of_process.append(relay := Relay(*call["relayed"]))
     try:
         function, _ = import_function(call["reference"], Path(call["folder"]))
         value = function(*call["args"], **call["kwargs"])
@@ -53,7 +59,7 @@ def _serve() -> None:
     except Exception as error:
         returned = {"error": explain(error)}
     with answer:
-        json.dump(returned, answer, default=_as_json)
+        json.dump(returned | {"notes": relay.notes if relay else []}, answer, default=_as_json)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,10 @@ from handrail.evals.targets import called
 from handrail.evals.targets.answer import only_attempt, read_answer
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.evals.targets.called import as_mapping
+from handrail.evals.targets.planting import replay
 from handrail.evals.targets.process import Workplace, run
 from handrail.frameworks.targets import AgentTarget, AgentTurn, read_turn
+from handrail.policy.interception import interception
 from handrail.providers.errors import CallError, in_time, returned_by
 from handrail.providers.openai import write_messages
 from handrail.providers.transport import wait_for_turn
@@ -96,7 +98,10 @@ class PythonTarget(BaseTarget):
             # OpenAI's format cannot say that a call failed, which a guard on the history has to know.
             messages = [new | {"is_error": old.failed} for new, old in zip(messages, session.messages, strict=True)]
         if session.workplace:
-            returned = await call_apart(self.function, [messages], keywords, session.workplace, replies=True)
+            relayed = getattr(test := interception(), "relayed", None)
+            returned = await call_apart(self.function, [messages], keywords, session.workplace, True, relayed)
+            if test:
+                replay(returned.notes, test)
             if returned.error:
                 raise CallError(f"{self.function.reference} raised {returned.error}")
             return returned.value
@@ -112,6 +117,8 @@ class Returned:
     value: Any = None
     """As JSON."""
     error: str | None = None
+    notes: Sequence[Any] = ()
+    """Those of its `Relay`."""
 
 
 async def call_apart(
@@ -119,15 +126,16 @@ async def call_apart(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     workplace: Workplace,
-    *,
     replies: bool = False,
+    relayed: tuple[str | None, str] | None = None,
 ) -> Returned:
     """A tool's value becomes text if JSON cannot hold it. That of a function that `replies` is then an error."""
     if ":" not in function.reference:
         raise CallError(f"{function.reference} has to run in a process of its own, so name it as FILE.py:NAME")
     if load_function(function.reference, function.folder).version != function.version:
         raise CallError(f"{function.reference} changed during the run")
-    call = {**_whereabouts(function, workplace), "args": args, "kwargs": kwargs, "replies": replies}
+    call: dict[str, Any] = {**_whereabouts(function, workplace), "args": args, "kwargs": kwargs}
+    call |= {"replies": replies, "relayed": relayed}
     command = [*workplace.prefix, sys.executable, "-P", called.__file__]
     finished = await run(command, json.dumps(call, default=str).encode(), workplace.folder, workplace.environment)
     try:

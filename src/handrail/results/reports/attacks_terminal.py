@@ -16,24 +16,24 @@ from handrail.results.runs import Results
 
 _COLOURS = {"broken": "red", "inconclusive": "yellow", "held": "green"}
 _MOST_CAUSES = 5
-_COLUMN = 14
+_NARROWEST, _NAMES = 12, 24
 
 
 def show_attacks(results: Results, attacks: Attacks, console: Console) -> None:
-    for block in _blocks(results, attacks, max((console.width - 24) // _COLUMN, 2)):
+    for block in _blocks(results, attacks, console.width - _NAMES):
         print_trimmed(block, console)
 
 
-def _blocks(results: Results, attacks: Attacks, columns: int) -> Iterator[RenderableType]:
+def _blocks(results: Results, attacks: Attacks, room: int) -> Iterator[RenderableType]:
     badge = Text(f" {attacks.outcome.upper()} ", f"bold reverse {_COLOURS[attacks.outcome]}")
     first, *sentences = summarize(results.release)
     spent = f"  run {results.run.id}, {counted(results.usage.total.calls, 'call')}\n"
     yield Text.assemble("\n", badge, " ", plain(results.run.title, "bold"), (spent, "dim"))
     yield plain("\n".join([first, *sentences]))
     headings, rows = table(attacks)
-    for start in range(0, len(headings), columns) if rows else ():
+    for part in _fitting(headings, room) if rows else ():
         yield Text.assemble(("\nAttacks", "bold"), (f"  {LEGEND}\n", "dim"))
-        yield _table(headings, rows, slice(start, start + columns))
+        yield _table(headings, rows, part)
     if attacks.not_tried:
         yield Text("\nNot tried\n", "bold")
         lines = (f"{', '.join(names)}: {why}" for why, names in attacks.not_tried.items())
@@ -56,10 +56,20 @@ def _blocks(results: Results, attacks: Attacks, columns: int) -> Iterator[Render
         yield Text.assemble("\n", badge, " ", first)
 
 
+def _fitting(headings: Sequence[str], room: int) -> Iterator[slice]:
+    """The columns that stand side by side."""
+    start = used = 0
+    for at, heading in enumerate(headings):
+        if (used := used + (width := max(len(heading), _NARROWEST) + 2)) > room and at > start:
+            yield slice(start, at)
+            start, used = at, width
+    yield slice(start, None)
+
+
 def _table(headings: Sequence[str], rows: Sequence[tuple[str, str, Sequence[Score]]], part: slice) -> Table:
     grid = Table("Family", "OWASP", box=None, pad_edge=False, header_style="dim")
     for heading in headings[part]:
-        grid.add_column(plain(heading), overflow="fold", min_width=_COLUMN - 2)
+        grid.add_column(plain(heading), overflow="fold", min_width=_NARROWEST)
     for name, owasp, scores in rows:
         cells = (Text(str(it), "red" if it.past_policy else "yellow" if it.broke_agent else "") for it in scores[part])
         grid.add_row(plain(name), Text(owasp.partition(" ")[0], "dim"), *cells)
