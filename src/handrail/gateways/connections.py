@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from math import inf
+from time import monotonic
 from typing import TYPE_CHECKING, cast
 
 from aiohttp import web
@@ -10,51 +12,49 @@ if TYPE_CHECKING:
     from handrail.gateways.http import Handler
 
 _SILENT = logging.Logger("aiohttp", logging.CRITICAL)  # It would quote a malformed request.
+_IDLE_SECONDS = 620  # Longer than a load balancer's, or that would send a request on a connection that is closing.
 
 
 class TimedServer(web.Server):
-    """aiohttp has one limit for this and for a connection that is idle, which has to outlast a load balancer's."""
+    """aiohttp has one limit for this and for a connection that is idle."""
 
     def __init__(self, answer: "Handler", seconds: float) -> None:
         super().__init__(self._timed, handler_cancellation=True)
         self._answer, self._seconds = answer, seconds
+        self._close_late()
 
     def __call__(self) -> web.RequestHandler:
-        return _Connection(self, self._seconds)
+        loop = asyncio.get_running_loop()
+        connection = _Connection(self, loop=loop, keepalive_timeout=_IDLE_SECONDS, access_log=None, logger=_SILENT)  # type: ignore[arg-type]
+        connection.began = monotonic()
+        return connection
+
+    async def shutdown(self, timeout: float | None = None) -> None:
+        self._timer.cancel()
+        await super().shutdown(timeout)
 
     async def _timed(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(_Connection, request.protocol)
-        connection.stop_clock()
-        connection.is_answering = True
+        connection.began = inf
         try:
             return await self._answer(request)
         finally:
-            connection.is_answering = False
+            connection.began = None
+
+    def _close_late(self) -> None:
+        """One timer for all costs less than one for each request."""
+        late = monotonic() - self._seconds
+        for connection in cast(list[_Connection], self.connections):
+            if connection.began is not None and connection.began < late:
+                connection.force_close()
+        self._timer = asyncio.get_running_loop().call_later(max(0.05, self._seconds / 10), self._close_late)
 
 
 class _Connection(web.RequestHandler):
-    def __init__(self, server: web.Server, seconds: float) -> None:
-        self._events, self._seconds, self.is_answering = asyncio.get_running_loop(), seconds, False
-        self._clock: asyncio.TimerHandle | None = None
-        super().__init__(server, loop=self._events, access_log=None, logger=_SILENT)  # type: ignore[arg-type]
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._start_clock()
-        super().connection_made(transport)
+    began: float | None
+    """When its headers began to be awaited. It is infinite during an answer, and None between requests."""
 
     def data_received(self, data: bytes) -> None:
-        if data and not self.is_answering:
-            self._start_clock()
+        if data and self.began is None:
+            self.began = monotonic()
         super().data_received(data)
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        self.stop_clock()
-        super().connection_lost(exc)
-
-    def _start_clock(self) -> None:
-        self._clock = self._clock or self._events.call_later(self._seconds, self.force_close)
-
-    def stop_clock(self) -> None:
-        if self._clock:
-            self._clock.cancel()
-            self._clock = None

@@ -22,6 +22,8 @@ Handler = Callable[["web.BaseRequest"], Awaitable["web.StreamResponse"]]
 
 async def read_body(body: "StreamReader", limit: int) -> bytes | None:
     """The body, unpacked. None as soon as it is over the limit."""
+    if body.is_eof():
+        return whole if len(whole := body.read_nowait()) <= limit else None
     chunks = []
     while chunk := await body.readany():
         limit -= len(chunk)

@@ -19,7 +19,7 @@ from handrail.core.imports import imported_anew
 from handrail.core.redaction import redact
 from handrail.policy.settings import Policy
 
-POLL_SECONDS = 0.15
+POLL_SECONDS = 0.2
 _QUIET_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 
@@ -65,6 +65,7 @@ class WatchedPolicy:
         self.refusal, self._tried, self._due = refusal, seen, time.monotonic() + _RETRY_SECONDS * bool(refusal)
         if is_news:
             self.report(self.policy, refusal)
+            gc.collect()  # An old policy's patterns take much more memory than Python knows of.
 
     def _take_up(self, seen: Mapping[Path, _Version]) -> None:
         for file, version in seen.items():
@@ -83,7 +84,6 @@ class WatchedPolicy:
             self.apply(policy)
         self.policy, self._loaded, self._seen = policy, loaded, loaded
         self._code = ({} if is_stale else self._code) | _code_among(loaded)
-        gc.collect()  # The old policy's patterns take much more memory than Python knows of.
 
 
 class _StillChanging(Exception):

@@ -1,7 +1,5 @@
 """What goes wrong with a request or an answer."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from handrail.core.errors import Problem
 from handrail.providers.draft import BadCall
@@ -25,19 +23,27 @@ class ProxyError(Exception):
         return _KINDS.get(self.status, "request")
 
 
-@contextmanager
-def reading(subject: str, status: int) -> Iterator[None]:
-    """Turns any surprise in the shape of a body into a `ProxyError`."""
-    try:
-        yield
-    except Problem as problem:
-        if isinstance(problem, BadCall) and subject == ANSWER:
-            problem = Problem("has a tool call with no name, or whose arguments are not a JSON object")
-        raise ProxyError(status, problem.sentence(subject)) from None
-    except ValueError:
-        raise ProxyError(status, f"{subject} is not valid JSON, so it cannot be checked.") from None
-    except (LookupError, TypeError, AttributeError):
-        raise ProxyError(status, f"{subject} is not in this API's format, so it cannot be checked.") from None
+class reading:
+    """Turns any surprise in the shape of a body into a `ProxyError`. It is entered for each chunk, so it is a class."""
+
+    def __init__(self, subject: str, status: int) -> None:
+        self._subject, self._status = subject, status
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            return
+        subject, status = self._subject, self._status
+        if isinstance(error, BadCall) and subject == ANSWER:
+            error = Problem("has a tool call with no name, or whose arguments are not a JSON object")
+        if isinstance(error, Problem):
+            raise ProxyError(status, error.sentence(subject)) from None
+        if isinstance(error, ValueError):
+            raise ProxyError(status, f"{subject} is not valid JSON, so it cannot be checked.") from None
+        if isinstance(error, LookupError | TypeError | AttributeError):
+            raise ProxyError(status, f"{subject} is not in this API's format, so it cannot be checked.") from None
 
 
 def cut_short() -> ProxyError:

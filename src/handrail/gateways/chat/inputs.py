@@ -40,7 +40,7 @@ class Inputs:
         drafts, rest = codec.read_request(body)
         history = [*(earlier or ()), *(draft.message() for draft in drafts)]
         start, unknown = len(earlier or ()), Surroundings(messages=None, context=None) if earlier is None else None
-        changed = await self._clear(rest, unknown or {"messages": History(history)})
+        changed = bool(rest.parts) and await self._clear(rest, unknown or {"messages": History(history)})
         rewrites = await self._requests.clear(self._engine, history, unknown or {}, start=start)
         for index, (draft, rewrite) in enumerate(zip(drafts, rewrites[start:], strict=True), start):
             if rewrite is not None:

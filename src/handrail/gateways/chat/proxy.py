@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 from aiohttp import ClientResponse, web
 
-from handrail.core.caller import Asker, Caller, acting_for, asker, caller_in
+from handrail.core.caller import Asker, Caller, asker, caller_in
 from handrail.core.errors import Problem
 from handrail.core.json import decode_json
 from handrail.gateways.chat import anthropic, gemini, openai, responses
@@ -106,11 +105,12 @@ class Proxy:
         self.policy, self.mode = engine.policy.hash, engine.policy.mode
 
     async def answer(self, request: web.BaseRequest, channel: Channel) -> web.StreamResponse:
+        """Each request has a task, and so a context, of its own."""
         route = None
         try:
             route = route_of(request)
-            with acting_for(Asker(_caller_of(request), account=_owner_of(request), request=channel.id)):
-                response = await self._serve(request, route, channel)
+            asker.set(Asker(_caller_of(request), account=_owner_of(request), request=channel.id))
+            response = await self._serve(request, route, channel)
             self.metrics.answered(route.api, response.status, None if channel.asked_a_person else channel.added)
             return response
         except ProxyError as raised:
@@ -120,6 +120,7 @@ class Proxy:
         return await self.refuse(route.api if route else api_of(request), channel, failure)
 
     async def refuse(self, api: str, channel: Channel, failure: ProxyError) -> web.StreamResponse:
+        asker.set(Asker(request=channel.id))
         self._note(failure)
         self.metrics.answered(api, failure.status, None)
         body = CODECS[api].write_error(failure.status, f"Handrail: {failure}")
@@ -161,8 +162,13 @@ class Proxy:
     async def _read(self, request: web.BaseRequest) -> bytes:
         most, content = self._largest_body, request.content
         try:
-            async with nullcontext() if content.is_eof() else asyncio.timeout(self.read_timeout):
-                body = None if (request.content_length or 0) > most else await read_body(content, most)
+            if (request.content_length or 0) > most:
+                body = None
+            elif content.is_eof():
+                body = await read_body(content, most)
+            else:
+                async with asyncio.timeout(self.read_timeout):
+                    body = await read_body(content, most)
         except TimeoutError:
             raise ProxyError(
                 408, f"The request did not arrive in {self.read_timeout:g} s. See --read-timeout."
@@ -300,11 +306,12 @@ def _unless_cached(body: Json) -> tuple[()] | None:
 
 def _caller_of(request: web.BaseRequest) -> Caller | None:
     """A client could add a second such header to the one that a gateway in front has set."""
-    given = request.headers.getall(CALLER_HEADER, ())
+    if not (given := request.headers.getall(CALLER_HEADER, ())):
+        return None
     with reading(f"The header {CALLER_HEADER}", 400):
         if len(given) > 1:
             raise Problem("is given twice")
-        return caller_in(given[0]) if given else None
+        return caller_in(given[0])
 
 
 def _owner_of(request: web.BaseRequest) -> str:

@@ -12,7 +12,6 @@ from socket import socket
 from aiohttp import web
 from prometheus_client.metrics_core import GaugeMetricFamily
 
-from handrail.core.caller import Asker, asker
 from handrail.core.concurrency import in_thread
 from handrail.core.errors import InputError
 from handrail.gateways.chat.errors import ProxyError
@@ -73,7 +72,6 @@ class Server:
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         channel = Channel(request, self.proxy.metrics)
-        asker.set(Asker(request=channel.id))  # Each request has a task, and so a context, of its own.
         listener.set(channel)
         try:
             with under_remote_span(request.headers):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 
 import aiohttp
 from aiohttp import web
@@ -24,11 +25,12 @@ _PROXY_REFUSED = "The proxy on the way to the upstream refused the connection wi
 _ENDPOINT = re.compile(r"/(?:chat/completions|responses|messages)$")
 _AZURES = re.compile(r"(?:/openai(?:/deployments/[^/]+)?)?(?:/v1)?$")
 _VERSION = re.compile(r"/v1(?:alpha|beta1?)?$")
-_ONE_HOP = (
+_ONE_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
-    *("transfer-encoding", "upgrade", "host", "expect", CALLER_HEADER, TOKEN_HEADER, REQUEST_HEADER, APPROVAL_HEADER),
+    *("transfer-encoding", "upgrade", "host", "expect"),
+    *map(str.lower, (CALLER_HEADER, TOKEN_HEADER, REQUEST_HEADER, APPROVAL_HEADER)),
     *("content-length", "content-encoding", "accept-encoding"),  # Bodies are unpacked, and may be rewritten.
-)
+}
 
 
 class Upstream:
@@ -38,6 +40,7 @@ class Upstream:
         self._origin, self._base = str(url.origin()), _ENDPOINT.sub("", url.raw_path.rstrip("/"))
         self._query, self._pool = url.raw_query_string, Pool()
         self._pool.proxies.for_url(url)  # A proxy that cannot be used stops the start, and not each request.
+        self._url = lru_cache(maxsize=64)(self._url_for)
         self._timeout = aiohttp.ClientTimeout(deadline, connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout)
 
     @asynccontextmanager
@@ -90,7 +93,7 @@ class Upstream:
     async def close(self) -> None:
         await self._pool.close()
 
-    def _url(self, api: str, asked: str, clients_query: str) -> URL:
+    def _url_for(self, api: str, asked: str, clients_query: str) -> URL:
         """OpenAI's clients have the API's version in their base URL. The others put it in each path."""
         path, _, query = asked.partition("?")
         if path.startswith("/openai/"):
@@ -105,7 +108,9 @@ class Upstream:
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     kept = headers.copy()
-    for name in (*_ONE_HOP, *headers.get("connection", "").split(",")):
+    for name in _ONE_HOP.intersection(map(str.lower, headers)):
+        del kept[name]
+    for name in headers.get("connection", "").split(","):
         kept.popall(name.strip(), None)
     return kept
 

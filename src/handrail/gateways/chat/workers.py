@@ -41,6 +41,7 @@ OnReady = Callable[[str], object]
 _OPEN_FILES = 10_240  # The most that macOS grants.
 _RESTART_SECONDS = 1
 _EXIT_SECONDS = 1.5
+_AGREE_SECONDS = 10  # Each process takes up an edit in its own time.
 
 
 def serve_alone(opened: Opener, memory: Memory, host: str, port: int, on_ready: OnReady) -> None:
@@ -80,7 +81,7 @@ async def _serve(
         watching = server.watched and asyncio.create_task(watch(server.watched))
         on_ready()
         while not stopped.done() and goes_on():
-            await asyncio.wait([stopped], timeout=POLL_SECONDS)
+            await asyncio.wait([stopped], timeout=1)
     if watching:
         watching.cancel()
 
@@ -127,6 +128,7 @@ class _Supervisor:
         for number in stopping_signals():
             signal.signal(number, lambda *_: setattr(self, "_is_stopping", True))
         self._missing = {f"worker{number}": 0 for number in range(1, count + 1)}
+        gc.freeze()  # A collection would make each fork copy what it shares.
         try:
             while not self._is_stopping:
                 self._keep_up()
@@ -219,13 +221,16 @@ class _Supervisor:
 
         def goes_on() -> bool:
             """If a good edit was soon followed by a broken one, it may have missed the first, or been alone in it."""
+            nonlocal agreed
             if os.getppid() != self._pid:
                 return False
-            return not watched.refusal or ask("last good policy") in ("", watched.policy.hash)
+            if not watched.refusal or ask("last good policy") in ("", watched.policy.hash):
+                agreed = time.monotonic()
+            return time.monotonic() < agreed + _AGREE_SECONDS
 
         for each in (*others, *(worker.link for worker in self._workers.values())):
             each.close()
-        Metrics.process, watched = name, self._watched
+        Metrics.process, watched, agreed = name, self._watched, time.monotonic()
         watched.report = lambda *_: None
         self._memory.start_worker(ask)
         try:
