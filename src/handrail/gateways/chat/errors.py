@@ -1,6 +1,5 @@
 """What goes wrong with a request or an answer."""
 
-
 from handrail.core.errors import Problem
 from handrail.providers.draft import BadCall
 
