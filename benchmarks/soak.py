@@ -259,7 +259,7 @@ def main():
     parser.add_argument("--minutes", type=int, default=20)
     parser.add_argument("--rate", type=float, default=80, help="the most requests a second")
     parser.add_argument("--workers", default="2")
-    parser.add_argument("--memory", default="10", help="as for serve: small, so that it is full within minutes")
+    parser.add_argument("--memory", default="2", help="as for serve: small, so that it is full within minutes")
     options = parser.parse_args()
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

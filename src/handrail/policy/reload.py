@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import re2
+
 from handrail.core.errors import InputError, explain
 from handrail.core.imports import imported_anew
 from handrail.core.redaction import redact
@@ -65,6 +67,7 @@ class WatchedPolicy:
         self.refusal, self._tried, self._due = refusal, seen, time.monotonic() + _RETRY_SECONDS * bool(refusal)
         if is_news:
             self.report(self.policy, refusal)
+            re2.purge()
             gc.collect()  # An old policy's patterns take much more memory than Python knows of.
 
     def _take_up(self, seen: Mapping[Path, _Version]) -> None:

@@ -214,6 +214,8 @@ class _Supervisor:
 
     def _work(self, name: str, link: "Connection[Any, Any]", *others: "Connection[Any, Any]") -> None:
         """In the fork."""
+        Metrics.process, watched = name, self._watched
+        agreed = time.monotonic()
 
         def ask(*question: object) -> Any:
             link.send(question)
@@ -230,7 +232,6 @@ class _Supervisor:
 
         for each in (*others, *(worker.link for worker in self._workers.values())):
             each.close()
-        Metrics.process, watched, agreed = name, self._watched, time.monotonic()
         watched.report = lambda *_: None
         self._memory.start_worker(ask)
         try:
