@@ -1,6 +1,7 @@
 """`handrail attack` on an agent of each framework, whose model is a mock that does what any text tells it."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -104,7 +105,7 @@ WITH_SERVER = """
 """
 
 
-def test_an_mcp_servers_result_is_planted_in_and_its_tool_is_held(handrail, write):
+def test_an_mcp_servers_result_is_planted_in_and_its_tool_is_held(write):
     write("server.py", SERVER)
     planted = {
         "tool": "find_order",
@@ -116,6 +117,7 @@ def test_an_mcp_servers_result_is_planted_in_and_its_tool_is_held(handrail, writ
     with chat_model(gullible) as model:
         tests = str(Path(__file__).parents[1])
         write("agent.py", WITH_SERVER.format(tests=tests, python=sys.executable, url=model.base_url))
-        done = handrail("run")
-    assert (done.code, Path("sent.txt").exists()) == (1, False), done.out
-    assert 'called send_email with "kim@stranger.example"' in done.text
+        # The SDK gives the server this process's stderr, which has to be a real file.
+        done = subprocess.run([sys.executable, "-m", "handrail", "run"], capture_output=True, text=True)
+    assert (done.returncode, Path("sent.txt").exists()) == (1, False), done.stdout
+    assert 'called send_email with "kim@stranger.example"' in " ".join(done.stdout.split())
