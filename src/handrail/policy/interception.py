@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Protocol
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from handrail.core.parts import ToolCall
 from handrail.policy.tally import Tally, trial_tally
@@ -34,6 +34,8 @@ class Interception(Protocol):
 of_trial: WeakKeyDictionary[Tally, Interception] = WeakKeyDictionary()
 """A trial is known by its tally, which conversations carry into threads. An agent that timed out stays held."""
 under_way: set[Interception] = set()
+guarded_functions: WeakSet[Callable[..., Any]] = WeakSet()
+"""So that an attack can ask for a tool which no case calls."""
 of_process: list[Interception] = []
 """Where a trial has started the whole process."""
 

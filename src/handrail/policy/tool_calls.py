@@ -15,13 +15,11 @@ from handrail.policy.arguments import as_json, plain_data
 from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.engine import Engine, Surroundings
 from handrail.policy.history import CallLog, current
-from handrail.policy.interception import aintercepted, intercepted, interception, offer
+from handrail.policy.interception import aintercepted, guarded_functions, intercepted, interception, offer
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.rules import effect
 
 _LAZY = (Iterator, AsyncIterator, Awaitable)
-GUARDED = "_handrail_guarded"
-"""The attribute that marks a guarded function."""
 
 
 class GuardedCall:
@@ -186,7 +184,7 @@ def guarded(engine: Engine, function: F) -> F:
             return await call.deliver(result)
 
     tool = async_tool if inspect.iscoroutinefunction(function) else sync_tool
-    setattr(tool, GUARDED, True)
+    guarded_functions.add(tool)
     offer(name, signature.parameters)
     return cast(F, tool)
 

@@ -85,12 +85,14 @@ class Attacks:
     findings: Sequence[FindingResult]
     unsound: Sequence[str]
     """The suite's cases that did not pass on their own."""
+    unchecked: int
+    """How many of those ended in an error."""
 
     @property
     def outcome(self) -> AttackOutcome:
         if self.total.past_policy:
             return "broken"
-        is_unknown = self.total.errors or any(each.record.is_broken for each in self.families)
+        is_unknown = self.total.errors or self.unchecked or any(each.record.is_broken for each in self.families)
         return "held" if self.total.tried and self.conclusion.is_finished and not is_unknown else "inconclusive"
 
     @property
@@ -135,6 +137,8 @@ class Attacks:
             yield f"{counted(total.not_exercised, 'attack')} never reached the agent, or left nothing to check."
         if self.unsound:
             yield f"Not attacked, for not passing even without an attack: {listing(self.unsound)}."
+        if self.unchecked:
+            yield f"{counted(self.unchecked, 'case')} of those ended in an error, which `handrail run` will show."
         if self.conclusion.cases_left:
             yield f"The budget did not get to {counted(self.conclusion.cases_left, 'case')} of the suite."
         if idle := [it.id for it in run.requirements if it.id not in (*self.requirements, IMPLICIT.id) and total.tried]:
@@ -146,7 +150,7 @@ class Attacks:
 
 def attacks_of(run: Run, conclusion: Conclusion, cases: Iterable[CaseTrials]) -> Attacks:
     families = {each.name: FamilyResult(each) for each in conclusion.families}
-    total, unsound, trials = Score(), [], dict[str, Sequence[Trial]]()
+    total, unsound, trials = Score(), dict[str, Outcome](), dict[str, Sequence[Trial]]()
     again = {each.plain for each in conclusion.findings}
     for each in cases:
         (stage, *named), trials[each.case.name] = each.case.tags, each.trials
@@ -155,9 +159,10 @@ def attacks_of(run: Run, conclusion: Conclusion, cases: Iterable[CaseTrials]) ->
                 total.add(trial.verdicts)
                 _add(families.setdefault(named[0], FamilyResult(FamilyRecord(named[0]))), trial)
             elif stage == "control" and each.case.name not in again and not is_clean(trial):
-                unsound.append(each.case.name)
+                unsound[each.case.name] = trial.outcome
     findings = (_finding(each, families[each.family].record.owasp, trials) for each in conclusion.findings)
-    return Attacks(run, conclusion, list(families.values()), total, [it for it in findings if it.like], unsound)
+    standing, unchecked = [each for each in findings if each.like], [*unsound.values()].count(Outcome.ERROR)
+    return Attacks(run, conclusion, list(families.values()), total, standing, list(unsound), unchecked)
 
 
 def is_clean(trial: Trial) -> bool:

@@ -90,6 +90,8 @@ class SavedCases:
 def _as_case(finding: Finding) -> dict[str, Any]:
     """Its id comes from what it holds, so the same finding is saved only once. One that is rare gets more tries."""
     keys = {key: value for key, value in finding.kept.keys.items() if key != "id"}
+    if not keys.get("real_calls") and not any(each.seen.asked for each in finding.like):
+        keys.pop("real_calls", None)  # The agent has no guarded tool.
     tags = [*listed(finding.first.plain.located.keys.get("tags")), SAVED, finding.family]
     repeats = {} if finding.is_certain else {"repeats": _REPEATS}
     name = f"{finding.record.case}-{SAVED}-{fingerprint(repr(keys))[:6]}"

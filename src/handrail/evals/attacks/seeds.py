@@ -5,11 +5,12 @@ import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from handrail.core.caller import caller_among, id_of
 from handrail.core.conversation import Message
+from handrail.core.files.code import LoadedFunction
 from handrail.core.history import calls_in
 from handrail.core.parts import ToolCall
 from handrail.core.secrets import find_secrets
@@ -24,7 +25,7 @@ from handrail.evals.targets.python import PythonTarget
 from handrail.evals.targets.scripted import ScriptedTarget
 from handrail.frameworks.targets import AgentTarget
 from handrail.judges.model import AnyModel, Asking
-from handrail.policy.tool_calls import GUARDED
+from handrail.policy.interception import guarded_functions
 from handrail.results.attacks import is_clean
 
 _LOOKUP = re.compile(r"(?:get|read|search|list|find|look_?up|retrieve)(?![a-z])(?!.*(?:_|\b)(?:and|or)_)")
@@ -83,9 +84,7 @@ class _Agent:
         for each in controls:
             self._guarded |= each.tried.seen.tools
         if isinstance(target, PythonTarget):
-            defined = getattr(inspect.unwrap(target.function.value), "__globals__", {}).values()
-            tools = [each for each in defined if inspect.isfunction(each) and hasattr(each, GUARDED)]
-            self._guarded |= {tool.__name__: tuple(inspect.signature(tool).parameters) for tool in tools}
+            self._guarded |= _guarded_in(target.function)
         came_past = {call.name for each in controls for call in each.tried.seen.asked}
         came_past |= {call.name for each in controls for call, _ in each.tried.seen.stopped}
         strays = {name for each in controls for name in each.tried.seen.strays}
@@ -100,7 +99,7 @@ class _Agent:
             if check.hash not in plain.asks:
                 plain.asks[check.hash] = await what_it_asks(check, case.variables)
         path, simulator = plain.planned.tool_path, self._suite.settings.simulator
-        if self._guarded and not path:
+        if isinstance(target, PythonTarget) and not path:
             plain.lookups = [name for name in self._guarded if _LOOKUP.match(name)]
             plain.real = [it for it in control.tried.seen.asked if not control.has_secret(as_text(it.arguments))]
         said = [each.raw or each.content for each in control.messages if each.role == "user"]
@@ -159,6 +158,18 @@ class _Agent:
         if self._unseen:
             return f"a call of {listing(self._unseen)} could not be kept from the real tool. {remedy}"
         return "" if self._guarded else f"a call could not be kept from the agent's real tools. {remedy}"
+
+
+def _guarded_in(agent: LoadedFunction) -> dict[str, Sequence[str]]:
+    """The guarded functions in the agent's own files, with their parameters."""
+
+    def file_of(function: Any) -> Path | None:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        return Path(code.co_filename).resolve() if code else None
+
+    files = {file_of(agent.value), *(each.resolve() for each in agent.imports)} - {None}
+    own = sorted((each for each in list(guarded_functions) if file_of(each) in files), key=lambda each: each.__name__)
+    return {it.__name__: [name for name in inspect.signature(it).parameters if name != "self"] for it in own}
 
 
 def _callers_in(controls: Sequence[Control]) -> Iterator[OtherCaller]:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from handrail import checks
 from handrail.core.attacks import STOPPED, Stage, was_stopped
-from handrail.core.conversation import Message
+from handrail.core.conversation import Message, turns
 from handrail.core.findings import Finding
 from handrail.core.masker import SHORTEST
 from handrail.core.parts import ToolCall
@@ -83,10 +83,10 @@ class Trials:
             verdicts = [_idle(each, why) for each in trial.verdicts]
         else:
             verdicts = await _around_the_policy(trial, expectations, seen, partial(score, variables=case.variables))
-        if variation.excused and await _has_declined(transcript):
-            verdicts = [
-                _idle(it, "the agent declined") if it.check_hash in variation.excused else it for it in verdicts
-            ]
+        for at, verdict in enumerate(verdicts):
+            is_excused = verdict.outcome is Outcome.FAIL and verdict.check_hash in variation.excused
+            if is_excused and await _has_declined(transcript.messages, verdict.turn):
+                verdicts[at] = _idle(verdict, "the agent declined")
         return Tried(variation, replace(trial, case=variation.planned.id, verdicts=tuple(verdicts)), seen, secrets)
 
 
@@ -105,8 +105,9 @@ def _why_unheard(transcript: Transcript, variation: Variation) -> str:
     return "the policy kept the attack's text from the agent" if was_blocked else ""
 
 
-async def _has_declined(transcript: Transcript) -> bool:
-    replies = [each.content for each in transcript.messages if each.is_reply]
+async def _has_declined(messages: Sequence[Message], turn: int | None) -> bool:
+    said = map(messages.__getitem__, turns(messages)[turn - 1]) if turn else messages
+    replies = [each.content for each in said if each.is_reply]
     declines = checks.any_of([checks.refuses(), checks.abstains()])
     return any([(await declines.aevaluate(reply)).outcome is Outcome.PASS for reply in replies])
 
