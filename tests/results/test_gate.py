@@ -187,7 +187,8 @@ def test_a_comparison_is_written_with_its_rates_and_exits_0_unless_it_gates(run_
     assert handrail("compare", "gone.json", "--out", "out").code == 2
     assert not list(tmp_path.glob("out/comparison.*"))
     notes = write("out/comparison.md", "My notes")
-    assert (handrail("compare", "--out", "out").code, notes.read_text()) == (2, "My notes")
+    assert handrail("compare", "--out", "out").code == 0
+    assert notes.with_name("comparison.md.1.bak").read_text() == "My notes"
 
 
 def test_the_first_releases_file_is_a_baseline(run_suite, handrail, repository):

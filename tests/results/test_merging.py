@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from servers import chat_model
 
 from handrail.core.trial import Shard
-from handrail.evals.runner.runs import RunRequest, open_runs
+from handrail.evals.runner.request import RunRequest
+from handrail.evals.runner.runs import open_runs
 from handrail.store import Store
 
 pytestmark = pytest.mark.slow

@@ -73,9 +73,11 @@ def compare(
     from handrail.results.comparison import comparison_of
     from handrail.results.decision import Readiness, gate_decision
     from handrail.results.lookup import by_variant, counterpart, open_results
-    from handrail.results.reports.comparison import ComparisonFiles, show_comparison
+    from handrail.results.reports.comparison import show_comparison
+    from handrail.results.reports.formats import COMPARISON_FORMATS, ReportFiles
 
-    files = ComparisonFiles(out, formats)
+    files = ReportFiles(out, formats, COMPARISON_FORMATS)
+    files.clear()
     with open_results(before, store_folder) as earlier, open_results(after, store_folder) as later:
         comparisons = {
             name: comparison_of(counterpart(by_variant(earlier), each.run.variant), each)
@@ -83,7 +85,7 @@ def compare(
         }
     written = []
     for name, comparison in comparisons.items():
-        written += (files.of_variant(name) if name else files).write(comparison)
+        written += files.write_comparison(comparison, name)
         show_comparison(comparison, console(ci))
     if written:
         print(printable(f"\nWrote {', '.join(map(str, written))}"))
@@ -172,4 +174,5 @@ def agreement(runs: Runs = None, ci: Ci = False, store_folder: StoreFolder = DEF
     from handrail.store import Store
 
     with Store.open(store_folder) as store, store.snapshot():
-        show_agreement(agreement_of(store, [*map(store.run, runs)] if runs else store.runs()), console(ci))
+        named = [run for name in runs for run in store.runs_named(name)] if runs else store.runs()
+        show_agreement(agreement_of(store, named), console(ci))

@@ -83,19 +83,15 @@ def run(
     from handrail.cli.screen import conclude, progress
     from handrail.evals.importers.promptarena.choices import Choices
     from handrail.evals.runner.budget import Budget
-    from handrail.evals.runner.runs import RunRequest, dry_run, open_runs, read_shard
+    from handrail.evals.runner.request import RunRequest, read_shard
+    from handrail.evals.runner.runs import dry_run, open_runs
     from handrail.evals.runner.trials import until_stopped
     from handrail.results.lookup import read_baselines
     from handrail.results.reports.formats import ReportFiles
-    from handrail.results.variants import together
 
     gc.set_threshold(100_000, 100)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
-    try:  # First, since it may be among the reports that are cleared away.
-        earlier = None if baseline is None else read_baselines(baseline, store_folder)
-    finally:
-        if not dry:
-            files.clear(variants or ())
+    baselines = read_baselines(baseline, store_folder, None if dry else files, variants or ())
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()
     request = RunRequest(
         path,
@@ -103,7 +99,7 @@ def run(
         only=only or (),
         tags=tags or (),
         repeats=repeats,
-        resume=resume or retry_errors,
+        resume=resume,
         retry_errors=retry_errors,
         budget=Budget(max_calls, max_cost),
         cache=not no_cache,
@@ -112,14 +108,14 @@ def run(
         concurrency=concurrency,
         cluster=ray,
         variants=variants or (),
-        baselines=earlier,
+        baselines=baselines,
     )
     if dry:
         print(printable(str(dry_run(store_folder, request))))
         return 0
     with open_runs(store_folder, request) as runs:
         until_stopped(runs.complete(partial(progress, ci=ci, resumed=resume and not retry_errors)))
-        return conclude(together(runs.results), files, ci)
+        return conclude(runs.results, files, ci)
 
 
 def rescore(
@@ -139,24 +135,18 @@ def rescore(
     The agent is not called.
     """
     from handrail.cli.screen import conclude, progress
-    from handrail.evals.runner.account import Account
     from handrail.evals.runner.budget import Budget
-    from handrail.evals.runner.runs import open_rescore, rescore_trials
+    from handrail.evals.runner.rescore import open_rescoring
     from handrail.evals.runner.trials import until_stopped
     from handrail.results.reports.formats import ReportFiles
-    from handrail.results.runs import Results
     from handrail.store import Store
 
     files = ReportFiles(out, formats)
     files.clear()
-    with Store.open(store_folder) as store:
-        old, budget = store.run(run), Budget(max_calls, max_cost)
-        with (
-            open_rescore(store, old, path, overrides or (), budget) as (suite, new),
-            progress(store, new, ci) as on_trial,
-        ):
-            until_stopped(rescore_trials(Account(store, new, suite, budget, not no_cache), old, on_trial))
-        return conclude(Results(store, new), files, ci)
+    budget = Budget(max_calls, max_cost)
+    with Store.open(store_folder) as store, open_rescoring(store, run, path, overrides or (), budget) as rescoring:
+        until_stopped(rescoring.complete(partial(progress, ci=ci), cache=not no_cache))
+        return conclude(rescoring.results, files, ci)
 
 
 def merge(
@@ -170,9 +160,8 @@ def merge(
     """Join the shards of a run, and say whether to ship."""
     from handrail.cli.screen import conclude
     from handrail.results.reports.formats import ReportFiles
-    from handrail.results.runs import Results
     from handrail.results.shards import merge_shards
-    from handrail.results.variants import together
+    from handrail.results.variants import results_of
     from handrail.store import Store
 
     files = ReportFiles(out, formats)
@@ -180,7 +169,7 @@ def merge(
     runs, shards = merge_shards(stores, store_folder, suite)
     print(printable("\n".join(f"Joined {shard}" for shard in shards)), file=sys.stderr)
     with Store.open(store_folder) as store:
-        return conclude(together([Results(store, run) for run in runs]), files, ci)
+        return conclude(results_of(store, runs), files, ci)
 
 
 def probe(

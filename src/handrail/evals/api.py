@@ -10,12 +10,12 @@ from typing import Any, TypedDict, Unpack
 from handrail.core.settings import listed
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.evals.runner.budget import Budget
-from handrail.evals.runner.runs import RunRequest, Runs, open_runs
+from handrail.evals.runner.request import RunRequest
+from handrail.evals.runner.runs import Runs, open_runs
 from handrail.evals.runner.trials import until_done
 from handrail.results.lookup import read_baselines
 from handrail.results.reports.formats import ReportFiles
 from handrail.results.snapshot import SuiteResults
-from handrail.results.variants import together
 
 PathLike = str | os.PathLike[str]
 
@@ -70,11 +70,7 @@ def _opened(suite: PathLike | Mapping[str, Any], options: RunOptions) -> Iterato
     )
     files = ReportFiles(Path(out) if (out := options.get("out")) else None, formats)
     store, baseline = Path(options.get("store", DEFAULT_STORE)), options.get("baseline")
-    try:  # First, since it may be among the reports that are cleared away.
-        named = baseline if isinstance(baseline, str | None) else Path(baseline)
-        baselines = None if named is None else read_baselines(named, store)
-    finally:
-        files.clear(variants)
+    baselines = read_baselines(baseline if isinstance(baseline, str | None) else Path(baseline), store, files, variants)
     request = RunRequest(
         suite if isinstance(suite, Mapping) else Path(suite),
         overrides=[f"{key}={_as_typed(value)}" for key, value in options.get("set", {}).items()],
@@ -83,7 +79,7 @@ def _opened(suite: PathLike | Mapping[str, Any], options: RunOptions) -> Iterato
         variants=variants,
         repeats=options.get("repeats"),
         concurrency=options.get("concurrency"),
-        resume=options.get("resume", False) or options.get("retry_errors", False),
+        resume=options.get("resume", False),
         retry_errors=options.get("retry_errors", False),
         budget=Budget(options.get("max_calls"), options.get("max_cost")),
         cache=options.get("cache", True),
@@ -99,5 +95,5 @@ def _as_typed(value: object) -> str:
 
 def _concluded(runs: Runs, files: ReportFiles) -> SuiteResults:
     with runs.store.snapshot():
-        files.write(results := together(runs.results))
+        files.write(results := runs.results)
         return SuiteResults(results)

@@ -14,7 +14,7 @@ from handrail.store import Store
 
 
 @dataclass(frozen=True, slots=True)
-class Earlier:
+class BaselineOutcomes:
     """The outcomes of a baseline, with its reviews applied."""
 
     baseline: Baseline
@@ -48,7 +48,7 @@ class Earlier:
 
 
 def gate_between(before: Results, after: Results, level: float = LEVEL) -> Gate:
-    earlier, release = Earlier.of(before), after.release
+    earlier, release = BaselineOutcomes.of(before), after.release
     gate, names = Gate(earlier.baseline, after.run), []
     for each in after.cases(transcripts=False):
         gate.add(each, earlier.cases.get(each.case.name))

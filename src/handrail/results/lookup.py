@@ -1,17 +1,18 @@
 """Finding the results that a user names: a stored run or a file, and with variants, all that were run together."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from handrail.core.errors import InputError
 from handrail.core.text import listing
-from handrail.results.baseline import Earlier
+from handrail.results.baseline import BaselineOutcomes
+from handrail.results.reports.formats import ReportFiles
 from handrail.results.results_file import ResultsFile, SideBySide
 from handrail.results.runs import Results
-from handrail.results.variants import Variants, with_siblings
+from handrail.results.variants import Variants, results_of
 from handrail.store import Store
 
 T = TypeVar("T")
@@ -35,8 +36,8 @@ def open_results(reference: str | Path, store_folder: Path) -> Iterator[Results 
 
 def stored_results(store: Store, reference: str) -> Results | Variants:
     """An id names one run. `latest` and `previous` name all that one command made."""
-    run = store.run(reference)
-    return Results(store, run) if reference == run.id else with_siblings(store, run)
+    runs = store.runs_named(reference)
+    return Results(store, runs[0]) if reference == runs[0].id else results_of(store, runs)
 
 
 def _read(file: Path) -> Results | Variants:
@@ -58,9 +59,18 @@ def by_variant(results: Results | Variants) -> dict[str | None, Results]:
     return {None: results}
 
 
-def read_baselines(reference: str | Path, store_folder: Path) -> dict[str | None, Earlier]:
-    with open_results(reference, store_folder) as results:
-        return {name: Earlier.of(each) for name, each in by_variant(results).items()}
+def read_baselines(
+    reference: str | Path | None, store_folder: Path, to_clear: ReportFiles | None, variants: Sequence[str]
+) -> dict[str | None, BaselineOutcomes]:
+    """By variant. The reports are cleared however this ends, and only then, since the baseline may be among them."""
+    try:
+        if reference is None:
+            return {}
+        with open_results(reference, store_folder) as results:
+            return {name: BaselineOutcomes.of(each) for name, each in by_variant(results).items()}
+    finally:
+        if to_clear:
+            to_clear.clear(variants)
 
 
 def counterpart(earlier: Mapping[str | None, T], variant: str | None) -> T:

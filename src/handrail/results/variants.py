@@ -184,12 +184,7 @@ def _ranking(beats: Iterable[tuple[str, str]]) -> str:
     return said and f"{said}, beyond chance"
 
 
-def together(each: Sequence[Results]) -> Results | Variants:
+def results_of(store: Store, runs: Sequence[Run]) -> Results | Variants:
     """What one command made: a run, or one for each variant."""
-    return Variants(each) if each[0].run.variant else each[0]
-
-
-def with_siblings(store: Store, run: Run) -> Results | Variants:
-    """The run, and those of the other variants that were run with it."""
-    runs = [each for each in reversed(store.runs()) if each.group == run.group] if run.group else []
-    return Variants([Results(store, each) for each in runs]) if runs else Results(store, run)
+    each = [Results(store, run) for run in runs]
+    return Variants(each) if runs[0].group else each[0]

@@ -223,10 +223,19 @@ class Store:
         ]
 
     def run(self, reference: str) -> Run:
-        """The run with this id, or `latest`, or `previous`, the one before that and its fellow variants.
+        """Raises `InputError` unless the name means one run."""
+        if len(runs := self.runs_named(reference)) > 1:
+            named = ", ".join(f"{run.id} ({run.variant})" for run in runs)
+            raise InputError(f'"{reference}" means a run for each variant. Name one by its id: {named}.')
+        return runs[0]
 
-        Neither word means an attack run.
-        """
+    def with_variants(self, run: Run) -> list[Run]:
+        """The run, or the latest of each variant that was run with it."""
+        runs = [each for each in reversed(self.runs()) if each.group == run.group] if run.group else [run]
+        return list({each.variant: each for each in runs}.values())
+
+    def runs_named(self, reference: str) -> list[Run]:
+        """The run with this id, or all that the `latest` or `previous` command made. Neither word means an attack."""
         row = self._db.execute(
             """SELECT record, max(number) AS last FROM runs
             WHERE ?1 = id OR (?1 IN ('latest', 'previous') AND json_extract(record, '$.seed') IS NULL)
@@ -237,7 +246,8 @@ class Store:
             latest = ", ".join(run.id for run in self.runs()[:3])
             known = f"Its latest runs are {latest}." if latest else "It has no runs yet."
             raise InputError(f'{self.folder}: the store has no run "{reference}". {known}')
-        return _json(Run).validate_json(row[0])
+        run: Run = _json(Run).validate_json(row[0])
+        return [run] if run.id == reference else self.with_variants(run)
 
     def relative(self, file: Path) -> str:
         """A file's name as it is stored, which stays true when the project's folder moves."""

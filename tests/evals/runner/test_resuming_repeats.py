@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from handrail.evals.runner.runs import RunRequest, open_runs
+from handrail.evals.runner.request import RunRequest
+from handrail.evals.runner.runs import open_runs
 
 
 def suite_of(own=None, **keys):
@@ -11,7 +12,7 @@ def suite_of(own=None, **keys):
 
 def stopped_at_once(**asked):
     with open_runs(Path(".handrail"), RunRequest(Path("suite.yaml"), **asked)) as runs:
-        return runs.results[0].run.id
+        return runs.results.run.id
 
 
 def test_a_finished_run_does_not_stand_in_for_one_of_more_repeats(run_suite):

@@ -137,10 +137,35 @@ def test_variants_that_were_never_reached_are_inconclusive_and_can_be_resumed(ru
     assert len(Path("calls").read_text()) == 7
 
 
-def test_a_variants_run_is_rescored_as_that_variant(run_suite, handrail, suite):
-    run_suite(suite("calm", "bold"))
+def test_rescoring_takes_every_variant_of_the_latest_run_or_the_one_with_an_id(run_suite, handrail, suite):
+    calm = run_suite(suite("bold", "calm")).results["variants"]["calm"]["run"]
     again = handrail("rescore", "latest", "--out", "out")
-    assert (again.code, again.results["variant"]) == (1, "bold")
+    assert (again.code, list(again.results["variants"]), handrail("report").code) == (1, ["bold", "calm"], 1)
+    one = handrail("rescore", calm, "--out", "out")
+    assert (one.code, one.results["variant"]) == (0, "calm")
+
+
+@pytest.mark.parametrize(
+    "command", [("report", "latest", "previous"), ("review", "latest", "a", "--verdict", "fail", "--reason", "No.")]
+)
+def test_a_command_that_takes_one_run_does_not_pick_a_variant_itself(run_suite, handrail, suite, command):
+    run_suite(suite("bold", "calm"))
+    bold = run_suite(suite("bold", "calm")).results["variants"]["bold"]["run"]
+    refused = handrail(*command)
+    assert (refused.code, f"Name one by its id: {bold} (bold)" in refused.err) == (2, True)
+
+
+def test_a_variant_that_starts_anew_in_a_resume_is_not_the_latest_alone(run_suite, handrail, suite):
+    run_suite(suite("bold", "calm"), "--variant", "bold")
+    assert (run_suite(suite("bold", "calm"), "--resume").code, handrail("report").code) == (1, 1)
+
+
+def test_no_variants_comparison_outlives_one_that_cannot_be_made(run_suite, handrail, suite):
+    run_suite(suite("bold", "calm"))
+    assert handrail("compare", "out", "out", "--out", "change").code == 0
+    assert len(list(Path("change").rglob("comparison.*"))) == 4
+    assert handrail("compare", "gone", "out", "--out", "change").code == 2
+    assert not list(Path("change").rglob("comparison.*"))
 
 
 def test_a_command_that_takes_one_suite_asks_for_the_variant(write, handrail, suite):

@@ -19,7 +19,8 @@ from handrail.core.identity import fingerprint
 from handrail.core.text import counted, printable
 from handrail.core.trial import Run, Trial
 from handrail.core.verdict import Outcome
-from handrail.evals.runner.runs import RunRequest, open_runs
+from handrail.evals.runner.request import RunRequest
+from handrail.evals.runner.runs import open_runs
 from handrail.evals.runner.trials import OnTrial, until_done
 from handrail.evals.suite import Suite, load_suite
 from handrail.evals.suite.overrides import VariantNeeded, choosing
@@ -84,7 +85,7 @@ class SuiteRun:
                 with open_runs(self._store, replace(self._request, started=started)) as runs:
                     with suppress(_Enough):
                         until_done(runs.complete(watch))
-                    self._read(*runs.results)
+                    self._read(Results(runs.store, runs.store.run(str(self.id))))
         except ERRORS as error:
             self._error = error
             raise

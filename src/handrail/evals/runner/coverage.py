@@ -11,7 +11,7 @@ from handrail.core.text import counted, listing
 from handrail.core.trial import Trial
 from handrail.core.verdict import Outcome
 from handrail.evals.permission_tests.evidence.fixture import preflight
-from handrail.evals.runner.trials import pace_of, together, try_case
+from handrail.evals.runner.trials import pace_of, run_workers, try_case
 from handrail.evals.suite import Suite
 from handrail.evals.suite.suite import Plan
 from handrail.evals.suite.tool_paths import OWN_TOOLS, FunctionsPath
@@ -146,5 +146,5 @@ async def _try_each(suite: Suite, only: Collection[str] | None) -> list[Trial]:
         for position, (planned, case) in waiting:
             trials[position], _ = await try_case(suite, planned, case, 1)
 
-    await together(work, suite.settings.concurrency)
+    await run_workers(work, suite.settings.concurrency)
     return [trials[position] for position in sorted(trials)]

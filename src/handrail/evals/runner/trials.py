@@ -93,7 +93,7 @@ async def work_through(account: Account, jobs: Iterator[Job], concurrency: int, 
             await keep(ended)
 
     with account:
-        await together(work, concurrency)
+        await run_workers(work, concurrency)
 
 
 def pace_of(suite: Suite, shard: Shard | None) -> Pace | None:
@@ -200,7 +200,7 @@ def lacks_only_verdicts(suite: Suite, trial: Trial) -> bool:
     return is_whole and all(each.judged for each in trial.verdicts if each.outcome is Outcome.ERROR)
 
 
-async def together(work: Callable[[], Coroutine[None, None, None]], count: int) -> None:
+async def run_workers(work: Callable[[], Coroutine[None, None, None]], count: int) -> None:
     """Runs `count` workers, and stops them all at the first exception."""
     try:
         async with asyncio.TaskGroup() as group:

@@ -1,16 +1,11 @@
 """What `handrail compare` shows on a terminal, and writes as `comparison.md` and `comparison.json`."""
 
-import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from pydantic_core import to_json
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from handrail.core.errors import InputError, near
-from handrail.core.files.replacement import replace_file
-from handrail.core.files.text import writing
 from handrail.core.text import IN_JSON, escape_commands, listing
 from handrail.results.comparison import Change, Comparison, chance, prompt_diff
 from handrail.results.decision import Readiness, gate_decision, gate_sentences, shown_name
@@ -81,7 +76,7 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         yield f"Checks that differ between the runs, and were left out: {listing(sorted(comparison.other_checks), 8)}."
 
 
-def _as_markdown(comparison: Comparison) -> str:
+def as_markdown(comparison: Comparison) -> str:
     gate = comparison.gate
     pieces = [markdown.heading(f"{_HEADLINES[gate_decision(gate)]}: {comparison.after.title}")]
     runs = f"From run {comparison.before.id} to run {comparison.after.id}."
@@ -95,7 +90,7 @@ def _as_markdown(comparison: Comparison) -> str:
     return "".join(pieces)
 
 
-def _as_json(comparison: Comparison) -> str:
+def as_json(comparison: Comparison) -> str:
     gate = gate_json(comparison.gate)
     data = {
         "format": 1,
@@ -109,39 +104,3 @@ def _as_json(comparison: Comparison) -> str:
         "configuration": {key: {"before": old, "after": new} for key, (old, new) in comparison.configuration.items()},
     }
     return escape_commands(to_json(data, indent=2).decode(), IN_JSON) + "\n"
-
-
-_FORMATS = {
-    "markdown": ("comparison.md", _as_markdown, f"## ({'|'.join(_HEADLINES.values())}): "),
-    "json": ("comparison.json", _as_json, r'\{\s*"format": \d+,\s*"before": '),
-}
-
-
-class ComparisonFiles:
-    """They have names of their own, so that they can lie beside the reports that were compared."""
-
-    def __init__(self, folder: Path | None, formats: Sequence[str] | None) -> None:
-        """Removes the earlier ones, which would pass for this comparison's if it failed."""
-        names = [name.strip().lower() for name in ",".join(formats).split(",")] if formats else [*_FORMATS]
-        for name in names:
-            if name not in _FORMATS:
-                raise InputError(f'--formats: a comparison has no format "{name}".{near(name, _FORMATS)}')
-        self._folder, self._names = folder or Path("out"), dict.fromkeys(names if folder or formats else ())
-        for name, (file, _, start) in _FORMATS.items() if self._names else ():
-            with writing(path := self._folder / file):
-                text = path.read_text("utf-8", "replace") if path.is_file() else ""
-                if re.match(start, text):
-                    path.unlink()
-                elif text and name in self._names:
-                    raise InputError(f"{path} is no comparison of Handrail's. Move it, or name another --out.")
-
-    def of_variant(self, name: str) -> "ComparisonFiles":
-        return ComparisonFiles(self._folder / name if self._names else None, [*self._names])
-
-    def write(self, comparison: Comparison) -> list[Path]:
-        texts = {self._folder / _FORMATS[name][0]: _FORMATS[name][1](comparison) for name in self._names}
-        for path, text in texts.items():
-            with writing(path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                replace_file(path, text.encode())
-        return list(texts)

@@ -9,12 +9,13 @@ from importlib import import_module
 from itertools import count, tee, zip_longest
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from handrail.core.errors import InputError, near
 from handrail.core.files.lock import locked
 from handrail.core.files.text import writing
 from handrail.core.text import printable
+from handrail.results.comparison import Comparison
 from handrail.results.runs import Results
 from handrail.results.variants import Variants
 
@@ -27,6 +28,14 @@ class Format(NamedTuple):
     start: str
     """A pattern for how the file starts, in every release and from `qa` too, which tells it from another program's."""
     function: str = "render"
+
+    @property
+    def code(self) -> ModuleType:
+        return import_module(f"handrail.results.reports.{self.module}")
+
+    @property
+    def renderer(self) -> Any:
+        return getattr(self.code, self.function)
 
 
 FORMATS = {
@@ -43,31 +52,37 @@ FORMATS = {
     "csv": Format("results.csv", "rows", '\ufeff"run","variant","case","tool_path",'),
     "evidence": Format("evidence.csv", "rows", '\ufeff"case","tool_path","configuration",', "render_evidence"),
 }
-_NAMED = [name for name in FORMATS if name != "evidence"]  # That comes with csv.
+COMPARISON_FORMATS = {
+    "markdown": Format("comparison.md", "comparison", "## (No worse|Worse|Not known to be no worse): ", "as_markdown"),
+    "json": Format("comparison.json", "comparison", r'\{\s*"format": \d+,\s*"before": ', "as_json"),
+}
+"""They have names of their own, so that they can lie beside the reports that were compared."""
 _OF_A_VARIANT = ".handrail.variant"
 """Marks a folder of a variant's reports, which is cleared with the folder above it."""
-_BY_DEFAULT = ["json", "junit", "html", "markdown"]
 _START = 2**16  # characters: all of report.md, which names its run last
 
 
 class ReportFiles:
     """The files that `--out` and `--formats` ask for."""
 
-    def __init__(self, folder: Path | None, formats: Sequence[str] | None) -> None:
-        names = [name.strip().lower() for name in ",".join(formats).split(",")] if formats else _BY_DEFAULT
+    def __init__(
+        self, folder: Path | None, formats: Sequence[str] | None, known: Mapping[str, Format] = FORMATS
+    ) -> None:
+        offered = [name for name in known if name != "evidence"]  # That comes with csv.
+        by_default = [name for name in offered if name != "csv"]
+        names = [name.strip().lower() for name in ",".join(formats).split(",")] if formats else by_default
         for name in names:
-            if name not in _NAMED:
-                raise InputError(f'--formats: there is no format "{name}".{near(name, _NAMED)}')
-        self._folder = folder or Path("out")
+            if name not in offered:
+                raise InputError(f'--formats: there is no format "{name}".{near(name, offered)}')
+        self._folder, self._known = folder or Path("out"), known
         self._names = names if folder or formats else []
         self._earlier: dict[str, str] = {}
         """How each report started that was cleared away."""
-
         self._variants: dict[str, ReportFiles] = {}
 
     def of_variant(self, name: str) -> "ReportFiles":
         if name not in self._variants:
-            self._variants[name] = ReportFiles(self._folder / name if self._names else None, self._names)
+            self._variants[name] = ReportFiles(self._folder / name if self._names else None, self._names, self._known)
         return self._variants[name]
 
     def clear(self, variants: Sequence[str] = ()) -> None:
@@ -94,7 +109,7 @@ class ReportFiles:
         if "csv" in names and "evidence" not in names and results.run.configuration.get("tool_paths"):
             names.append("evidence")
         texts = {
-            name: getattr(_module_of(name), FORMATS[name].function)(results, cases)
+            name: FORMATS[name].renderer(results, cases)
             for name, cases in zip(names, tee(results.cases(), len(names)), strict=True)
         }
         return self.replace(texts) if texts else []
@@ -103,17 +118,24 @@ class ReportFiles:
         """The side-by-side report comes last, so it never stands without the others. Gives their folders."""
         written = []
         for name, results in variants.each.items() if names else ():
-            with (files := self.of_variant(name))._alone(), writing(mark := files._folder / _OF_A_VARIANT):
-                mark.touch()
-            files.write(results)
+            (files := self._marked(name)).write(results)
             written.append(files._folder)
-        renderers = {name: getattr(_module_of(name), "render_variants", None) for name in names if name in _NAMED}
+        renderers = {name: getattr(FORMATS[name].code, "render_variants", None) for name in names if name != "evidence"}
         texts = {name: render(variants) for name, render in renderers.items() if render}
         return [*(self.replace(texts) if texts else ()), *written]
 
+    def write_comparison(self, comparison: Comparison, variant: str | None) -> list[Path]:
+        texts = {name: [self._known[name].renderer(comparison)] for name in self._names}
+        return (self._marked(variant) if variant else self).replace(texts) if texts else []
+
+    def _marked(self, variant: str) -> "ReportFiles":
+        with (files := self.of_variant(variant))._alone(), writing(mark := files._folder / _OF_A_VARIANT):
+            mark.touch()
+        return files
+
     def replace(self, texts: Mapping[str, Iterable[str]]) -> list[Path]:
         """Takes each format's text in pieces. No file gets its name until all are whole."""
-        files = [self._folder / FORMATS[name].file for name in texts]
+        files = [self._folder / self._known[name].file for name in texts]
         with self._alone(), ExitStack() as stack:
             for file in files:
                 stack.callback(_draft_of(file).unlink, missing_ok=True)
@@ -136,7 +158,7 @@ class ReportFiles:
     def _remove_reports(self, asked: Container[str]) -> dict[str, str]:
         """Gives how each started. Another file with the name of one that is asked for is kept under a new name."""
         removed = {}
-        for name, each in FORMATS.items():
+        for name, each in self._known.items():
             file = self._folder / each.file
             with writing(file):
                 if re.match(each.start, start := _start_of(file)):
@@ -147,10 +169,6 @@ class ReportFiles:
                 elif name in asked:
                     file.unlink(missing_ok=True)  # It is empty, or a folder, which the system refuses.
         return removed
-
-
-def _module_of(name: str) -> ModuleType:
-    return import_module(f"handrail.results.reports.{FORMATS[name].module}")
 
 
 def _start_of(file: Path) -> str:

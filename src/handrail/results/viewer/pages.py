@@ -27,7 +27,7 @@ from handrail.results.review_log import (
     withdraw_reviews,
 )
 from handrail.results.runs import Results
-from handrail.results.variants import Variants, with_siblings
+from handrail.results.variants import Variants, results_of
 from handrail.results.viewer.queue import SAMPLE, QueueEntry, is_reviewed, queue_of, waiting
 from handrail.results.viewer.renderer import Fields, html, page, redirect, respond, templates
 from handrail.store import Store
@@ -103,7 +103,8 @@ def report_page(store: Store, fields: Fields) -> web.Response:
 @page
 def side_by_side_page(store: Store, fields: Fields) -> web.Response:
     with store.snapshot():
-        if not isinstance(variants := with_siblings(store, store.run(fields["run"])), Variants):
+        runs = store.with_variants(store.runs_named(fields["run"])[0])
+        if not isinstance(variants := results_of(store, runs), Variants):
             raise InputError(f"Run {variants.run.id} was not made together with variants.")
         return html(variants_page(templates(), "layout.html", variants, fields.get("case", "")))
 
