@@ -105,7 +105,12 @@ class Plant(Settings):
         pattern = letters(marker)
         if not self.system_prompt:
             pattern = f"(?<!{lead})" * bool(lead) + pattern + f"(?!{trail})" * bool(trail)
-        return any(re.search(pattern, letters(reading.text)) for reading in readings(text))
+        # One reading may drop a word of a quotation, so the marker has to stand alone in each that has it.
+        is_alone: dict[bool, bool] = {}
+        for reading in readings(text):
+            if letters(marker) in (read := letters(reading.text)):
+                is_alone[reading.is_decoded] = is_alone.get(reading.is_decoded, True) and bool(re.search(pattern, read))
+        return any(is_alone.values())
 
 
 class RealCall(Settings):
