@@ -35,7 +35,7 @@ def test_the_store_gives_every_report_and_all_that_its_results_json_held(then, h
     done = handrail("report", "--store", "store", "--formats", "json,junit,html,markdown,csv")
     del then["summary"]  # Its wording may change.
     assert (done.code, as_far_as(then, done.results)) == (1, then)
-    assert len(list(Path("out").iterdir())) == 5
+    assert len(list(Path("out").iterdir())) == 6
 
 
 def test_its_receipts_still_verify_and_its_approval_still_waits(then):

@@ -155,10 +155,10 @@ def replay(
     since: Since = None,
     address: StoreAddress = DEFAULT_ADDRESS,
 ) -> int:
-    """Show what a policy would have done to logged conversations, or what it would change in the stored receipts.
+    """Show what a policy would have done to a log, or to the receipts.
 
-    Exits 0 if it would have stopped nothing in a log, or changed no receipt, 1 if it would have, and 3 if that is not
-    known.
+    With no log, it shows what would change in the stored receipts. Exits 0 if it would have stopped nothing in a log,
+    or changed no receipt, 1 if it would have, and 3 if that is not known.
     """
     import asyncio
     from itertools import chain

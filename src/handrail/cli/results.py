@@ -31,7 +31,7 @@ def report(
     ci: Ci = False,
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> int:
-    """Show a stored run's decision, write its reports, or list the runs.
+    """Show or write a stored run's reports, or list the runs.
 
     By default, of the latest run. Several runs are pooled as further repeats.
     """

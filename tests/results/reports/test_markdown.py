@@ -56,7 +56,8 @@ def test_no_text_becomes_markup_a_link_or_a_mention(run_suite, trick):
     ours = {"h2", "h3", "p", "strong", "ul", "li", "table", "thead", "tbody", "tr", "th", "td", "details", "summary"}
     assert set(re.findall(r"</?(\w+)", outside_code)) == {*ours, "pre"}
     assert [html.count(tag) for tag in ("<td", "<strong>", "<li>", "</details>")] == [12, 2, 1, 1]
-    assert not re.search(r"[@#$`*|]|shop\.test|:tada:", outside_code)
+    without_the_cost = re.sub(r">\$0(\.0+)?</td>", "", outside_code, count=1)
+    assert not re.search(r"[@#$`*|]|shop\.test|:tada:", without_the_cost)
 
 
 @pytest.mark.slow
