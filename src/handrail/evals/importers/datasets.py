@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from handrail.core.errors import Problem, under
+from handrail.core.files.table import gist
 from handrail.core.settings import listed
 from handrail.core.text import as_text
 
@@ -57,9 +58,9 @@ Layout = Mapping[str, str]
 
 def layout_of(headings: Iterable[str]) -> Layout:
     """It is empty unless the headings are those of Ragas or DeepEval."""
-    names = set(headings)
-    found = next((layout for signs, layout in _SIGNS if signs <= names and "messages" not in names), {})
-    return {name: meaning for name, meaning in found.items() if name in names}
+    names = {gist(heading): heading for heading in headings}
+    fitting = (layout for signs, layout in _SIGNS if names.keys() >= set(map(gist, signs)) and "messages" not in names)
+    return {names[gist(name)]: meaning for name, meaning in next(fitting, {}).items() if gist(name) in names}
 
 
 def add_dataset(case: dict[str, Any], row: Mapping[str, Any], layout: Layout, *, has_judge: bool, flat: bool) -> None:
@@ -104,7 +105,7 @@ def _value(heading: str, meaning: str, cell: Any) -> Any:
         return as_text(cell) if not isinstance(cell, str) else str(cell)
     if isinstance(cell, str):
         cell = str(cell)
-        if heading in ("retrieval_context", "context") and not cell.startswith(("['", '["', "[]")):
+        if gist(heading) in ("retrievalcontext", "context") and not cell.startswith(("['", '["', "[]")):
             return cell.split("|")
         if meaning == "input" and not re.match(r"""\[\{['"](content|role)['"]: """, cell):
             return cell

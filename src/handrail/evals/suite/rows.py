@@ -61,7 +61,7 @@ class Columns:
         self._metadata = set(map(gist, metadata))
         self._names = _names(flat, recorded)
         self._known = {gist(name): column for name, column in self._names.items()}
-        self.of = lru_cache(maxsize=256)(self._of)
+        self.of, self.layout = lru_cache(maxsize=256)(self._of), lru_cache(maxsize=256)(self._layout)
 
     def _of(self, headings: tuple[str, ...]) -> list[Column]:
         """The column of each heading. Raises `Problem` for one that is unknown, or that means the same as another."""
@@ -103,19 +103,17 @@ class Columns:
         return self.likeness(cells)[1] > 0 and any(_is_misspelt(cell, sources) for cell in cells)
 
     def likeness(self, cells: Sequence[str]) -> tuple[bool, int]:
-        known, layout = {self._known.get(gist(cell)) for cell in cells} - {None}, self.layout(cells)
+        known, layout = {self._known.get(gist(cell)) for cell in cells} - {None}, self._layout(tuple(cells))
         return bool(layout) or not known.isdisjoint(SOURCES), len(known) + len(layout)
 
-    def layout(self, headings: Collection[str]) -> Layout:
+    def _layout(self, headings: tuple[str, ...]) -> Layout:
         """That of Ragas or DeepEval. A column that is listed as metadata is none of theirs."""
-        if not (found := layout_of(headings)):
-            return found
         if self._keeps_all and not SOURCES.isdisjoint(self._known.get(gist(each)) for each in headings):
             return {}
         return layout_of(each for each in headings if gist(each) not in self._metadata)
 
     def vet(self, cells: Sequence[str]) -> None:
-        if self.layout(cells):  # Its other columns are vetted with each row.
+        if self.layout(tuple(cells)):  # Its other columns are vetted with each row.
             if repeated := next((at for at, cell in enumerate(cells) if cell and cell in cells[:at]), None):
                 raise Problem(f'repeats the name "{cells[repeated]}"', key=repeated)
             return
@@ -184,7 +182,7 @@ class Rows:
         """The case, and the columns that would have given it a check if they were not empty. Raises `Problem`."""
         case: dict[str, Any] = {}
         variables, rhesis, checks, empty = {}, {}, [], []
-        layout = self.columns.layout(row)
+        layout = self.columns.layout(tuple(row))
         for (role, name), value in self._cells({key: row[key] for key in row if key not in layout}, bool(layout)):
             if self._is_empty(role, name, value):
                 empty.append(Column(role, name))

@@ -19,6 +19,7 @@ from handrail.core.conversation import BLANK, Message, Usage, is_only_text
 from handrail.core.errors import InputError, Problem, explain
 from handrail.core.files.code import Function
 from handrail.core.files.document import from_yaml
+from handrail.core.files.locations import find_program
 from handrail.core.files.text import folder_of
 from handrail.core.identity import fingerprint
 from handrail.core.settings import Text, listed
@@ -81,7 +82,7 @@ class _Prompted(BaseTarget):
     """Picks the reply out of the output: a path such as JSON.parse(output).answer, or FILE.py:NAME."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     """Variables to add to the environment."""
-    timeout: PositiveFloat = 60
+    timeout: PositiveFloat = 300
     """Seconds for one reply."""
 
     @abstractmethod
@@ -300,6 +301,9 @@ class PromptfooExec(_Prompted):
     def _program_exists(self, info: ValidationInfo) -> Self:
         keys = {"type": "command", "command": self.command, "env": self.env, "timeout": self.timeout}
         self._program = CommandTarget.model_validate(keys, context={"folder": folder_of(info) / self.folder})
+        found = find_program(self.command[0], folder_of(info) / self.folder, self.env.get("PATH"))
+        if str(found).lower().endswith((".bat", ".cmd")):
+            raise Problem("is a batch file, whose shell would run a part of the prompt. Name the program", "command")
         return self
 
     async def _call(self, prompt: str, session: Session) -> Returned:

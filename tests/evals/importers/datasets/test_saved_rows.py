@@ -70,7 +70,7 @@ def test_a_row_with_an_empty_cell_for_its_output_needs_a_target(run_suite, write
 
 @pytest.mark.parametrize("metadata", [[], "*"])
 def test_scores_are_vars_and_a_checks_column_is_a_check(write, metadata):
-    write("rows.csv", "id,user_input,response,faithfulness,contains\none,Hi,Hello,0.5,Hell\n")
+    write("rows.csv", "id,User Input,Response,faithfulness,contains\none,Hi,Hello,0.5,Hell\n")
     [case] = cases_in(write, "rows.csv", metadata=metadata)
     assert (case.id, case.vars, [each.label for each in case.expect]) == (
         "one",

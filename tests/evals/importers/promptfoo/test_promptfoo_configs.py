@@ -101,6 +101,9 @@ def test_a_variant_that_cannot_be_carried_over_is_an_error_beside_those_that_run
         (asserting({"$ref": "#/nowhere"}), "leads nowhere"),
         (asserting({"type": "assert-set", "assert": [{"$ref": "#/tests/0/assert/1"}]}), "leads back to itself"),
         (with_test(providers=["other"]), "would not run"),
+        ({"providers": ["echo", {"id": "echo", "prompts": ["other"]}]}, "names no prompt"),
+        ({"scenarios": [{"config": [TEST], "test": [TEST]}]}, 'Did you mean "tests"?'),
+        ({"defaultTest": [TEST, TEST]}, "should be one test"),
     ],
 )
 def test_a_wrong_config_exits_2_with_its_line(run, keys, said):
@@ -165,6 +168,14 @@ def test_promptfoos_own_variable_for_the_address_is_followed(run, monkeypatch):
     with chat_model("Hi") as model:
         monkeypatch.setenv("OPENAI_API_BASE_URL", model.base_url)
         assert run(providers=["openai:m"]).code == 0
+
+
+def test_a_grader_may_be_one_of_the_providers(run):
+    with chat_model(json.dumps({"reasoning": "Fine.", "score": 1, "passed": True})) as model:
+        provider = {"id": "openai:m", "label": "mine", "config": {"apiBaseUrl": model.base_url}}
+        rubric = {"type": "llm-rubric", "value": "Good", "provider": "mine"}
+        finished = run(providers=[provider], **with_test(**{"assert": [rubric]}))
+    assert (finished.code, len(model.requests)) == (0, 2)
 
 
 def test_a_judge_is_shown_the_rendered_prompt_and_the_passages(run):

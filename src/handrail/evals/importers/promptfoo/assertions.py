@@ -35,8 +35,9 @@ _USUAL_MODELS = {"embedding": "openai:text-embedding-3-large", "moderation": "op
 class Models:
     """The models that assertions ask. The first that grades text is the suite's `judge`."""
 
-    def __init__(self, providers: Providers, grader: object) -> None:
-        self._providers = providers
+    def __init__(self, providers: Providers, grader: object, listed: Mapping[str, object]) -> None:
+        """`listed` are the config's own providers, by id and by label."""
+        self._providers, self._listed = providers, listed
         usual = next((name for key, name in _USUAL_JUDGES.items() if providers.has(key)), "openai:gpt-6-sol")
         self._usual = {"text": grader or usual, **_USUAL_MODELS}
         self.judge: Keys | None = None
@@ -48,8 +49,9 @@ class Models:
             chosen = chosen.get(job)
         elif chosen and job != "text" and job[:5] not in str(chosen):
             raise Unsupported(f"is no {job} model. Give the assertion one of its own", "provider")
+        chosen = chosen or self._usual[job]
         with under("provider"):
-            keys = self._providers.model(chosen or self._usual[job])
+            keys = self._providers.model(self._listed.get(chosen, chosen) if isinstance(chosen, str) else chosen)
         if job == "text" and self.judge in (None, keys):
             self.judge = keys
             return {}

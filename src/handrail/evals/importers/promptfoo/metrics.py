@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 
-from handrail.checks.languages.sentences import sentence_spans
-
 _ORDERS = (1, 2, 3, 4)
 _FLOOR = 1e-7  # of BLEU's precisions
 # The Penn Treebank's conventions, by which only a text's last stop is a token of its own.
 _APART = re.compile(
     r"""\.\.\.|--|[:,](?!\d)|[;@#$%&?!\[\](){}<>]|(?<!\.)(?<!\b[a-z]\.[a-z])\.(?=[\])}>'"\s]*$)|(?<=\bcan)not\b"""
+)
+# Unlike in `max_sentences`, any word after a stop starts a sentence, also with no space before it.
+_BETWEEN_SENTENCES = re.compile(
+    r"(?i)(?<=[.!?])(?<!\b(?:mr|ms|dr|st|vs)\.)(?<!\bmrs\.)(?<!\b[a-z]\.[a-z]\.)(?:\s+|(?=[a-z]{2}))"
 )
 _CLITIC = re.compile(r"(?<=\S)(?:n't|'(?:s|m|d|ll|re|ve|))(?= )")
 
@@ -86,7 +88,7 @@ def _tokens(text: str) -> list[str]:
 
 
 def _sentences(text: str) -> list[list[str]]:
-    return [_tokens(text[span.start : span.end]) for span in sentence_spans(text)]
+    return [_tokens(each) for each in _BETWEEN_SENTENCES.split(text)]
 
 
 def _common(words: Sequence[str], wanted: Sequence[str]) -> list[int]:

@@ -149,7 +149,7 @@ class Providers:
                 return self._http(name if rest or kind not in ("http", "https") else "", validated(_Http, config))
         if function := self.folder.function(rest if kind == "python" else name, "call_api"):
             config = self.folder.with_files(config)
-            seconds = config["timeout"] / 1000 if isinstance(config.get("timeout"), int) else 300
+            seconds = config["timeout"] / 1000 if isinstance(config.get("timeout"), int) else None
             return given(type="promptfoo:python", function=function, config=config, timeout=seconds)
         return {"type": "promptfoo:chat", **self._chat(name, config)}
 

@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
@@ -11,27 +10,22 @@ from typing import Any
 
 from pydantic import Field
 
-from handrail.core.errors import InputError, Problem, under
+from handrail.core.errors import InputError, Problem
 from handrail.core.files.document import Document
-from handrail.core.files.text import read_text
-from handrail.core.settings import listed
 from handrail.evals.importers.promptfoo import CALL, METADATA, NO_INPUT
-from handrail.evals.importers.promptfoo.assertions import Models, Scope
+from handrail.evals.importers.promptfoo.assertions import Models
+from handrail.evals.importers.promptfoo.cases import DEFAULTS, ExpandedTest, Tests, names_if_template
 from handrail.evals.importers.promptfoo.config import (
     EvaluateOptions,
     Folder,
-    Options,
     Prompt,
-    Test,
     Value,
     at,
-    is_file,
     prompts_in,
-    tests_in,
 )
 from handrail.evals.importers.promptfoo.javascript import as_json, as_output
-from handrail.evals.importers.promptfoo.nunjucks import as_data, names_in, render
-from handrail.evals.importers.promptfoo.providers import Keys, Providers, provider_keys
+from handrail.evals.importers.promptfoo.nunjucks import as_data, names_in
+from handrail.evals.importers.promptfoo.providers import Keys, ProviderKeys, Providers, provider_keys
 from handrail.evals.importers.specs import Located, Spec, Unsupported, document_of, given, suggestion
 from handrail.evals.suite.suite import SuiteData
 
@@ -43,29 +37,11 @@ _HARMLESS = re.compile(
     r"|assertionTemplates|definitions|[x_.].*"
 )
 _USERS_WORDS = ("query", "question", "input", "message", "prompt", "user_input", "user_message", "text")
-_NOT_TEXT = re.compile(r"\.(pdf|png|jpe?g|gif|webp|bmp|tiff?|svg|mp[34]|m4a|wav|ogg|flac|mov|webm|avi)$", re.IGNORECASE)
-_DEFAULTS = "defaultTest"
 
 
 class _Config(Spec):
     description: Value = ""
     env: dict[str, Value] = Field(default_factory=dict)
-
-
-@dataclass
-class _Test:
-    """A test with one value for each var."""
-
-    document: Document
-    name: str
-    keys: Test = field(default_factory=Test)
-    vars: Keys = field(default_factory=dict)
-    checks: list[Keys] = field(default_factory=list)
-    shared: list[Keys] = field(default_factory=list)
-    """The checks that it has from `defaultTest`."""
-    own_target: Keys = field(default_factory=dict)
-    """What it changes about the target."""
-    gap: str = ""
 
 
 class _Translation:
@@ -76,19 +52,20 @@ class _Translation:
         )
         self.providers = Providers(self.folder, Providers(self.folder, {}).with_variables(self.config.env))
         self.options = self._options()
-        self.models = Models(self.providers, self.options.grader)
         self.entries = [each for key in ("providers", "targets") for each in self.folder.entries(root, key)]
         if not self.entries:
             raise root.error(Problem('needs "providers"'), "the config")
+        listed = {getattr(_keys_of(each), key): each.data for key in ("label", "id") for each in self.entries}
+        self.models = Models(self.providers, self.options.grader, listed)
         self.prompts = list(prompts_in(self.folder))
-        self.default = next(self.folder.entries(root, _DEFAULTS), root.holding({}))
         self._plain_targets = [self._target(each, prompt, {}) for each in self.entries for prompt in self.prompts]
-        self._has_models = any("model" in target for target in self._plain_targets)
-        self.tests = [each for layers in self._layers() for each in self._expanded(layers)]
-        self.tests += [_Test(root, "not carried over", gap=gap) for gap in self.gaps]
+        has_models = any("model" in target for target in self._plain_targets)
+        self.tests = list(Tests(self.providers, self.models, self.gaps, has_models=has_models))
         for test, name in zip(self.tests, _distinct([each.name for each in self.tests], " "), strict=True):
             test.name = name
         self.input_var = self._input_var()
+        self.shared = [check for check in self.tests[0].shared if all(check in test.shared for test in self.tests)]
+        """The checks of `defaultTest` that are the same for every test."""
 
     def _options(self) -> EvaluateOptions:
         known, options = [*_READ, *_OPTIONS], Keys()
@@ -105,102 +82,6 @@ class _Translation:
                     why = f'has the key "{key}", which Handrail does not support.{suggestion(key, known)}'
                     raise Unsupported(why, key=key)
         return EvaluateOptions.model_construct(**options)
-
-    def _tests_under(self, document: Document, key: str) -> list[Document]:
-        found: list[Document] = []
-        for entry in self.folder.entries(document, key):
-            with self.folder.naming(self.gaps):
-                if not (tests := list(tests_in(self.folder, entry))):
-                    raise entry.error(Problem("names a file with no tests"), key)
-                found += tests
-        return found
-
-    def _layers(self) -> Iterator[list[Document]]:
-        """For each test, what it is made of. A later layer overrides the earlier."""
-        layers = [[each] for each in self._tests_under(self.root, "tests")]
-        for scenario in self.folder.entries(self.root, "scenarios"):
-            if not (isinstance(scenario.data, dict) and scenario.data.get("config")):
-                raise scenario.error(Problem('needs a "config"'), "a scenario")
-            tests = self._tests_under(scenario, "tests") or [scenario.holding({})]
-            layers += map(list, product(self._tests_under(scenario, "config"), tests))
-        if not layers and self.gaps:
-            raise InputError(f"{self.gaps[0]} The config has no other tests.")
-        for number, own in enumerate(layers or [[self.root.holding({})]], 1):
-            self._number = number
-            yield [self.default, *own]
-
-    def _expanded(self, layers: list[Document]) -> Iterator[_Test]:
-        document, gaps = layers[-1], list[str]()
-        name = " ".join(as_output(at(document, "description").data or f"test-{self._number}").split())
-        with self.folder.naming(gaps), document.locating("a test"):
-            keys, variables = self._merged(layers)
-            default, *own = ([*self.folder.entries(layer, "assert")] for layer in layers)
-            default = [] if keys.options.disable_defaults else default
-            entries = [each for layer in own for each in layer]
-            choices = [self._choices(value, keys.options) for value in variables.values()]
-            for values in product(*choices):
-                test = _Test(document, name, keys, own_target=self._own_target(keys, layers))
-                with under("vars"):
-                    self._read_vars(test, dict(zip(variables, values, strict=True)))
-                computed = [*test.own_target.get("vars", ()), *test.own_target.get("var_functions", ())]
-                scope = Scope(self.providers, self.models, keys.options, test.vars, computed, self._has_models)
-                if keys.threshold is None:
-                    test.shared, test.checks = scope.checks(default, None), scope.checks(entries, None)
-                else:
-                    test.checks = scope.checks([*default, *entries], keys.threshold)
-                yield test
-        yield from (_Test(document, name, gap=gap) for gap in gaps)
-
-    def _merged(self, layers: list[Document]) -> tuple[Test, Keys]:
-        merged, options, metadata, variables = Keys(), Keys(), Keys(), Keys()
-        for layer in layers:
-            keys = layer.validate(Test, _DEFAULTS if layer is self.default else "a test")
-            merged |= {name: getattr(keys, name) for name in keys.model_fields_set}
-            options |= keys.options.model_dump(exclude_unset=True)
-            metadata |= keys.metadata
-            with layer.locating("a test", "vars"):
-                for each in listed(keys.vars):
-                    if not isinstance(each := self.folder.content(each) if isinstance(each, str) else each, dict):
-                        raise Problem("should be a mapping of names to values")
-                    variables |= each
-        merged |= {"options": Options.model_construct(**options), "metadata": metadata}
-        return Test.model_construct(**merged), variables
-
-    def _choices(self, value: Any, options: Options) -> list[Any]:
-        if options.disable_expansion:
-            return [value]
-        if is_file(value) and "*" in value:
-            return [f"file://{file.resolve()}" for file in self.folder.files(value)]
-        return value if isinstance(value, list) and value and isinstance(value[0], str) else [value]
-
-    def _own_target(self, keys: Test, layers: list[Document]) -> Keys:
-        provider = next((it.part("provider") for it in reversed(layers) if it.data.get("provider")), None)
-        provider = provider and next(self.folder.entries(provider.holding({"": provider.data}), ""))
-        return given(provider=provider and provider.data, prefix=keys.options.prefix, suffix=keys.options.suffix)
-
-    def _read_vars(self, test: _Test, variables: Keys) -> None:
-        for name, value in variables.items():
-            with under(name):
-                if is_file(value) and (function := self.folder.function(value, "get_var")):
-                    test.own_target.setdefault("var_functions", {})[name] = function
-                elif isinstance(value, str) and (expanded := self.providers.with_variables(value)) != value:
-                    test.own_target.setdefault("vars", {})[name] = expanded
-                else:
-                    value = self._text_of(value) if is_file(value) else value
-                    test.vars[name] = value.removesuffix("\n") if isinstance(value, str) else value
-        computed = variables.keys() - test.vars.keys()
-        for name in [*test.vars] * 3:  # A var may name another, which names a third.
-            if isinstance(value := test.vars[name], str) and (used := _names_if_template(value)):
-                if late := used & computed:
-                    raise Unsupported(f'reads "{min(late)}", which is known only during a run', name)
-                with under(name):
-                    test.vars[name] = render(value, test.vars) if used <= test.vars.keys() else value
-
-    def _text_of(self, reference: str) -> str:
-        if _NOT_TEXT.search(reference):
-            raise Unsupported("names a file that is no text, which Handrail does not send")
-        [file, *_] = self.folder.files(reference)
-        return as_json(self.folder.content(reference)) if file.suffix in (".yaml", ".yml") else read_text(file).strip()
 
     def _input_var(self) -> str | None:
         """Of the vars that every agent is sent, the one most like what a user says."""
@@ -232,7 +113,7 @@ class _Translation:
 
     def run_of(self, entry: Document, prompt: Prompt) -> Keys:
         """The target, the agents and the cases of one prompt on one provider."""
-        names = _names_of(entry)
+        names = [_keys_of(entry).label, _keys_of(entry).id]
         tests = [
             it for it in self.tests if _allows(it.keys.providers, names) and _allows(it.keys.prompts, prompt.names)
         ]
@@ -242,7 +123,7 @@ class _Translation:
 
         def target(own: Keys) -> Located:
             keys: Keys = self._target(entry, prompt, own) | {"input_var": self.input_var}
-            if "perplexity" in as_json([[*it.shared, *it.checks] for it in tests]) and keys.get("model"):
+            if '"type":"perplexity' in as_json([[*it.shared, *it.checks] for it in tests]) and keys.get("model"):
                 keys["parameters"] = {"logprobs": True, **keys.get("parameters", {})}
             return Located(keys, entry.location_of(()))
 
@@ -252,17 +133,11 @@ class _Translation:
             "cases": [self._case(test, agents.get(as_json(test.own_target))) for test in tests],
         }
 
-    @property
-    def shared(self) -> list[Keys]:
-        """The checks of `defaultTest` that are the same for every test."""
-        first, *others = self.tests
-        return [check for check in first.shared if all(check in test.shared for test in others)]
-
-    def _case(self, test: _Test, agent: str | None) -> Located:
+    def _case(self, test: ExpandedTest, agent: str | None) -> Located:
         variables, output = dict(test.vars), test.keys.output
         said = variables.pop(name) if _is_text(variables.get(name := self.input_var or "")) else NO_INPUT
-        checks = [*(check for check in test.shared if check not in self._shared), *test.checks]
-        if test.gap or not (checks or self._shared):
+        checks = [*(check for check in test.shared if check not in self.shared), *test.checks]
+        if test.gap or not (checks or self.shared):
             checks = [{"unchecked": test.gap or "the test has no assertions"}]
         variables |= given(**{METADATA: test.keys.metadata})
         start: Keys = {"messages": [{"role": "user", "content": said}]}
@@ -279,7 +154,6 @@ class _Translation:
         return Located(keys, test.document.location_of(()))
 
     def runs(self) -> dict[str, Keys]:
-        self._shared = self.shared
         providers = _distinct([_slug(_title_of(each)) or "provider" for each in self.entries], "-")
         prompts = _distinct([_slug(each.title) or "prompt" for each in self.prompts], "-")
         runs = {}
@@ -287,8 +161,11 @@ class _Translation:
             zip(providers, self.entries, strict=True), zip(prompts, self.prompts, strict=True)
         ):
             name = "+".join([provider] * (len(providers) > 1) + [title] * (len(prompts) > 1))
-            if _allows(at(entry, "prompts").data, prompt.names) and (run := self.run_of(entry, prompt))["cases"]:
+            if _allows(_keys_of(entry).prompts, prompt.names) and (run := self.run_of(entry, prompt))["cases"]:
                 runs[name] = run
+        for entry in self.entries:
+            if not any(_allows(_keys_of(entry).prompts, prompt.names) for prompt in self.prompts):
+                raise entry.error(Problem("names no prompt, so it would not run", "prompts"), "a provider")
         self._refuse_lost_tests(runs)
         if all("unsupported" in run["target"] for run in runs.values()) and any(
             it.keys.output is None for it in self.tests
@@ -304,38 +181,32 @@ class _Translation:
             )
 
 
-def _names_if_template(text: str) -> set[str]:
-    try:
-        return names_in(as_data(text))
-    except Unsupported:
-        return set()
-
-
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip())
 
 
 def _sent_by(target: Keys) -> set[str]:
-    in_prompt = _names_if_template(target.get("prompt_template", ""))
+    in_prompt = names_if_template(target.get("prompt_template", ""))
     if "url" not in target:
         return in_prompt
-    in_request = names_in([target.get(key) for key in ("headers", "query", "body")]) | _names_if_template(target["url"])
+    in_request = names_in([target.get(key) for key in ("headers", "query", "body")]) | names_if_template(target["url"])
     return in_request - {"prompt"} | (in_prompt if "prompt" in in_request else set())
 
 
-def _names_of(entry: Document) -> list[str]:
-    """A provider's label and its id."""
+def _keys_of(entry: Document) -> ProviderKeys:
+    """Of a provider that may have keys which cannot be carried over."""
     try:
-        keys = provider_keys(entry.data)
+        return provider_keys(entry.data)
     except Problem:
-        return [str(it) for it in (at(entry, "label").data, at(entry, "id").data) if it]
-    return [name for name in (keys.label, keys.id) if name]
+        return provider_keys(
+            {"id": "provider"} | {key: at(entry, key).data for key in ("id", "label") if at(entry, key).data}
+        )
 
 
 def _title_of(entry: Document) -> str:
-    name, *labelled = _names_of(entry) or [""]
-    if labelled:
-        return name
+    if label := _keys_of(entry).label:
+        return label
+    name = _keys_of(entry).id
     return "http" if name.startswith("http") else re.sub(r"^\w+:((chat|messages|responses):)?(.*/)?|\.py\b", "", name)
 
 
@@ -382,12 +253,7 @@ def translate(document: Document, home: Path) -> SuiteData:
     except RecursionError:
         raise document.error(Problem("has a $ref or a file that leads back to itself"), "the config") from None
     run, options, shared = _as_variants(translation.runs()), translation.options, translation.shared
-    delay = max(
-        [
-            options.delay,
-            *(each.data["delay"] for each in translation.entries if isinstance(at(each, "delay").data, int)),
-        ]
-    )
+    delay = max(options.delay, *(_keys_of(each).delay for each in translation.entries))
     file = document.file.resolve()
     keys = given(
         name=" ".join(translation.config.description.split())
@@ -400,7 +266,7 @@ def translate(document: Document, home: Path) -> SuiteData:
         repeats=options.repeat,
         concurrency=1 if delay else options.max_concurrency,
         requests_per_minute=max(1, int(60_000 / delay)) if delay else None,
-        requirements={_DEFAULTS: {"everywhere": True, "checks": shared}} if shared else None,
+        requirements={DEFAULTS: {"everywhere": True, "checks": shared}} if shared else None,
         cases=run["cases"],
     )
     return SuiteData(document_of(Located(keys, document.location_of(())), document.file))
