@@ -100,7 +100,8 @@ def _check_call(policy: Path, tool: str, arguments: dict[str, Any], root: Path |
     from handrail.core.masker import Masker
     from handrail.core.receipt import Action
     from handrail.policy.decision import with_ruling
-    from handrail.policy.engine import Engine, Gateway
+    from handrail.policy.engine import Engine
+    from handrail.policy.gateway import Gateway
     from handrail.policy.rules import FIRED
     from handrail.policy.tally import counted_tools
     from handrail.store.tally import StoredTally

@@ -60,6 +60,10 @@ class EarlierCalls(Protocol):
     def is_whole(self) -> bool:
         """The calls of this conversation were entered too. They were not if a guard is only being consulted."""
 
+    @property
+    def is_remote(self) -> bool:
+        """Counting them waits for the network."""
+
     def count(self, tool: str | None, seconds: float | None, only_successes: bool) -> int: ...
 
 

@@ -49,12 +49,12 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(_start(work, contextvars.copy_context()))
 
 
-async def reaching(store: object, work: Callable[[], T]) -> T:
+async def reaching(is_remote: bool, work: Callable[[], T]) -> T:
     """Does work on a store. One across a network is waited for in a thread, so that it holds up no event loop.
 
     It needs no loop, and a cancellation waits for the work, so that what comes next finds it done.
     """
-    if not getattr(store, "is_remote", False):
+    if not is_remote:
         return work()
     import asyncio
 

@@ -165,7 +165,14 @@ class ReceiptSink(Protocol):
 
 
 @runtime_checkable
-class PassSink(Protocol):
+class StoreSink(ReceiptSink, Protocol):
+    """What `Receipts` does beyond a sink of the user's own."""
+
+    is_remote: bool
+
+    def add_soon(self, record: Receipt | CallOutcome) -> None:
+        """`add`, which outlasts an outage of a store that is remote."""
+
     def count_pass(self, kind: Passes, caller: str) -> None:
         """Counts a text on which no guard fired. It does not wait for the store."""
 

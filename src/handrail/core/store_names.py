@@ -9,6 +9,13 @@ DEFAULT_STORE = ".handrail"
 DATABASE = "store.sqlite"
 
 
+class Store:
+    """Receipts, approvals or counts in a store of Handrail's, as against a sink or an approver of the user's own."""
+
+    address: str | os.PathLike[str]
+    is_remote: bool
+
+
 def is_url(address: object) -> bool:
     return isinstance(address, str) and bool(re.match(r"[a-zA-Z][\w+.-]+://", address))
 

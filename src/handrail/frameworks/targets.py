@@ -15,9 +15,10 @@ from handrail.core.parts import ToolCall, ToolResult
 from handrail.core.receipt import Action
 from handrail.frameworks.dumps import DENIED
 from handrail.policy.decision import Blocked, Decision
-from handrail.policy.engine import Engine, Options, Surroundings
+from handrail.policy.engine import Engine, Options
 from handrail.policy.guard import options_of_trial
 from handrail.policy.holdback import Holdback
+from handrail.policy.surroundings import Surroundings
 from handrail.policy.tally import MemoryTally
 from handrail.providers.draft import Draft
 from handrail.providers.messages import read_messages

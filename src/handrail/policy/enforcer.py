@@ -1,7 +1,6 @@
 """Acting on decisions: asking a person, and leaving a receipt."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -21,10 +20,10 @@ from handrail.core.receipt import (
     Cause,
     GuardOutcome,
     Passes,
-    PassSink,
     PermissionOutcome,
     Receipt,
     ReceiptSink,
+    StoreSink,
 )
 from handrail.core.reply import Reply
 from handrail.core.verdict import Outcome
@@ -57,11 +56,11 @@ class Enforcer:
         self._policy, self._boundary, self._tool_path = policy.hash, boundary, tool_path
         self._permissions = policy.permissions_hash if sink is not None else ""
         self._checks = policy.check_hashes if sink is not None else {}
-        self._passes = sink if isinstance(sink, PassSink) else None
+        self._store = sink if isinstance(sink, StoreSink) else None
+        self._remote = self._store if self._store and self._store.is_remote else None
         self._passes_of = lru_cache(maxsize=1024)(self._new_passes)
         self._last_passes: dict[Stage, tuple[object, Passes | None]] = {}
         self._approver, self._sink, self._rules, self._tally = approver, sink, rules, tally
-        self._add_soon = getattr(sink, "add_soon", None) if getattr(sink, "is_remote", False) else None
         self._is_for_test = False
         self._listed = tuple(listed_in(rule.check for rule in rules))
         self._request = partial(request_for, boundary=boundary, tool_path=tool_path, server=server, listed=self._listed)
@@ -124,33 +123,39 @@ class Enforcer:
         except Exception as error:
             if decision.would is not None:
                 logger.error("a receipt could not be stored: %s", explain(error))
-                with suppress(InputError):
-                    if self._add_soon:
-                        self._add_soon(self._receipt(decision, Answer(None), call))
+                self._record_later(decision, answer, call)
                 return decision
             self.withdraw(decision)
             refused = denial(decision.stage, Cause.ERROR, "receipts", "Its receipt could not be stored.", decision.tool)
-            if self._add_soon:  # It is put on record once the database is back.
+            if self._remote:
                 logger.error("denied, since its receipt could not be stored: %s", explain(error))
                 denied = replace(
                     refused, arguments=decision.arguments, verdicts=decision.verdicts, caller=decision.caller
                 )
-                denied = decision if decision.action is Action.DENY else denied
-                with suppress(InputError):
-                    self._add_soon(self._receipt(denied, answer or Answer(None), call))
+                self._record_later(decision if decision.action is Action.DENY else denied, answer, call)
             return replace(refused, reason=explain(error))
+
+    def _record_later(self, decision: Decision, answer: Answer | None, call: str) -> None:
+        """Once the database is back."""
+        try:
+            if self._remote:
+                self._remote.add_soon(self._receipt(decision, answer or Answer(None), call))
+        except InputError as error:
+            logger.error("a receipt is lost: %s", error)
 
     async def arecord(self, decision: Decision, answer: Answer | None = None, call: str = "") -> Decision:
         """`record`, during which an event loop goes on."""
         if self._sink is None or self._is_only_counted(decision):
             return report_outcome(decision)
-        return await reaching(self._sink, partial(self.record, decision, answer, call))
+        return await reaching(self._remote is not None, partial(self.record, decision, answer, call))
 
     def end(self, decision: Decision, outcome: Literal["succeeded", "failed", "unknown"], detail: str = "") -> None:
         """Records what came of a call. By now it has happened, so an error here is only logged."""
         try:
             if self._sink and decision.receipt:
-                (self._add_soon or self._sink.add)(CallOutcome(decision.receipt, outcome, detail))
+                (self._remote.add_soon if self._remote else self._sink.add)(
+                    CallOutcome(decision.receipt, outcome, detail)
+                )
             if self.tally and decision.tallied and outcome == "failed":
                 self.tally.mark_failed(decision.tallied)
         except Exception:
@@ -183,8 +188,8 @@ class Enforcer:
                 return not said.verdicts
             kind = self._passes_of(said.stage, said.tool, *names)
             self._last_passes[said.stage] = said.verdicts, kind
-        if self._passes:
-            self._passes.count_pass(kind, id_of(said.caller))
+        if self._store:
+            self._store.count_pass(kind, id_of(said.caller))
         return True
 
     def _new_passes(self, stage: Stage, tool: str | None, *guards: str) -> Passes:

@@ -3,48 +3,41 @@
 import os
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, cast, get_args
 
-from handrail.core.caller import CallerLike, asker, given_caller, id_of
+from handrail.core.caller import id_of
 from handrail.core.concurrency import finish, reaching
-from handrail.core.conversation import Ending, Message, MessageLike, Stage
+from handrail.core.conversation import Message, Stage
 from handrail.core.errors import InputError, explain
-from handrail.core.history import Calls, History
-from handrail.core.parts import ToolCall, ToolResult
-from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
+from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action, Cause, ReceiptSink, RuleKind
 from handrail.core.records import copy_with
 from handrail.core.reply import NO_HISTORY, Reply
-from handrail.core.store_names import DEFAULT_STORE
-from handrail.policy.approval import Approver, conversation_keys
+from handrail.core.store_names import DEFAULT_STORE, Store
+from handrail.policy.approval import Approver
 from handrail.policy.arguments import as_json, plain_data, read_masked
 from handrail.policy.decision import Blocked, Decision, changed_verdict, denial, with_masked_reasons, with_ruling
 from handrail.policy.enforcer import Enforcer
-from handrail.policy.history import current
+from handrail.policy.gateway import Gateway, RuleOn
 from handrail.policy.holdback import Holdback
 from handrail.policy.messages import decide_message
 from handrail.policy.monitor import example_of, let_through
-from handrail.policy.permissions import Boundary, Permissions, Ruling, Table
+from handrail.policy.permissions import Boundary, Permissions
 from handrail.policy.permissions.tables import is_built_in
 from handrail.policy.rules import GuardRule, StageRules, decide, has_fired
 from handrail.policy.scope import Scope
 from handrail.policy.settings import Policy
+from handrail.policy.surroundings import ALONE, Surroundings, after_own_tools, for_asker, reply_for
 from handrail.policy.tally import CallersCalls, Tally, counted_tools, tally_beside
 from handrail.policy.telemetry import Observer, continuing, current_trace, logger, report, start_of_span, trace
-from handrail.providers.messages import read_messages
 
 T = TypeVar("T")
 
-_ROLES = {"input": "user", "tool_result": "tool"}
-_ALONE = Reply(tool_calls=NO_HISTORY, messages=NO_HISTORY)
-
 UNASKED = (Action.ALLOW, Action.REWRITE)
 """The decisions after which a call is made at once."""
-
-RuleOn = Callable[[Boundary, Permissions, str, Mapping[str, Any]], Ruling]
 
 
 class Options(TypedDict, total=False):
@@ -56,36 +49,6 @@ class Options(TypedDict, total=False):
     """Keeps each decision that is enforced, and what came of the call."""
     on_evaluation: Observer | None
     """Is called for each guard in each decision."""
-
-
-class Surroundings(TypedDict, total=False):
-    messages: Iterable[MessageLike] | None
-    context: ContextLike | None
-    caller: CallerLike | None
-    tool: str | None
-    """Whose result the text is. Without it, the guards of every tool apply."""
-    call_id: str
-    """Which call in `messages` is being decided, where several are alike."""
-    cwd: str | None
-    """What the call's paths are relative to. By default, the workspace."""
-
-
-@dataclass(frozen=True, slots=True)
-class Gateway:
-    """What differs from one gateway to another."""
-
-    name: str = "functions"
-    tables: Collection[Table] = get_args(Table)
-    """The built-in tools that a call may be to."""
-    defers: bool = False
-    """A coding agent's own rules stand behind it. Anywhere else, `otherwise: defer` denies."""
-    rule_on: RuleOn | None = None
-    """Gives the permissions' ruling on a call, where the gateway knows better than any table what it touches."""
-    guards_calls: bool = True
-    server: str = ""
-    """Whose tools these are. An approval for one server does not hold for another."""
-    server_name: str | None = None
-    """At the MCP proxy, what rules call that server, as in `mcp__name__tool`. Empty if it was given no name."""
 
 
 _FUNCTIONS = Gateway()
@@ -122,8 +85,9 @@ class Engine:
         self._counted = counted_tools(policy)
         self._stores = (tally, receipts, approver)
         tally = (tally or tally_beside(self._stores)) if self._counted else None
-        stores = (approver, receipts, tally)
-        self._also_protected = [*protected, *(getattr(each, "folder", DEFAULT_STORE) for each in stores)]
+        stores: tuple[object, ...] = (approver, receipts, tally)
+        folders = (each.address for each in stores if isinstance(each, Store) and not each.is_remote)
+        self._also_protected = [*protected, Path(DEFAULT_STORE), *map(Path, folders)]
         self.boundary = Boundary(policy.permissions, self._root, self.protected) if policy.permissions else None
         self.enforcer = Enforcer(policy, self.boundary, gateway.name, approver, receipts, gateway.server, rules, tally)
 
@@ -196,11 +160,11 @@ class Engine:
                 decision = await self._decide(rules, reply := self._shown(said, stage, around), stage, tool)
             elif isinstance(said, Message):
                 deciding = partial(self._decide, stage=stage, tool=tool)
-                reply = _after_own_tools(self._shown(said.content, stage, around), said)
+                reply = after_own_tools(self._shown(said.content, stage, around), said)
                 decision = await decide_message(deciding, rules, said, reply)
             else:
                 raise TypeError(f"the text should be a str, not {type(said).__name__}")
-            decision = _for_asker(decision, reply)
+            decision = for_asker(decision, reply)
         except Exception as error:
             decision = _broken(error, stage)
         if held and held.violation is not None and decision.action is not Action.DENY:
@@ -226,16 +190,14 @@ class Engine:
         Where a guard only `advises`, the calls of the history may never have been counted.
         """
         started = start_of_span()
-        if (
-            self.monitors and admits
-        ):  # Nobody is asked, and the call is made. One that would be denied counts for nothing.
+        if self.monitors and admits:  # Nobody is asked, so the call is made.
             admits = (*admits, Action.ASK)
         try:
             if not isinstance(name, str) or not isinstance(arguments, Mapping):
                 raise TypeError("a tool call needs a name and a mapping of arguments")
             call = ToolCall(name, plain_data(arguments), id=around.get("call_id", ""))
             reply = self._shown(as_json(call.arguments), "tool_call", around, call, is_whole=not advises)
-            decision = _for_asker(await self._tallied(reply, around.get("cwd"), admits), reply)
+            decision = for_asker(await self._tallied(reply, around.get("cwd"), admits), reply)
             if decision.cause and decision.found:
                 decision = with_masked_reasons(decision)
         except Exception as error:
@@ -279,10 +241,10 @@ class Engine:
     def holdback(self, stage: Stage, around: Surroundings) -> Holdback:
         """Starts a stream, and fixes its surroundings as they are now."""
         try:
-            reply = _reply("", stage, around)
+            reply = reply_for("", stage, around)
         except Exception:
             if self.monitors:  # The decision at its end meets the same error, and records it.
-                return Holdback((), _ALONE, stage, 0)
+                return Holdback((), ALONE, stage, 0)
             raise
         if reply.messages is not NO_HISTORY:
             around["messages"] = reply.messages
@@ -306,7 +268,7 @@ class Engine:
         decision = let_through(would, said.content if isinstance(said, Message) else said)
         if not (would.verdicts and self.enforcer.keeps_receipts and has_fired(would)):
             return decision
-        shown = _reply(decision.text, would.stage, around)
+        shown = reply_for(decision.text, would.stage, around)
         is_whole = isinstance(said, str) or len(said.texts) + len(said.tool_calls) == len(said.parts)
         return copy_with(decision, example=await example_of(would, shown, self._guards, is_whole))
 
@@ -320,7 +282,7 @@ class Engine:
         except Exception:  # It cannot be told what such a call touches.
             return would
         if made.arguments != would.arguments:
-            made = self.permitted(replace(made, ruling=None), around.get("cwd"))
+            made = self._permitted(replace(made, ruling=None), around.get("cwd"))
             made = with_masked_reasons(made) if made.found else made
         elif made.ruling and made.ruling.kind is RuleKind.PROTECTED:
             return would
@@ -340,7 +302,7 @@ class Engine:
     def _shown(
         self, text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None, *, is_whole: bool = True
     ) -> Reply:
-        reply = _reply(text, stage, around, call)
+        reply = reply_for(text, stage, around, call)
         if reply.caller is None or (tally := self.enforcer.tally) is None:
             return reply
         return copy_with(reply, earlier_calls=CallersCalls(tally, id_of(reply.caller), is_whole))
@@ -351,18 +313,18 @@ class Engine:
         if earlier and admits and self._counted & {None, call.name}:
             try:
                 while True:
-                    latest = await reaching(earlier.tally, partial(earlier.tally.latest, earlier.caller))
-                    decision = self.permitted(await self._decide_call(call, reply), cwd)
+                    latest = await reaching(earlier.is_remote, partial(earlier.tally.latest, earlier.caller))
+                    decision = self._permitted(await self._decide_call(call, reply), cwd)
                     if decision.action not in admits:
                         return decision
                     add = partial(earlier.tally.add, earlier.caller, call.name, latest)
-                    if number := await reaching(earlier.tally, add):
+                    if number := await reaching(earlier.is_remote, add):
                         return copy_with(decision, tallied=number)
             except InputError:
                 if counted_tools(self.policy, enforced=True):
                     raise
                 logger.exception("a call could not be counted for its caller")
-        return self.permitted(await self._decide_call(call, reply), cwd)
+        return self._permitted(await self._decide_call(call, reply), cwd)
 
     async def _decide_call(self, call: ToolCall, reply: Reply) -> Decision:
         decision = await self._decide(self.rules("tool_call", call.name), reply, "tool_call", call.name)
@@ -379,7 +341,7 @@ class Engine:
         """Stands in for permissions where a policy has none: a tool that rewrote it would be rid of its guards."""
         return Boundary(Permissions(mode="monitor"), self._workspace, self.protected)
 
-    def permitted(self, decision: Decision, cwd: str | None) -> Decision:
+    def _permitted(self, decision: Decision, cwd: str | None) -> Decision:
         """The permissions come after the guards, so that they rule on the arguments that will really be used."""
         boundary, rules, gateway = self.boundary, self.policy.permissions, self._gateway
         tool, arguments = decision.tool or "", decision.arguments or {}
@@ -389,13 +351,9 @@ class Engine:
             ruling = self.protector.decide(tool, arguments, cwd=cwd, tables=gateway.tables)
             is_protected = ruling.kind is RuleKind.PROTECTED
             return with_ruling(decision, ruling, monitors=False, defers=False) if is_protected else decision
-        if gateway.rule_on:
-            ruling = gateway.rule_on(boundary, rules, tool, arguments)
-        else:
-            ruling = boundary.decide(tool, arguments, cwd=cwd, tables=gateway.tables, server=gateway.server_name)
-        return with_ruling(
-            decision, ruling, monitors=rules.mode == "monitor" and not self.monitors, defers=gateway.defers
-        )
+        ruling = gateway.ruling(boundary, rules, tool, arguments, cwd)
+        monitors = rules.mode == "monitor" and not self.monitors
+        return with_ruling(decision, ruling, monitors=monitors, defers=gateway.defers)
 
 
 async def _carried(work: Coroutine[Any, Any, T], scope: Scope, trace_context: object) -> T:
@@ -410,42 +368,6 @@ def _overruled(whole: Decision, violation: Decision) -> Decision:
     stopping = {verdict.guard: verdict for verdict in violation.verdicts}
     verdicts = ((stopping.get(each.guard, each), each.found) for each in whole.verdicts)
     return replace(violation, verdicts=tuple(replace(each, found=each.found + more) for each, more in verdicts))
-
-
-def _reply(text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None) -> Reply:
-    messages, context, given = around.get("messages"), around.get("context"), around.get("caller")
-    own = asker.get().caller
-    caller = own if given is None or given is own else given_caller(given)
-    # One person's yes, and what the tools said about them, vouch for nobody else.
-    if (conversation := current.get()) and (own is None or id_of(own) == id_of(caller)):
-        messages = conversation.history if messages is None else messages
-        context = conversation.context if context is None else context
-    passages = NOT_GIVEN if context is None else read_context(context, NOT_GIVEN)
-    message = Message(_ROLES[stage], text) if stage in _ROLES else None
-    reply = copy_with(_ALONE, text=text, context=passages, vars={}, message=message, call=call)
-    if caller:
-        reply = copy_with(reply, caller=caller)
-    if messages is None:
-        return reply
-    history = History.of(read_messages(messages))
-    return copy_with(reply, tool_calls=Calls(history, call), messages=history)
-
-
-def _after_own_tools(reply: Reply, said: Message) -> Reply:
-    """The tools that a provider ran while it made a reply are history to that reply's text."""
-    if reply.messages is NO_HISTORY or not (results := [each for each in said.parts if isinstance(each, ToolResult)]):
-        return reply
-    waiting = said.open_calls
-    made = (call for call in said.tool_calls if call not in waiting)
-    history = History([*reply.messages, Message("assistant", parts=(*made, *results), ending=Ending.COMPLETE)])
-    return copy_with(reply, tool_calls=Calls(history), messages=history)
-
-
-def _for_asker(decision: Decision, reply: Reply) -> Decision:
-    if decision.action is Action.ASK:
-        said = () if reply.messages is NO_HISTORY else reply.messages
-        return copy_with(decision, caller=reply.caller, conversation=conversation_keys(said))
-    return decision if reply.caller is None else copy_with(decision, caller=reply.caller)
 
 
 def _broken(error: Exception, stage: Stage) -> Decision:

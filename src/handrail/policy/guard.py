@@ -24,10 +24,11 @@ from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
 from handrail.core.passages import ContextLike
 from handrail.policy.decision import Decision
-from handrail.policy.engine import Engine, Options, Surroundings
+from handrail.policy.engine import Engine, Options
 from handrail.policy.history import Conversation
 from handrail.policy.scope import Scope, inside
 from handrail.policy.settings import Policy, build_policy, load_policy
+from handrail.policy.surroundings import Surroundings
 from handrail.policy.telemetry import logger
 from handrail.policy.tool_calls import guarded
 

@@ -15,7 +15,8 @@ from handrail.core.parts import Aside, Part, Text
 from handrail.core.receipt import Action, Cause
 from handrail.core.verdict import Outcome
 from handrail.policy.decision import Blocked, Decision
-from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.engine import Engine
+from handrail.policy.surroundings import Surroundings
 from handrail.policy.walk import Step, walk
 
 _STAGES: tuple[Stage, ...] = ("input", "tool_result")

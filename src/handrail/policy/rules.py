@@ -79,8 +79,8 @@ class GuardRule:
 
     async def verdict(self, reply: Reply, stage: Stage) -> GuardVerdict:
         work = execute_within(self.seconds, self.check, reply) if self.seconds else execute(self.check, reply)
-        if getattr(reply.earlier_calls, "is_remote", False) and counted_by(self.check):
-            work = reaching(reply.earlier_calls, partial(finish, work, waits=bool(self.seconds)))
+        if reply.earlier_calls and reply.earlier_calls.is_remote and counted_by(self.check):
+            work = reaching(True, partial(finish, work, waits=bool(self.seconds)))
         return self.record(await work, stage)
 
     def record(self, said: Verdict, stage: Stage) -> GuardVerdict:

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Protocol
 
 from handrail.core.check import Check
-from handrail.core.store_names import DEFAULT_STORE
+from handrail.core.store_names import DEFAULT_STORE, Store
 from handrail.policy.settings import Policy
 
 
@@ -41,7 +41,7 @@ class CallersCalls:
 
     @property
     def is_remote(self) -> bool:
-        return getattr(self.tally, "is_remote", False)
+        return isinstance(self.tally, Store) and self.tally.is_remote
 
     def count(self, tool: str | None, seconds: float | None, only_successes: bool) -> int:
         return self.tally.count(self.caller, tool, seconds, only_successes)
@@ -100,4 +100,4 @@ def tally_beside(stores: Iterable[object]) -> Tally:
     """In the store with the receipts or approvals, or else the default. One in memory would end with its process."""
     from handrail.store.tally import StoredTally  # Any other guard loads no database.
 
-    return StoredTally(next(filter(None, (getattr(each, "address", None) for each in stores)), DEFAULT_STORE))
+    return StoredTally(next((each.address for each in stores if isinstance(each, Store)), DEFAULT_STORE))

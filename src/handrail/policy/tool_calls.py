@@ -13,11 +13,12 @@ from handrail.core.parts import ToolCall
 from handrail.core.receipt import Cause
 from handrail.policy.arguments import as_json, plain_data
 from handrail.policy.decision import Blocked, Decision, denial
-from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.engine import Engine
 from handrail.policy.history import CallLog, current
 from handrail.policy.interception import aintercepted, guarded_functions, intercepted, interception, offer
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.rules import effect
+from handrail.policy.surroundings import Surroundings
 
 _LAZY = (Iterator, AsyncIterator, Awaitable)
 

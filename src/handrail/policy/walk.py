@@ -8,7 +8,8 @@ from handrail.core.history import History, Ledger
 from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action
 from handrail.policy.decision import Decision
-from handrail.policy.engine import UNASKED, Engine, Surroundings
+from handrail.policy.engine import UNASKED, Engine
+from handrail.policy.surroundings import Surroundings
 
 _STAGES: dict[str, Stage] = {"user": "input", "assistant": "output", "tool": "tool_result"}
 

@@ -100,7 +100,8 @@ class Approvals(SharedStore):
             while True:
                 is_last = time.monotonic() + pause >= deadline
                 try:
-                    found = await reaching(self, partial(self._claim, request, known, None if is_last else waiter))
+                    claim = partial(self._claim, request, known, None if is_last else waiter)
+                    found = await reaching(self.is_remote, claim)
                 except InputError:
                     if is_last or not (known and self.is_remote):
                         raise

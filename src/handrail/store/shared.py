@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from handrail.core.errors import InputError
-from handrail.core.store_names import DEFAULT_STORE, is_url
+from handrail.core.store_names import DEFAULT_STORE, Store, is_url
 from handrail.store.backend import Backend, Transaction
 from handrail.store.database import Sqlite
 
@@ -14,7 +14,7 @@ Address = str | os.PathLike[str]
 """A folder, or a PostgreSQL URL."""
 
 
-class SharedStore:
+class SharedStore(Store):
     """One connection that a gateway's threads and tasks share for a long time.
 
     It opens the store when it is first used, and makes it if it is not there.
@@ -25,7 +25,6 @@ class SharedStore:
 
     def __init__(self, folder: Address = DEFAULT_STORE) -> None:
         self.is_remote = is_url(folder)
-        self.address: Address
         self._backend: Backend
         if self.is_remote:
             self.address, self._backend = folder, _postgres(str(folder), self._TOPIC)

@@ -18,7 +18,8 @@ from handrail.core.receipt import Action, Answer, ApprovalRequest, ReceiptSink, 
 from handrail.core.reply import Reply
 from handrail.core.text import as_text
 from handrail.policy.approval import Approver
-from handrail.policy.engine import Engine, Gateway
+from handrail.policy.engine import Engine
+from handrail.policy.gateway import Gateway
 from handrail.policy.permissions import Boundary, Permissions, Ruling
 from handrail.policy.permissions.boundary import and_by_name
 from handrail.policy.rules import found_in

@@ -12,10 +12,11 @@ from handrail.core.receipt import Cause
 from handrail.gateways.chat.errors import ProxyError
 from handrail.gateways.chat.recovery import NOT_MADE, Recovery
 from handrail.policy.decision import DEFAULT_MESSAGES, Blocked, Decision, changed_verdict
-from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.engine import Engine
 from handrail.policy.holdback import Holdback
 from handrail.policy.messages import without_echoes
 from handrail.policy.rules import effect
+from handrail.policy.surroundings import Surroundings
 from handrail.policy.walk import call_step, next_step
 from handrail.providers.draft import Draft, Thought
 from handrail.providers.fields import Json

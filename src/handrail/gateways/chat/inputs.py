@@ -8,8 +8,9 @@ from handrail.core.errors import Problem
 from handrail.core.history import History
 from handrail.gateways.chat.memory import Memory
 from handrail.policy.decision import Blocked
-from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.engine import Engine
 from handrail.policy.requests import RequestGuard, rewritten
+from handrail.policy.surroundings import Surroundings
 from handrail.providers.codecs import Codec
 from handrail.providers.draft import Draft
 from handrail.providers.embeddings import read_embedded

@@ -20,9 +20,11 @@ from handrail.gateways.hooks.harnesses import Event, Harness, Output, held_to
 from handrail.gateways.hooks.options import Options
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked, Decision
-from handrail.policy.engine import UNASKED, Engine, Gateway, Surroundings
+from handrail.policy.engine import UNASKED, Engine
+from handrail.policy.gateway import Gateway
 from handrail.policy.history_needs import Part, needs_of
 from handrail.policy.settings import Policy, load_policy
+from handrail.policy.surroundings import Surroundings
 from handrail.store import Approvals, Receipts
 from handrail.store.sessions import SessionFile
 

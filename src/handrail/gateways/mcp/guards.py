@@ -24,8 +24,9 @@ from handrail.gateways.mcp.wire import (
 )
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked
-from handrail.policy.engine import Engine, Surroundings
+from handrail.policy.engine import Engine
 from handrail.policy.rules import GuardRule, effect, has_fired
+from handrail.policy.surroundings import Surroundings
 from handrail.policy.tool_calls import GuardedCall
 
 _LISTINGS_KEPT = 16
