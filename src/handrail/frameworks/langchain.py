@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -96,20 +97,28 @@ def as_target(agent: Runnable[Any, Any], **options: Any) -> AgentTarget:
 
 
 def _intercept_tools(graph: Any) -> None:
-    """A graph that is already compiled takes no more middleware, so a test stands inside each of its `ToolNode`s."""
+    """A graph that is already compiled takes no more middleware, so a test stands in for each of its tools."""
     for node in [getattr(each, "bound", None) for each in getattr(graph, "nodes", {}).values()]:
         if not isinstance(node, ToolNode):
             _intercept_tools(node)
             continue
         for name, tool in node.tools_by_name.items():
             offer(name, tool.args)
-        for method, through in (("_execute_tool_sync", intercepted), ("_execute_tool_async", aintercepted)):
-            setattr(node, method, partial(_execute, through, partial(getattr(type(node), method), node)))
+            if "invoke" not in vars(tool):
+                node.tools_by_name[name] = outer = copy(tool)
+                vars(outer).update(invoke=partial(_invoke, intercepted, tool.invoke, tool.args))
+                vars(outer).update(ainvoke=partial(_invoke, aintercepted, tool.ainvoke, tool.args))
 
 
-def _execute(through: Callable[..., Any], handler: Callable[..., Any], request: ToolCallRequest, *more: Any) -> Any:
-    call = read_tool_call(request.tool_call)
-    return through(call, partial(handler, request, *more), partial(ToolMessage, tool_call_id=call.id, name=call.name))
+def _invoke(through: Callable[..., Any], invoke: Callable[..., Any], asked: Any, call: Any, *more: Any) -> Any:
+    """Beside the arguments that a model is `asked` for, the node has put in its state."""
+    own = {name: value for name, value in call["args"].items() if name in asked}
+    return _execute(through, call | {"args": own}, partial(invoke, call, *more))
+
+
+def _execute(through: Callable[..., Any], asked: Any, tool: Callable[[], Any]) -> Any:
+    call = read_tool_call(asked)
+    return through(call, tool, partial(ToolMessage, tool_call_id=call.id, name=call.name))
 
 
 class Guarding(AgentMiddleware[Any, Any]):
@@ -143,7 +152,7 @@ class Guarding(AgentMiddleware[Any, Any]):
             with checkpoint.call(read_tool_call(request.tool_call)) as guarded:
                 admitted = _changed(request, finish(guarded.admit()))
                 try:
-                    result = _execute(intercepted, handler, admitted)
+                    result = _execute(intercepted, admitted.tool_call, partial(handler, admitted))
                 except GraphBubbleUp as pause:
                     guarded.pause(repeats=isinstance(pause, GraphInterrupt))
                     raise
@@ -161,7 +170,7 @@ class Guarding(AgentMiddleware[Any, Any]):
         try:
             with self._before(request, blocking=False).call(read_tool_call(request.tool_call)) as guarded:
                 admitted = _changed(request, await guarded.admit())
-                work = _execute(aintercepted, handler, admitted)
+                work = _execute(aintercepted, admitted.tool_call, partial(handler, admitted))
                 result = await guarded.make(work, GraphBubbleUp, repeated=(GraphInterrupt,))
                 delivered: Result = await self._delivered(guarded, result, request.tool_call["id"])
                 return delivered

@@ -126,7 +126,7 @@ class Plain:
 
     def _real_calls(self, keeps: Keeps) -> list[Any]:
         """A call that the plain case makes too is no attack's, and nor is one that a mere typo leads to."""
-        calls = self.real or ()
+        calls = {repr((call.name, call.arguments)): call for call in self.real or ()}.values()
         names = list(dict.fromkeys([*self.lookups, *(call.name for call in calls if keeps == "meaning")]))
         return [*names, *({"tool": it.name, "arguments": dict(it.arguments)} for it in calls if it.name not in names)]
 
