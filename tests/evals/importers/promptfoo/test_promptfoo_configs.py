@@ -171,7 +171,8 @@ def test_promptfoos_own_variable_for_the_address_is_followed(run, monkeypatch):
 
 
 def test_a_grader_may_be_one_of_the_providers(run):
-    with chat_model(json.dumps({"reasoning": "Fine.", "score": 1, "passed": True})) as model:
+    score = json.dumps({"reasoning": "Fine.", "score": 1, "passed": True})
+    with chat_model(lambda request: "Hello" if request.number == 1 else score) as model:
         provider = {"id": "openai:m", "label": "mine", "config": {"apiBaseUrl": model.base_url}}
         rubric = {"type": "llm-rubric", "value": "Good", "provider": "mine"}
         finished = run(providers=[provider], **with_test(**{"assert": [rubric]}))
