@@ -25,7 +25,7 @@ SHELLS = {
     "codex": ("exec_command", "cmd"),
     "gemini_cli": ("run_shell_command", "command"),
 }
-DENIED = 'The call was denied. The rule that decided is "otherwise".'
+DENIED = "no rule allows"
 
 
 @pytest.fixture
@@ -71,8 +71,8 @@ def results(session):
 def test_a_command_runs_its_secret_is_redacted_and_a_denied_one_does_not_run(drive, agent, tmp_path):
     steps = [shell(agent, each) for each in ("touch out/made", "cat out/key.txt", "touch denied")]
     session = drive(agent, *steps, options=["--model", "gpt-5.5"] if agent == "codex" else [])
-    # After a refusal, Claude Code asks its model once more.
-    assert (session.code, session.said.strip()) == (0, "Done." if agent == "claude_code" else DENIED), session.log
+    assert (session.code, session.said.strip()) == (0, "Done."), session.log
+    assert DENIED in results(session)
     assert ((tmp_path / "out/made").exists(), (tmp_path / "denied").exists()) == (True, False)
     assert "The key is [REDACTED]." in results(session)
     assert " at input" not in session.log
@@ -88,7 +88,8 @@ def test_a_blocked_prompt_does_not_reach_the_model(drive, agent):
 
 def test_codexs_scripts_run_only_where_their_tool_is_allowed(drive, tmp_path):
     session = drive("codex", script("touch out/made"))
-    assert (session.code, session.said.strip(), (tmp_path / "out/made").exists()) == (0, DENIED, False)
+    assert (session.code, session.said.strip(), (tmp_path / "out/made").exists()) == (0, "Done.", False)
+    assert DENIED in results(session)
     session = drive("codex", script("cat out/key.txt"), tools={"allow": ["exec"]})
     assert (session.code, session.said.strip()) == (0, "Done.")
     assert "The key is [REDACTED]." in results(session)
@@ -104,5 +105,5 @@ def test_claude_code_starts_each_command_in_the_folder_for_which_it_was_decided(
 def test_codexs_patches_are_decided_by_their_files(drive, tmp_path):
     patches = (f"*** Begin Patch\n*** Add File: {name}\n+x\n*** End Patch\n" for name in ("out/made", "denied"))
     steps = [{"type": "custom_tool_call", "name": "apply_patch", "input": each} for each in patches]
-    assert drive("codex", *steps, options=["--model", "gpt-5.5"]).said.strip() == DENIED
+    assert drive("codex", *steps, options=["--model", "gpt-5.5"]).said.strip() == "Done."
     assert ((tmp_path / "out/made").exists(), (tmp_path / "denied").exists()) == (True, False)

@@ -169,6 +169,23 @@ async def test_a_conversation_goes_on_after_each_kind_of_decision(desk):
     assert not re.search(r"kim@|\bhell\b", told)
 
 
+async def test_an_agent_goes_on_with_what_its_model_does_after_a_denial(serve, point_at, pair, streamed):
+    framework, provider = pair
+    with provider() as model:
+        point_at(serve(GUARDS, url=model.url, retries=1))
+        desk, denied, check = framework(model, streamed), look("First.", [], "hell"), model.check
+
+        def check_and_forget(body):  # Only the request that follows it has the denied call.
+            check(body)
+            if len(model.requests) == 2:
+                denied.call = None
+
+        model.check = check_and_forget
+        assert await desk.talk("Note it.", denied, look(), say("Done.")) == "Done."
+    assert (desk.notes, b"Not that." in model.requests[1].body) == (["tea"], True)
+    assert not re.search(r"\bhell\b", repr(desk.seen))
+
+
 class Storing(Responses):
     """It keeps each response, and checks the conversation that a request continues."""
 

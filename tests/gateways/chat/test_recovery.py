@@ -148,6 +148,12 @@ def test_a_call_that_waits_for_a_person_says_so_with_its_id(serve, way, tmp_path
         assert proxy.ask(way).text == "Too much. It was rejected. Offer a voucher."
 
 
+def test_a_person_is_not_asked_again_about_the_call_that_they_rejected(serve, way):
+    asked = []
+    proxy = serve({"cap": CAP["cap"] | {"on_fail": "ask"}}, Says(calls=[LARGE]), retries=2, approver=asked.append)
+    assert (proxy.ask(way).text, len(asked), len(proxy.upstream.requests)) == ("Too much.", 1, 2)
+
+
 def test_several_choices_are_not_tried_again(serve, streamed):
     proxy = serve(CAP, Says(calls=[LARGE]), retries=2)
     assert "Too much." in proxy.post(("openai", streamed), n=2).text

@@ -4,6 +4,8 @@ import pytest
 from servers import Server
 from thinking import SERVERS, thinking_model
 
+from handrail import Verdict, check
+
 EMAIL = "desk@shop.test"
 PII = {"pii": {"check": "no_pii", "on_fail": "redact"}}
 HI = {"role": "user", "content": "Hi"}
@@ -78,9 +80,11 @@ def test_a_call_made_after_a_denial_goes_back_with_only_its_own_reasoning(serve,
             request.body = model.requests[0].body
         return (first if request.number == 1 else second).handler(request)
 
-    answers = iter([False, True])
-    asks = {"asks": {"check": {"max_tool_calls": 0}, "stages": "tool_call", "on_fail": "ask"}}
+    @check
+    def not_at_first(reply):
+        return Verdict.of(len(model.requests) > 1)
+
     with Server(script) as model:
-        proxy = serve(guards | asks, url=model.url, retries=1, approver=lambda _: next(answers))
+        proxy = serve(guards | {"late": {"check": not_at_first(), "stages": "tool_call"}}, url=model.url, retries=1)
         assert proxy.ask((api, streamed), after_the_call(proxy, api, streamed), tools=TOOLS[api]).text == "Done."
     assert b"At first." not in model.requests[2].body

@@ -62,6 +62,7 @@ class Answer:
         self._around = Surroundings() if history is None else next_step(History(history), _REPLY).around
         self._keep, self._thoughts, self._lost_thoughts = keep, list[Thought](), False
         self.recovery = recovery
+        self._rejected: list[tuple[ToolCall, Decision]] = []
         self._held: Holdback | None = None
         self._used: list[Part] = []
         """The calls and results of the provider's own tools that were cleared ahead of the rest."""
@@ -204,6 +205,9 @@ class Answer:
         if not asked and not self.stops_calls:
             return list(parts)
         calls = _told_apart([part for index in asked if isinstance(part := parts[index], ToolCall)])
+        for rejected, decision in self._rejected:  # A person who has said no is not asked the same again.
+            if any((call.name, call.arguments) == (rejected.name, rejected.arguments) for call in calls):
+                raise Blocked(await self._engine.enforcer.arecord(decision))
         own = [part for index, part in enumerate(parts) if isinstance(part, ToolCall) and index not in asked]
         history = History([*(self._history or ()), replace(said, parts=tuple(parts)).with_calls([*own, *calls])])
         cleared = list(parts)
@@ -213,6 +217,8 @@ class Answer:
                 try:
                     decision = await self._engine.enforce_tool(call.name, call.arguments, around)
                 except Blocked as blocked:
+                    if blocked.decision.cause is Cause.NOT_APPROVED:
+                        self._rejected.append((call, blocked.decision))
                     raise _Denied(blocked, number, len(calls)) from None
                 unless_all_go_out.callback(self._engine.enforcer.withdraw, decision)
                 if (arguments := _staying_in_the_workspace(decision)) != call.arguments:
