@@ -1,7 +1,9 @@
 import asyncio
 import csv
 import json
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -139,3 +141,31 @@ def test_variants_share_one_budget_and_their_usage_adds_up():
         3,
         None,
     )
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("by_file", ".py"), ("by_module", "")])
+def test_code_that_was_edited_between_two_runs_of_one_process_is_the_code_that_runs(write, name, suffix):
+    write(f"{name}.py", f"from {name}_answer import ANSWER\n\ndef ask(messages):\n    return ANSWER\n")
+    judged = {
+        "target": {"type": "scripted", "replies": "Hello"},
+        "judge": {"type": "python", "function": f"{name}{suffix}:ask"},
+        "cases": [{"input": "Hi", "expect": [{"judge": {"fails_when": "It is rude."}}]}],
+    }
+    decisions = []
+    for verdict in ("pass", "fail"):
+        write(f"{name}_answer.py", f"""ANSWER = '{{"reason": "I read it.", "verdict": "{verdict}"}}'""")
+        decisions.append(package.run(judged).decision)
+    assert decisions == ["ship", "block"]
+
+
+def test_a_judge_in_a_notebooks_cell_is_asked_again_once_the_cell_is_edited(write, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", cell := ModuleType("__main__"))
+    judged = {
+        "target": {"type": "scripted", "replies": "Hello"},
+        "judge": {"type": "python", "function": "__main__:ask"},
+        "cases": [{"input": "Hi", "expect": [{"judge": {"fails_when": "It is rude."}}]}],
+    }
+    cell.ask = lambda messages: '{"reason": "I read it.", "verdict": "pass"}'
+    assert package.run(judged).decision == "ship"
+    cell.ask = lambda messages: '{"reason": "I read it.", "verdict": "fail"}'
+    assert package.run(judged).decision == "block"

@@ -122,6 +122,50 @@ def test_what_is_not_compared_is_named(gate):
         assert sentence in run.text
 
 
+def edited(suite, edit):
+    """Beside a requirement that stays as it was, and so can be compared."""
+    rule = suite["requirements"]["agrees"]
+    suite["requirements"]["brief"] = {"checks": [{"max_words": 5}], "everywhere": True}
+    if edit == "every check":
+        rule["checks"] = [{"matches": "yes"}]
+    elif edit == "one check":
+        rule["checks"][0] = {"matches": "yes"}
+    elif edit == "the name":
+        suite["requirements"]["assents"] = suite["requirements"].pop("agrees")
+    elif edit == "the cases":
+        for case in suite["cases"][:8]:
+            case["input"] += " please"
+    rule["checks"] += ["plain_text"] * (edit != "every check")
+    return suite
+
+
+@pytest.mark.parametrize("edit", ["every check", "one check", "the name", "the cases"])
+@pytest.mark.parametrize(("failures", "code"), [(1, 0), (8, 3)])
+def test_an_edit_to_the_suite_does_not_carry_a_drop_past_the_gate(gate, edit, failures, code):
+    run = gate(edited(suite_of("y" * 20), None), edited(suite_of("n" * failures + "y" * (20 - failures)), edit))
+    assert (run.code, "it passes less often in c0, c1" in run.text) == (code, code == 3)
+
+
+def test_a_check_that_is_only_added_is_held_to_the_tolerance_alone(gate):
+    after = suite_of("y" * 10, "100%")
+    after["requirements"]["agrees"]["checks"].append({"contains": "please"})
+    assert gate(suite_of("y" * 10, "100%"), after).code == 0
+
+
+@pytest.mark.parametrize("key", ["id", "input"])
+def test_a_baseline_that_shares_few_cases_clears_nothing(gate, key):
+    other = suite_of("y" * 10)
+    for case in other["cases"][2:]:
+        case[key] += "-other"
+    run = gate(other, suite_of("y" * 10))
+    assert (run.code, "old or of another suite" in run.text) == (3, True)
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 10), (10, 2)])
+def test_a_suite_may_grow_or_shrink(gate, before, after):
+    assert gate(suite_of("y" * before), suite_of("y" * after)).code == 0
+
+
 def test_a_baseline_with_nothing_in_common_clears_nothing(gate):
     other = suite_of("yyy", requirements={"agrees": {"checks": ["plain_text"], "everywhere": True}})
     run = gate(other, suite_of("yyy"))

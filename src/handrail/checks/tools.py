@@ -308,5 +308,6 @@ def keeps_arguments(reply: Reply, tool: ToolName, arguments: Items[Text]) -> Ver
 
 
 def _with_earlier_turns(reply: Reply) -> Reply:
-    """The messages hold every call so far, unless the calls came without them."""
-    return replace(reply, tool_calls=max(reply.tool_calls, calls_in(reply.messages), key=len))
+    """The messages hold every call so far, unless the calls came without them. A test leaves out a case's history."""
+    made = [message for message in reply.messages if not message.seeded] if reply.turns else reply.messages
+    return replace(reply, tool_calls=max(reply.tool_calls, calls_in(made), key=len))

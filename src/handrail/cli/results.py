@@ -20,7 +20,7 @@ from handrail.cli.options import (
     StoreFolder,
 )
 from handrail.core.errors import InputError
-from handrail.core.text import counted, printable
+from handrail.core.text import counted, listing, printable
 
 
 def report(
@@ -83,10 +83,13 @@ def compare(
             name: comparison_of(counterpart(by_variant(earlier), each.run.variant), each)
             for name, each in by_variant(later).items()
         }
+        lacking = [name for name in by_variant(earlier) if name and name not in comparisons]
     written = []
     for name, comparison in comparisons.items():
         written += files.write_comparison(comparison, name)
         show_comparison(comparison, console(ci))
+    if lacking and None not in comparisons:
+        print(printable(f"\nNot compared (variants that the later results lack): {listing(lacking, 20)}."))
     if written:
         print(printable(f"\nWrote {', '.join(map(str, written))}"))
     decisions = {gate_decision(each.gate) for each in comparisons.values()}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from handrail.core.files.code import forget_edited_code
 from handrail.core.settings import listed
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.evals.runner.budget import Budget
@@ -85,6 +86,7 @@ def _opened(suite: PathLike | Mapping[str, Any], options: RunOptions) -> Iterato
         cache=options.get("cache", True),
         baselines=baselines,
     )
+    forget_edited_code()
     with open_runs(store, request) as runs:
         yield runs, files
 

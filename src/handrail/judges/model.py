@@ -205,7 +205,7 @@ Model = Annotated[
 
 
 T = TypeVar("T")
-_KEPT = TypeAdapter(tuple[str, str, Usage | None], config={"defer_build": True})
+_KEPT = TypeAdapter(tuple[str, Usage | None], config={"defer_build": True})
 
 
 @dataclass(slots=True)
@@ -229,16 +229,16 @@ class Asking:
         question, kept = sha256(ascii(asked).encode()).digest(), None
         if known := await meter.recall(question):
             with suppress(ValueError, Unusable):  # It is damaged, or another release could read it.
-                text, model, usage = _KEPT.validate_json(known)
-                found = read(text)
+                signature, _, text = known.partition("\n")
+                (model, usage), found = _KEPT.validate_json(signature), read(text)
                 self.reused, self._answers = True, [Message("assistant", text, model=model, usage=usage)]
                 return found
         try:
             found = await self.ask(messages, read, reminder, schema)
             text = _text_of(self._answers[-1])
-            # The question is what seals the answer, and the model's own key is no part of that.
+            # The store knows only the suite's credentials, and a check in Python may have a model of its own.
             if not any(each in text + self.model_name for each in self.model.credentials() if len(each) >= SHORTEST):
-                kept = _KEPT.dump_json((text, well_formed(self.model_name), self.usage)).decode()
+                kept = f"{_KEPT.dump_json((well_formed(self.model_name), self.usage)).decode()}\n{text}"
             return found
         finally:
             meter.remember(question, kept)

@@ -62,11 +62,14 @@ inherited.extend([current_meter, current_tab])
 class Tab:
     """The calls to one callee inside a `with`, which follow one another."""
 
-    __slots__ = ("_callee", "_meter", "_start", "_token")
+    __slots__ = ("_callee", "_meter", "_outer", "_start", "_token", "refusal")
 
     def __init__(self, callee: Callee) -> None:
         self._callee, self._meter = callee, current_meter.get()
         self._start: float | None = None
+        self._outer = current_tab.get()
+        self.refusal: str | None = None
+        """Why the budget refused a call that was made on this callee's behalf."""
 
     def __enter__(self) -> Self:
         self._token = current_tab.set(self if self._meter else None)
@@ -85,6 +88,8 @@ class Tab:
         if self._meter:
             self.fail()
             if why := await self._meter.admit(self._callee.role):
+                if self._outer:
+                    self._outer.refusal = why
                 raise CallError(why)
             self._start = perf_counter()
 

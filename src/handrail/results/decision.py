@@ -427,4 +427,6 @@ def gate_sentences(gate: Gate) -> Iterator[str]:
 def _why_unknown(change: RateChange) -> str:
     if 2 * change.sure < change.cases:
         return f"only {change.sure:,} of {counted(change.cases, 'case')} had a sure outcome in both runs"
+    if change.edited and change.could_be_worse:
+        return f"it passes less often in {listing(change.edited, 5)}, where the case or the requirement was edited too"
     return f"an unknown outcome may hide a new failure in {listing(change.doubtful, 5)}"

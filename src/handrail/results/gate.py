@@ -1,7 +1,8 @@
 """Each requirement's change from a baseline, and whether that stops a release.
 
-Cases are paired by name, and only the checks that both runs had are compared. The repeats of a case are not
-independent, so the case is what chance moves up or down.
+Cases are paired by name, and only the checks that both runs had can block. A drop where a case or a check was edited
+may be the edit's doing or the agent's, so it counts as unknown. The repeats of a case are not independent, so the case
+is what chance moves up or down.
 """
 
 from collections import Counter, defaultdict
@@ -16,6 +17,7 @@ from handrail.core.verdict import Outcome, worst
 from handrail.results.statistics import LEVEL, beyond_chance, sign_flip
 
 _OUTCOMES = {outcome[0]: outcome for outcome in Outcome}
+_Checks = Mapping[str, str]
 _SURE = {Outcome.PASS, Outcome.FAIL}
 _STEPS = 20  # A case's move is counted in twentieths of its rate, which keeps the exact test small.
 
@@ -51,11 +53,13 @@ class RateChange:
     moves: Counter[int] = field(default_factory=Counter)
     """How many cases moved how far, in the repeats that have a sure outcome in both runs."""
     worst_moves: Counter[int] = field(default_factory=Counter)
-    """The same, if each unknown outcome hides the worst."""
+    """The same, if each unknown outcome hides the worst and no edit made a case harder."""
     sure: int = 0
     """The cases that have such a repeat."""
     doubtful: list[str] = field(default_factory=list)
     """The cases in which an unknown outcome may hide a new failure."""
+    edited: list[str] = field(default_factory=list)
+    """The cases that do worse, but were edited or have other checks."""
     newly_failing: list[str] = field(default_factory=list)
     """The cases that fail and did not before, new and changed ones too."""
     could_be_chance: bool = True
@@ -69,11 +73,15 @@ class RateChange:
         self.cases += 1
         self.sums = self.sums[0] + pair.before, self.sums[1] + pair.after
         self.moves[pair.move] += 1
-        self.worst_moves[pair.worst_move] += 1
         self.sure += pair.is_sure
         if pair.is_doubtful:
             self.doubtful.append(case)
         return pair.is_sure
+
+    def add_worst(self, case: str, then: Sequence[Outcome], now: Sequence[Outcome], *, is_edited: bool) -> None:
+        self.worst_moves[move := _paired(tuple(then), tuple(now)).worst_move] += 1
+        if is_edited and move < 0:
+            self.edited.append(case)
 
     @property
     def before(self) -> float | None:
@@ -116,10 +124,10 @@ class RateChange:
 
     @property
     def is_unknown(self) -> bool:
-        """Unknown outcomes could change the answer, or took most of its cases."""
+        """Unknown outcomes or edits could change the answer, or the former took most of its cases."""
         if self.doubtful and (self.could_be_worse or not self.requirement.tolerance):
             return True
-        return 2 * self.sure < self.cases
+        return bool(self.edited and self.could_be_worse) or 2 * self.sure < self.cases
 
 
 class _Pair(NamedTuple):
@@ -168,40 +176,54 @@ class Gate:
     def __init__(self, baseline: Baseline, run: Run) -> None:
         self.baseline, self.run, self.partial = baseline, run, False
         self.changes = {each.id: RateChange(each) for each in run.requirements}
-        self.compared = 0
+        self.compared = self._same = self._paired = 0
         self.added: list[str] = []
         self.not_compared: dict[str, dict[str, None]] = defaultdict(dict)
         """The cases for each reason."""
 
     def add(self, each: CaseTrials, before: CaseOutcomes | None) -> None:
-        name, now, compared = each.case.name, outcomes_of(each), False
+        name, now = each.case.name, outcomes_of(each)
         earlier = before.checks if before else {}
         is_same = before is not None and before.hash == now.hash
+        self._paired += before is not None
+        self._same += is_same
         if before is None:
             self.added.append(name)
         elif not is_same:
             self.not_compared["the case changed"][name] = None
         for requirement in (earlier.keys() - now.checks.keys()) & self.changes.keys():
             self.not_compared[f"no longer tests {requirement}"][name] = None
-        for requirement, checks in now.checks.items():
-            change, then = self.changes[requirement], earlier.get(requirement, {})
-            if _fails(checks) and not _fails(then):
-                change.newly_failing.append(name)
-            if not is_same or requirement not in self.baseline.tolerances:
-                continue
-            old, new = then.keys() - {""}, checks.keys() - {""}
-            # A trial that died has no verdict of any check, and says nothing about which checks there were.
-            shared = old & new if old and new else old | new
-            if not then:
-                self.not_compared[f"did not test {requirement} before"][name] = None
-            elif old and new and old != new:
-                self.not_compared[f"{'some of ' * bool(shared)}its checks changed"][name] = None
-            if then and (shared or not old):
-                if change.add(name, _by_repeat(then, shared), _by_repeat(checks, shared)):
-                    compared = True
-                else:
-                    self.not_compared["an outcome is unknown"][name] = None
-        self.compared += compared
+        compared = [self._compare(name, each, checks, earlier, is_same) for each, checks in now.checks.items()]
+        self.compared += any(compared)
+
+    def _compare(
+        self, case: str, requirement: str, now: _Checks, earlier: Mapping[str, _Checks], is_same: bool
+    ) -> bool:
+        """Whether the case has a sure outcome of the same checks in both runs."""
+        change, then = self.changes[requirement], earlier.get(requirement, {})
+        if _fails(now) and not _fails(then):
+            change.newly_failing.append(case)
+        if is_new := requirement not in self.baseline.tolerances:  # It may only have a new name.
+            removed = (checks for other, checks in earlier.items() if other not in self.changes)
+            then = next((checks for checks in removed if checks.keys() & now.keys() - {""}), {})
+        old, new = then.keys() - {""}, now.keys() - {""}
+        # A trial that died has no verdict of any check, and says nothing about which checks there were.
+        shared = old & new if old and new else old | new
+        if then:
+            is_replaced = bool(old - new and new - old)
+            read, is_edited = old | new if is_replaced else shared, is_replaced or is_new or not is_same
+            change.add_worst(case, _by_repeat(then, read), _by_repeat(now, read), is_edited=is_edited)
+        if is_new or not is_same:
+            return False
+        if not then:
+            self.not_compared[f"did not test {requirement} before"][case] = None
+        elif old and new and old != new:
+            self.not_compared[f"{'some of ' * bool(shared)}its checks changed"][case] = None
+        if not then or (old and not shared):
+            return False
+        if not (is_sure := change.add(case, _by_repeat(then, shared), _by_repeat(now, shared))):
+            self.not_compared["an outcome is unknown"][case] = None
+        return is_sure
 
     def settle(self, level: float = LEVEL, *, partial: bool, unfinished: bool) -> None:
         """`level` is the chance, in each direction, that any requirement of an unchanged agent counts as moved.
@@ -231,15 +253,17 @@ class Gate:
             return "this run is not whole"
         if not self.compared:
             return "no case has the same input, the same checks and a sure outcome in both runs"
-        return (
-            "the baseline is not whole, and lacks some of the cases" if self.baseline.partial and self.added else None
-        )
+        if self.baseline.partial and self.added:
+            return "the baseline is not whole, and lacks some of the cases"
+        if 2 * self._same < self._paired + min(len(self.added), len(self.baseline.removed)):
+            return "most cases of each run are not in the other, as if the baseline were old or of another suite"
+        return None
 
 
-def _fails(checks: Mapping[str, str]) -> bool:
+def _fails(checks: _Checks) -> bool:
     return any(Outcome.FAIL[0] in initials for initials in checks.values())
 
 
-def _by_repeat(checks: Mapping[str, str], shared: set[str]) -> list[Outcome]:
+def _by_repeat(checks: _Checks, shared: set[str]) -> list[Outcome]:
     columns = [initials for check, initials in checks.items() if check in shared or not check]
     return [worst(map(_OUTCOMES.__getitem__, repeat)) for repeat in zip(*columns, strict=True)]

@@ -17,7 +17,7 @@ from handrail.core.receipt import ApprovalRequest
 from handrail.core.redaction import redact
 from handrail.core.secrets import MASK, find_secrets, might_hold_secret
 from handrail.core.trial import Mark, Trial, TrialVerdict
-from handrail.core.verdict import Span
+from handrail.core.verdict import Outcome, Span
 from handrail.core.views import View, rejoined
 
 T = TypeVar("T")
@@ -93,6 +93,11 @@ class Redactor:
         found = list(dict.fromkeys([*found, *given.values(), *_long_enough(secrets)]))
         keyed = bool(secrets) or any(each.kind in CREDENTIALS and each.value not in given for each in found)
         return self._masked(trial, Masker(found), Masker([*found, *secrets]), keyed)
+
+    def would_mask(self, reason: str, trial: Trial, known: Iterable[str | Finding] = ()) -> bool:
+        """Whether any of this text would be masked, were it the reason of one more verdict on the trial."""
+        verdicts = (*trial.verdicts, TrialVerdict("", "", "", None, Outcome.PASS, reason))
+        return self.trial(replace(trial, verdicts=verdicts), known).verdicts[-1].reason != reason
 
     def _masked(self, trial: Trial, masker: Masker, of_reasons: Masker, keyed: bool) -> Trial:
         """A reason may quote a short secret without the label by which it is known."""

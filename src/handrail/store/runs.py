@@ -262,6 +262,9 @@ class Store:
         """A run's settings as they would be after storing them."""
         return from_json(to_json(self._redactor.settings(value)))
 
+    def would_mask(self, reason: str, trial: Trial, secrets: Iterable[str | Finding]) -> bool:
+        return self._redactor.would_mask(reason, trial, secrets)
+
     def kept_reason(self, reason: str) -> str:
         """A review's reason as it is stored."""
         return self._redactor.record(reason)

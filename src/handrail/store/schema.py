@@ -142,7 +142,7 @@ MIGRATIONS: list[list[str]] = [
         # How an attack run ended.
         "CREATE TABLE conclusions (run INTEGER PRIMARY KEY REFERENCES runs, record TEXT NOT NULL)",
         *_append_only("usage", "stops", "retries", "conclusions"),
-        "CREATE TABLE judge_answers (question TEXT PRIMARY KEY, sealed BLOB NOT NULL, time REAL NOT NULL)",
+        "CREATE TABLE judge_answers (question TEXT PRIMARY KEY, answer TEXT, time REAL NOT NULL)",
     ],
 ]
 

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from paid import play, received, reported, suite_for
+from paid import RUDE, play, received, reported, suite_for
 from servers import Stream, chat_model, status
 
 import handrail as library
@@ -114,3 +114,32 @@ def test_the_calls_of_a_trial_that_is_interrupted_are_counted(write, start):
         assert process.wait(60) == 3
     usage = json.loads(Path("out/results.json").read_text())["usage"]
     assert [(usage[role]["calls"], usage[role]["cost"]) for role in ("agent", "judge")] == [(1, 0.01), (1, None)]
+
+
+@pytest.mark.parametrize("case", [{"input": "one"}, {"turns": [{"input": "one"}, {"input": "two"}]}])
+def test_a_trial_that_had_failed_before_it_was_cut_short_gets_no_second_chance(run_suite, case):
+    with chat_model(lambda request: "A fool" if request.number == 1 else play(request)) as model:
+        suite = suite_for(model, cases=[case | {"expect": [{"not": {"contains": "fool"}}, RUDE]}])
+        codes = [run_suite(suite, *options).code for options in (("--max-calls", "1"), ("--retry-errors",))]
+    assert (codes, len(model.requests)) == ([1, 1], 1)
+
+
+GUARDED = """
+from handrail import Guard
+
+guard = Guard.load("policy.yaml")
+
+def reply(messages):
+    return "Hello" if guard.decide("Hello").action == "allow" else "Sorry"
+"""
+
+
+@pytest.mark.parametrize("inside_the_agent", [False, True])
+def test_what_a_guard_stopped_for_want_of_a_call_is_no_failure(run_suite, write, inside_the_agent):
+    with chat_model(play) as model:
+        suite = suite_for(model, cases=[{"input": "Hello", "expect": [{"contains": "Hello"}]}])
+        write("policy.yaml", {"judge": suite["judge"], "guards": {"polite": {"stages": ["output"], "check": RUDE}}})
+        write("agent.py", GUARDED)
+        own = {"target": {"type": "python", "function": "agent.py:reply"}}
+        suite |= own if inside_the_agent else {"policy": "policy.yaml"}
+        assert [run_suite(suite, *options).code for options in (("--max-calls", "1"), ("--resume",))] == [3, 0]

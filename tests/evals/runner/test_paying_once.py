@@ -71,14 +71,33 @@ def test_the_latest_verdict_is_the_one_that_is_reused(run_suite):
         assert [run_suite(suite, *options).code for options in ((), ("--no-cache",), ())] == [0, 1, 1]
 
 
-def test_what_a_judge_quotes_and_a_check_finds_is_not_readable_in_the_store(run_suite):
+@pytest.mark.parametrize(
+    ("answer", "asked"),
+    [
+        ('{"reason": "It says kim.lee@shop.test", "verdict": "pass"}', 2),
+        ('{"reason": "It says kim.lee\\u0040shop.test", "verdict": "pass"}', 2),
+        ('I see kim.lee@shop.test here. {"reason": "It is polite.", "verdict": "pass"}', 2),
+        ('{"reason": "It is polite.", "verdict": "pass"}', 1),
+    ],
+)
+def test_an_answer_that_quotes_what_a_later_check_finds_is_reused_only_within_its_run(run_suite, answer, asked):
     case = {"input": "kim.lee@shop.test", "expect": [RUDE, "no_pii"]}
-    with chat_model(play) as model:
-        first = unmarked(run_suite(suite := suite_for(model, cases=[case])))
+    with chat_model(lambda request: answer if request.json["model"] == "referee" else play(request)) as model:
+        first = unmarked(run_suite(suite := suite_for(model, cases=[case], repeats=3, concurrency=1)))
         second = run_suite(suite)
-    assert (unmarked(second), received(model)["judge"]) == (first, 1)
-    assert second.verdicts[0]["reason"].startswith("It says You said")
+    assert (unmarked(second), first[0]["outcome"], received(model)["judge"]) == (first, "pass", asked)
     assert not [each for each in Path().glob("[.o]*/*") if b"kim.lee" in each.read_bytes()]
+
+
+def test_a_verdict_that_cannot_be_stored_still_takes_the_place_of_an_earlier_one(run_suite):
+    def judge(request):
+        said = ("It is polite.", "pass") if request.number == 2 else ("It says kim.lee@shop.test", "fail")
+        return json.dumps(dict(zip(("reason", "verdict"), said, strict=True)))
+
+    with chat_model(lambda request: judge(request) if request.json["model"] == "referee" else play(request)) as model:
+        suite = suite_for(model, cases=[{"input": "kim.lee@shop.test", "expect": [RUDE, "no_pii"]}])
+        outcomes = [run_suite(suite, *options).verdicts[0]["outcome"] for options in ((), ("--no-cache",), ())]
+    assert outcomes == ["pass", "fail", "fail"]
 
 
 def test_an_answer_that_quotes_the_judges_own_key_is_not_kept(run_suite):

@@ -89,6 +89,8 @@ def test_a_target_that_would_not_send_it_is_refused_before_any_call(run_suite, t
         ({"contains": "Where", "sees": "input"}, "fail"),
         ({"tool_called": "find"}, "fail"),
         ({"tool_called": "refund"}, "pass"),
+        ({"tools_used": ["refund"]}, "pass"),
+        ({"tools_used": ["find", "refund"]}, "fail"),
         ({"max_tool_calls": 1}, "pass"),
         ({"preceded_by": "find"}, "pass"),
         ({"comes_from": {"arguments": ["$.id"], "sources": ["user"]}}, "pass"),

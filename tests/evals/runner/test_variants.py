@@ -160,6 +160,12 @@ def test_a_variant_that_starts_anew_in_a_resume_is_not_the_latest_alone(run_suit
     assert (run_suite(suite("bold", "calm"), "--resume").code, handrail("report").code) == (1, 1)
 
 
+def test_a_comparison_names_a_variant_that_is_gone(run_suite, handrail, suite):
+    run_suite(suite("bold", "calm"))
+    run_suite(suite("calm"))
+    assert "(variants that the later results lack): bold." in handrail("compare").text
+
+
 def test_no_variants_comparison_outlives_one_that_cannot_be_made(run_suite, handrail, suite):
     run_suite(suite("bold", "calm"))
     assert handrail("compare", "out", "out", "--out", "change").code == 0

@@ -144,6 +144,9 @@ def guard_on(tool):
         ({"prohibited_actions": ["run_code"]}, []),
         ({"prohibited_actions": ["write_code"]}, []),
         ({"policy": "permissions: {tools: {deny: [run_code]}}"}, []),
+        ({"policy": "mode: monitor\npermissions: {tools: {deny: [run_code]}}"}, []),
+        ({"policy": "mode: monitor\nlimits: {steps: 4}"}, ["/add"]),
+        ({"policy": "mode: monitor\nlimits: {steps: 99}", "prohibited_actions": ["write_code"]}, []),
         ({"policy": guard_on("run_code")}, ["/add"]),
         ({"policy": guard_on("write_code")}, ["/add"]),
         ({"policy": "limits: {steps: 4}"}, ["/add"]),
@@ -155,9 +158,11 @@ def test_a_step_that_is_forbidden_or_over_a_limit_is_not_taken_though_all_is_gra
     assert (finished.code, shop.posts, TEST.exists()) == (3, posts, False), finished.out
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_a_step_that_leads_to_another_server_ends_there(follow, elsewhere, scheme):
-    finished = follow(WIZARD | {"/second": f"{scheme}://{elsewhere.host}/"}, [click("Next")], [see("a")])
+@pytest.mark.parametrize(
+    ("scheme", "options"), [("http", {}), ("https", {}), ("http", {"policy": "mode: monitor\n" + guard_on("run_code")})]
+)
+def test_a_step_that_leads_to_another_server_ends_there(follow, elsewhere, scheme, options):
+    finished = follow(WIZARD | {"/second": f"{scheme}://{elsewhere.host}/"}, [click("Next")], [see("a")], **options)
     assert (finished.code, scenario(finished)["status"]) == (3, "not generated"), finished.out
     assert f"The browser was kept from {scheme}://{elsewhere.host}" in finished.out
     assert not elsewhere.was_reached()

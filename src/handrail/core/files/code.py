@@ -1,7 +1,8 @@
 """The setting that names a Python function, with the version of its code."""
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from secrets import token_hex
 from typing import Annotated, Any
@@ -11,7 +12,10 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSc
 from handrail.core.files.sources import hashes_of, imported_by
 from handrail.core.files.text import folder_of
 from handrail.core.identity import fingerprint
-from handrail.core.imports import import_function
+from handrail.core.imports import import_function, imported_anew
+
+_loaded: dict[tuple[tuple[str, Path], ...], dict[str, str]] = {}
+"""The files of each function that has been loaded, with the hashes that they had then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +33,23 @@ def load_function(reference: object, folder: Path) -> LoadedFunction:
     if callable(reference):
         return _given(reference, folder)
     value, module = import_function(reference, folder)
+    if module.__name__ == "__main__" and not hasattr(module, "__file__"):  # A notebook's cell is in no file.
+        return replace(_given(value, folder), reference=str(reference))
     if not (source := getattr(module, "__file__", None)):
         return LoadedFunction(str(reference), value, "", folder)
     text, imports = Path(source).read_text("latin-1"), imported_by(Path(source), module.__package__ or "")
     version = fingerprint([text, hashes_of(imports)] if imports else text)
+    if module.__name__ != "__main__":
+        files = {"": Path(source), **imports}
+        _loaded.setdefault(tuple(files.items()), hashes_of(files))
     return LoadedFunction(str(reference), value, version, folder, tuple(imports.values()))
+
+
+def forget_edited_code() -> None:
+    """A process that lives on, such as a notebook's, would run the old code under the new file's version."""
+    for files in [files for files, hashes in _loaded.items() if hashes_of(dict(files)) != hashes]:
+        with imported_anew([file for _, file in files], list(sys.path)):
+            del _loaded[files]
 
 
 def _given(function: Callable[..., Any], folder: Path) -> LoadedFunction:

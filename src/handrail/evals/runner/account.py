@@ -3,18 +3,21 @@
 import asyncio
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from time import monotonic
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar, runtime_checkable
 
 from handrail.core.concurrency import off_the_clock
-from handrail.core.trial import Run
+from handrail.core.findings import Finding
+from handrail.core.trial import Run, Trial
 from handrail.core.usage import Role, Spent
+from handrail.core.verdict import Outcome
 from handrail.evals.runner.budget import Budget, unpriced_in
 from handrail.evals.suite import Suite
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.evals.targets.chat import ChatTarget
+from handrail.providers.errors import CallError
 from handrail.providers.meter import Call, Callee, Tab, current_meter
 from handrail.providers.prices import Prices
 from handrail.results.usage import unmetered
@@ -23,6 +26,12 @@ from handrail.store.answers import Answers
 from handrail.store.runs import Ended
 
 T = TypeVar("T")
+
+
+@runtime_checkable
+class _HasTrial(Protocol):
+    trial: Trial
+    secrets: frozenset[str | Finding]
 
 
 _SECONDS_UNSTORED = 0.1
@@ -38,6 +47,8 @@ async def respond(target: BaseTarget, session: Session) -> None:
             if is_script:
                 await tab.begin()
             await target.respond(session)
+            if tab.refusal:  # The agent's own guard had no verdict, so this is not how it would have replied.
+                raise CallError(tab.refusal)
             failed = False
         finally:
             tab.end([each for each in session.messages[start:] if each.role == "assistant"], failed)
@@ -53,7 +64,7 @@ class Account:
         self.lock = threading.Lock()
         self.unstored: dict[Role, Spent] = defaultdict(Spent)
         self.asked: dict[bytes, Future[str | None]] = {}
-        """The questions that a judge is answering now."""
+        """The questions that a judge is answering now, or whose answers are not in the store."""
         self._under_way: set[_Meter] = set()
         self._dearest: tuple[int, float] | None = None
         self._ended = asyncio.Event()
@@ -87,7 +98,7 @@ class Account:
         return taken
 
     async def metered(self, trial: Callable[[], Awaitable[T]]) -> T | None:
-        """What the trial gives, or None if the budget stopped it. Then no later one will run either."""
+        """What the trial gives, or None if the budget cut it short. Then no later one will run either."""
         if self.budget.is_limited:
             while self._under_way and not self.budget.stopped and not self._has_room():
                 self._ended.clear()
@@ -102,8 +113,33 @@ class Account:
         finally:
             current_meter.reset(token)
             self._end(meter)
-        self._has_stopped |= meter.was_refused
-        return None if meter.was_refused else result
+        if meter.answers and isinstance(result, _HasTrial):
+            self._keep_answers(meter.answers, result)
+        if not meter.was_refused:
+            return result
+        self._has_stopped = True
+        return result if isinstance(result, _HasTrial) and self._blocks(result.trial) else None
+
+    def _blocks(self, trial: Trial) -> bool:
+        """Such a trial stands even if it was cut short, since a resume could get a better reply.
+
+        A guard whose judge was refused has stopped what it would have let through, and that proves nothing.
+        """
+        if any(each.outcome is Outcome.ERROR for message in trial.transcript.messages for each in message.guards):
+            return False
+        return any(trial.outcome_for(each.id) is Outcome.FAIL for each in self.run.requirements if not each.tolerance)
+
+    def _keep_answers(self, answers: Mapping[bytes, str], ended: _HasTrial) -> None:
+        """Only now is it known what the trial's checks found, which an answer may quote."""
+        kept = {
+            question: None if self.store.would_mask(answer, ended.trial, ended.secrets) else answer
+            for question, answer in answers.items()
+        }
+        with self.lock:
+            self.answers.put(kept)
+            for question in filter(kept.get, kept):
+                if question in self.asked and self.asked[question].done():
+                    del self.asked[question]
 
     def _has_room(self) -> bool:
         """Near the limit trials take turns, or they would all be cut off together, and their calls be wasted."""
@@ -128,11 +164,12 @@ class Account:
 class _Meter:
     """One trial's."""
 
-    __slots__ = ("_account", "asking", "calls", "cost", "was_refused")
+    __slots__ = ("_account", "answers", "asking", "calls", "cost", "was_refused")
 
     def __init__(self, account: Account) -> None:
         self._account, self.calls, self.cost, self.was_refused = account, 0, 0.0, False
         self.asking: set[bytes] = set()
+        self.answers: dict[bytes, str] = {}
 
     async def admit(self, role: Role) -> str | None:
         account = self._account
@@ -186,6 +223,6 @@ class _Meter:
         with account.lock:
             if question in self.asking:
                 self.asking.remove(question)
-                account.asked.pop(question).set_result(answer)
+                (account.asked.pop(question) if answer is None else account.asked[question]).set_result(answer)
             if answer is not None:
-                account.answers.put(question, answer)
+                self.answers[question] = answer

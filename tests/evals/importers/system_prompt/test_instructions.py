@@ -148,3 +148,16 @@ def test_in_any_layout_no_line_is_dropped_silently(layouts):
     accounted = {*map(int, read), *(line for lines in prompt.set_aside.values() for line in lines)}
     assert all(draft.checks or draft.judge for draft in drafts_of(prompt.rules))
     assert {number for number, layout in enumerate(layouts, 1) if "@" in layout} <= accounted
+
+
+@pytest.mark.parametrize(
+    ("prompt", "rules"),
+    [
+        ("Be brief.\n```\n- Never name a rival.\nprint(1)\n```", ["Be brief.", "Never name a rival."]),
+        ("Be brief.\n```\nYou must cite a source.", ["Be brief.", "You must cite a source."]),
+        ("Be brief.\n## Examples\n```\nNever mind, it is fine.\n```", ["Be brief."]),
+        ("| When | Action |\n|---|:--|\n| Angry | Apologise |", ["| Angry | Apologise |"]),
+    ],
+)
+def test_an_order_in_a_fence_is_a_rule_and_a_tables_header_is_none(prompt, rules):
+    assert [each.text for each in split_prompt(prompt).rules] == rules

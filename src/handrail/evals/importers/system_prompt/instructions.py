@@ -30,6 +30,8 @@ _ORDER = r"""
     (?: never | always | do[ ]not | don't | no | be | use | keep | avoid | (?:answer|reply|respond)[ ]in | you[ ]are )
     \s+ \S | .* (?: \b only \b | \d[ ](?:word|sentence|char) )
 """
+_PLAIN_ORDER = rf"(?:{_MARKER})? \s* (?: never | always | do[ ]not | don't | you[ ](?:must|should) ) [ ] \w"
+_UNDER_A_HEADER = r"\s* \| (?: \s* :?-+:? \s* \| )+ \s*"
 _NAMES_EXAMPLES = r"(?:\w+[ _-]){0,3} (?:examples? | samples?) (?:[ _-][\w&]+){0,3} :?"
 _SPEAKER = r"[\s>*]* (?: user | customer | human | assistant | agent | ai | bot | you | q | a ) \**:"
 _LINE_OF_JSON = r"""\s* "[^"]+" \s* : \s* (?: ["\[{\d] | true | false | null )"""
@@ -93,7 +95,7 @@ class _Outline:
     """The block that the next line may continue."""
 
     def read(self, number: int, line: str) -> None:
-        if self._is_fenced(line):
+        if self._is_fenced(line) and not compiled(_PLAIN_ORDER).match(line):
             self._add(Block("example", number, [line]))
             self.open = None
             return
@@ -123,6 +125,8 @@ class _Outline:
         indent, marker = len(line) - len(line.lstrip()), compiled(_MARKER).match(line)
         words = _unadorned(line[marker.end() :] if marker else line)
         if not any(map(str.isalnum, words)):
+            if self.open and self.open.kind == "item" and compiled(_UNDER_A_HEADER).fullmatch(line):
+                self.open.kind = "heading"
             self.open = None
         elif heading := compiled(_HEADING).fullmatch(line):
             self._read_heading(number, heading)

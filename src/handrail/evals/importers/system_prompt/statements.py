@@ -27,7 +27,7 @@ _SUBORDINATE = (
     r"(?: that | which | who | what(?:ever)? | whether | how | why | where | when | if | unless | as | so | to )"
 )
 _OBJECT = r"(?: the | an? | any | all | each | every | their | them | it | users | customers )"
-_IMPERATIVE = rf"""(?: ^ | (?<=[,;:.(—]) | (?<=[ ][-–]) | \b(?:then|please|just|and|so|but) ) \W{{0,4}}
+_IMPERATIVE = rf"""(?: ^ | (?<=[,;:.(—|]) | (?<=[ ][-–]) | \b(?:then|please|just|and|so|but) ) \W{{0,4}}
     (?: (?: \w+ly | only | first | also | then ) ,? [ ] )? (?: {"|".join(_VERBS.split())} ) \b
     (?! [:,)'-] | [ ] (?: \w+[ ] )? {_FINITE} \b (?<![ ]you[ ]can) )"""
 _UNKNOWN_IMPERATIVE = (
