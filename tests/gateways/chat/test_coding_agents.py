@@ -25,7 +25,7 @@ SHELLS = {
     "codex": ("exec_command", "cmd"),
     "gemini_cli": ("run_shell_command", "command"),
 }
-DENIED = "no rule allows"
+DENIED = "matches no rule"
 
 
 @pytest.fixture
