@@ -10,7 +10,7 @@ from handrail.policy.settings import load_policy
 BASE = """
 guards:
   pii: {check: no_pii, stages: [input, output], on_fail: redact}
-  big: {check: {json_path: {path: $.n, max: 5}}, stages: [tool_call], tools: [pay, wire]}
+  big: {check: {json_path: {path: $.n, max: 5}}, stages: [tool_call], tools: [pay, wire], message: No.}
 permissions:
   read: {allow: ["**"], deny: [.env]}
   write: {allow: ["src/**"], ask: [notes.txt]}
@@ -56,6 +56,8 @@ LOOSER = {
     "guards: {pii: {stages: [output]}}": "guards.pii",
     "guards: {pii: {check: no_secrets}}": "guards.pii",
     "guards: {big: {tools: [pay]}}": "guards.big",
+    "guards: {big: {message: null}}": "guards.big",
+    "permissions: {arguments: {pay: {file: read}}}": "permissions.arguments",  # It would grant mcp__x__pay.
     "permissions: {mode: monitor}": "permissions.mode",
     "permissions: {otherwise: ask}": "permissions.otherwise",
     "permissions: {root: src}": "permissions.root",
@@ -87,12 +89,36 @@ def test_a_loosening_is_refused_unless_it_is_named_and_then_it_is_shown(child, k
         "guards: {pii: {stages: [input, output, tool_result], message: No.}, big: {tools: [pay, wire, x]}}",
         "permissions: {read: {allow: ['docs/*.md']}, write: {allow: ['src/{a,b}/**']}, root: .}",
         "permissions: {hosts: {allow: ['https://a.shop.test', '*.eu.shop.test']}, commands: {allow: [git log]}}",
-        "permissions: {tools: {allow: [mcp__docs__find, 'mcp__docs__get_*']}, arguments: {pay: {file: read}}}",
+        "permissions: {tools: {allow: [mcp__docs__find, 'mcp__docs__get_*']}}",
         "limits: {characters: 10}\nproduction_hosts: [more.example]\nmode: enforce",
     ],
 )
 def test_a_tightening_needs_no_word(child, keys):
     assert load_policy(child(keys)).notices == []
+
+
+@pytest.mark.parametrize(("keys", "key"), [("otherwise: ask", "otherwise"), ("tools: {ask: [wipe]}", "tools.ask")])
+def test_asking_loosens_a_base_that_defers_since_that_denies_outside_a_coding_agent(child, keys, key):
+    base = "permissions: {otherwise: defer}"
+    assert Guard.load(child(base=base)).decide_tool("wipe", {}).action == "deny"
+    with pytest.raises(InputError, match=f"add permissions.{key} under"):
+        load_policy(child(f"permissions: {{{keys}}}", base))
+
+
+@pytest.mark.parametrize(
+    ("check", "file", "contents"),
+    [
+        ("{python: 'checks.py:own'}", "checks.py", [OWN.format(word="a"), OWN.format(word="b")]),
+        ("{json_schema: reply.json}", "reply.json", ['{"type": "object"}', '{"type": "array"}']),
+    ],
+)
+def test_a_check_that_is_spelled_the_same_in_another_folder_is_another(tmp_path, check, file, contents):
+    for folder, content, keys in zip(("shared", "team"), contents, ("", "extends: ../shared/policy.yaml"), strict=True):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / file).write_text(content)
+        (tmp_path / folder / "policy.yaml").write_text(f"{keys}\nguards: {{a: {{check: {check}}}}}")
+    with pytest.raises(InputError, match="has another check"):
+        load_policy(tmp_path / "team" / "policy.yaml")
 
 
 def test_a_base_with_no_permissions_keeps_its_protection(child):
@@ -180,6 +206,8 @@ def test_a_child_cannot_swap_the_judge_of_its_base(child):
     for keys, models in ((own, ["strict", "strict"]), (judge("lax") + own, ["strict", "lax"])):
         guards = load_policy(child(keys, base)).guards.values()
         assert [guard.check.parameters["model"].model for guard in guards] == models
+    with pytest.raises(InputError, match="has another check"):
+        load_policy(child(judge("lax") + "guards: {a: {check: no_toxicity}}", base))
 
 
 @pytest.mark.parametrize(

@@ -216,8 +216,9 @@ def test_tampering_is_found_after_pruning_and_pruning_does_not_hide_it(address, 
     made(guard, "work"), made(guard, "work"), prune(), made(guard, "work"), made(guard, "work")
     tamper(statement)
     assert Receipts(address).verify().faults == (fault,)
-    made(guard, "work"), prune()
-    assert Receipts(address).verify().faults == (fault,)
+    for _ in range(2):  # The second removes the record of the first.
+        made(guard, "work"), prune()
+        assert Receipts(address).verify().faults == (fault,)
 
 
 def test_pruning_resets_no_limit_and_takes_no_open_approval(address, prune, sql):

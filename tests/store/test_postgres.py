@@ -1,6 +1,7 @@
 """What only a store in PostgreSQL meets: other hosts' clocks, outages and passwords."""
 
 import asyncio
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,48 @@ def test_an_outcome_and_a_denial_during_an_outage_are_stored_after_it(url, clust
     seen = [(each.receipt.decision, each.ending and each.ending.outcome) for each in Receipts(url).read()]
     assert seen == [("allow", "succeeded"), ("deny", None), ("allow", None)]
     assert Receipts(url).verify().faults == ()
+
+
+REPLICA = """
+import os, sys
+from contextlib import suppress
+from handrail import *
+guard = Guard({"guards": {"pii": {"check": "no_pii"}}}, receipts=Receipts(sys.argv[1]))
+
+@guard.tool
+def work():
+    print(flush=True), input()
+
+work()
+guard.enforce("Fine")
+with suppress(Blocked):
+    work()
+"""
+
+
+@pytest.mark.parametrize(("outage", "ending", "passes"), [("down", "", 1), ("hung", "", 1), ("down", "os._exit(0)", 0)])
+def test_the_receipts_of_an_outage_outlast_their_process(url, cluster, outage, ending, passes):
+    command = [sys.executable, "-c", REPLICA + ending, f"{url}?connect_timeout=2"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as replica:
+        replica.stdout.readline()
+        with getattr(cluster, outage)():
+            replica.communicate("\n")
+    assert replica.returncode == 0
+    for successor in ("a", "b"):
+        with Receipts(f"{url}?application_name={successor}") as receipts:
+            receipts.open()
+    seen = [(each.receipt.decision, each.ending and each.ending.outcome) for each in Receipts(url).read()]
+    assert (seen, Receipts(url).verify().faults) == ([("allow", "succeeded"), ("deny", None)], ())
+    assert len(list(Receipts(url).passes())) >= passes
+
+
+def test_where_nothing_can_be_written_an_outages_receipts_wait_in_memory(url, cluster):
+    Path(".handrail").touch()
+    guard = guard_on(url)
+    with cluster.down():
+        assert refusal(guard, "work").decision.rule == "receipts"
+    assert refusal(guard, "work") is None
+    assert [each.receipt.decision for each in Receipts(url).read()] == ["deny", "allow"]
 
 
 def test_a_restart_between_calls_denies_nothing(url, cluster):

@@ -18,7 +18,6 @@ from handrail.policy.permissions.tables import is_built_in
 if TYPE_CHECKING:
     from handrail.policy.settings import GuardSettings, Policy
 
-_OTHERWISE = ("deny", "ask", "defer")  # strongest first
 _GLOB = re.compile(r"[*?\[]")
 
 
@@ -108,6 +107,8 @@ def _weakened(old: "GuardSettings", new: "GuardSettings") -> Iterator[str]:
         yield f"no longer applies at {_all(dropped)}"
     if new.tools and not (old.tools and set(old.tools) <= set(new.tools)):
         yield "applies to fewer tools"
+    if old.message and not new.message:
+        yield "has no message, so the agent is told the check's reason"
     # The others have no order: an approval lets out what a redaction would not, and a redaction asks nobody.
     if new.on_fail not in (old.on_fail, "block") and old.on_fail != "monitor":
         yield f"has on_fail: {new.on_fail} in place of {old.on_fail}"
@@ -116,20 +117,21 @@ def _weakened(old: "GuardSettings", new: "GuardSettings") -> Iterator[str]:
 def _widened(old: Permissions, new: Permissions) -> Iterator[tuple[tuple[str, ...], str]]:
     if (old.mode, new.mode) == ("enforce", "monitor"):
         yield ("mode",), "only monitors what the base enforces"
-    if _OTHERWISE.index(new.otherwise) > _OTHERWISE.index(old.otherwise):
+    # Where there is no coding agent, `defer` denies, and so is stricter than `ask`.
+    if new.otherwise not in (old.otherwise, "deny"):
         yield ("otherwise",), f"is {new.otherwise} in place of {old.otherwise}"
     if new.root.resolve() != old.root.resolve() and _depends_on_root(old):
         yield ("root",), f"moves the base's paths from {old.root.resolve()} to {new.root.resolve()}"
-    # A tool that is described is decided by what it touches, and its name no longer needs a grant.
-    changed = [tool for tool, uses in new.arguments.items() if old.arguments.get(tool) != uses]
-    if tools := [each for each in changed if each not in old.tools.allow or is_built_in(each) or old.described(each)]:
+    # A tool that is described is decided by what it touches. Its name, at any server, no longer needs a grant.
+    if tools := [tool for tool, uses in new.arguments.items() if old.arguments.get(tool) != uses]:
         yield ("arguments",), f"changes how {_all(tools)} is decided"
     for name in get_args(Section):
         was, now = getattr(old, name), getattr(new, name)
         if entries := [str(each) for each in now.allow if not _is_within(name, each, was.allow)]:
             yield (name, "allow"), f"also allows {_all(entries)}"
-        asked = set(map(str, was.ask)) - was.only_tightening
-        if entries := [each for each in map(str, now.ask) if each not in asked | now.only_tightening]:
+        harmless = set(map(str, was.ask)) - was.only_tightening
+        harmless |= set() if new.otherwise == "defer" else now.only_tightening
+        if entries := [each for each in map(str, now.ask) if each not in harmless]:
             yield (name, "ask"), f"lets a person approve {_all(entries)}"
     if old.commands.allow and not new.commands.allow:
         yield ("commands", "allow"), "is empty, which leaves every command to the sandbox"

@@ -31,7 +31,7 @@ class Chain:
 
 @dataclass(frozen=True, slots=True)
 class _Cut:
-    """The last record that pruning removed, and the damage that it found in those, which it must not cover up."""
+    """The last record that pruning removed, and all the damage that it ever found, which it must not cover up."""
 
     number: int = 0
     hash: str = ""
@@ -56,11 +56,18 @@ class _Walk:
         self.number, self.hash = row[0], row[-1]
 
 
-def append(db: Transaction, kind: str, record: str) -> int:
-    (previous,) = db.execute("SELECT hash FROM receipts ORDER BY number DESC LIMIT 1").fetchone() or [""]
-    row = (number := db.last_receipt() + 1, stamp(db.now), kind, record)
-    db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?)", (*row, _link(previous, row)))
-    return number
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A record for the chain. Calling it appends it, and gives its number."""
+
+    kind: str
+    record: str
+
+    def __call__(self, db: Transaction) -> int:
+        (previous,) = db.execute("SELECT hash FROM receipts ORDER BY number DESC LIMIT 1").fetchone() or [""]
+        row = (number := db.last_receipt() + 1, stamp(db.now), self.kind, self.record)
+        db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?)", (*row, _link(previous, row)))
+        return number
 
 
 def verify(db: Transaction, head: str | None) -> Chain:
@@ -69,7 +76,7 @@ def verify(db: Transaction, head: str | None) -> Chain:
     for row in _rows(db):
         walk.step(*row)
         has_head |= row[-1] == head
-    faults = [fault for each in cuts for fault in each.faults] + walk.faults
+    faults = [*dict.fromkeys(fault for each in cuts for fault in each.faults), *walk.faults]
     if (last := db.last_receipt()) > walk.number:
         faults.append(_removed(walk.number + 1, last))
     if not has_head:
@@ -94,8 +101,8 @@ class Pruner:
             walk = _Walk(self._cut)
             for row in rows[:old]:
                 walk.step(*row)
-            cut = _Cut(walk.number, walk.hash, max(self._before, self._cut.before), walk.faults)
-            append(db, "pruning", json.dumps(asdict(cut)))
+            cut = _Cut(walk.number, walk.hash, max(self._before, self._cut.before), self._cut.faults + walk.faults)
+            Entry("pruning", json.dumps(asdict(cut)))(db)
             with db.deleting("receipts"):
                 db.execute("DELETE FROM receipts WHERE number <= ?", (rows[old - 1][0],))
 

@@ -34,7 +34,7 @@ def connect(folder: Path, *, create: bool) -> sqlite3.Connection:
     if not create:
         require_store(folder)
     elif not (folder / DATABASE).exists():
-        _make_folder(folder)
+        make_folder(folder)
     _keep_private(folder)
     with ExitStack() as on_error:
         connection = sqlite3.connect(
@@ -63,7 +63,7 @@ def as_input_errors(folder: Path) -> Iterator[None]:
         raise InputError(f"{folder / DATABASE}: the store cannot be used: {error}.{advice}") from None
 
 
-def _make_folder(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     require_folder(folder)
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)

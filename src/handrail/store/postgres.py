@@ -20,6 +20,8 @@ from psycopg.conninfo import conninfo_to_dict
 from handrail.core.errors import InputError
 from handrail.core.text import counted
 from handrail.store.backend import Rows, Write, marks
+from handrail.store.chain import Entry
+from handrail.store.outbox import Outbox
 from handrail.store.postgres_schema import MIGRATIONS
 from handrail.store.redactor import Redactor
 
@@ -66,6 +68,7 @@ class Postgres:
     def __init__(self, url: str, topic: str) -> None:
         self._settings = _settings_in(url)
         self.name, self._topic, self._seconds = _name_of(self._settings), topic, int(self._settings["connect_timeout"])
+        self._outbox = Outbox(self.name)
         self._start_afresh()
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):  # A server's workers must not talk over their parent's socket.
@@ -76,6 +79,8 @@ class Postgres:
         self._open: tuple[_Connection, Redactor] | None = None
         self._queue = deque[Write]()
         self._outage: tuple[float, str] | None = None
+        self._has_outbox = False
+        """It may hold something, of this process or of one that has ended."""
 
     def require_store(self) -> None:
         with self._in_turn():
@@ -85,14 +90,17 @@ class Postgres:
     def transaction(self, *, writes: bool, slow: bool) -> Iterator[_Transaction]:
         with self._in_turn():
             self._write_queued()  # So that a count sees what this process has withdrawn.
+            if writes:
+                self._write_outbox()  # So that an outage's receipts come before the next, unless there are many.
             with self._begun(writes, _SLOW_TIMEOUT if slow else self._seconds) as db:
                 yield db
 
     def write_soon(self, write: Write) -> None:
-        if len(self._queue) >= _LONGEST_QUEUE:
-            raise InputError(f"{self.name}: {_LONGEST_QUEUE:,} records already wait to be stored.")
-        self._queue.append(write)
-        threading.Thread(target=self._send, daemon=True).start()
+        if not (self._is_down and not self._queue and self._set_aside([write])):
+            if len(self._queue) >= _LONGEST_QUEUE:
+                raise InputError(f"{self.name}: {_LONGEST_QUEUE:,} records already wait to be stored.")
+            self._queue.append(write)
+        self._send_soon()
 
     def compact(self) -> None:
         with self._in_turn():
@@ -106,15 +114,22 @@ class Postgres:
             with self._in_turn():
                 while self._queue:
                     self._write_queued()
+                while self._has_outbox and self._open:
+                    self._write_outbox()
                 self._disconnect()
         except InputError:
             if self._queue:
                 logger.error("%s: %s could not be stored", self.name, counted(len(self._queue), "record"))
 
+    def _send_soon(self) -> None:
+        with suppress(RuntimeError):  # The process is exiting.
+            threading.Thread(target=self._send, daemon=True).start()
+
     def _send(self) -> None:
-        while self._queue and self._sending.acquire(blocking=False):
+        while (self._queue or self._has_outbox) and self._sending.acquire(blocking=False):
             try:
                 with self._in_turn():
+                    self._write_outbox()
                     self._write_queued()
             except InputError:
                 time.sleep(_RETRY_SECONDS)
@@ -128,6 +143,38 @@ class Postgres:
                     write(db)
             for _ in range(count):
                 self._queue.popleft()
+
+    @property
+    def _is_down(self) -> bool:
+        return bool(self._outage and not self._open)
+
+    def _set_aside(self, writes: Sequence[Write]) -> bool:
+        """Only receipts. Without the other writes, a call goes on counting and a lease runs out."""
+        if not (entries := [each for each in writes if isinstance(each, Entry)]):
+            return False
+        try:
+            self._outbox.add(entries)
+        except InputError as error:
+            logger.error("receipts wait in memory only: %s", error)
+            return False
+        self._has_outbox = True
+        return True
+
+    def _write_outbox(self) -> None:
+        """It connects first, so that no other process waits for the outbox while the database hangs."""
+        if self._has_outbox:
+            self._open = self._open or self._connect(create=True)
+            self._has_outbox = False
+            try:
+                with self._outbox.taking() as entries:
+                    if entries:
+                        self._has_outbox = True
+                        with self._begun(True, self._seconds) as db:
+                            for entry in entries:
+                                entry(db)
+            except InputError as error:  # A damaged outbox must not deny every call.
+                self._has_outbox = False
+                logger.error("%s", error)
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:
@@ -146,6 +193,10 @@ class Postgres:
             self._outage = time.monotonic(), message
             raise InputError(message) from None
         finally:
+            queued = self._queue.copy() if self._is_down else ()
+            if self._set_aside(queued):
+                for _ in queued:
+                    self._queue.popleft()
             self._turn.release()
 
     @contextmanager
@@ -179,6 +230,9 @@ class Postgres:
         except BaseException:
             connection.close()
             raise
+        if create and self._topic == "receipts" and self._outbox.exists:
+            self._has_outbox = True
+            self._send_soon()
         return connection, Redactor(key)
 
     def _migrate(self, connection: _Connection, create: bool) -> None:

@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from hashlib import sha256
 from math import isfinite
 from time import sleep
@@ -18,7 +17,7 @@ from handrail.core.store_names import DEFAULT_STORE
 from handrail.core.text import map_leaves
 from handrail.core.verdict import Outcome
 from handrail.store import chain
-from handrail.store.backend import Transaction, marks
+from handrail.store.backend import marks
 from handrail.store.chain import Chain as Chain
 from handrail.store.passes import PassCounter
 from handrail.store.redactor import Redactor
@@ -58,10 +57,16 @@ class Receipts(SharedStore):
         super().close()
 
     def _add_passes(self, counted: list[Passes]) -> None:
-        appends = list(map(_appending, counted))
-        with self._transaction() as db:
-            for append in appends:
-                append(db)
+        entries = list(map(_entry, counted))
+        try:
+            with self._transaction() as db:
+                for entry in entries:
+                    entry(db)
+        except InputError:
+            if not self.is_remote:
+                raise
+            for entry in entries:
+                self._backend.write_soon(entry)
 
     def add(self, record: Receipt | CallOutcome) -> int:
         """Appends a record with its secrets masked, and gives its number.
@@ -69,17 +74,17 @@ class Receipts(SharedStore):
         Args:
             record: A decision, or what came of a call.
         """
-        append = _appending(record)
+        entry = _entry(record)
         with self._transaction() as db:
-            return append(db)
+            return entry(db)
 
     def add_soon(self, record: Receipt | CallOutcome) -> None:
-        """`add` without waiting for PostgreSQL. While that is down, the record is kept in memory.
+        """`add` without waiting for PostgreSQL. While that is down, the record waits under `.handrail`.
 
         Args:
             record: A decision, or what came of a call.
         """
-        self._backend.write_soon(_appending(record))
+        self._backend.write_soon(_entry(record))
 
     def number_of(self, call: str) -> int | None:
         """The latest receipt for a caller's own id."""
@@ -177,10 +182,10 @@ class Receipts(SharedStore):
         return pruner.removed
 
 
-def _appending(record: Receipt | CallOutcome | Passes) -> Callable[[Transaction], int]:
+def _entry(record: Receipt | CallOutcome | Passes) -> chain.Entry:
     """It is masked before the store is locked. That takes no key."""
     text = json.dumps(map_leaves(_bounded, asdict(Redactor(b"").record(record))))
-    return partial(chain.append, kind=_KINDS[type(record)], record=text)
+    return chain.Entry(_KINDS[type(record)], text)
 
 
 def _receipt_in(keys: dict[str, Any]) -> Receipt:
