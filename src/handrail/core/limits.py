@@ -5,7 +5,7 @@ from typing import Any
 MB = 2**20
 
 LARGEST_FILE = 64 * MB
-LARGEST_YAML = 8 * MB  # Its parser is written in Python, and takes seconds for each.
+LARGEST_YAML = 8 * MB  # Some of it needs a parser that is written in Python, and takes seconds for each.
 LONGEST_LINE = 32 * MB
 LARGEST_WORKBOOK = 128 * MB  # unpacked
 

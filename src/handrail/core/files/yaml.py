@@ -20,6 +20,7 @@ from handrail.core.limits import DEEPEST, LARGEST_FILE, LARGEST_YAML, MB, MOST_V
 from handrail.core.text import escape_controls, well_formed
 
 _TAG = "tag:yaml.org,2002:"
+_LONG = 5_000  # characters. A shorter text is read before libyaml would be loaded.
 _BREAKS_THE_PARSER = re.compile(r"^%YAML (?!1\.[12]\s)|\\U(?!000|0010)[0-9A-Fa-f]{8}", re.MULTILINE)
 _CUTS = (
     re.compile(r"(?P<cut> )#[A-Z-]{0,6}\d[\w-]{0,20}"),
@@ -47,7 +48,7 @@ def parse_yaml(text: str, file: Path) -> tuple[Any, Callable[[Sequence[Key]], in
             "Move its cases to a .jsonl or .csv file, which is far quicker to read and may have any size."
         )
     try:
-        root = _compose(text, file)
+        root = _compose_if_usual(text) or _compose(text, file)
         _Extents(file).of(root)
         _refuse_cut_text(root, text, file)
         if "\xa0" in text:
@@ -68,8 +69,16 @@ def parse_yaml(text: str, file: Path) -> tuple[Any, Callable[[Sequence[Key]], in
         raise InputError(f"{file}:1: {_FLATTEN}") from None
 
 
+def _compose_if_usual(text: str) -> Node | None:
+    if len(text) < _LONG:
+        return None
+    from handrail.core.files.libyaml import compose
+
+    return compose(text)
+
+
 def _compose(text: str, file: Path) -> Node:
-    parser = YAML(typ="safe", pure=True)  # The C parser is faster, but it refuses the colon in `{url: http://host}`.
+    parser = YAML(typ="safe", pure=True)  # Its C parser refuses the colon in `{url: http://host}`.
     parser.composer.warn_double_anchors = False  # It is valid YAML, and the warning would print the file's text.
     try:
         root: Node | None = parser.compose(text)
