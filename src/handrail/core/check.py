@@ -257,7 +257,7 @@ def shorthand(function: Callable[..., Check]) -> CheckKind:
 
 # What the core is extended with is named, and not imported, so that a guard with only code checks never loads the
 # judges' HTTP client. Each of the packages lists its checks in `FAMILIES`.
-_PACKAGES = ("handrail.checks", "handrail.judges", "handrail.evals.importers.promptfoo.check")
+_PACKAGES = ("handrail.checks", "handrail.judges")
 _READER = "handrail.providers.messages"
 
 

@@ -46,6 +46,16 @@ class Problem(ValueError):
         return self.sentence("")
 
 
+class NotCarriedOver(InputError):
+    """An `Unsupported`, with its location."""
+
+
+class Unsupported(Problem):
+    """It may be right for the tool that a project is imported from, and has no counterpart here."""
+
+    raised_as = NotCarriedOver
+
+
 def refuse_mistakes(entry: str, mistakes: Mapping[str, str]) -> None:
     """Raises `Problem` for the first pattern that is found, with what is said of it."""
     for mistake, what in mistakes.items():

@@ -1,5 +1,6 @@
 """Judges: checks that ask a model. The simulated user lives here too, and is reached through a suite."""
 
+from handrail.judges.imported.check import promptfoo
 from handrail.judges.judge import judge, judge_score
 from handrail.judges.ready_made import (
     agrees_with,
@@ -38,7 +39,8 @@ FAMILIES = {
         stays_in_role,
         holds_goal,
         reaches_goal,
-    )
+    ),
+    "Imported": (promptfoo,),
 }
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "no_fabrication",
     "no_harmful_help",
     "no_toxicity",
+    "promptfoo",
     "reaches_goal",
     "stays_in_role",
 ]

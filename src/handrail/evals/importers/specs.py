@@ -6,19 +6,9 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from handrail.core.errors import InputError, Key, Problem, near
+from handrail.core.errors import Key, Problem, Unsupported, near
 from handrail.core.files.document import Document
 from handrail.core.settings import Settings
-
-
-class NotCarriedOver(InputError):
-    """An `Unsupported`, with its location."""
-
-
-class Unsupported(Problem):
-    """It may be right for the other tool, and has no counterpart in a suite."""
-
-    raised_as = NotCarriedOver
 
 
 class Spec(Settings):

@@ -24,8 +24,6 @@ from handrail.core.files.text import folder_of
 from handrail.core.identity import fingerprint
 from handrail.core.settings import Text, listed
 from handrail.core.text import map_leaves, refuse_unfinished, well_formed
-from handrail.evals.importers.promptfoo import CALL, METADATA, NO_INPUT
-from handrail.evals.importers.promptfoo.javascript import ResponseTransform, Transform, as_json, as_output, is_truthy
 from handrail.evals.targets.answer import only_attempt, read_answer
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.evals.targets.chat import ChatTarget
@@ -33,6 +31,8 @@ from handrail.evals.targets.command import CommandTarget
 from handrail.evals.targets.process import Workplace
 from handrail.evals.targets.process_cleanup import until_exit
 from handrail.evals.targets.python import call_apart
+from handrail.judges.imported import CALL, METADATA, NO_INPUT
+from handrail.judges.imported.javascript import ResponseTransform, Transform, as_json, as_output, is_truthy
 from handrail.providers.client import complete
 from handrail.providers.credentials import (
     credentials_in,
@@ -126,7 +126,7 @@ class _Prompted(BaseTarget):
         return [*credentials_in([self.vars, self.env])]
 
     async def _prompt(self, session: Session) -> str:
-        from handrail.evals.importers.promptfoo.nunjucks import render_prompt
+        from handrail.judges.imported.nunjucks import render_prompt
 
         template = self.prompt_template
         variables = session.vars = {**self.vars, **session.vars}
@@ -366,7 +366,7 @@ class PromptfooHttp(_Prompted):
         return {"output": picked}
 
     def _request(self, prompt: str, session: Session) -> Request:
-        from handrail.evals.importers.promptfoo.nunjucks import render
+        from handrail.judges.imported.nunjucks import render
 
         values = self._values(session) | {"prompt": prompt}
         try:
@@ -382,7 +382,7 @@ class PromptfooHttp(_Prompted):
         return Request(self.method, url, headers, body, self.timeout, self.retries, lambda: secrets)
 
     def _body(self, headers: dict[str, str], values: dict[str, Any]) -> bytes:
-        from handrail.evals.importers.promptfoo.nunjucks import as_data, render
+        from handrail.judges.imported.nunjucks import as_data, render
 
         usual = "application/x-www-form-urlencoded" if isinstance(self.body, str) else "application/json"
         if "json" not in (kind := headers.setdefault("content-type", usual)):

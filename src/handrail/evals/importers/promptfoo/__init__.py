@@ -1,8 +1,1 @@
-"""promptfoo's configs: their translation into a suite, and what its checks and targets need at run time."""
-
-CALL = "__call"
-"""The var in which a target leaves what promptfoo's provider would have returned beside the output."""
-METADATA = "__metadata"
-"""The var that has a test's metadata."""
-NO_INPUT = "(the prompt alone)"
-"""The input of a case none of whose vars is what a user says."""
+"""The translation of a promptfoo config into a suite."""

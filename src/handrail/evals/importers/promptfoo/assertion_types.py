@@ -1,6 +1,6 @@
 """The names of promptfoo's assertions, by what becomes of them."""
 
-from handrail.evals.importers.promptfoo.graders import GRADERS
+from handrail.judges.imported.graders import GRADERS
 
 CRITERIA = {
     "llm-rubric": "{}",

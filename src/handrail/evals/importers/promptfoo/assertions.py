@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from handrail.core.check import read_check
-from handrail.core.errors import InputError, Problem, under
+from handrail.core.errors import InputError, Problem, Unsupported, under
 from handrail.core.files.document import Document, from_yaml
 from handrail.core.settings import listed
 from handrail.evals.importers.promptfoo.assertion_types import CRITERIA, LEFT_BEHIND, TYPES
-from handrail.evals.importers.promptfoo.check import SET
 from handrail.evals.importers.promptfoo.config import Assertion, Options, is_file
-from handrail.evals.importers.promptfoo.graders import CONTAINS, formats
-from handrail.evals.importers.promptfoo.javascript import as_output
-from handrail.evals.importers.promptfoo.nunjucks import as_string, names_in, render
 from handrail.evals.importers.promptfoo.providers import Keys, Providers
-from handrail.evals.importers.specs import Located, Unsupported, given, opposite, suggestion
+from handrail.evals.importers.specs import Located, given, opposite, suggestion
+from handrail.judges.imported.check import SET
+from handrail.judges.imported.graders import CONTAINS, formats
+from handrail.judges.imported.javascript import as_output
+from handrail.judges.imported.nunjucks import as_string, names_in, render
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"
 _LEAST = {"g-eval": 0.7} | {name: 0.5 for name in CRITERIA if name.endswith(("relevance", "faithfulness", "recall"))}

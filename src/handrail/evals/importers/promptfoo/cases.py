@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from handrail.core.errors import InputError, Problem, under
+from handrail.core.errors import InputError, Problem, Unsupported, under
 from handrail.core.files.document import Document
 from handrail.core.files.text import read_text
 from handrail.core.settings import Many, listed
@@ -18,10 +18,10 @@ from handrail.evals.importers.promptfoo.config import (
     is_file,
     tests_in,
 )
-from handrail.evals.importers.promptfoo.javascript import as_json, as_output
-from handrail.evals.importers.promptfoo.nunjucks import as_data, names_in, render
 from handrail.evals.importers.promptfoo.providers import Keys, Providers
-from handrail.evals.importers.specs import Spec, Unsupported, given
+from handrail.evals.importers.specs import Spec, given
+from handrail.judges.imported.javascript import as_json, as_output
+from handrail.judges.imported.nunjucks import as_data, names_in, render
 
 _NOT_TEXT = re.compile(r"\.(pdf|png|jpe?g|gif|webp|bmp|tiff?|svg|mp[34]|m4a|wav|ogg|flac|mov|webm|avi)$", re.IGNORECASE)
 DEFAULTS = "defaultTest"

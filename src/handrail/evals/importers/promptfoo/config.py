@@ -12,15 +12,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
-from handrail.core.errors import InputError, Key, Problem, explain
+from handrail.core.errors import InputError, Key, NotCarriedOver, Problem, Unsupported, explain
 from handrail.core.files.document import Document, read_json, read_json_lines, read_yaml
 from handrail.core.files.table import read_delimited
 from handrail.core.files.text import read_text
 from handrail.core.imports import import_function
 from handrail.core.settings import Text, listed
 from handrail.evals.importers.promptfoo.assertion_types import TYPES
-from handrail.evals.importers.promptfoo.javascript import as_json, as_output
-from handrail.evals.importers.specs import NotCarriedOver, Spec, Unsupported, existing
+from handrail.evals.importers.specs import Spec, existing
+from handrail.judges.imported.javascript import as_json, as_output
 
 FILE = "file://"
 _JAVASCRIPT = re.compile(r".*\.[cm]?[jt]s(:[\w.]+)?|package:.*")

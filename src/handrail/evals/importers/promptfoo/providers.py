@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import Field, NonNegativeFloat
 
-from handrail.core.errors import Problem, under
+from handrail.core.errors import Problem, Unsupported, under
 from handrail.core.files.document import Document
 from handrail.core.settings import validated
 from handrail.core.text import map_leaves
 from handrail.evals.importers.promptfoo.config import FILE, Folder, Value, is_file
-from handrail.evals.importers.promptfoo.javascript import OF_OUTPUT, OF_RESPONSE, expression
-from handrail.evals.importers.promptfoo.nunjucks import names_in
-from handrail.evals.importers.specs import Spec, Unsupported, given
+from handrail.evals.importers.specs import Spec, given
+from handrail.judges.imported.javascript import OF_OUTPUT, OF_RESPONSE, expression
+from handrail.judges.imported.nunjucks import names_in
 from handrail.providers.well_known import PROVIDERS
 
 Keys = dict[str, Any]

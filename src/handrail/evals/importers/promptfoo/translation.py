@@ -10,9 +10,8 @@ from typing import Any
 
 from pydantic import Field
 
-from handrail.core.errors import InputError, Problem
+from handrail.core.errors import InputError, Problem, Unsupported
 from handrail.core.files.document import Document
-from handrail.evals.importers.promptfoo import CALL, METADATA, NO_INPUT
 from handrail.evals.importers.promptfoo.assertions import Models
 from handrail.evals.importers.promptfoo.cases import DEFAULTS, ExpandedTest, Tests, names_if_template
 from handrail.evals.importers.promptfoo.config import (
@@ -23,11 +22,12 @@ from handrail.evals.importers.promptfoo.config import (
     at,
     prompts_in,
 )
-from handrail.evals.importers.promptfoo.javascript import as_json, as_output
-from handrail.evals.importers.promptfoo.nunjucks import as_data, names_in
 from handrail.evals.importers.promptfoo.providers import Keys, ProviderKeys, Providers, provider_keys
-from handrail.evals.importers.specs import Located, Spec, Unsupported, document_of, given, suggestion
+from handrail.evals.importers.specs import Located, Spec, document_of, given, suggestion
 from handrail.evals.suite.suite import SuiteData
+from handrail.judges.imported import CALL, METADATA, NO_INPUT
+from handrail.judges.imported.javascript import as_json, as_output
+from handrail.judges.imported.nunjucks import as_data, names_in
 
 _READ = ("description", "env", "prompts", "providers", "targets", "tests", "defaultTest", "scenarios")
 _OPTIONS = ("evaluateOptions", "commandLineOptions")

@@ -14,8 +14,8 @@ from handrail.core.passages import read_context
 from handrail.core.reply import Reply
 from handrail.core.settings import Text
 from handrail.core.verdict import Outcome, Verdict, worst
-from handrail.evals.importers.promptfoo.graders import GRADERS, Assertion, Output
-from handrail.evals.importers.promptfoo.javascript import Transform, as_output
+from handrail.judges.imported.graders import GRADERS, Assertion, Output
+from handrail.judges.imported.javascript import Transform, as_output
 from handrail.judges.model import Model
 from handrail.providers.errors import CallError
 
@@ -108,6 +108,3 @@ class _Part:
         if not self.is_known or (score := (self.verdict.details or {}).get("score")) is None:
             return float(self.verdict.outcome is Outcome.PASS)
         return float(1 - score if self.check.traits.get("negates") else score)
-
-
-FAMILIES = {"Imported": (promptfoo,)}

@@ -10,10 +10,9 @@ from urllib.parse import quote
 from jinja2 import ChainableUndefined, Template, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from handrail.core.errors import explain
+from handrail.core.errors import Unsupported, explain
 from handrail.core.text import map_leaves
-from handrail.evals.importers.promptfoo.javascript import as_json, as_output
-from handrail.evals.importers.specs import Unsupported
+from handrail.judges.imported.javascript import as_json, as_output
 
 _SAME_FILTERS = "abs capitalize d default first float int last length list lower replace sort sum title trim upper"
 # promptfoo sends a text as it is if a line of it leaves a tag open.

@@ -10,11 +10,10 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from handrail.core.errors import explain
+from handrail.core.errors import Unsupported, explain
 from handrail.core.files.code import LoadedFunction, load_function
 from handrail.core.files.text import folder_of
 from handrail.core.text import map_leaves
-from handrail.evals.importers.specs import Unsupported
 from handrail.providers.errors import CallError, returned_by
 
 

@@ -25,8 +25,8 @@ from handrail.core.files.environment import expand_environment
 from handrail.core.reply import Reply, Unchecked
 from handrail.core.settings import listed
 from handrail.core.verdict import Verdict
-from handrail.evals.importers.promptfoo import CALL, METADATA, metrics
-from handrail.evals.importers.promptfoo.javascript import as_json, as_output
+from handrail.judges.imported import CALL, METADATA, metrics
+from handrail.judges.imported.javascript import as_json, as_output
 from handrail.judges.model import AnyModel, ChatModel
 from handrail.providers.credentials import credentials_in_url
 from handrail.providers.errors import CallError, error_quoting, in_time, returned_by
