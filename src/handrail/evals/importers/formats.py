@@ -41,7 +41,7 @@ def translated(document: Document, choices: Choices, home: Path) -> "SuiteData |
         what = "a promptfoo config" if is_promptfoo else "a native suite"
         raise InputError(f"{options[0]} is for PromptArena projects, and {document.file} is {what}.")
     if is_promptfoo:
-        from handrail.judges.imported import translation as promptfoo
+        from handrail.evals.importers.promptfoo import translation as promptfoo
 
         return promptfoo.translate(document, home)
     return None
