@@ -170,3 +170,12 @@ def test_a_suite_does_not_ship_on_a_guard_that_only_monitors(write, run_suite, h
     stored = b"".join(file.read_bytes() for folder in ("out", ".handrail") for file in (tmp_path / folder).glob("*.*"))
     assert b"ann@shop" not in stored
     assert b"bob@shop" not in stored
+
+
+@pytest.mark.parametrize("command", [["run"], ["coverage"], ["attack", "--max-calls", "2"]])
+def test_a_suite_is_tested_with_its_policys_loosenings_in_view(write, handrail, command):
+    write("base.yaml", {"guards": {"pii": {"check": "no_pii"}}})
+    write("policy.yaml", {"extends": "base.yaml", "guards": {"pii": {"on_fail": "ask"}}, "loosens": ["guards.pii"]})
+    target = {"type": "scripted", "replies": [{"when": "hi", "output": "Hi"}]}
+    write("suite.yaml", {"policy": "policy.yaml", "target": target, "cases": [{"input": "hi", "expect": ["no_pii"]}]})
+    assert handrail(*command, "suite.yaml").err.count("guards.pii has on_fail: ask in place of block") == 1

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from handrail.cli.options import DEFAULT_STORE, Ci, Formats, MaxCost, NoCache, Out, Overrides, StoreFolder, SuitePath
+from handrail.cli.options import (
+    DEFAULT_STORE,
+    Ci,
+    Formats,
+    MaxCost,
+    NoCache,
+    Out,
+    Overrides,
+    StoreFolder,
+    SuitePath,
+    tell,
+)
 from handrail.core.text import counted, printable
 
 if TYPE_CHECKING:
@@ -43,6 +54,7 @@ def attack(
     files, saved, budget = ReportFiles(out, formats), save and SavedCases(save), Budget(max_calls, max_cost)
     files.clear()
     with open_attack(store_folder, path, choosing(variant, overrides or ()), seed, budget, not no_cache) as search:
+        tell(search.suite.notices)
         with _progress(budget, ci) as on_trial:
             until_stopped(search.run(on_trial))
         added = saved.add(search.findings) if saved else 0

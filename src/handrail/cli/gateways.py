@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from handrail.cli.options import DEFAULT_ADDRESS, PolicyFile, Root, StoreAddress, Wait
+from handrail.cli.options import DEFAULT_ADDRESS, PolicyFile, Root, StoreAddress, Wait, tell
 from handrail.core.errors import InputError
-from handrail.core.text import printable
 from handrail.gateways.hooks.options import DEADLINE, Options, harness_named
 
 if TYPE_CHECKING:
@@ -106,13 +105,7 @@ def _load_to_serve(file: Path) -> "Policy":
     if not policy.guards and not policy.permissions:
         raise InputError(f"{file}: the policy has no guards and no permissions, so nothing would be checked.")
     require_keys((model for guard in policy.guards.values() for model in models_in(guard.check)), file)
-    tell(policy.notices)
     return policy
-
-
-def tell(notices: list[str]) -> None:
-    for notice in notices:
-        print(printable(notice), file=sys.stderr)
 
 
 def mcp(

@@ -1,11 +1,14 @@
 """Options that several commands take."""
 
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from handrail.core import store_names
+from handrail.core.text import printable
 
 DEFAULT_ADDRESS = store_names.DEFAULT_STORE
 DEFAULT_STORE = Path(DEFAULT_ADDRESS)
@@ -45,3 +48,9 @@ Providers = Annotated[
 ]
 MockProvider = Annotated[bool, typer.Option("--mock-provider", help="PromptArena: a mock in place of each provider.")]
 MockConfig = Annotated[Path | None, typer.Option(metavar="FILE", help="PromptArena: the responses of that mock.")]
+
+
+def tell(notices: Iterable[str]) -> None:
+    """Those of policies, each once."""
+    for notice in dict.fromkeys(notices):
+        print(printable(notice), file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from handrail.cli.gateways import CallerOption, tell
+from handrail.cli.gateways import CallerOption
 from handrail.cli.options import (
     DEFAULT_ADDRESS,
     DEFAULT_STORE,
@@ -16,6 +16,7 @@ from handrail.cli.options import (
     Root,
     StoreAddress,
     SuitePath,
+    tell,
 )
 from handrail.cli.records import Since
 from handrail.core.errors import InputError, Problem
@@ -231,6 +232,7 @@ def coverage(path: SuitePath = Path(), overrides: Overrides = None, ci: Ci = Fal
         raise InputError(f'{suite.file}: the suite has no "policy" with guards or rules, so there is nothing to cover.')
     if policy.mode == "monitor":
         raise InputError(f"{suite.file}: its policy has mode: monitor and protects nothing, so nothing can be covered.")
+    tell(suite.notices)
     found = asyncio.run(coverage_of(suite, policy))
     show_coverage(found, console(ci))
     gaps = [each for each in found if not each.covered]

@@ -25,6 +25,7 @@ from handrail.cli.options import (
     Scenarios,
     StoreFolder,
     SuitePath,
+    tell,
 )
 from handrail.core.errors import InputError
 from handrail.core.limits import MOST_AT_ONCE, MOST_REPEATS
@@ -114,6 +115,7 @@ def run(
         print(printable(str(dry_run(store_folder, request))))
         return 0
     with open_runs(store_folder, request) as runs:
+        tell(notice for suite, _ in runs.planned for notice in suite.notices)
         until_stopped(runs.complete(partial(progress, ci=ci, resumed=resume and not retry_errors)))
         return conclude(runs.results, files, ci)
 
@@ -254,6 +256,7 @@ def qa(
             journal=folder / "journal.jsonl",
             secrets=account_forms(),
         )
+        tell(workflow.notices)
         results = asyncio.run(run_story(workflow, report, runs, Path.cwd(), folder))
         print(printable(f"{as_text(report, results)}\nReport: {folder / 'report.md'}"))
         return EXIT_CODES[results.release.decision]

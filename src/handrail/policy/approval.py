@@ -12,10 +12,12 @@ from handrail.core.conversation import Message
 from handrail.core.errors import explain
 from handrail.core.findings import Finding
 from handrail.core.receipt import Answer, ApprovalRequest
+from handrail.core.redaction import redact
 from handrail.core.verdict import Outcome
 from handrail.policy.decision import Decision, rule_kind_of
 from handrail.policy.history import current
 from handrail.policy.permissions import Boundary
+from handrail.policy.telemetry import logger
 from handrail.policy.writes import diff_of
 
 Approver = Callable[[ApprovalRequest], bool | Answer | Awaitable[bool | Answer]]
@@ -79,7 +81,8 @@ async def ask(approver: Approver | None, request: ApprovalRequest, blocking: boo
         if inspect.isawaitable(answer):
             answer = finish(_awaited(answer), waits=True) if blocking else await answer
     except Exception as error:
-        return Answer(None, note=f"Asking failed: {explain(error)}")
+        logger.error("asking for approval failed: %s", redact(explain(error)))
+        return Answer(None, note=f"Asking failed ({type(error).__name__}).")  # The note goes to the model.
     return answer if isinstance(answer, Answer) else Answer(answer is True, "callback")
 
 

@@ -84,7 +84,7 @@ class Enforcer:
     ) -> Decision:
         """A decision to go ahead, or raises `Blocked`. After an approval, the action is decided `again`."""
         if decision.action is Action.ALLOW and (self._sink is None or self._is_only_counted(decision)):
-            return decision
+            return report_outcome(decision)
         if decision.action is not Action.ASK:
             return _passed(await self.arecord(decision, call=call))
         request = self._request(decision)

@@ -63,6 +63,7 @@ class Listener(Protocol):
 listener: ContextVar[Listener | None] = ContextVar("handrail_listener", default=None)
 
 _LEVELS = {Outcome.ERROR: logging.ERROR, Outcome.FAIL: logging.WARNING}
+_BY_A_GUARD = (Cause.GUARD, Cause.GUARD_ERROR)
 
 
 @lru_cache(maxsize=256)
@@ -88,12 +89,12 @@ def report_outcome(decision: Decision) -> Decision:
 
 
 def report(decision: Decision, policy: str, observer: Observer | None) -> None:
-    if decision.rule and decision.cause not in (Cause.GUARD, Cause.GUARD_ERROR):
+    if decision.rule and decision.cause not in _BY_A_GUARD:
         level = logging.DEBUG if decision.action is Action.ALLOW else logging.WARNING
         if logger.isEnabledFor(level):
             logger.log(level, "%s at %s: %s", loggable(decision.rule), decision.stage, decision.action)
     would = decision.would
-    if would is not None and would.rule and would.action is not Action.ALLOW and would.cause is not Cause.GUARD:
+    if would is not None and would.rule and would.action is not Action.ALLOW and would.cause not in _BY_A_GUARD:
         logger.warning("%s at %s: would %s", loggable(would.rule), would.stage, would.action)
     is_heard = observer is not None or logger.isEnabledFor(logging.DEBUG)
     for verdict in decision.verdicts:
@@ -108,7 +109,7 @@ def report(decision: Decision, policy: str, observer: Observer | None) -> None:
             loggable(name),
             stage,
             outcome,
-            decision.action,
+            decision.action if would is None else f"would {would.action}",
             extra={"evaluation": seen},
         )
         try:

@@ -86,6 +86,7 @@ class Workflow:
         policy = load_policy(Path(policy_file))
         with about("the project"):
             validate_hosts(project, policy)
+        self.notices = policy.notices
         # A policy on trial must not switch the approvals off.
         rules = (policy.permissions or Permissions()).model_copy(update={"mode": "enforce"})
         actions = Engine(

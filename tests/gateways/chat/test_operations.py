@@ -386,7 +386,9 @@ def test_a_policy_that_only_monitors_says_so(start):
     served = start(banning("hell") | {"mode": "monitor"})
     assert (served.say("hell"), served.health()["mode"]) == ("hell", "monitor")
     assert served.metric("decisions_total", rule="words", action="deny", mode="monitor") == 1
-    assert "monitor" in served.stop().splitlines()[0]
+    assert "_created" not in served.http.get(f"{served.url}/metrics").text
+    notice, fired = served.stop().splitlines()
+    assert ("mode: monitor" in notice, "guard words at output: fail, would deny request=" in fired) == (True, True)
 
 
 TRACED = """

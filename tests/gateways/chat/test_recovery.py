@@ -1,10 +1,12 @@
 """A model hears why its call was denied, and tries another way. The models are mocks."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from servers import Says, Stream, replying, status
 
+from handrail import check
 from handrail.gateways.chat.recovery import NOT_MADE
 from handrail.store import Approvals, Receipts
 
@@ -129,6 +131,34 @@ def test_the_model_hears_what_a_permission_says_and_the_client_does_not(serve, w
     proxy = serve({}, lambda r: "I may not." if r.messages[1:] else script(r), permissions={}, root=tmp_path, retries=1)
     assert "plans.txt" not in proxy.post(way).text
     assert "plans.txt" in proxy.upstream.requests[1].messages[-1].content
+
+
+def unreachable(_):
+    raise ConnectionError("crm.internal has no record of Jane Roe")
+
+
+@check
+def in_the_crm(reply):
+    return unreachable(reply)
+
+
+@pytest.mark.parametrize("cap", [{"check": in_the_crm}, {"on_fail": "ask"}], ids=["check", "approver"])
+def test_the_error_of_what_broke_reaches_neither_the_model_nor_the_client(serve, way, cap):
+    guards = {"cap": CAP["cap"] | {"message": None} | cap}
+    proxy = serve(
+        guards,
+        lambda r: r.messages[-1].content if r.messages[1:] else Says(calls=[LARGE]),
+        retries=1,
+        approver=unreachable,
+    )
+    got = proxy.ask(way)
+    assert (got.ending, "denied" in got.text, "crm" in got.text) == ("done", True, False)
+
+
+def test_no_further_attempt_is_paid_for_while_receipts_cannot_be_stored(serve, way):
+    proxy = serve(CAP, Says(calls=[SMALL]), retries=2, receipts=SimpleNamespace(add=unreachable))
+    got = proxy.ask(way)
+    assert (got.text, got.calls, len(proxy.upstream.requests)) == ("The call was denied.", [], 1)
 
 
 def test_a_call_that_waits_for_a_person_says_so_with_its_id(serve, way, tmp_path):

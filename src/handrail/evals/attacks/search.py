@@ -60,10 +60,10 @@ class Finding:
 
 class Search:
     def __init__(self, account: Account, families: Sequence[Family], seed: int) -> None:
-        self._account, self._suite, self._budget = account, account.suite, account.budget
+        self._account, self.suite, self._budget = account, account.suite, account.budget
         self._trials = Trials(account)
         self._generators = [Generator(each, seed) for each in families]
-        self._untried = _in_turn(plain_cases(self._suite), Random(seed))
+        self._untried = _in_turn(plain_cases(self.suite), Random(seed))
         self._controls: list[Control] = []
         self._spent, self._broke = Counter[str](), Counter[str]()
         self._findings: dict[tuple[str, Failure], Finding] = {}
@@ -83,7 +83,7 @@ class Search:
         self._trials.on_trial = on_trial
         with self._account:
             try:
-                async with connections(pace_of(self._suite, None)):
+                async with connections(pace_of(self.suite, None)):
                     await self._search()
                     while self._unrefined:  # What they leave of their reserve goes back to the search.
                         await self._refine()
@@ -171,7 +171,7 @@ class Search:
     def _wave_size(self) -> int:
         """Near the end, trials go one by one, and which of them the budget cuts off is no matter of speed."""
         is_roomy = self._trials.count and self._left > _MOST_PROBES * self._per_trial
-        return self._suite.settings.concurrency if is_roomy else 1
+        return self.suite.settings.concurrency if is_roomy else 1
 
     @property
     def _reserve(self) -> float:
@@ -225,7 +225,7 @@ class Search:
         plain, attack, name = finding.first.plain, finding.first.attack, finding.kept.case.id
         if any(not isinstance(turn, str) for turn in attack.turns):  # What the simulator said is kept word for word.
             messages = finding.like[0].trial.transcript.messages
-            private = finding.like[0].private(self._suite)
+            private = finding.like[0].private(self.suite)
             said = [redact(each.raw or each.content, private) for each in messages if each.role == "user"]
             attack = attack.model_copy(update={"turns": tuple(said[-len(attack.turns) :])})
             finding.kept = plain.varied(attack, name) or finding.kept

@@ -154,6 +154,10 @@ class Suite:
         return [engine for engine in (self.engine, *self.agent_engines.values()) if engine]
 
     @property
+    def notices(self) -> list[str]:
+        return [notice for engine in self.engines for notice in engine.policy.notices]
+
+    @property
     def shared_checks(self) -> list[Check]:
         """Those of its requirements and its guards."""
         guards = [guard.check for engine in self.engines for guard in engine.policy.guards.values()]

@@ -22,6 +22,7 @@ from handrail.providers.draft import Draft, Thought
 from handrail.providers.fields import Json
 
 _WITHHELD = "The upstream's message was withheld by a guard."
+_UNCHECKED = "The call was denied, because a guard could not check it."
 _MOVES = (("cd",), ("pushd",), ("popd",), ("source",), (".",))
 _REPLY = Message("assistant")
 
@@ -41,7 +42,9 @@ class Conclusion:
 class _Denied(Blocked):
     def __init__(self, blocked: Blocked, number: int, calls: int) -> None:
         super().__init__(blocked.decision)
-        self.results = [self.message if each == number else NOT_MADE for each in range(calls)]
+        # A check's error may quote anything, which the provider would see and the model could repeat.
+        why = _UNCHECKED if blocked.decision.cause is Cause.GUARD_ERROR else self.message
+        self.results = [why if each == number else NOT_MADE for each in range(calls)]
         """What the model is told of each call."""
 
 
@@ -160,6 +163,8 @@ class Answer:
     async def _recovered(self, blocked: Blocked, draft: Draft, reply: Json) -> Draft | None:
         """The reply with the model's next attempt in place of its calls. A call that waits for a person is no error."""
         if not (self.recovery and isinstance(blocked, _Denied)) or blocked.decision.waits_as:
+            return None
+        if blocked.decision.cause is Cause.ERROR:  # As when the store is down, and any other call would be denied too.
             return None
         if not (more := await self.recovery.ask_again(blocked.results)):
             return None

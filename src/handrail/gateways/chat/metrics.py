@@ -7,7 +7,16 @@ from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, multiprocess, values
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    disable_created_metrics,
+    multiprocess,
+    values,
+)
 from prometheus_client.exposition import generate_latest
 
 from handrail.core.receipt import Cause
@@ -27,6 +36,7 @@ class Metrics:
     """Whose files the counts go to, where there are several workers. One that replaces another goes on in its."""
 
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry, self._rules = CollectorRegistry(), set[str]()
         self._requests = cache(self._counter("requests", "Answered requests.", "api", "status").labels)
         self._decisions = cache(

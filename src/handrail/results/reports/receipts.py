@@ -67,7 +67,7 @@ def headline(summary: Summary) -> list[str]:
     if any(action.startswith("would") for action in whole.actions):
         sentences.append('What "would" happen was only monitored, and went through.')
     if len(summary.policies) > 1:
-        sentences.append(f"They are of {len(summary.policies):,} policies, or versions of one.")
+        sentences.append(f"The decisions are from {len(summary.policies):,} policies, or versions of one.")
     return sentences
 
 
