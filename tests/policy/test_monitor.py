@@ -163,6 +163,15 @@ def test_a_text_is_not_kept_if_a_guard_cannot_point_at_what_it_found(verdict):
     assert [each.text for each in sink] == [None]
 
 
+def test_what_enforcing_would_have_kept_from_the_model_is_masked_in_its_call(tmp_path):
+    policy = {"mode": "monitor", "guards": {"pii": {"check": "no_pii", "stages": ["input"], "on_fail": "redact"}}}
+    with Receipts(tmp_path) as store:
+        guard, arguments = Guard(policy, receipts=store), {"to": "Write to\nann@shop.test", "n": 5}
+        assert guard.enforce_tool("mail", arguments) == arguments
+        (stored,) = store.read()
+    assert (stored.receipt.arguments["n"], "ann@shop" in repr(stored)) == (5, False)
+
+
 def test_an_enforcing_policy_keeps_no_text_and_counts_what_passes(tmp_path):
     with Receipts(tmp_path) as store:
         guard = Guard(POLICY, receipts=store)

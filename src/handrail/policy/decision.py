@@ -66,6 +66,8 @@ class Decision:
     """Under a policy's `mode: monitor`: what enforcing would have decided."""
     example: str | None = field(default=None, repr=False, compare=False)
     """There, the masked text for the receipt."""
+    found_inbound: tuple[Finding, ...] = field(default=(), repr=False, compare=False)
+    """There, what a call holds that enforcing would have kept from the model, and so from the receipt."""
 
     @property
     def found(self) -> list[Finding]:

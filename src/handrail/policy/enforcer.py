@@ -237,7 +237,7 @@ class Enforcer:
             made.example,
             self._permission(ruling, made.monitored),
         )
-        if decision.stage != "tool_call" or not (found := [*decision.found, *self._listed]):
+        if decision.stage != "tool_call" or not (found := [*decision.found, *made.found_inbound, *self._listed]):
             return receipt
         from handrail.core.masker import Masker
 

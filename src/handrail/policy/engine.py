@@ -24,7 +24,7 @@ from handrail.policy.enforcer import Enforcer
 from handrail.policy.gateway import Gateway, RuleOn
 from handrail.policy.holdback import Holdback
 from handrail.policy.messages import decide_message
-from handrail.policy.monitor import example_of, let_through
+from handrail.policy.monitor import example_of, found_inbound, let_through
 from handrail.policy.permissions import Boundary, Permissions
 from handrail.policy.permissions.tables import is_built_in
 from handrail.policy.rules import GuardRule, StageRules, decide, has_fired
@@ -204,6 +204,9 @@ class Engine:
             decision = replace(_broken(error, "tool_call"), tool=str(name))
         if self.monitors:
             decision = self._monitored_call(decision, arguments, around)
+            if decision.would is not None and self.enforcer.keeps_receipts:
+                found = await found_inbound(decision.would, decision.text, self._guards)
+                decision = copy_with(decision, found_inbound=tuple(found))
         if started:
             trace(decision, self._hash, started)
         report(decision, self._hash, self._observer)

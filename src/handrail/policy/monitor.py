@@ -6,14 +6,15 @@ from typing import Any
 
 from handrail.core.conversation import GuardVerdict
 from handrail.core.executor import bans
-from handrail.core.findings import leak_checks, listed_in
+from handrail.core.findings import Finding, leak_checks, listed_in
 from handrail.core.receipt import CUT, Action
 from handrail.core.reply import Reply
 from handrail.core.verdict import Outcome
 from handrail.policy.decision import Decision
-from handrail.policy.rules import FIRED, GuardRule
+from handrail.policy.rules import FIRED, GuardRule, found_in
 
 _LONGEST_EXAMPLE = 3000
+_INBOUND = {"input", "tool_result"}
 
 
 def let_through(would: Decision, text: str, arguments: Mapping[str, Any] | None = None) -> Decision:
@@ -35,6 +36,13 @@ def let_through(would: Decision, text: str, arguments: Mapping[str, Any] | None 
 
 def without_effect(verdict: GuardVerdict) -> GuardVerdict:
     return verdict if verdict.on_fail == "monitor" else replace(verdict, on_fail="monitor", would=verdict.on_fail)
+
+
+async def found_inbound(would: Decision, text: str, rules: Sequence[GuardRule]) -> list[Finding]:
+    """What the guards on a model's input find in its call. No judge is paid for that, and no code of the user's run."""
+    asked = {each.guard for each in would.verdicts}
+    others = (rule for rule in rules if rule.name not in asked and not rule.seconds and not rule.check.own)
+    return await found_in(Reply(text), (rule for rule in others if _INBOUND & {*rule.settings.stages}), would.stage)
 
 
 async def example_of(would: Decision, reply: Reply, rules: Sequence[GuardRule], is_whole: bool) -> str | None:
