@@ -131,6 +131,7 @@ def test_variants_that_were_never_reached_are_inconclusive_and_can_be_resumed(ru
     stopped = run_suite(suite("calm", "stop", "mild", concurrency=1))
     decisions = {name: each["decision"] for name, each in stopped.results["variants"].items()}
     assert (stopped.code, decisions) == (3, {"calm": "ship", "stop": "inconclusive", "mild": "inconclusive"})
+    assert (stopped.results["partial"], stopped.results["missing"]) == (True, 4)
     runs = [each["run"] for each in stopped.results["variants"].values()]
     resumed = run_suite(suite("calm", "stop", "mild", concurrency=1), "--resume")
     assert resumed.code == 0 and [each["run"] for each in resumed.results["variants"].values()] == runs

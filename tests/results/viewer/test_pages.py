@@ -75,7 +75,7 @@ def test_runs_that_are_added_meanwhile_join_the_trend_and_can_be_compared(run_re
 
     follow(page.get_by_role("link", name="Compare with previous"))
     expect(page.locator("h1")).to_contain_text("Of 3 cases, 2 fixed and 1 broken. That could be chance")
-    assert page.locator("h2").all_inner_texts()[:2] == ["Newly failing: 1", "Fixed: 2"]
+    assert page.locator("h2").all_inner_texts()[:3] == ["Change from the baseline", "Newly failing: 1", "Fixed: 2"]
     assert page.locator(".diff > *").all_inner_texts() == ["Be bold.", MARKUP]
     follow(page.get_by_role("link", name="b", exact=True))
     expect(page.locator(".sides mark")).to_have_text("guarantee")

@@ -92,6 +92,8 @@ def render_variants(variants: Variants) -> Iterator[str]:
         "started": variants.run.started,
         "decision": variants.decision,
         "summary": variants.summary,
+        "partial": any(results.release.partial for results in variants.each.values()),
+        "missing": sum(results.release.missing for results in variants.each.values()),
         "usage": variants.usage.as_json(),
         "variants": {
             name: {
