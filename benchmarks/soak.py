@@ -111,7 +111,7 @@ class Soak:
         self.url, self.folder, self.client, self.port = url, folder, client, port
         self.counts, self.reloads, self.model = Counter(), [], None
         self.outages, self.is_down = 0, True
-        self.previous = None
+        self.previous, self.open_calls = None, set()
 
     async def one(self, number, kind, api, streamed):
         said = f"{kind}: order {number} {BANNED * (kind == 'blocked input')}"
@@ -153,7 +153,7 @@ class Soak:
 
     async def send(self, rate):
         """At most at this rate. On a busy machine, the limit on open requests slows it down."""
-        pick, due, open_calls, room = random.Random(0), monotonic(), set(), asyncio.Semaphore(MOST_OPEN)
+        pick, due, open_calls, room = random.Random(0), monotonic(), self.open_calls, asyncio.Semaphore(MOST_OPEN)
 
         def ended(task):
             open_calls.remove(task)
@@ -237,7 +237,8 @@ async def run(options, proxy, folder, port):
         for task in tasks:
             if not task.cancel():
                 task.result()
-        await asyncio.sleep(15)
+        await asyncio.gather(*soak.open_calls, return_exceptions=True)
+        await asyncio.sleep(2)
         metrics = dict(line.rsplit(" ", 1) for line in (await soak.get("/metrics")).splitlines())
     requests, sizes, _ = zip(*samples[len(samples) // 2 :], strict=True)
     print(f"In the second half: {linear_regression(requests, sizes).slope * 2500:+.3f} MB for each 2,500 requests")

@@ -5,6 +5,7 @@ The model and the client are bare protocols, so that they leave the cores to the
 
 import asyncio
 import json
+import logging
 import multiprocessing
 import re
 import socket
@@ -88,7 +89,7 @@ async def bare_proxy(listener, upstream):
             return response
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as client:
-        server = web.Server(answer, access_log=None, handler_cancellation=True)
+        server = web.Server(answer, access_log=None, handler_cancellation=True, logger=logging.Logger("", "CRITICAL"))
         await (await asyncio.get_running_loop().create_server(server, sock=listener)).serve_forever()
 
 
