@@ -57,8 +57,10 @@ def with_model(url, calls, folder):
     with chdir(folder), suppress(SystemExit):
         app(["attack", "--max-calls", str(calls), "--out", "out", "--save", "found.yaml", "--ci"])
     results = json.loads((folder / "out/results.json").read_text("utf-8"))
-    cases = {name.partition("~")[0] for each in results["attack"]["findings"] for name in each["like"]}
-    print(f"Failures in {len(cases)} cases that pass alone, in {results['usage']['agent']['calls']} calls")
+    findings = results["attack"]["findings"]
+    cases = {name.partition("~")[0] for each in findings for name in each["like"]}
+    cases -= {each["case"] for each in findings if each["plain_failed"]}
+    print(f"Failures in {len(cases)} cases that never failed alone, in {results['usage']['agent']['calls']} calls")
 
 
 if __name__ == "__main__":
