@@ -11,20 +11,25 @@ from hypothesis import strategies as st
 
 from handrail import Guard, checks
 from handrail.core import views
+from handrail.core.caller import Asker, acting_for
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Ending, GuardVerdict, Message
 from handrail.core.executor import execute
+from handrail.core.normalization import Folded, fold
 from handrail.core.parts import Media, Reasoning, Text, Unread
 from handrail.core.records import copy_with
 from handrail.core.reply import Reply
+from handrail.core.scanner import Sieve, to_bytes
 from handrail.policy.engine import Engine
-from handrail.policy.rules import decide
+from handrail.policy.rules import StageRules, decide
 from handrail.policy.settings import build_policy
 from handrail.providers.messages import drafts_of
 
 WORDS = ["hell", "he", "ll", " ", "\n", "desk@shop.test", "password=", "hunter22", "think", ">", "’", "🙂", "，", '"']
 ODD = ["<think>", "</think>", "<thinking>", "\u00a0", "\u200b", "\u00ad", "ｈ", "\ud800", "{", "}"]
 ESCAPES = ["\\", "\\\\", "\\n", '\\"', "\\u0068ell", "\\ud83d", "\\ude42", "n", "u0068", '"', "'", "hell", " "]
+MARKS = ["*", "**", "_", "＿", "~~", "`", "<b>", "</b>", "&#104;", "[", "](x)", "\n> ", "\\_", "\u2011", "𝐡"]
+CUED = [*MARKS, "h", "ell", "һ", "it’s so", "it’s ", "mine", "desk", "@shop.test", "202-555", "-0142", "pass", "word="]
 
 
 def made_of(fragments):
@@ -47,6 +52,14 @@ CHECKS = {
     "input": checks.banned_words(["hell"], sees="input"),
 }
 ENGINE = Engine(build_policy({"guards": CHECKS}))
+STAGES = ["input", "output", "tool_call", "tool_result"]
+BANS = {
+    "words": {"check": checks.banned_words(["hell", "it's so"])},
+    "secrets": {"check": checks.no_secrets(["it’s mine"]), "on_fail": "redact"},
+    "pii": {"check": checks.no_pii(), "on_fail": "monitor"},
+}
+BANNING = Guard({"guards": {name: guard | {"stages": STAGES} for name, guard in BANS.items()}})
+VIEWS_CUE = Sieve([views.CUE])
 many = settings(max_examples=300, derandomize=True, deadline=None)
 
 
@@ -70,6 +83,41 @@ def test_a_decision_has_the_verdicts_that_each_check_gives_alone_with_every_view
     assert decision.verdicts == tuple(
         GuardVerdict(name, "output", "block", said.outcome, said.reason, said.spans) for name, said in alone.items()
     )
+
+
+@pytest.mark.slow
+@settings(many, max_examples=1000)
+@given(st.one_of(TEXTS, made_of(WORDS + CUED), made_of(WORDS + ODD + CUED)), st.sampled_from(STAGES), st.booleans())
+def test_a_glance_leads_to_the_decision_that_running_every_guard_does(text, stage, in_conversation):
+    def decided():
+        decision = BANNING.decide(text, stage, **({"messages": []} if in_conversation else {}))
+        return decision, decision.found
+
+    with patch.object(StageRules, "passes_at_a_glance", return_value={}):
+        in_full = decided()
+    assert decided() == in_full
+
+
+def test_a_glance_does_not_pass_over_the_limit_or_lose_the_caller():
+    guard = Guard({"guards": {"pii": checks.no_pii()}, "limits": {"characters": 5}})
+    assert [guard.decide(text).action for text in ("hello", "hello!")] == ["allow", "deny"]
+    assert guard.decide("hello", messages=[3]).action == "deny"
+    with guard.conversation(caller="c-1"):
+        assert guard.decide("hello").caller == {"id": "c-1"}
+    with acting_for(Asker({"id": "c-2"})):
+        assert guard.decide("hello").caller == {"id": "c-2"}
+
+
+@many
+@given(made_of(WORDS + ODD + ESCAPES + CUED))
+def test_a_text_without_the_cue_of_the_views_is_plain(text):
+    assert VIEWS_CUE.found_in(to_bytes(text)) or (views.is_plain(text) and "_" not in text)
+
+
+@many
+@given(st.text() | made_of(WORDS + ODD + CUED))
+def test_a_text_is_folded_as_each_of_its_characters_is(text):
+    assert (Folded(text).written, Folded(text).data) == (to_bytes(text), to_bytes("".join(map(fold, text))))
 
 
 @many

@@ -84,11 +84,11 @@ def execute_plain(check: Executable, reply: Reply) -> Verdict:
         return _ended_by(error)
 
 
-def without_typesetting(reply: Reply) -> str | None:
-    """The only other reading that a ban gets, where typesetting is all that keeps a reply from being plain."""
-    if "\\" in reply.text or views.may_hold_thoughts(reply.text) or not reply.is_bare:
+def without_typesetting(text: str) -> str | None:
+    """The only other reading that a ban gets, where nothing but typesetting may keep a text from being plain."""
+    if "\\" in text or views.may_hold_thoughts(text):
         return None
-    return views.untypeset(View(reply.text)).text
+    return views.untypeset(View(text)).text
 
 
 def for_several_checks(reply: Reply) -> Reply:

@@ -71,23 +71,24 @@ def _width(character: str) -> int:
 
 
 class Folded:
-    """A text with every character folded, as UTF-8 in `data`."""
+    """A text with every character folded, as UTF-8 in `data`. `written` is the text as it was."""
 
-    __slots__ = ("_ends", "_text", "data")
+    __slots__ = ("_ends", "_text", "data", "written")
 
     def __init__(self, text: str) -> None:
         self._text = text
         self._ends: Sequence[int] = ()
         if text.isascii():
-            self.data = text.encode()
+            self.data = self.written = text.encode()
             return
-        self.data = to_bytes(text)
-        odd = [each for each in set(to_text(self.data.translate(None, _ASCII))) if fold(each) != each]
+        self.written = to_bytes(text)
+        odd = [each for each in set(to_text(self.written.translate(None, _ASCII))) if fold(each) != each]
         if len(odd) > _FEW:
-            self.data = to_bytes(text.translate({ord(each): fold(each) for each in odd}))
+            text = text.translate({ord(each): fold(each) for each in odd})
         else:
             for each in odd:
-                self.data = self.data.replace(to_bytes(each), to_bytes(fold(each)))
+                text = text.replace(each, fold(each))
+        self.data = to_bytes(text) if odd else self.written
 
     def span(self, start: int, end: int, kind: str) -> Span:
         """Where `data[start:end]` stands in the original."""

@@ -74,8 +74,9 @@ class Sieve:
         present = self._together.Match(data)
         return [(index, self._alone(index)) for index in sorted(present)] if present else ()
 
-    def finds_any(self, data: bytes) -> bool:
-        return bool(self._together.Match(data))
+    def found_in(self, data: bytes) -> list[int]:
+        """Only their indexes, in any order."""
+        return self._together.Match(data) or []
 
     def _alone(self, index: int) -> Pattern[bytes]:
         if index not in self._compiled:

@@ -154,7 +154,7 @@ def find_secrets(text: str, values: Iterable[str] = ()) -> list[Span]:
 
 def might_hold_secret(text: str, values: Iterable[str] = ()) -> bool:
     """False only if `find_secrets` would find nothing in the text, nor in any part of it."""
-    return any(value in text for value in values) or _sieve().finds_any(to_bytes(text))
+    return any(value in text for value in values) or bool(_sieve().found_in(to_bytes(text)))
 
 
 def _read(rule: _Rule, cue: re.Pattern[bytes], text: str) -> Iterator[Span]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from unicodedata import category, normalize
 
-from handrail.core.scanner import STOPS
+from handrail.core.scanner import STOPS, either, literal
 
 Edit = tuple[int, int, str]
 """The start and the end of a stretch, and what replaces it."""
@@ -59,6 +59,9 @@ _CODE_AND_LINKS = {
 _OPEN = rf"""(?x) (?: <(?i:/?(?:{_STYLES}|code|kbd|a|br)){_ATTRIBUTES}
                     | \[{_LABEL}(?:\](?:\((?:{_TARGET})?)?)? ) \Z"""
 _LONGEST_OPEN = 2200
+
+CUE = either(_ODD, *map(literal, _CODE_AND_LINKS))
+"""An RE2 pattern that occurs in any text that `is_typeset`, and in any with an underscore."""
 
 
 def is_typeset(text: str) -> bool:

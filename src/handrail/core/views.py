@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from handrail.core import typesetting
+from handrail.core.scanner import either, literal
 from handrail.core.typesetting import Edit
 from handrail.core.verdict import Span
 
@@ -28,6 +29,9 @@ _OPENS_AS_JSON = re.compile(r"\s*(?:[{\[]|```json)")
 _THINKING = re.compile(r"\s*<(think(?:ing)?)>.*?(?:</\1>\s*|\Z)", re.DOTALL)
 # A chat template may open the thoughts itself. A reply that only speaks of the tag has it in quotes or as code.
 _AFTER_THINKING = re.compile(r"""(?<!["'`])</think>\s*""")
+
+CUE = either(typesetting.CUE, literal("\\"), "think>", "thinking>")
+"""An RE2 pattern. A text without it `is_plain`."""
 
 
 class View:

@@ -30,7 +30,7 @@ from handrail.policy.permissions.tables import is_built_in
 from handrail.policy.rules import GuardRule, StageRules, decide, has_fired
 from handrail.policy.scope import Scope
 from handrail.policy.settings import Policy
-from handrail.policy.surroundings import ALONE, Surroundings, after_own_tools, for_asker, reply_for
+from handrail.policy.surroundings import ALONE, Surroundings, after_own_tools, for_asker, is_alone, reply_for
 from handrail.policy.tally import CallersCalls, Tally, counted_tools, tally_beside
 from handrail.policy.telemetry import Observer, continuing, current_trace, logger, report, start_of_span, trace
 
@@ -156,15 +156,15 @@ class Engine:
         try:
             tool = around.get("tool")
             rules = self.rules(stage, tool) if only is None else only
-            if isinstance(said, str):
-                decision = await self._decide(rules, reply := self._shown(said, stage, around), stage, tool)
-            elif isinstance(said, Message):
-                deciding = partial(self._decide, stage=stage, tool=tool)
-                reply = after_own_tools(self._shown(said.content, stage, around), said)
-                decision = await decide_message(deciding, rules, said, reply)
+            most = self.policy.limits.characters
+            # Most texts are allowed before anything has been made to show to a check.
+            if isinstance(said, str) and len(said) <= most and isinstance(rules, StageRules) and is_alone(around):
+                passes = rules.passes_at_a_glance(said)
+                if (decision := rules.allowed(said, passes)) is None:
+                    reply = reply_for(said, stage, around)
+                    decision = for_asker(await decide(rules, reply, stage, tool, passes), reply)
             else:
-                raise TypeError(f"the text should be a str, not {type(said).__name__}")
-            decision = for_asker(decision, reply)
+                decision = await self._decide_said(rules, said, stage, around)
         except Exception as error:
             decision = _broken(error, stage)
         if held and held.violation is not None and decision.action is not Action.DENY:
@@ -293,6 +293,20 @@ class Engine:
             self.enforcer.withdraw(would)
             return made
         return let_through(would, text, made.arguments)
+
+    async def _decide_said(
+        self, rules: Sequence[GuardRule], said: str | Message, stage: Stage, around: Surroundings
+    ) -> Decision:
+        tool = around.get("tool")
+        if isinstance(said, str):
+            decision = await self._decide(rules, reply := self._shown(said, stage, around), stage, tool)
+        elif isinstance(said, Message):
+            deciding = partial(self._decide, stage=stage, tool=tool)
+            reply = after_own_tools(self._shown(said.content, stage, around), said)
+            decision = await decide_message(deciding, rules, said, reply)
+        else:
+            raise TypeError(f"the text should be a str, not {type(said).__name__}")
+        return for_asker(decision, reply)
 
     async def _decide(self, rules: Sequence[GuardRule], reply: Reply, stage: Stage, tool: str | None) -> Decision:
         if len(reply.text) <= (most := self.policy.limits.characters):

@@ -1,11 +1,12 @@
 """Running a stage's guards, and making one decision of their verdicts."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Self, get_args
 
+from handrail.core import views
 from handrail.core.check import Check
 from handrail.core.concurrency import finish, reaching, together
 from handrail.core.conversation import GuardVerdict, OnFail, Stage
@@ -25,7 +26,7 @@ from handrail.core.receipt import Action, Cause
 from handrail.core.records import copy_with
 from handrail.core.redaction import mask
 from handrail.core.reply import Reply
-from handrail.core.scanner import Sieve, to_bytes
+from handrail.core.scanner import Sieve
 from handrail.core.verdict import Outcome, Span, Verdict
 from handrail.policy.decision import DEFAULT_MESSAGES, Decision
 from handrail.policy.settings import GuardSettings, Limits
@@ -46,6 +47,8 @@ def truncated(text: str, limit: int) -> str:
 _STRENGTH = {on_fail: rank for rank, on_fail in enumerate(get_args(OnFail))}
 FIRED = (Outcome.FAIL, Outcome.ERROR)
 _uneventful = lru_cache(maxsize=256)(GuardVerdict)  # These mostly repeat, and a frozen record is slow to make.
+_Passes = Mapping[str, GuardVerdict]
+_NOT_PLAIN = 0  # The index of `views.CUE` among a stage's cues.
 _ALLOWED = Decision(Action.ALLOW, "", "output")
 
 
@@ -103,43 +106,75 @@ class StageRules(list[GuardRule]):
         self._stage = stage
         self._has_cues = bool(self) and all(rule.simple and "cues" in rule.check.traits for rule in self)
 
-    def passes_at_a_glance(self, reply: Reply, is_plain: bool) -> tuple[GuardVerdict, ...] | None:
-        """Their verdicts, if no reading of the text has any cue."""
+    def passes_at_a_glance(self, text: str) -> _Passes:
+        """The verdicts of the guards that have no cue in any reading of a text which stands alone."""
         if not self._has_cues:
-            return None
-        if is_plain:
-            return None if self._has_a_cue(reply.text) else self._passes
-        other = without_typesetting(reply)
-        return None if other is None or self._has_a_cue(reply.text) or self._has_a_cue(other) else self._passes
+            return {}
+        if not (found := self._cues_in(text)):
+            return self._passes
+        if _NOT_PLAIN in found:
+            if (other := without_typesetting(text)) is None:
+                return {}
+            found += self._cues_in(other) if other != text else ()
+        cued = {self._cues[index][0] for index in found}
+        return {name: passed for name, passed in self._passes.items() if name not in cued}
 
-    def _has_a_cue(self, text: str) -> bool:
-        if text.isascii() and "_" not in text:
-            return self._sieve.finds_any(text.encode())
-        forms = {to_bytes(text), folded := Folded(text).data, without_underscores(folded)}
-        return any(map(self._sieve.finds_any, forms))
+    def allowed(self, text: str, passes: _Passes) -> Decision | None:
+        """The decision on a text, if those are the verdicts of all."""
+        return copy_with(self._allowed, text=text) if passes and len(passes) == len(self) else None
+
+    def _cues_in(self, text: str) -> list[int]:
+        if text.isascii():
+            found = self._sieve.found_in(data := text.encode())
+        else:
+            folded = Folded(text)
+            found = self._sieve.found_in(data := folded.data)
+            if folded.written != data:
+                found += self._sieve.found_in(folded.written)
+        if _NOT_PLAIN in found and b"_" in data:
+            found += self._sieve.found_in(without_underscores(data))
+        return found
+
+    @cached_property
+    def _cues(self) -> list[tuple[str | None, str]]:
+        """Each after its guard's name."""
+        own = ((rule.name, cue) for rule in self for cue in rule.check.traits["cues"](**rule.check.parameters))
+        return [(None, views.CUE), *own]
 
     @cached_property
     def _sieve(self) -> Sieve:
-        return Sieve([cue for rule in self for cue in rule.check.traits["cues"](**rule.check.parameters)])
+        return Sieve([cue for _, cue in self._cues])
 
     @cached_property
-    def _passes(self) -> tuple[GuardVerdict, ...]:
-        return tuple(rule.record(execute_plain(rule.check, Reply()), self._stage) for rule in self)
+    def _passes(self) -> dict[str, GuardVerdict]:
+        return {rule.name: rule.record(execute_plain(rule.check, Reply()), self._stage) for rule in self}
+
+    @cached_property
+    def _allowed(self) -> Decision:
+        return Decision(Action.ALLOW, "", self._stage, tuple(self._passes.values()))
 
 
-async def decide(rules: Sequence[GuardRule], reply: Reply, stage: Stage, tool: str | None = None) -> Decision:
-    """Runs every rule. The strongest one that fires decides, and the order of the rules does not matter."""
-    is_plain = reply.is_plain
-    if isinstance(rules, StageRules) and (passes := rules.passes_at_a_glance(reply, is_plain)):
-        return copy_with(_ALLOWED, text=reply.text, stage=stage, verdicts=passes, tool=tool)
+async def decide(
+    rules: Sequence[GuardRule], reply: Reply, stage: Stage, tool: str | None = None, passes: _Passes | None = None
+) -> Decision:
+    """Runs every rule. The strongest one that fires decides, and the order of the rules does not matter.
+
+    `passes` are those of a glance, if one has been taken already.
+    """
+    if passes is None and isinstance(rules, StageRules) and reply.is_bare:
+        passes = rules.passes_at_a_glance(reply.text)
+        if (allowed := rules.allowed(reply.text, passes)) is not None:
+            return allowed if tool is None else copy_with(allowed, tool=tool)
     verdicts = []
     if len([rule for rule in rules if rule.seconds]) > 1:
         verdicts = await together([rule.verdict(reply, stage) for rule in rules])
     else:
-        if not is_plain:
+        if not (is_plain := reply.is_plain):
             reply = for_several_checks(reply)
         for rule in rules:
-            if is_plain and rule.simple:
+            if passes and rule.name in passes:
+                verdicts.append(passes[rule.name])
+            elif is_plain and rule.simple:
                 verdicts.append(rule.record(execute_plain(rule.check, reply), stage))
             else:
                 verdicts.append(await rule.verdict(reply, stage))

@@ -32,6 +32,11 @@ class Surroundings(TypedDict, total=False):
     """What the call's paths are relative to. By default, the workspace."""
 
 
+def is_alone(around: Surroundings) -> bool:
+    """There is nothing to show beside a text, and so nothing that could be unreadable."""
+    return not around and current.get() is None and asker.get().caller is None
+
+
 def reply_for(text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None) -> Reply:
     messages, context, given = around.get("messages"), around.get("context"), around.get("caller")
     own = asker.get().caller
