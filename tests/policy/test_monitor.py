@@ -189,3 +189,19 @@ def test_the_mode_of_the_permissions_leaves_the_guards_enforcing():
     assert guard.enforce_tool("other", {"n": 1}) == {"n": 1}
     assert attempt(guard.enforce_tool, "other", {"n": 1, "note": "zebra"}) is None
     assert monitor({"permissions": {"mode": "enforce"}}).enforce_tool("other", json.loads("{}")) == {}
+
+
+@pytest.mark.parametrize("mode", ["enforce", "monitor"])
+@pytest.mark.parametrize("on_fail", ["block", "monitor"])
+def test_the_arguments_of_a_call_too_long_to_check_are_not_kept(mode, on_fail):
+    guards, sink = {"pii": {"check": "no_pii", "stages": ["tool_call"], "on_fail": on_fail}}, Sink()
+    guard = Guard({"mode": mode, "guards": guards, "limits": {"characters": 10}}, receipts=sink)
+    attempt(guard.enforce_tool, "mail", {"to": "ann@shop.test"})
+    assert [(each.tool, each.arguments) for each in sink] == [("mail", None)]
+
+
+def test_the_receipt_of_an_approval_that_a_broken_edit_overtook_is_masked(tmp_path):
+    (file := tmp_path / "policy.yaml").write_text("guards: {pii: {check: no_pii, stages: [tool_call], on_fail: ask}}")
+    guard = Guard.load(file, receipts=(sink := Sink()), approver=lambda _: bool(file.write_text("guard:")))
+    assert attempt(guard.enforce_tool, "mail", {"to": "ann@shop.test"}) is None
+    assert ([each.rule for each in sink], "ann@shop" in repr(sink)) == (["pii", "approval"], False)

@@ -66,8 +66,10 @@ class Decision:
     """Under a policy's `mode: monitor`: what enforcing would have decided."""
     example: str | None = field(default=None, repr=False, compare=False)
     """There, the masked text for the receipt."""
-    found_inbound: tuple[Finding, ...] = field(default=(), repr=False, compare=False)
-    """There, what a call holds that enforcing would have kept from the model, and so from the receipt."""
+    also_found: tuple[Finding, ...] = field(default=(), repr=False, compare=False)
+    """What a call's receipt must not hold, beyond what its own verdicts found."""
+    is_unread: bool = field(default=False, repr=False, compare=False)
+    """A call was too long for its guards, so nobody knows what its arguments hold."""
 
     @property
     def found(self) -> list[Finding]:

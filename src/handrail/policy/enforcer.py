@@ -104,7 +104,7 @@ class Enforcer:
             if now.action is not Action.DENY:
                 return replace(decision, action=Action.ALLOW, tallied=now.tallied)
             unanswered = Answer(None, approval=answer.approval)
-            now = replace(now, arguments=decision.arguments, caller=decision.caller)
+            now = replace(now, arguments=decision.arguments, caller=decision.caller, also_found=tuple(decision.found))
             decision = await self.arecord(now, unanswered, call)
         elif decision.action is Action.ASK:
             decision = _refused(decision, answer)
@@ -129,9 +129,8 @@ class Enforcer:
             refused = denial(decision.stage, Cause.ERROR, "receipts", "Its receipt could not be stored.", decision.tool)
             if self._remote:
                 logger.error("denied, since its receipt could not be stored: %s", explain(error))
-                denied = replace(
-                    refused, arguments=decision.arguments, verdicts=decision.verdicts, caller=decision.caller
-                )
+                arguments = None if decision.is_unread else decision.arguments
+                denied = replace(refused, arguments=arguments, verdicts=decision.verdicts, caller=decision.caller)
                 self._record_later(decision if decision.action is Action.DENY else denied, answer, call)
             return replace(refused, reason=explain(error))
 
@@ -222,7 +221,7 @@ class Enforcer:
             self._tool_path,
             decision.stage,
             decision.tool,
-            decision.arguments,
+            None if decision.is_unread else decision.arguments,
             answer.approved,
             answer.by,
             decision.monitored,
@@ -237,7 +236,7 @@ class Enforcer:
             made.example,
             self._permission(ruling, made.monitored),
         )
-        if decision.stage != "tool_call" or not (found := [*decision.found, *made.found_inbound, *self._listed]):
+        if decision.stage != "tool_call" or not (found := [*decision.found, *made.also_found, *self._listed]):
             return receipt
         from handrail.core.masker import Masker
 

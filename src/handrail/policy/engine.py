@@ -204,9 +204,9 @@ class Engine:
             decision = replace(_broken(error, "tool_call"), tool=str(name))
         if self.monitors:
             decision = self._monitored_call(decision, arguments, around)
-            if decision.would is not None and self.enforcer.keeps_receipts:
+            if decision.would is not None and not decision.would.is_unread and self.enforcer.keeps_receipts:
                 found = await found_inbound(decision.would, decision.text, self._guards)
-                decision = copy_with(decision, found_inbound=tuple(found))
+                decision = copy_with(decision, also_found=tuple(found))
         if started:
             trace(decision, self._hash, started)
         report(decision, self._hash, self._observer)
@@ -344,7 +344,9 @@ class Engine:
         return self._permitted(await self._decide_call(call, reply), cwd)
 
     async def _decide_call(self, call: ToolCall, reply: Reply) -> Decision:
-        decision = await self._decide(self.rules("tool_call", call.name), reply, "tool_call", call.name)
+        decision = await self._decide(rules := self.rules("tool_call", call.name), reply, "tool_call", call.name)
+        if rules and not decision.verdicts:
+            return copy_with(decision, arguments=call.arguments, is_unread=True)
         if decision.action is Action.DENY or decision.text == reply.text:
             return copy_with(decision, arguments=call.arguments)
         if (arguments := read_masked(decision.text, call.arguments)) is None:
