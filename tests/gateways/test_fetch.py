@@ -108,6 +108,15 @@ def test_what_is_out_of_bounds_is_blocked(first, path, options, why, has_permiss
         fetch(guard_for(first) if has_permissions else Guard({}), first.url + path, **options)
 
 
+def test_the_receipt_of_a_limit_holds_nothing_that_a_guard_found(first, tmp_path):
+    guards = {"pii": {"check": "no_pii", "stages": ["tool_call"], "on_fail": "monitor"}}
+    with Receipts(tmp_path) as receipts:
+        with pytest.raises(Blocked, match="larger"):
+            fetch(guard_for(first, guards=guards, receipts=receipts), first.url, body="ann@shop.test", max_bytes=1)
+        stored = list(receipts.read())
+    assert (stored[-1].receipt.rule, "ann@shop" in repr(stored)) == ("limits", False)
+
+
 def test_guards_see_what_is_sent_and_what_comes_back(get, first):
     guards = {"pii": {"check": "no_pii", "stages": ["tool_call", "tool_result"], "on_fail": "redact"}}
     fetched = get(guard_for(first, guards=guards), first.url, method="POST", body="from lee@shop.test")

@@ -137,11 +137,11 @@ class _Redirects:
         redirects = 0
         while _is_redirect(fetched.status, fetched.headers):
             if (redirects := redirects + 1) > self._max_redirects:
-                self._stop(hop, Cause.LIMIT, f"It was redirected more than {self._max_redirects} times.")
+                self._stop(Cause.LIMIT, f"It was redirected more than {self._max_redirects} times.")
             try:
                 hop = hop.redirected(fetched.status, ada_url.join_url(fetched.url, fetched.headers["Location"]))
             except ValueError:
-                self._stop(hop, Cause.INVALID_CALL, "It was redirected to something that is not a URL.")
+                self._stop(Cause.INVALID_CALL, "It was redirected to something that is not a URL.")
             decision = await self._engine.enforce_tool(FETCH, hop.arguments, {})
             changes = {name: new for name, new in (decision.arguments or {}).items() if new != hop.arguments[name]}
             try:
@@ -159,9 +159,9 @@ class _Redirects:
             async with asyncio.timeout(self._seconds_left):
                 return await self._send(hop)
         except BadUrl as error:
-            self._stop(hop, Cause.INVALID_CALL, f"The URL {error.what}.")
+            self._stop(Cause.INVALID_CALL, f"The URL {error.what}.")
         except TimeoutError:
-            self._stop(hop, Cause.LIMIT, f"It took more than {self._timeout:g} seconds.")
+            self._stop(Cause.LIMIT, f"It took more than {self._timeout:g} seconds.")
         except aiohttp.ClientError as error:
             raise ConnectionError(f"{origin} could not be fetched: {type(error).__name__}") from error
         finally:
@@ -177,20 +177,21 @@ class _Redirects:
                 hop.method, URL(url, encoded=True), headers=headers, data=hop.body, allow_redirects=False
             ) as response,
         ):
-            body = b"" if _is_redirect(response.status, response.headers) else await self._read(hop, response)
+            body = b"" if _is_redirect(response.status, response.headers) else await self._read(response)
             return Fetched(url, response.status, response.headers, body)
 
-    async def _read(self, hop: _Hop, response: aiohttp.ClientResponse) -> bytes:
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         body = bytearray()
         async for piece in response.content.iter_any():
             body += piece
             if len(body) > self._max_bytes:
-                self._stop(hop, Cause.LIMIT, f"The response is larger than {self._max_bytes:,} bytes.")
+                self._stop(Cause.LIMIT, f"The response is larger than {self._max_bytes:,} bytes.")
         return bytes(body)
 
-    def _stop(self, hop: _Hop, cause: Cause, reason: str) -> NoReturn:
+    def _stop(self, cause: Cause, reason: str) -> NoReturn:
+        """Its receipt has no arguments. That of the request has them, with what guards found masked."""
         rule = "limits" if cause is Cause.LIMIT else INVALID_CALL
-        refusal = replace(denial("tool_call", cause, rule, reason, FETCH), arguments=hop.arguments)
+        refusal = denial("tool_call", cause, rule, reason, FETCH)
         raise Blocked(self._engine.enforcer.record(refusal)) from None
 
 
