@@ -19,7 +19,7 @@ from handrail import Blocked
 from handrail.cli.main import app
 from handrail.core.files.document import from_yaml
 from handrail.policy.permissions import Permissions
-from handrail.policy.settings import Policy
+from handrail.policy.settings import Policy, load_policy
 
 A_MODELS_ADDRESS = re.compile(r"http://127\.0\.0\.1:(?:8000|808\d)|https://api\.openai\.com")
 CASE = {"input": "Hello", "vars": {"token": "t"}, "expect": ["plain_text"]}
@@ -89,15 +89,17 @@ def test_a_policy_loads_and_a_suite_runs(code, here, write, run_suite, request):
         data = {"permissions": data}
     if "jobs" in data:
         return  # A CI server's file. Its commands are read below.
+    notices = []
     if data and data.keys() <= Policy.model_fields.keys():
         write("policy.yaml", data)
+        notices = load_policy(Path("policy.yaml")).notices if data.keys() & {"mode", "extends"} else []
         data = {"policy": "policy.yaml"}
     model = {"base_url": here("http://127.0.0.1:8080/v1"), "model": "m"}
     requirements = data.get("requirements", {"no-invented-details": {"checks": ["grounded_figures"]}})
     rest = {"target": {"type": "chat", **model}, "judge": model, "system_prompt": {"file": "prompt.txt"}}
     cases = [*data.get("cases", ()), CASE | {"requirements": list(requirements)}]
     finished = run_suite(rest | data | {"requirements": requirements, "cases": cases})
-    assert (finished.code != 2, finished.err) == (True, "")
+    assert (finished.code != 2, finished.err.splitlines()) == (True, notices)
     assert finished.results["missing"] == 0
 
 
