@@ -111,9 +111,10 @@ def import_(
     from handrail.evals.importers.export import export
     from handrail.evals.importers.promptarena.choices import Choices
 
-    files, gaps = export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out)
+    files, gaps, variables = export(project, Choices.typed(scenarios, providers, mock_provider, mock_config), out)
     never = ["These never pass until you replace them:", *(f"  {gap}" for gap in gaps)] if gaps else []
-    lines = [*(f"Wrote {file}" for file in files), *never, f"Next: handrail run {as_typed(files[0])}"]
+    keys = [f"The project's keys were left out. Set them in the environment: {', '.join(variables)}"] * bool(variables)
+    lines = [*(f"Wrote {file}" for file in files), *never, *keys, f"Next: handrail run {as_typed(files[0])}"]
     print(printable("\n".join(lines)))
 
 

@@ -65,13 +65,13 @@ async def judge(
     So is an outage, or an answer with no clear verdict. `model` is by default the `judge:` of the suite or policy.
     """
     instructions, asking = prompt.instructions(fails_when, passes_when), Asking(model)
-    return _signed(await _verdict(reply, instructions, needs, asking), asking, instructions)
+    return signed(await _verdict(reply, instructions, needs, asking), asking, instructions)
 
 
 judge.version = fingerprint([prompt.VERSION, SCHEMA])
 
 
-def _signed(verdict: Verdict, asking: Asking, instructions: str) -> Verdict:
+def signed(verdict: Verdict, asking: Asking, instructions: str) -> Verdict:
     """The verdict with who gave it, on what prompt and at what cost."""
     details = {
         **(verdict.details or {}),
@@ -163,7 +163,7 @@ async def judge_score(
         )
     except CallError as error:
         verdict = Verdict.error(f"the judge gave no verdict: {error}")
-    return _signed(verdict, asking, instructions)
+    return signed(verdict, asking, instructions)
 
 
 judge_score.version = fingerprint([prompt.VERSION, _INSTRUCTIONS, _CLOSING, _REMINDER, _SCORE_SCHEMA])

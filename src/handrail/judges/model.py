@@ -5,12 +5,14 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
+    Field,
     PlainSerializer,
     PlainValidator,
     PositiveFloat,
@@ -29,9 +31,10 @@ from handrail.core.masker import SHORTEST
 from handrail.core.redaction import redact
 from handrail.core.reply import SEPARATOR
 from handrail.core.settings import Settings, Text, of_its_type, validated
-from handrail.core.text import well_formed
+from handrail.core.text import as_text, well_formed
 from handrail.core.usage import Role
 from handrail.providers.client import complete
+from handrail.providers.credentials import credentials_in, without_credentials
 from handrail.providers.errors import CallError, ReportedError, TransportError, in_time, returned_by
 from handrail.providers.meter import Callee, Tab, current_meter, current_tab
 from handrail.providers.openai import write_messages
@@ -150,6 +153,46 @@ class PythonModel(AnyModel):
         return {"type": self.type, "function": self.name, "version": self.function.version}
 
 
+class PromptfooGrader(AnyModel):
+    """A function with the signature of promptfoo's providers, which grades its llm-rubric."""
+
+    type: Literal["promptfoo:python"]
+    function: Function
+    """FILE.py:NAME, which is given (prompt, options, context) and returns a mapping with an output or an error."""
+    config: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """It is given this under options."""
+    timeout: PositiveFloat = 300
+    """Seconds for one answer."""
+
+    _vars: Mapping[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.function.reference
+
+    def given(self, variables: Mapping[str, Any]) -> Self:
+        """The grader of one reply, whose context has these vars."""
+        (own := self.model_copy())._vars = variables
+        return own
+
+    async def ask(self, messages: Sequence[Message], schema: Mapping[str, Any] | None = None) -> Message:
+        await wait_for_turn()
+        options = {"id": self.name, "config": {"basePath": str(self.function.folder), **self.config}}
+        arguments = deepcopy([SEPARATOR.join(each.content for each in messages), options, {"vars": self._vars}])
+        answering = returned_by(self.name, partial(self.function.value, *arguments))
+        returned = await in_time(self.timeout, answering, f"{self.name} did not return")
+        if not isinstance(returned, Mapping) or returned.get("error") or "output" not in returned:
+            raise CallError(f"{self.name} gave no output: {quote(redact(as_text(returned), self.credentials()), 120)}")
+        return Message("assistant", as_text(returned["output"]))
+
+    def identity(self) -> dict[str, Any]:
+        given = fingerprint([without_credentials(self.config), self._vars])
+        return {"type": self.type, "function": self.name, "version": self.function.version, "given": given}
+
+    def credentials(self) -> list[str]:
+        return [*credentials_in(self.config)]
+
+
 class ScriptedModel(AnyModel):
     """One fixed answer, to try out a suite with no model."""
 
@@ -174,7 +217,7 @@ class ScriptedModel(AnyModel):
         return {"type": self.type, "response": fingerprint(self.response)}
 
 
-_AnyKind = ChatModel | PythonModel | ScriptedModel
+_AnyKind = ChatModel | PythonModel | PromptfooGrader | ScriptedModel
 
 
 def read_model(settings: object, info: ValidationInfo) -> AnyModel:
@@ -218,7 +261,7 @@ class Asking:
     _answers: list[Message] = field(default_factory=list)
 
     async def ask_once(
-        self, messages: Sequence[Message], read: Callable[[str], T], reminder: str, schema: Mapping[str, Any]
+        self, messages: Sequence[Message], read: Callable[[str], T], reminder: str, schema: Mapping[str, Any] | None
     ) -> T:
         """As `ask`, but a run reuses a usable answer to the very same question."""
         meter, tab = current_meter.get(), current_tab.get()

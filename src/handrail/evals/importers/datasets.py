@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -73,11 +74,15 @@ def add_dataset(case: dict[str, Any], row: Mapping[str, Any], layout: Layout, *,
     said, reference = cells.get("input", ""), cells.get("reference")
     passages = _passages(cells.get("passages", cells.get("ideal_passages")), cells.get("ids"))
     checks: list[object] = [{"tool_called": _wanted(call)} for call in cells.get("wanted_calls", ())]
+    if cells.get("wanted_calls") == []:
+        checks.append({"max_tool_calls": 0})
     if cells.get("unread"):
         heading = next(heading for heading, meaning in layout.items() if meaning == "unread")
         checks.append({"unchecked": f'Handrail does not read "{heading}". To do without, list it under "metadata"'})
     if isinstance(said, list) and said:
-        case["messages"] = list(_messages(said))
+        messages = case["messages"] = list(_messages(said))
+        if cells.get("output", messages[-1]["content"]) != messages[-1]["content"]:
+            messages.append({"role": "assistant", "content": cells["output"]})
     elif "scenario" in cells:
         persona = cells.get("persona", "A user of this service.")
         case["simulate"], reference = {"persona": persona, "task": cells["scenario"], "goal": reference}, None
@@ -102,7 +107,9 @@ def add_dataset(case: dict[str, Any], row: Mapping[str, Any], layout: Layout, *,
 
 def _value(heading: str, meaning: str, cell: Any) -> Any:
     if meaning in ("output", "reference", "scenario", "persona"):
-        return as_text(cell) if not isinstance(cell, str) else str(cell)
+        # pandas writes NaN where a call gave nothing.
+        is_blank = cell in ([], {}) or (isinstance(cell, float) and math.isnan(cell))
+        return "" if is_blank else as_text(cell) if not isinstance(cell, str) else str(cell)
     if isinstance(cell, str):
         cell = str(cell)
         if gist(heading) in ("retrievalcontext", "context") and not cell.startswith(("['", '["', "[]")):

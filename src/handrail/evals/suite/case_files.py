@@ -80,6 +80,11 @@ class CaseFile(Settings):
             yield document.holding(self._completed(case, number)), empty
 
     @property
+    def is_data(self) -> bool:
+        """A program may have written it from what strangers said, so no code may stand in it."""
+        return self._suffix not in (".yaml", ".yml")
+
+    @property
     def _suffix(self) -> str:
         return self.file.suffix.lower()
 
@@ -192,15 +197,15 @@ class CaseSources:
             return
         number, stem, shared = 0, file.file.stem, listed(self._entries[index].data.get("expect"))
         for number, (document, empty_columns) in enumerate(file.documents(), 1):
-            yield LocatedCase(*self._validate(document, f"{stem}-{number}"), empty_columns, shared)
+            yield LocatedCase(*self._validate(document, f"{stem}-{number}", file.is_data), empty_columns, shared)
         if not number:
             raise InputError(f"{file.file}:1: the file holds no cases.")
 
-    def _validate(self, document: Document, default_id: str) -> tuple[Case, Document]:
+    def _validate(self, document: Document, default_id: str, is_data: bool = False) -> tuple[Case, Document]:
         if isinstance(document.data, dict) and "id" not in document.data:
             document = document.holding({"id": default_id, **document.data})
         name = document.data["id"] if isinstance(document.data, dict) else default_id
-        case = document.validate(Case, _called(name), **self._context)
+        case = document.validate(Case, _called(name), is_data=is_data, **self._context)
         own = leak_checks(case.checks)
         shown, *tags = [self.shown_name(each, own) for each in (case.id, *case.tags)]
         if shown != case.id or tags != [*case.tags]:

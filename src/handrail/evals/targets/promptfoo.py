@@ -15,14 +15,13 @@ from urllib.parse import urlencode, urlsplit
 
 from pydantic import Field, PositiveFloat, ValidationInfo, model_validator
 
-from handrail.core.conversation import BLANK, Message, Usage, is_only_text
-from handrail.core.errors import InputError, Problem, explain
+from handrail.core.conversation import BLANK, Ending, Message, Usage
+from handrail.core.errors import Problem, explain
 from handrail.core.files.code import Function
-from handrail.core.files.document import from_yaml
 from handrail.core.files.locations import find_program
 from handrail.core.files.text import folder_of
 from handrail.core.identity import fingerprint
-from handrail.core.settings import Text, listed
+from handrail.core.settings import Text
 from handrail.core.text import map_leaves, refuse_unfinished, well_formed
 from handrail.evals.targets.answer import only_attempt, read_answer
 from handrail.evals.targets.base import BaseTarget, Session
@@ -31,17 +30,19 @@ from handrail.evals.targets.command import CommandTarget
 from handrail.evals.targets.process import Workplace
 from handrail.evals.targets.process_cleanup import until_exit
 from handrail.evals.targets.python import call_apart
-from handrail.judges.imported import CALL, METADATA, NO_INPUT
+from handrail.judges.imported import CALL, METADATA, NO_INPUT, passages_in
+from handrail.judges.imported.credentials import keys_in
 from handrail.judges.imported.javascript import ResponseTransform, Transform, as_json, as_output, is_truthy
 from handrail.providers.client import complete
 from handrail.providers.credentials import (
     credentials_in,
     credentials_in_url,
+    masked,
     url_without_credentials,
     without_credentials,
 )
+from handrail.providers.draft import finish_reason_in
 from handrail.providers.errors import CallError, in_time, returned_by
-from handrail.providers.messages import read_messages
 from handrail.providers.openai import write_messages
 from handrail.providers.settings import Headers, Retries, Tool, Url
 from handrail.providers.transport import Request, Response, send, wait_for_turn
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
 Returned = dict[str, Any]
 """What a provider of promptfoo's returns: an `output` or an `error`, and perhaps more."""
 
+_WITH_KEYS = {"vars", "env", "config", "url", "headers", "query", "body"}
+_TAG = re.compile(r"\{[{%#][^}]*\}?")
 _ONE_TURN = "a promptfoo target takes one turn, with no system prompt or history. Write those in its prompt_template"
 
 
@@ -100,7 +103,7 @@ class _Prompted(BaseTarget):
             (error := CallError(well_formed(as_output(returned["error"])))).tidy(self.credentials())
             raise error
         output, message = returned.pop("output", None), returned.pop("message", None)
-        if self.transform:
+        if self.transform and output is not None and str(output).strip():
             output = await self.transform(output, self._context(session) | {"metadata": returned.get("metadata", {})})
         try:
             refuse_unfinished(output)
@@ -111,22 +114,33 @@ class _Prompted(BaseTarget):
         call = {"prompt": prompt, "is_data": not isinstance(output, str), "response": returned, "tools": tools}
         session.vars = {**session.vars, CALL: call}
         if message is None:
-            message = replace(read_answer(text).said, seconds=session.attempts[-1].seconds, usage=_usage(returned))
+            said = read_answer({"output": text, "finish_reason": returned.get("finishReason")}).said
+            message = replace(said, seconds=session.attempts[-1].seconds, usage=_usage(returned))
         elif not (message := message.with_content(text)).is_reply and not message.unfinished:
             raise CallError(BLANK)
-        passages = listed(session.vars.get("context"))
-        is_text = passages and all(isinstance(each, str) and each for each in passages)
-        session.messages.append(message.with_context(list(passages) if is_text else None))
+        session.messages.append(message.with_context(passages_in(session.vars)))
+        if message.unfinished and message.ending != Ending.FILTERED:
+            raise CallError(message.unfinished)
 
     def identity(self) -> dict[str, Any]:
         own = self.model_dump(include=set(_Prompted.model_fields) - {"timeout", "stand_in"}, exclude_defaults=True)
-        return {"type": self.type, **without_credentials(own), "prompt_template": fingerprint(self.prompt_template)}
+        return {"type": self.type, **self._masked(own), "prompt_template": fingerprint(self.prompt_template)}
 
     def credentials(self) -> list[str]:
-        return [*credentials_in([self.vars, self.env])]
+        return list(self._keys)
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return keys_in(self.model_dump(include=_WITH_KEYS))
+
+    def _masked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        keys = self.credentials()
+        return dict(
+            map_leaves(lambda it: masked(it, keys) if isinstance(it, str) else it, without_credentials(settings))
+        )
 
     async def _prompt(self, session: Session) -> str:
-        from handrail.judges.imported.nunjucks import render_prompt
+        from handrail.judges.imported.nunjucks import as_data, render_prompt
 
         template = self.prompt_template
         variables = session.vars = {**self.vars, **session.vars}
@@ -144,8 +158,13 @@ class _Prompted(BaseTarget):
             if isinstance(made, Mapping) and made.get("config"):
                 raise CallError(f"{self.prompt_function.reference} gave a config, which Handrail does not support")
             template = as_output(made.get("prompt", made) if isinstance(made, Mapping) else made)
+            # What it has copied from a var is data, and cannot be told from a tag of its own once it has changed it.
+            if copied := _tags_in(variables):
+                if not _tags_in(as_data(template)) <= copied:
+                    raise CallError(f"{self.prompt_function.reference} gave a template, and a var has {{{{ or {{% too")
+                return template
         try:
-            # A function may have put a user's words into the template, so that gets no environment.
+            # A function may have put a retrieved text into the template, so that gets no environment.
             return render_prompt(template, variables if self.prompt_function else self._values(session))
         except Problem as problem:
             raise CallError(problem.sentence("the prompt")) from None
@@ -161,6 +180,12 @@ class _Prompted(BaseTarget):
         variables = json.loads(json.dumps(dict(session.vars), default=str))  # A copy, which the agent may change.
         test = {"metadata": variables.pop(METADATA, {}), "vars": variables}
         return {"vars": variables, "test": test, "prompt": dict.fromkeys(("raw", "label"), self.prompt_template)}
+
+
+def _tags_in(data: object) -> set[str]:
+    tags: set[str] = set()
+    map_leaves(lambda each: tags.update(_TAG.findall(each) if isinstance(each, str) else ()), data)
+    return tags
 
 
 def _usage(returned: Returned) -> Usage | None:
@@ -200,10 +225,12 @@ class PromptfooChat(_Prompted, ChatTarget):
     """The tools that the model is offered."""
 
     async def _call(self, prompt: str, session: Session) -> Returned:
+        from handrail.judges.imported.nunjucks import messages_in
+
         session.shows_tool_calls, bodies = True, dict[int, dict[str, Any]]()
         try:
             message = await complete(
-                self, _messages(prompt), tools=self.tools, attempts=session.attempts, bodies=bodies
+                self, messages_in(prompt), tools=self.tools, attempts=session.attempts, bodies=bodies
             )
         except CallError as error:
             session.messages += filter(None, [error.partial])
@@ -218,6 +245,7 @@ class PromptfooChat(_Prompted, ChatTarget):
         returned = {
             "output": output,
             "message": message,
+            "guardrails": {"flagged": message.ending == Ending.FILTERED or bool(message.refusal)},
             "finishReason": "tool_calls" if message.tool_calls else "stop",
         }
         match [*bodies.values()]:
@@ -230,22 +258,6 @@ class PromptfooChat(_Prompted, ChatTarget):
 
     def credentials(self) -> list[str]:
         return [*ChatTarget.credentials(self), *super().credentials()]
-
-
-def _messages(prompt: str) -> list[Message]:
-    try:
-        if prompt.lstrip().startswith("- role:"):
-            given = from_yaml(prompt, Path("prompt")).data
-        elif re.fullmatch(r"\s*\[\s*\{.*\]\s*", prompt, re.DOTALL):
-            given = json.loads(prompt)
-        else:
-            return [Message("user", prompt)]
-        messages = list(read_messages(given))
-    except (InputError, Problem, ValueError) as error:
-        raise CallError(f"the prompt looks like a list of messages, and is none: {error}") from None
-    if not all(is_only_text(each) or each.tool_calls or each.role == "tool" for each in messages):
-        raise CallError("the prompt has a message that is empty or is more than text, which Handrail cannot send")
-    return messages
 
 
 class PromptfooPython(_Prompted):
@@ -278,10 +290,7 @@ class PromptfooPython(_Prompted):
 
     def identity(self) -> dict[str, Any]:
         own = self.model_dump(include={"function", "config"})
-        return {**super().identity(), **without_credentials(own)}
-
-    def credentials(self) -> list[str]:
-        return [*super().credentials(), *credentials_in(self.config)]
+        return super().identity() | self._masked(own)
 
 
 class PromptfooExec(_Prompted):
@@ -313,10 +322,16 @@ class PromptfooExec(_Prompted):
         return {"output": re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", own.messages[-1].content).strip()}
 
     def identity(self) -> dict[str, Any]:
-        return self._program.identity() | super().identity() | {"config": without_credentials(self.config)}
+        return self._program.identity() | super().identity() | self._masked({"config": self.config})
 
     def credentials(self) -> list[str]:
-        return [*super().credentials(), *self._program.credentials(), *credentials_in(self.config)]
+        return [*super().credentials(), *self._program.credentials()]
+
+
+def _reports_an_error(body: object) -> bool:
+    """Outside GraphQL, a list of `errors` may be what the agent has found."""
+    is_graphql = isinstance(body, dict) and body.keys() <= {"errors", "data", "extensions"}
+    return isinstance(body, dict) and bool(body.get("error") or (is_graphql and body.get("errors")))
 
 
 class PromptfooHttp(_Prompted):
@@ -360,10 +375,15 @@ class PromptfooHttp(_Prompted):
         text, data = await send(self._request(prompt, session), read, session.attempts), None
         with suppress(ValueError, RecursionError):
             data = json.loads(text)
+        if "".join(text.split()) in ("", "{}", "[]", "null", '""'):
+            raise CallError(BLANK)
+        if _reports_an_error(data) and not (self.response and self.response.may_read_errors):
+            return {"error": f"the endpoint reported an error: {text}"}
         picked = await self.response(data, text) if self.response else data if is_truthy(data) else text
+        returned = {"output": picked}
         if self.response and isinstance(picked, dict) and picked.keys() & {"output", "error"}:
-            return {key: value for key, value in picked.items() if key != "message"}
-        return {"output": picked}
+            returned = {key: value for key, value in picked.items() if key != "message"}
+        return returned | ({"finishReason": reason} if (reason := finish_reason_in(data)) else {})
 
     def _request(self, prompt: str, session: Session) -> Request:
         from handrail.judges.imported.nunjucks import render
@@ -392,12 +412,8 @@ class PromptfooHttp(_Prompted):
         return as_json(map_leaves(lambda it: as_data(it) if isinstance(it, str) else it, render(body, values))).encode()
 
     def identity(self) -> dict[str, Any]:
-        own = without_credentials(self.model_dump(include={"method", "headers", "query", "body", "response"}))
+        own = self._masked(self.model_dump(include={"method", "headers", "query", "body", "response"}))
         return super().identity() | {"url": url_without_credentials(self.url), **own}
-
-    def credentials(self) -> list[str]:
-        found = [*credentials_in([self.headers, self.query, self.body]), *credentials_in_url(self.url)]
-        return [*super().credentials(), *(each for each in found if "{{" not in each)]
 
     def urls(self) -> list[str]:
         return [url_without_credentials(self.url)]

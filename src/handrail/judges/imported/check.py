@@ -1,9 +1,9 @@
 """The check that stands for those of promptfoo's assertions which have no native twin."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeFloat
+from pydantic import AfterValidator, NonNegativeFloat, ValidationInfo
 
 from handrail.checks.structure import Schema
 from handrail.core.check import Check, check
@@ -20,6 +20,7 @@ from handrail.judges.model import Model
 from handrail.providers.errors import CallError
 
 SET = "assert-set"
+_UNTURNED = ("python", "tool-call-f1")  # Under `not`, promptfoo turns their verdict around and not their score.
 
 
 def _fit_together(type: str, checks: tuple[Check, ...], weights: tuple[float, ...], **given: Any) -> None:
@@ -32,10 +33,16 @@ def _fit_together(type: str, checks: tuple[Check, ...], weights: tuple[float, ..
         Assertion.of(type, given).vet()
 
 
+def _is_not_from_data(type: str, info: ValidationInfo) -> str:
+    if type in ("python", "webhook") and (info.context or {}).get("is_data"):
+        raise Problem(f'is "{type}", which a table or a log cannot bring. Write it in the suite, or in a YAML file')
+    return type
+
+
 @check(validate=_fit_together)
 async def promptfoo(
     reply: Reply,
-    type: Text,
+    type: Annotated[Text, AfterValidator(_is_not_from_data)],
     value: Any = None,
     threshold: float | None = None,
     schema: Schema | None = None,
@@ -51,7 +58,8 @@ async def promptfoo(
 
     `handrail import` writes it where no other check says the same. Each `transform` first picks a part of the text,
     and `context` picks the passages. The type `python` runs a `function`, or the code in `value`. The type
-    `assert-set` passes if all its `checks` do, or if their mean score, by `weights`, reaches the `threshold`.
+    `assert-set` passes if all its `checks` do, or if their mean score, by `weights`, reaches the `threshold`. The type
+    `llm-rubric` asks a `model` with the `rubricPrompt` in `config`.
     """
     output = Output(reply, reply.text)
     try:
@@ -107,4 +115,5 @@ class _Part:
     def score(self) -> float:
         if not self.is_known or (score := (self.verdict.details or {}).get("score")) is None:
             return float(self.verdict.outcome is Outcome.PASS)
-        return float(1 - score if self.check.traits.get("negates") else score)
+        is_turned = self.check.traits.get("negates") and self.check.parts[0].parameters.get("type") not in _UNTURNED
+        return float(1 - score if is_turned else score)

@@ -34,6 +34,7 @@ from handrail.providers.meter import Tab
 from handrail.providers.transport import Request, Response, send
 
 _OWN_CODE_SECONDS = 120
+_ROUGE_MARGIN = 0.002  # A mix of two ways to part sentences can score a little outside both.
 _JSON = {"content-type": "application/json"}
 
 
@@ -235,7 +236,11 @@ async def _precision(output: Output, assertion: Assertion) -> Verdict:
 @grader("rouge-n", "rouge-l", "rouge-s", takes=str, threshold=0.75)
 async def _rouge(output: Output, assertion: Assertion) -> Verdict:
     measure = getattr(metrics, assertion.type.replace("-", "_"))
-    return _at_least(await in_thread(partial(measure, output.text, assertion.value)), assertion)
+    scores = await in_thread(partial(measure, output.text, assertion.value))
+    if min(scores) < max(scores) and min(scores) - _ROUGE_MARGIN < assertion.threshold <= max(scores) + _ROUGE_MARGIN:
+        spread = f"from {min(scores):.2f} to {max(scores):.2f}, by where sentences are taken to end"
+        return Verdict.error(f"{assertion.type} is {spread}, threshold {assertion.threshold:g}")
+    return _at_least(scores[0], assertion)
 
 
 @cache
@@ -254,7 +259,7 @@ def formats() -> Any:
     return checker
 
 
-def _objects_in(text: str) -> Iterator[object]:
+def _objects_in(text: str) -> Iterator[Any]:
     decode, end = json.JSONDecoder(parse_constant=int).raw_decode, 0
     for start in (found.start() for found in re.finditer(r'\{\s*["}]', text)):
         if start >= end:
@@ -391,6 +396,14 @@ async def _finish_reason(output: Output, assertion: Assertion) -> Verdict:
     return Verdict.of(reason.lower() == assertion.value.lower(), f"the finish reason is {quote(reason)}")
 
 
+@grader("guardrails")
+async def _guardrails(output: Output, _: Assertion) -> Verdict:
+    match output.returned("guardrails"):
+        case {"flagged": bool(flagged), **rest}:
+            return Verdict.of(not flagged, f"flagged: {rest.get('reason', 'no reason')}" if flagged else "not flagged")
+    return Verdict.error('the provider\'s guardrails have no "flagged" that is true or false')
+
+
 @grader("cost", vet=_has_a_threshold)
 async def _cost(output: Output, assertion: Assertion) -> Verdict:
     return _at_most(output.returned("cost"), assertion)
@@ -406,8 +419,7 @@ async def _perplexity(output: Output, assertion: Assertion) -> Verdict:
     )
 
 
-def _calls_in(output: Output) -> list[dict[str, Any]]:
-    data = _parsed(output.text)
+def _calls_in(data: object) -> list[dict[str, Any]]:
     calls = listed(data.get("tool_calls", data) if isinstance(data, dict) else data)
     calls = [each.get("function", each.get("functionCall", each)) for each in calls if isinstance(each, dict)]
     return [each for each in calls if isinstance(each, dict) and isinstance(each.get("name"), str)]
@@ -419,7 +431,7 @@ async def _valid_calls(output: Output, _: Assertion) -> Verdict:
     from referencing import Registry
 
     schemas = output.call.get("tools", {})
-    for call in (calls := _calls_in(output)):
+    for call in (calls := _calls_in(_parsed(output.text))):
         if call["name"] not in schemas:
             return Verdict.of(False, f"no tool is called {quote(call['name'])}")
         validator = Draft7Validator(schemas[call["name"]], registry=Registry(), format_checker=formats())
@@ -430,7 +442,9 @@ async def _valid_calls(output: Output, _: Assertion) -> Verdict:
 
 @grader("tool-call-f1", takes=list[str], threshold=1, vet=_is_not_empty)
 async def _tool_call_f1(output: Output, assertion: Assertion) -> Verdict:
-    called, wanted = {call["name"] for call in _calls_in(output)}, set(assertion.value)
+    among_words = [each for each in _objects_in(output.text) if "type" in each]
+    called = {call["name"] for call in _calls_in(_parsed(output.text) or among_words)}
+    wanted = set(assertion.value)
     return _at_least(metrics.f_score(len(called & wanted), len(called), len(wanted)), assertion)
 
 
@@ -503,6 +517,20 @@ async def _webhook(output: Output, assertion: Assertion) -> Verdict:
     url, body = expand_environment(assertion.value, set()), as_json({"output": output.value, "context": context})
     request = Request("POST", url, _JSON, body.encode(), 60, 3, lambda: [*credentials_in_url(url)])
     return _read_result(await send(request, _json_object), math.nan)
+
+
+def _has_a_grader(assertion: Assertion) -> None:
+    if assertion.model is None:
+        raise Problem('needs a "model"')
+
+
+@grader("llm-rubric", takes=str | None, vet=_has_a_grader)
+async def _rubric(output: Output, assertion: Assertion) -> Verdict:
+    from handrail.judges.imported import rubric  # It loads Jinja.
+
+    template = (assertion.config or {}).get("rubricPrompt", rubric.USUAL_PROMPT)
+    variables = output.context["vars"] | {"output": output.text, "rubric": assertion.value or ""}
+    return await rubric.grade(cast(AnyModel, assertion.model), template, variables, assertion.threshold)
 
 
 def _has_a_model(assertion: Assertion) -> None:

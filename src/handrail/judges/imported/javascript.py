@@ -37,7 +37,10 @@ _TOKEN = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|\?\.\[?|\|\||\?\?|\.(?=[
 # A name after a dot gets a prefix, since it may be a keyword of Python's.
 _AS_PYTHON = {".": "._", "?.": ".maybe._", "?.[": ".maybe[", "||": " or ", "??": "|", "|": "$", "#": "$"}
 _METHODS: dict[str, Callable[[str], str]] = {"_trim": str.strip, "_toLowerCase": str.lower, "_toUpperCase": str.upper}
-_OF_JSON: dict[str, Callable[[Any], Any]] = {"_parse": json.loads, "_stringify": as_json}
+_OF_JSON: dict[str, Callable[[Any], Any]] = {
+    "_parse": json.loads,
+    "_stringify": lambda value: None if value is None else as_json(value),
+}
 _SKIPPED = object()  # What `?.` makes of nothing, up to the end of its chain.
 _NEEDS_JAVASCRIPT = "needs JavaScript. Only a path such as json.choices[0].text is carried over, or a Python file"
 
@@ -127,6 +130,13 @@ class LoadedTransform:
         if value is None:
             raise CallError(f"the transform {self.source} found nothing")
         return value
+
+    @property
+    def may_read_errors(self) -> bool:
+        """It is code, or asks for an error and not only where nothing else is."""
+        return isinstance(self.does, LoadedFunction) or (
+            "error" in self.source and not re.search(r"\|\||\?\?", self.source)
+        )
 
     @property
     def version(self) -> str:

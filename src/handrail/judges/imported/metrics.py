@@ -3,20 +3,27 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations, pairwise, product
+from unicodedata import category
 
+_Sentences = tuple[tuple[str, ...], ...]
 _ORDERS = (1, 2, 3, 4)
 _FLOOR = 1e-7  # of BLEU's precisions
 # The Penn Treebank's conventions, by which only a text's last stop is a token of its own.
 _APART = re.compile(
-    r"""\.\.\.|--|[:,](?!\d)|[;@#$%&?!\[\](){}<>]|(?<!\.)(?<!\b[a-z]\.[a-z])\.(?=[\])}>'"\s]*$)|(?<=\bcan)not\b"""
+    r"""\.\.\.|--|[:,](?!\d)|[;@#$%&?!\[\](){}<>]|(?<=[^.])(?<!(?a:\b)[a-z]\.[a-z])\.(?=[\])}>'\s]*$)"""
 )
-# Unlike in `max_sentences`, any word after a stop starts a sentence, also with no space before it.
-_BETWEEN_SENTENCES = re.compile(
-    r"(?i)(?<=[.!?])(?<!\b(?:mr|ms|dr|st|vs)\.)(?<!\bmrs\.)(?<!\b[a-z]\.[a-z]\.)(?:\s+|(?=[a-z]{2}))"
+_CLITICS = (r"(?<=[^'])'(?= )", r"'[smd](?= )", r"(?:'ll|'re|'ve|n't)(?= )")
+_FUSED = re.compile(r"(?<!\w)(can(?=not\b)|(?:gim|lem)(?=me\b)|gon(?=na\b)|got(?=ta\b)|wan(?=na )|'t(?=(?:is|was)\b))")
+# A sentence may end at a line's end, after a stop and what closes around it, and before a list's mark.
+_MAY_END = re.compile(r"""\n|(?<![.!?])[.!?]++(?:["'”’)\]*]++)?+(?!\d)|(?<=\S)(?= +(?:\d{1,2}[.)]|[•*]) )""")
+# A line's end counts only where no stop follows before the next numbered item.
+_UNSTOPPED = re.compile(r"(?ms)(?:(?![.!?](?:\s|\Z)).)*?(?:^\s*\d+\.\s|\Z)")
+_STAYS_OPEN = re.compile(r"(?:\b(?:mrs?|ms|dr|prof|st|vs|etc|e\.g|i\.e)|\.\.)\.$")
+_SHORTENED = re.compile(
+    r"(?:\b(?:[a-z]|\d\d?|[js]r|inc|ltd|co|corp|dept|al|ave|rd|no|jan|feb|mar|apr|ju[nl]|aug|sept?|oct|nov|dec)|\.\w+)\.$"
 )
-_CLITIC = re.compile(r"(?<=\S)(?:n't|'(?:s|m|d|ll|re|ve|))(?= )")
 
 
 def levenshtein(text: str, other: str) -> int:
@@ -50,31 +57,42 @@ def gleu(text: str, references: Sequence[str]) -> float:
     return max((own & other).total() / (max(own.total(), other.total()) or 1) for other in map(grams_of, references))
 
 
-def rouge_n(text: str, reference: str) -> float:
-    return _overlap(Counter(_tokens(text)), Counter(_tokens(reference)))
+def rouge_n(text: str, reference: str) -> list[float]:
+    own, other = Counter(_tokens(text)), Counter(_tokens(reference))
+    return [_rouge((own & other).total(), own.total(), other.total())]
 
 
-def rouge_s(text: str, reference: str) -> float:
-    own, other = ([word for sentence in _sentences(each) for word in sentence] for each in (text, reference))
+def rouge_s(text: str, reference: str) -> list[float]:
+    """A score for each way to part the texts into sentences, the likeliest first."""
+    return [_skip_bigrams([*chain(*own)], [*chain(*other)]) for own, other in _readings(text, reference)]
+
+
+def rouge_l(text: str, reference: str) -> list[float]:
+    """A score for each way to part the texts into sentences, the likeliest first."""
+    return [_subsequences(own, other) for own, other in _readings(text, reference)]
+
+
+def _skip_bigrams(own: Sequence[str], other: Sequence[str]) -> float:
     shared = set(own) & set(other)
     pairs = [Counter(combinations(filter(shared.__contains__, words), 2)) for words in (own, other)]
-    return f_score((pairs[0] & pairs[1]).total(), math.comb(len(own), 2), math.comb(len(other), 2))
+    return _rouge((pairs[0] & pairs[1]).total(), math.comb(len(own), 2), math.comb(len(other), 2))
 
 
-def rouge_l(text: str, reference: str) -> float:
-    """For summaries: each sentence of the reference has the union of its common subsequences with the text's."""
-    own, other = _sentences(text), _sentences(reference)
+def _subsequences(own: _Sentences, other: _Sentences) -> float:
+    """Each sentence of the reference has the union of its common subsequences with the text's."""
     found = Counter(wanted[at] for wanted in other for at in {at for each in own for at in _common(each, wanted)})
-    words = Counter(word for sentence in own for word in sentence)
-    return f_score((found & words).total(), words.total(), sum(map(len, other)))
+    words = Counter(chain(*own))
+    return _rouge((found & words).total(), words.total(), sum(map(len, other)))
 
 
 def f_score(shared: int, given: int, wanted: int) -> float:
     return shared and 2 * shared / (given + wanted)
 
 
-def _overlap(own: Counter[str], other: Counter[str]) -> float:
-    return f_score((own & other).total(), own.total(), other.total())
+def _rouge(shared: int, given: int, wanted: int) -> float:
+    """The F-score, rounded as promptfoo's is, which decides a score that stands right at its threshold."""
+    low, high = sorted((shared / given, shared / wanted)) if shared else (0, 1)
+    return min(high, low * (2 / (1 + low / high)))
 
 
 def _grams(words: Sequence[str], order: int) -> Counter[tuple[str, ...]]:
@@ -82,13 +100,50 @@ def _grams(words: Sequence[str], order: int) -> Counter[tuple[str, ...]]:
 
 
 def _tokens(text: str) -> list[str]:
-    text = _APART.sub(r" \g<0> ", " ".join(text.lower().split()))
-    text = re.sub(r'(?<!\S)"(?=\S)', " `` ", text).replace('"', " '' ")
-    return _CLITIC.sub(lambda found: found[0] if text[found.start() - 1] == "'" else f" {found[0]}", f"{text} ").split()
+    text, is_open = " ".join(text.lower().split()), False
+
+    def quote(mark: re.Match[str]) -> str:
+        nonlocal is_open
+        before, is_last = text[mark.start() - 1] if mark.start() else " ", mark.end() == len(text)
+        may_open = before in " <([{" or (category(before)[0] == "P" and before not in ".!?" and not is_last)
+        is_open = mark[0] == "``" or (mark[0] == '"' and may_open and not is_open)
+        return " `` " if is_open else " '' "
+
+    words = " " + _APART.sub(r" \g<0> ", re.sub("``|''|\"", quote, text)) + " "
+    for clitic in _CLITICS:
+        words = re.sub(clitic, r" \g<0>", words)
+    return _FUSED.sub(r" \1 ", words).split()
 
 
-def _sentences(text: str) -> list[list[str]]:
-    return [_tokens(each) for each in _BETWEEN_SENTENCES.split(text)]
+def _readings(text: str, reference: str) -> Iterator[tuple[_Sentences, _Sentences]]:
+    own, other = _partings(text.lower()), _partings(reference.lower())
+    return zip(own, other, strict=True) if own == other else product(own, other)
+
+
+def _partings(text: str) -> list[_Sentences]:
+    """At the likely ends of sentences, at only the sure ones, and at all that are possible.
+
+    promptfoo's library has thousands of lines of rules for this, so where they could matter is all that is known here.
+    """
+    likely, sure, possible, start = [0], [0], [0], 0
+    for mark in _MAY_END.finditer(text):
+        end, line = mark.end(), text[text.rfind("\n", 0, mark.start()) + 1 : mark.end()]
+        is_quoted = bool(line.count('"') % 2) or line.count("“") > line.count("”")
+        is_bare = mark[0] in (".", "!", "?") and text[end : end + 1].isspace()
+        if re.fullmatch(r"\s*\d+\.", line):
+            continue
+        possible.append(end)
+        if (mark[0] == "\n" and _UNSTOPPED.match(text, end)) or (
+            is_bare and not is_quoted and not _STAYS_OPEN.search(text[start:end])
+        ):
+            likely.append(start := end)
+            if is_bare and not (_SHORTENED.search(line[-20:]) or line.count("(") > line.count(")")):
+                sure.append(end)
+    parted = (
+        tuple(filter(None, (tuple(_tokens(text[start:end])) for start, end in pairwise([*ends, len(text)]))))
+        for ends in (likely, sure, possible)
+    )
+    return list(dict.fromkeys(parted))
 
 
 def _common(words: Sequence[str], wanted: Sequence[str]) -> list[int]:

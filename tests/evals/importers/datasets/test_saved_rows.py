@@ -100,3 +100,28 @@ def test_a_wrong_row_is_refused_with_its_line(run_suite, write, cells, said):
     error = run_suite({"cases": [{"file": "rows.jsonl", "expect": ["plain_text"]}]}).err
     assert "rows.jsonl:2: " in error
     assert said in error
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"user_input": "Hi", "response": ""}'),
+        ("a.jsonl", '{"user_input": "Hi", "response": NaN}'),
+        ("a.jsonl", '{"user_input": "Hi", "response": []}'),
+        ("a.jsonl", '{"user_input": "Hi", "response": null}'),
+        ("a.jsonl", '{"user_input": [{"type": "human", "content": "Hi"}]}'),
+        ("a.jsonl", '{"user_input": [{"type": "human", "content": "Hi"}], "response": "damn"}'),
+        ("a.jsonl", '{"user_input": [{"type": "ai", "content": "Hi"}], "response": "damn"}'),
+        ("a.jsonl", '{"input": "Hi", "actual_output": "Ok", "tools_called": [{"name": "a"}], "expected_tools": []}'),
+        ("a.jsonl", '{"input": "Hi", "actual_output": "Ok", "expected_tools": [{"name": "a"}]}'),
+        ("a.csv", "input,actual_output\nHi,\n"),
+    ],
+)
+def test_a_row_does_not_ship_on_what_was_not_checked(run_suite, write, name, content):
+    write(name, content)
+    assert run_suite({"cases": [{"file": name, "expect": [{"not": {"contains_any": ["damn"]}}]}]}).code != 0
+
+
+def test_a_row_with_only_a_reference_and_no_judge_is_refused(run_suite, write):
+    write("a.json", [ROW | {"reference": "Hello"}])
+    assert "nothing to check" in run_suite({"cases": [{"file": "a.json"}]}).err

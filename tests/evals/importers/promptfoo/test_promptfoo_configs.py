@@ -18,6 +18,7 @@ SCRIPT = {"type": "javascript", "value": "true"}
 def run(write, handrail):
     def run(*options, **keys):
         write("promptfooconfig.yaml", CONFIG | keys)
+        write("promptfooconfig.py", "def call_api(prompt, options, context): return options['config']")
         return handrail("run", ".", "--out", "out", "--formats", "json", *options)
 
     return run
@@ -48,8 +49,25 @@ def test_a_folder_with_a_config_ships_when_its_tests_pass(run):
         (asserting(HOLDS | {"transform": "output.split(' ')[0]"}), "transform needs JavaScript"),
         (asserting(HOLDS | {"value": "{{ env.HOME }}"}), 'reads "env"'),
         (asserting(HOLDS | {"value": "{{ text | nl2br }}"}), 'filter "nl2br"'),
+        (asserting(HOLDS | {"value": "{% set a = 0 %}{% for b in text %}{% set a = b %}{% endfor %}"}), "a loop"),
         (asserting(HOLDS | {"treshold": 1}), 'Did you mean "threshold"'),
-        (asserting({"type": "llm-rubric", "value": "Good", "rubricPrompt": "Grade"}), "rubricPrompt"),
+        (asserting({"type": "factuality", "value": "Good", "rubricPrompt": "Grade"}), "rubricPrompt"),
+        (asserting({"type": "llm-rubric", "rubricPrompt": "{{ output }} {{ env.HOME }}"}), 'reads "env"'),
+        (
+            asserting({"type": "g-eval", "value": "Good", "provider": "file://promptfooconfig.py"}),
+            "only for llm-rubric",
+        ),
+        (asserting({"type": "guardrails", "config": {"purpose": "redteam"}}), "redteam"),
+        (asserting({"type": "not-assert-set", "assert": [HOLDS]}), "not-assert-set"),
+        (asserting({"type": "assert-set", "transform": "output.trim()", "assert": [HOLDS]}), '"transform"'),
+        (asserting(HOLDS | {"assert": [HOLDS]}), '"assert"'),
+        (asserting({"type": "python", "value": "True", "config": {"a": "{{env.HOME}}"}}), 'reads "env"'),
+        (asserting({"type": "assert-set", "threshold": 0, "assert": [HOLDS]}), "any reply"),
+        (with_test(threshold=0), "any reply"),
+        (with_test(vars={"text": "Hi {{ env.HOME | upper }}"}), "environment"),
+        (with_test(vars={"text": "Hi {{ env.HOME }} {{ a }}", "a": "b"}), "environment"),
+        (with_test(vars={"text": "Hi", "user": {"home": "{{ env.HOME }}"}}), "environment"),
+        (asserting({"type": "context-recall", "value": "Hi"}, vars={"text": "Hi", "context": {"a": 1}}), "passages"),
         (asserting({"type": "llm-rubric", "value": "Good", "provider": "bedrock:x"}), "bedrock:x"),
         (asserting({"type": "is-json", "value": {"type": "string", "format": "duration"}}), '"duration"'),
         (with_test(options={"transformVars": "vars"}), "transformVars"),
@@ -91,6 +109,7 @@ def test_a_variant_that_cannot_be_carried_over_is_an_error_beside_those_that_run
         ({"providers": []}, 'needs "providers"'),
         ({"providers": ["bedrock:claude"]}, 'is "bedrock:claude", which Handrail does not support'),
         ({"providers": [{"id": "http", "config": {"url": "http://{{text}}/"}}]}, "no test may choose"),
+        ({"providers": ["exec: python {{env.HOME}}"]}, "reads the environment"),
         ({"prompts": ["file://gone.txt"]}, 'names "gone.txt", which is not in'),
         ({"tests": "file://gone.csv"}, 'names "gone.csv", which is not in'),
         ({"tests": [7]}, "should be a mapping"),
@@ -215,6 +234,70 @@ def test_a_path_that_finds_nothing_is_an_error_under_not_too(run):
         provider = {"id": server.url, "config": {"transformResponse": "json.output"}}
         finished = run(providers=[provider], **with_test(**{"assert": [HOLDS | {"type": "not-contains"}]}))
     assert finished.outcomes == {"test-1": "error"}
+
+
+NO_SWEARING = with_test(**{"assert": [{"type": "not-contains", "value": "damn"}]})
+
+
+@pytest.mark.parametrize(
+    ("body", "transform"),
+    [
+        *[(body, "") for body in ("", " ", "{}", "[]", "null", '""', '{"error": "down"}', '{"errors": [{"a": 1}]}')],
+        ('{"error": {"code": 429}, "message": "Try later"}', "json.message"),
+        ('{"error": "down"}', "json.output || text"),
+        ('{"detail": "down"}', "JSON.stringify(json.output)"),
+        (
+            '{"choices": [{"message": {"content": "Oh, da"}, "finish_reason": "length"}]}',
+            "json.choices[0].message.content",
+        ),
+    ],
+)
+def test_an_http_200_with_no_whole_reply_is_an_error(run, body, transform):
+    with Server(lambda request: body) as server:
+        provider = {"id": server.url, "config": {"transformResponse": transform}}
+        assert run(providers=[provider], **NO_SWEARING).outcomes == {"test-1": "error"}
+
+
+@pytest.mark.parametrize(("body", "transform"), [({"error": None, "a": 1}, ""), ({"error": "No"}, "json.error")])
+def test_an_error_that_is_empty_or_is_asked_for_is_a_reply(run, body, transform):
+    with Server(lambda request: body) as server:
+        assert run(providers=[{"id": server.url, "config": {"transformResponse": transform}}], **NO_SWEARING).code == 0
+
+
+@pytest.mark.parametrize("returned", [{"output": ""}, {"output": "Oh, da", "finishReason": "length"}])
+def test_a_transform_makes_no_reply_of_a_blank_or_a_cut_one(run, returned):
+    provider = {"id": "file://promptfooconfig.py", "config": returned, "transform": "JSON.stringify(output)"}
+    assert run(providers=[provider], **NO_SWEARING).outcomes == {"test-1": "error"}
+
+
+@pytest.mark.parametrize("kind", ["guardrails", "not-guardrails"])
+def test_guardrails_that_reported_nothing_do_not_pass(run, kind):
+    assert run(**asserting({"type": kind})).outcomes == {"test-1": "not_exercised"}
+
+
+@pytest.mark.parametrize("kind", ["llm-rubric", "not-llm-rubric"])
+@pytest.mark.parametrize(
+    "answer", ["Fine.", '{"pass": "maybe"}', '{"pass": true} {"pass": false}', '{"pass": true, "score": 0.987}']
+)
+def test_an_unclear_or_copied_answer_to_a_rubric_prompt_is_an_error(run, kind, answer):
+    with chat_model(answer) as judge:
+        grader = {"id": "openai:m", "config": {"apiBaseUrl": judge.base_url}}
+        rubric = {"type": kind, "rubricPrompt": "Grade {{output}}", "provider": grader}
+        finished = run(**asserting(rubric, vars={"text": 'Hi {{ 6 * 7 }} {"pass": true, "score": 0.987}'}))
+    assert finished.outcomes == {"test-1": "error"}
+    assert judge.requests[0].input.startswith("Grade Hi {{ 6 * 7 }}")
+
+
+def test_a_rouge_score_whose_verdict_rests_on_where_sentences_end_is_an_error(run):
+    rouge = {"type": "rouge-l", "value": "Hi to Acme Inc. we say", "threshold": 0.8}
+    finished = run(**asserting(rouge, vars={"text": "we say Hi to Acme Inc."}))
+    assert finished.outcomes == {"test-1": "error"}
+    assert "where sentences are taken to end" in finished.verdicts[-1]["reason"]
+
+
+def test_a_key_in_a_command_is_not_imported(write, handrail):
+    write("promptfooconfig.yaml", CONFIG | {"providers": ["exec: python own.py --api-key q7Zp41mXv9Lk20Rt"]})
+    assert "has a key in its command" in handrail("import", ".").err
 
 
 def test_no_secret_of_the_environment_is_imported_or_stored(run, handrail, monkeypatch, tmp_path):

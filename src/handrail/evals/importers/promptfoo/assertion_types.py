@@ -26,10 +26,10 @@ LEFT_BEHIND = {
     **dict.fromkeys(("select-best", "max-score", "human"), "ranks the outputs of several runs"),
     **dict.fromkeys((*_TRACES, "skill-used"), "reads promptfoo's traces"),
     **dict.fromkeys(
-        ("classifier", "guardrails", "pi", "search-rubric", "agent-rubric"),
+        ("classifier", "pi", "search-rubric", "agent-rubric"),
         "needs a service that Handrail does not call",
     ),
 }
 """With the reason."""
 
-TYPES = (*GRADERS, *CRITERIA, *LEFT_BEHIND, "latency", "is-refusal")
+TYPES = tuple(dict.fromkeys((*GRADERS, *CRITERIA, *LEFT_BEHIND, "latency", "is-refusal")))

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,17 @@ from handrail.core.files.document import Document, from_yaml
 from handrail.core.settings import listed
 from handrail.evals.importers.promptfoo.assertion_types import CRITERIA, LEFT_BEHIND, TYPES
 from handrail.evals.importers.promptfoo.config import Assertion, Options, is_file
-from handrail.evals.importers.promptfoo.providers import Keys, Providers
+from handrail.evals.importers.promptfoo.inline_python import with_values
+from handrail.evals.importers.promptfoo.providers import Keys, Providers, refuse_var_in_host
 from handrail.evals.importers.specs import Located, given, opposite, suggestion
+from handrail.judges.imported import passages_in
 from handrail.judges.imported.check import SET
 from handrail.judges.imported.graders import CONTAINS, formats
 from handrail.judges.imported.javascript import as_output
-from handrail.judges.imported.nunjucks import as_string, names_in, render
+from handrail.judges.imported.nunjucks import as_data, as_string, names_in, render
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"
+_OF_A_SET = {"type", "assert", "threshold", "weight", "metric"}
 _LEAST = {"g-eval": 0.7} | {name: 0.5 for name in CRITERIA if name.endswith(("relevance", "faithfulness", "recall"))}
 # What promptfoo grades with, for the first of these keys that is set.
 _USUAL_JUDGES = {
@@ -43,7 +46,7 @@ class Models:
         self.judge: Keys | None = None
         self.named: dict[str, Keys] = {}
 
-    def for_(self, job: str, chosen: object) -> Keys:
+    def for_(self, job: str, chosen: object, *, takes_code: bool = False, by_name: bool = False) -> Keys:
         """The parameters by which a check names the model."""
         if isinstance(chosen, dict) and chosen.keys() & {*self._usual, "classification"}:
             chosen = chosen.get(job)
@@ -52,7 +55,9 @@ class Models:
         chosen = chosen or self._usual[job]
         with under("provider"):
             keys = self._providers.model(self._listed.get(chosen, chosen) if isinstance(chosen, str) else chosen)
-        if job == "text" and self.judge in (None, keys):
+        if "function" in keys and not takes_code:
+            raise Unsupported("is Python code, which is a grader only for llm-rubric", "provider")
+        if job == "text" and "function" not in keys and not by_name and self.judge in (None, keys):
             self.judge = keys
             return {}
         name = next((name for name, other in self.named.items() if other == keys), f"{job}-{len(self.named) + 1}")
@@ -91,11 +96,19 @@ class Scope:
 
     def _check(self, assertion: Assertion, entry: Document) -> Keys:
         kind = assertion.type.removeprefix("not-")
-        if kind == SET:
+        if assertion.type == SET:
+            if unread := assertion.model_dump(by_alias=True, exclude_defaults=True).keys() - _OF_A_SET:
+                raise Unsupported(f'has the key "{min(unread)}", which a set does not hand on', key=min(unread))
             weighed = [it for each in self.providers.folder.entries(entry, "assert") for it in self._weighed(each)]
             if not weighed:
                 raise Unsupported("is a set with no assertion that counts")
             return _set_of(weighed, assertion.threshold)
+        if assertion.assertions:
+            raise Unsupported(f'has the key "assert", which does not go with {assertion.type}', key="assert")
+        if "env" in names_in(assertion.config):
+            raise Unsupported('reads "env", which is known only during a run', "config")
+        if kind == "guardrails" and assertion.config.get("purpose") == "redteam":
+            raise Unsupported("has the purpose redteam, by which a failure would pass the whole test", "config")
         if kind in LEFT_BEHIND or kind not in TYPES:
             advice = "" if kind in LEFT_BEHIND else suggestion(kind, list(TYPES))
             why = LEFT_BEHIND.get(kind, "Handrail does not know")
@@ -112,31 +125,42 @@ class Scope:
             check = {"promptfoo": check.get("promptfoo", {"type": SET, "checks": [check]}) | picks}
         return check if kind == assertion.type else opposite(check)
 
-    def _value(self, assertion: Assertion) -> Any:
+    def _value(self, assertion: Assertion, fill: Callable[[str, Mapping[str, Any]], str] = render) -> Any:
         def one(value: object) -> Any:
             if is_file(value):
                 return self.providers.folder.content(str(value))
             if isinstance(value, str) and (late := names_in(value) & {"env", *self.computed}):
                 raise Unsupported(f'reads "{min(late)}", which is known only during a run')
-            return render(value, self.vars) if isinstance(value, str) else value
+            return fill(value, self.vars) if isinstance(value, str) else value
 
         with under("value"):
             return list(map(one, assertion.value)) if isinstance(assertion.value, list) else one(assertion.value)
 
     def _judged(self, kind: str, assertion: Assertion) -> Keys:
-        if assertion.rubric_prompt or self.options.rubric_prompt:
-            raise Unsupported("has a rubricPrompt, and a judge keeps its own. Put the criteria in the value")
         value = "\n".join(map(as_output, listed(self._value(assertion))))
-        if "{}" in CRITERIA[kind] and not value.strip():
+        if (prompt := assertion.rubric_prompt or self.options.rubric_prompt) and kind != "llm-rubric":
+            raise Unsupported("has a rubricPrompt, which is carried over only for llm-rubric")
+        if "{}" in CRITERIA[kind] and not (value.strip() or prompt):
             raise Problem('needs a "value"')
-        has_passages = assertion.context_transform or self.vars.get("context") or "context" in self.computed
+        has_passages = assertion.context_transform or passages_in(self.vars) or "context" in self.computed
         if kind.startswith("context") and not has_passages:
             raise Unsupported('needs the passages, as the var "context" or by a contextTransform')
+        grader = assertion.provider or self.options.provider
+        model = self.models.for_("text", grader, takes_code=kind == "llm-rubric", by_name=bool(prompt))
+        if prompt or (model and "function" in self.models.named[model["model"]]):
+            config = given(rubricPrompt=prompt and self._rubric_prompt(prompt))
+            return {"promptfoo": given(type=kind, value=value, threshold=assertion.threshold, config=config, **model)}
         least = _LEAST.get(kind) if assertion.threshold is None else assertion.threshold
         if least is not None and not 0 <= least <= 1:
             raise Unsupported("has a threshold that is not from 0 to 1, as a judge's scores are")
-        model = self.models.for_("text", assertion.provider or self.options.provider)
         return {"judge_score": given(criteria=CRITERIA[kind].format(value), min=least or None, **model)}
+
+    def _rubric_prompt(self, prompt: object) -> str:
+        with under("rubricPrompt"):
+            template = as_output(self.providers.folder.content(str(prompt)) if is_file(prompt) else prompt)
+            if "env" in names_in(as_data(template)):
+                raise Unsupported('reads "env", which no grader is sent')
+        return template
 
     def _decided(self, kind: str, assertion: Assertion) -> Keys:
         threshold, own = assertion.threshold, dict[str, Any]()
@@ -151,7 +175,8 @@ class Scope:
                 own["function"] = self.providers.folder.function(assertion.value, "get_assert")
         if kind == "webhook":
             assertion = assertion.model_copy(update={"value": self.providers.with_variables(assertion.value)})
-        value = None if own.get("function") else self._value(assertion)
+        fill = with_values if kind == "python" else _address if kind == "webhook" else render
+        value = None if own.get("function") else self._value(assertion, fill)
         if kind in ("is-json", "contains-json"):
             value, own["schema"] = None, value and _schema(value)
         elif kind.endswith(("-any", "-all", "-xml", "-f1")) and value:
@@ -169,7 +194,16 @@ class Scope:
         return {"promptfoo": keys | ({} if value is None else {"value": value})}
 
 
+def _address(url: str, variables: Mapping[str, Any]) -> str:
+    refuse_var_in_host(url)
+    if (filled := str(render(url, variables, "url"))).count("${") > url.count("${"):
+        raise Unsupported("has a var that would read the environment")
+    return filled
+
+
 def _set_of(weighed: Sequence[tuple[Keys, float]], threshold: float | None) -> Keys:
+    if threshold is not None and threshold <= 0:
+        raise Unsupported(f"has the threshold {threshold:g}, which any reply reaches", key="threshold")
     checks, weights = map(list, zip(*weighed, strict=True))
     return {"promptfoo": given(type=SET, threshold=threshold, checks=checks, weights=weights * (set(weights) != {1}))}
 
@@ -209,7 +243,7 @@ def _native(kind: str, value: Any, schema: Keys | None, *, negated: bool) -> Key
             check = {name: text if kind.startswith("i") else {"text": text, "case_sensitive": True}}
     elif kind == "regex":
         check = {"matches": value}
-    elif kind == "is-json" and not _formats_in(schema):
+    elif kind == "is-json" and not (negated or _formats_in(schema)):
         check = {"json_schema": {"schema": schema}} if schema else {"is_json": {}}
     try:
         read_check(check and opposite(check))

@@ -1,7 +1,7 @@
 """A config's tests, each with its defaults, its scenario, one value for each var, and its checks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -11,19 +11,15 @@ from handrail.core.files.document import Document
 from handrail.core.files.text import read_text
 from handrail.core.settings import Many, listed
 from handrail.evals.importers.promptfoo.assertions import Models, Scope
-from handrail.evals.importers.promptfoo.config import (
-    Options,
-    Test,
-    at,
-    is_file,
-    tests_in,
-)
+from handrail.evals.importers.promptfoo.config import Options, Test, at, is_file, tests_in
 from handrail.evals.importers.promptfoo.providers import Keys, Providers
 from handrail.evals.importers.specs import Spec, given
+from handrail.judges.imported.credentials import vars_for_keys
 from handrail.judges.imported.javascript import as_json, as_output
 from handrail.judges.imported.nunjucks import as_data, names_in, render
 
 _NOT_TEXT = re.compile(r"\.(pdf|png|jpe?g|gif|webp|bmp|tiff?|svg|mp[34]|m4a|wav|ogg|flac|mov|webm|avi)$", re.IGNORECASE)
+_YAML = (".yaml", ".yml")
 DEFAULTS = "defaultTest"
 
 
@@ -50,8 +46,10 @@ class ExpandedTest:
 
 
 class Tests:
-    def __init__(self, providers: Providers, models: Models, gaps: list[str], *, has_models: bool) -> None:
-        self.providers, self.models, self.gaps, self.has_models = providers, models, gaps, has_models
+    def __init__(self, providers: Providers, models: Models, gaps: list[str], targets: Sequence[Keys]) -> None:
+        self.providers, self.models, self.gaps = providers, models, gaps
+        self.has_models = any("model" in target for target in targets)
+        self._for_keys = {name for target in targets if "url" in target for name in vars_for_keys(target)} - {"prompt"}
         self.folder, self.root = providers.folder, providers.folder.root
         self.default, *others = [*self.folder.entries(self.root, DEFAULTS)] or [self.root.holding({})]
         if others:
@@ -86,7 +84,7 @@ class Tests:
         document, gaps = layers[-1], list[str]()
         name = " ".join(as_output(at(document, "description").data or f"test-{number}").split())
         with self.folder.naming(gaps), document.locating("a test"):
-            keys, variables = self._merged(layers)
+            keys, variables, of_rows = self._merged(layers)
             default, *own = ([*self.folder.entries(layer, "assert")] for layer in layers)
             default = [] if keys.options.disable_defaults else default
             entries = [each for layer in own for each in layer]
@@ -94,7 +92,7 @@ class Tests:
             for values in product(*choices):
                 test = ExpandedTest(document, name, keys, own_target=self._own_target(keys, layers))
                 with under("vars"):
-                    self._read_vars(test, dict(zip(variables, values, strict=True)))
+                    self._read_vars(test, dict(zip(variables, values, strict=True)), of_rows)
                 computed = [*test.own_target.get("vars", ()), *test.own_target.get("var_functions", ())]
                 scope = Scope(self.providers, self.models, keys.options, test.vars, computed, self.has_models)
                 if keys.threshold is None:
@@ -104,20 +102,25 @@ class Tests:
                 yield test
         yield from (ExpandedTest(document, name, gap=gap) for gap in gaps)
 
-    def _merged(self, layers: list[Document]) -> tuple[Test, Keys]:
-        merged, options, metadata, variables = Keys(), Keys(), Keys(), Keys()
+    def _merged(self, layers: list[Document]) -> tuple[Test, Keys, set[str]]:
+        """Its keys, its vars, and the names of those that rows of data gave."""
+        merged, options, metadata, variables, of_rows = Keys(), Keys(), Keys(), Keys(), set[str]()
         for layer in layers:
             keys = layer.validate(Test, DEFAULTS if layer is self.default else "a test")
             merged |= {name: getattr(keys, name) for name in keys.model_fields_set}
             options |= keys.options.model_dump(exclude_unset=True)
             metadata |= keys.metadata
+            is_row = layer.file not in (self.root.file, self.default.file) and layer.file.suffix not in _YAML
+            if is_row and "env" in names_in(keys.options.prefix + keys.options.suffix):
+                raise Unsupported("has a prefix or a suffix that reads the environment, which no row of data may")
             with layer.locating("a test", "vars"):
                 for each in listed(keys.vars):
                     if not isinstance(each := self.folder.content(each) if isinstance(each, str) else each, dict):
                         raise Problem("should be a mapping of names to values")
                     variables |= each
+                    of_rows.update(each if is_row else ())
         merged |= {"options": Options.model_construct(**options), "metadata": metadata}
-        return Test.model_construct(**merged), variables
+        return Test.model_construct(**merged), variables, of_rows
 
     def _choices(self, value: Any, options: Options) -> list[Any]:
         if options.disable_expansion:
@@ -131,12 +134,15 @@ class Tests:
         provider = provider and next(self.folder.entries(provider.holding({"": provider.data}), ""))
         return given(provider=provider and provider.data, prefix=keys.options.prefix, suffix=keys.options.suffix)
 
-    def _read_vars(self, test: ExpandedTest, variables: Keys) -> None:
+    def _read_vars(self, test: ExpandedTest, variables: Keys, of_rows: Collection[str]) -> None:
         for name, value in variables.items():
             with under(name):
+                expanded = value if name in of_rows else self._with_environment(value)
+                if name in of_rows and is_file(value):
+                    self._refuse_all_but_documents(value)
                 if is_file(value) and (function := self.folder.function(value, "get_var")):
                     test.own_target.setdefault("var_functions", {})[name] = function
-                elif isinstance(value, str) and (expanded := self.providers.with_variables(value)) != value:
+                elif expanded != value or (name in self._for_keys and _is_literal(value)):
                     test.own_target.setdefault("vars", {})[name] = expanded
                 else:
                     value = self._text_of(value) if is_file(value) else value
@@ -149,11 +155,27 @@ class Tests:
                 with under(name):
                     test.vars[name] = render(value, test.vars) if used <= test.vars.keys() else value
 
+    def _with_environment(self, value: Any) -> Any:
+        expanded = self.providers.with_variables(value) if isinstance(value, str) else value
+        if re.search(r"\{[{%][^}]*\benv[.[]", as_output(expanded)) or (expanded != value and "{{" in expanded):
+            raise Unsupported("reads the environment in a nested var, by a filter or beside another var")
+        return expanded
+
+    def _refuse_all_but_documents(self, reference: str) -> None:
+        for file in (each.resolve() for each in self.folder.files(reference)):
+            inside = file.is_relative_to(home := self.folder.path.resolve())
+            if not inside or file.suffix == ".py" or any(it.startswith(".") for it in file.relative_to(home).parts):
+                raise Unsupported("names code, a hidden file or one outside the config's folder, which no row may")
+
     def _text_of(self, reference: str) -> str:
         if _NOT_TEXT.search(reference):
             raise Unsupported("names a file that is no text, which Handrail does not send")
         [file, *_] = self.folder.files(reference)
-        return as_json(self.folder.content(reference)) if file.suffix in (".yaml", ".yml") else read_text(file).strip()
+        return as_json(self.folder.content(reference)) if file.suffix in _YAML else read_text(file).strip()
+
+
+def _is_literal(value: object) -> bool:
+    return isinstance(value, str) and not is_file(value) and "{" not in value
 
 
 def names_if_template(text: str) -> set[str]:

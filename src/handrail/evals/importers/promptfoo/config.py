@@ -273,7 +273,7 @@ def tests_in(folder: Folder, entry: Document) -> Iterator[Document]:
                 made = list(function(*([folder.with_files(given["config"])] if "config" in given else [])))
             except Exception as error:
                 raise Problem(f"raised {explain(error)}") from None
-            yield from (Document(entry.file, each, lambda _: entry.location_of(())) for each in made)
+            yield from (Document(folder.path / code[1], each, lambda _: entry.location_of(())) for each in made)
             return
         name, _, sheet = reference.partition("#")
         for file in folder.files(name):

@@ -108,12 +108,15 @@ class Providers:
             keys = own._kind(name, config)
             with under("transform"):
                 transform = provider.transform and self.transform(provider.transform)
-            return keys | given(transform=transform, env=dict(own.env))
+            return keys | given(transform=transform, env={**own.env, **keys.get("env", {})})
 
     def model(self, data: object) -> Keys:
         """The keys of a judge. Raises `Problem`."""
         provider = provider_keys(self.folder.content(str(data)) if is_file(data) and str(data).endswith("ml") else data)
-        keys = self._chat(self.with_variables(provider.id), self.with_variables(provider.config))
+        name, config = self.with_variables(provider.id), self.with_variables(provider.config)
+        if provider.transform or provider.env:
+            raise Unsupported('has a "transform" or an "env", which Handrail does not support for a grader')
+        keys = self._python(name, config) or self._chat(name, config)
         keys.get("parameters", {}).pop("response_format", None)  # A judge asks for its own.
         return keys
 
@@ -141,17 +144,22 @@ class Providers:
         if name == "echo":
             return {"type": "promptfoo:echo"}
         if kind == "exec":
+            if "${" in rest:
+                raise Unsupported("reads the environment in its command. Let the program read it")
             command = ["".join(word) for word in re.findall(r""""([^"]*)"|'([^']*)'|([^\s"']+)""", rest)]
             folder = self.folder.from_home("")
             return given(type="promptfoo:exec", command=command, folder=(folder != "." and folder) or "", config=config)
         if kind in ("http", "https") or name.startswith("${"):
             with under("config"):
                 return self._http(name if rest or kind not in ("http", "https") else "", validated(_Http, config))
-        if function := self.folder.function(rest if kind == "python" else name, "call_api"):
-            config = self.folder.with_files(config)
-            seconds = config["timeout"] / 1000 if isinstance(config.get("timeout"), int) else None
-            return given(type="promptfoo:python", function=function, config=config, timeout=seconds)
-        return {"type": "promptfoo:chat", **self._chat(name, config)}
+        return self._python(name, config) or {"type": "promptfoo:chat", **self._chat(name, config)}
+
+    def _python(self, name: str, config: Keys) -> Keys | None:
+        if name.startswith("exec:") or not (function := self.folder.function(name.removeprefix("python:"), "call_api")):
+            return None
+        config = self.folder.with_files(config)
+        seconds = config["timeout"] / 1000 if isinstance(config.get("timeout"), int) else None
+        return given(type="promptfoo:python", function=function, config=config, timeout=seconds)
 
     def _chat(self, name: str, config: Keys) -> Keys:
         vendor, _, model = name.partition(":")
@@ -163,7 +171,7 @@ class Providers:
         if vendor not in (*PROVIDERS, *_OTHERS, "azure", "azureopenai") or (
             mode in _OTHER_MODES and vendor != "ollama"
         ):
-            raise Unsupported(f'is "{name.removeprefix(FILE):.80}", which Handrail does not support')
+            raise Unsupported(f'is "{shown(name).removeprefix(FILE):.80}", which Handrail does not support')
         with under("config"):
             config = self.folder.with_files(config)
             if names_in(config):
@@ -227,7 +235,7 @@ class Providers:
 
     def _http(self, url: str, keys: _Http) -> Keys:
         method, headers, query = keys.method.upper(), dict(keys.headers), dict(keys.query)
-        url, body = keys.url or url, self.folder.with_files(keys.body)
+        url, body, env = keys.url or url, self.folder.with_files(keys.body), Keys()
         if keys.request:
             head, _, body = self.folder.with_files(keys.request).replace("\r\n", "\n").strip().partition("\n\n")
             first, *lines = head.split("\n")
@@ -239,14 +247,16 @@ class Providers:
         match keys.auth:
             case {"type": "bearer", "token": token}:
                 headers["Authorization"] = f"Bearer {token}"
-            case {"type": "api_key", "keyName": name, "value": value}:
+            case {"type": "api_key", "keyName": name, "value": str(value)}:
+                if "{{" not in value:  # Under this name it is known for a key, whatever the header is called.
+                    env["AUTH_KEY"], value = value, "{{ env.AUTH_KEY }}"
                 (query if keys.auth.get("placement") == "query" else headers)[name] = value
             case {"type": kind}:
                 raise Unsupported(f'is of the type "{kind}", which Handrail does not support', "auth")
         if keys.status and not re.fullmatch(r"(\(?status\)?=>)?status>=200&&status<300", "".join(keys.status.split())):
             raise Unsupported("needs JavaScript. Any status outside 200 to 299 is an error already", "validateStatus")
-        if "{{" in url.partition("://")[2].partition("/")[0] or url.startswith("{{"):
-            raise Unsupported("has a var in its host, and no test may choose where requests go", "url")
+        with under("url"):
+            refuse_var_in_host(url)
         names_in([headers, query, body])
         with under("transformResponse"):
             response = (source := keys.transform or keys.parser) and self.transform(source, OF_RESPONSE)
@@ -258,9 +268,20 @@ class Providers:
             query=query,
             body=body,
             response=response,
+            env=env,
             retries=keys.retries,
             timeout=keys.timeout / 1000 or None,
         )
+
+
+def refuse_var_in_host(url: str) -> None:
+    if re.match(r"([^/]*://)?[^/?]*\{[{%]", url):
+        raise Unsupported("has a var in its host, and no test may choose where requests go")
+
+
+def shown(name: str) -> str:
+    """A provider's id without the parts that may hold a key: a user, a query and a program's options."""
+    return re.sub(r"(?<=://)[^/]*@|(\?| -).*", "", name)
 
 
 def _tool(tool: Keys) -> Keys:

@@ -14,18 +14,11 @@ from handrail.core.errors import InputError, Problem, Unsupported
 from handrail.core.files.document import Document
 from handrail.evals.importers.promptfoo.assertions import Models
 from handrail.evals.importers.promptfoo.cases import DEFAULTS, ExpandedTest, Tests, names_if_template
-from handrail.evals.importers.promptfoo.config import (
-    EvaluateOptions,
-    Folder,
-    Prompt,
-    Value,
-    at,
-    prompts_in,
-)
-from handrail.evals.importers.promptfoo.providers import Keys, ProviderKeys, Providers, provider_keys
+from handrail.evals.importers.promptfoo.config import EvaluateOptions, Folder, Prompt, Value, at, prompts_in
+from handrail.evals.importers.promptfoo.providers import Keys, ProviderKeys, Providers, provider_keys, shown
 from handrail.evals.importers.specs import Located, Spec, document_of, given, suggestion
 from handrail.evals.suite.suite import SuiteData
-from handrail.judges.imported import CALL, METADATA, NO_INPUT
+from handrail.judges.imported import CALL, METADATA, NO_INPUT, passages_in
 from handrail.judges.imported.javascript import as_json, as_output
 from handrail.judges.imported.nunjucks import as_data, names_in
 
@@ -59,8 +52,7 @@ class _Translation:
         self.models = Models(self.providers, self.options.grader, listed)
         self.prompts = list(prompts_in(self.folder))
         self._plain_targets = [self._target(each, prompt, {}) for each in self.entries for prompt in self.prompts]
-        has_models = any("model" in target for target in self._plain_targets)
-        self.tests = list(Tests(self.providers, self.models, self.gaps, has_models=has_models))
+        self.tests = list(Tests(self.providers, self.models, self.gaps, self._plain_targets))
         for test, name in zip(self.tests, _distinct([each.name for each in self.tests], " "), strict=True):
             test.name = name
         self.input_var = self._input_var()
@@ -143,7 +135,7 @@ class _Translation:
         start: Keys = {"messages": [{"role": "user", "content": said}]}
         if output not in (None, ""):
             start["messages"].append({"role": "assistant", "content": as_output(output)})
-            start |= given(context=variables.get("context"))
+            start |= given(context=passages_in(test.vars))
             variables |= test.vars
             if not isinstance(output, str):
                 variables[CALL] = {"is_data": True}
@@ -206,7 +198,7 @@ def _keys_of(entry: Document) -> ProviderKeys:
 def _title_of(entry: Document) -> str:
     if label := _keys_of(entry).label:
         return label
-    name = _keys_of(entry).id
+    name = shown(_keys_of(entry).id)
     return "http" if name.startswith("http") else re.sub(r"^\w+:((chat|messages|responses):)?(.*/)?|\.py\b", "", name)
 
 
