@@ -140,7 +140,8 @@ def test_the_first_steps_work_in_the_order_given(page, here, handrail):
 
 
 @pytest.mark.slow
-def test_the_readmes_decision_is_the_one_that_the_example_gives(handrail):
-    shown = handrail("run", REPOSITORY / "examples/insurance").out
-    (quoted,) = blocks("README.md", "text")
+@pytest.mark.parametrize(("block", "command", "example"), [(0, "run", "insurance"), (1, "attack", "inbox")])
+def test_what_the_readme_quotes_is_what_the_example_gives(handrail, block, command, example):
+    shown = handrail(command, REPOSITORY / "examples" / example).out
+    quoted = blocks("README.md", "text")[block]
     assert [line for line in quoted.splitlines() if line not in shown] == []
