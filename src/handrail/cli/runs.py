@@ -1,5 +1,6 @@
 """The commands that make a run, and end with its release decision."""
 
+import gc
 import sys
 from functools import partial
 from pathlib import Path
@@ -79,7 +80,7 @@ def run(
     store_folder: StoreFolder = DEFAULT_STORE,
 ) -> int:
     """Run a suite, and say whether to ship."""
-    import gc
+    gc.set_threshold(100_000, 100)  # A run and its imports make many objects, and next to no cycles.
 
     from handrail.cli.screen import conclude, progress
     from handrail.evals.importers.promptarena.choices import Choices
@@ -90,7 +91,6 @@ def run(
     from handrail.results.lookup import read_baselines
     from handrail.results.reports.formats import ReportFiles
 
-    gc.set_threshold(100_000, 100)  # A run makes many short-lived records, and next to no cycles.
     files = ReportFiles(out, formats)
     baselines = read_baselines(baseline, store_folder, None if dry else files, variants or ())
     choices = Choices.typed(scenarios, providers, mock_provider, mock_config).as_overrides()

@@ -115,8 +115,8 @@ class CheckKind:
         if self.shorthand:
             built: Check = self.function(**parameters)
             return built
-        values = (each for value in parameters.values() for each in (value if isinstance(value, tuple) else [value]))
-        parts = tuple(each for each in values if isinstance(each, Check))
+        values = [each for value in parameters.values() for each in (value if isinstance(value, tuple) else [value])]
+        parts = tuple([each for each in values if isinstance(each, Check)])
         identity = fingerprint([self.name, self.version, repeatable(settings.model_dump(exclude_defaults=True))])
         if not parts:
             return Check(self, parameters, self.name, identity, waits=self.waits, own=not self.built_in)
@@ -162,7 +162,7 @@ class Check:
 
     def leaves(self) -> list["Check"]:
         """The checks inside that have no parts, or else this one."""
-        return [leaf for part in self.parts for leaf in part.leaves()] or [self]
+        return [leaf for part in self.parts for leaf in part.leaves()] if self.parts else [self]
 
     def named(self, label: str | None, sees: Sees | None = None) -> "Check":
         """The same check under another label, or shown another text."""
@@ -230,8 +230,10 @@ def _inside(check: Check) -> list[Check]:
 
 def fields_seen(check: Check) -> list[str]:
     """The names of the fields that a check sees, or that any of its parts does."""
-    seen = (each.sees or "" for each in (check, *_inside(check)))
-    return [sees.removeprefix(FIELDS) for sees in seen if sees.startswith(FIELDS)]
+    names = [check.sees.removeprefix(FIELDS)] if check.sees and check.sees.startswith(FIELDS) else []
+    for part in check.parts:
+        names += fields_seen(part)
+    return names
 
 
 @overload

@@ -334,9 +334,7 @@ def is_blank(text: str) -> bool:
     """A reader sees nothing: it has only white space, control codes and marks such as the zero-width space."""
     if text[:1].isalnum():
         return False
-    return not text[:1].isalnum() and all(
-        character.isspace() or category(character) in ("Cc", "Cf") for character in text
-    )
+    return all(character.isspace() or category(character) in ("Cc", "Cf") for character in text)
 
 
 def with_last_context(messages: Sequence[Message], context: ContextLike | None) -> list[Message]:

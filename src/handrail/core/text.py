@@ -73,8 +73,10 @@ def escape_controls(text: str) -> str:
 def escape_commands(text: str, spelling: str = "\\x{:02x}") -> str:
     """The text with an escape at the start of each command for a CI system. Wrapping its lines can make new ones."""
     for signs, command in _COMMANDS:
-        if any(sign in text for sign in signs):
-            text = command.sub(lambda found: found[0][:-1] + spelling.format(ord(found[0][-1])), text)
+        for sign in signs:
+            if sign in text:
+                text = command.sub(lambda found: found[0][:-1] + spelling.format(ord(found[0][-1])), text)
+                break
     return text
 
 

@@ -165,9 +165,12 @@ class ModelSettings(Settings):
         return {}
 
     def callee(self, role: Role) -> Callee:
+        return Callee(role, self.model, self._address, self._is_listed)
+
+    @cached_property
+    def _is_listed(self) -> bool:
         is_local = self._provider is not None and not self._provider.needs_key
-        is_listed = not is_local and not getattr(self, "stand_in", False)
-        return Callee(role, self.model, self._address, is_listed)
+        return not is_local and not getattr(self, "stand_in", False)
 
     @cached_property
     def _address(self) -> str:

@@ -81,7 +81,7 @@ class _Gap:
 T = TypeVar("T", bound=_Trial)
 
 
-class _File(BaseModel, Generic[T]):
+class _File(BaseModel, Generic[T], defer_build=True):
     format: Annotated[int, Field(ge=1, le=FORMAT)]
     runs: Annotated[list[str], Field(min_length=1)]
     suite: str
@@ -108,7 +108,7 @@ class _Variant:
     run: str
 
 
-class _Index(BaseModel):
+class _Index(BaseModel, defer_build=True):
     variants: Annotated[dict[str, _Variant], Field(min_length=1)]
 
 
@@ -150,8 +150,8 @@ class ResultsFile(Results):
             raise self._refusal("its trials do not add up to its counts. Was it edited?")
 
     def cases(self, *, transcripts: bool = True, only: Sequence[str] | None = None) -> Iterator[CaseTrials]:
-        cases = self._whole if transcripts else self._outline
-        return (each for each in cases if only is None or each.case.id in only or each.case.name in only)
+        cases, names = self._whole if transcripts else self._outline, set(only or ())
+        return (each for each in cases if only is None or each.case.id in names or each.case.name in names)
 
     @cached_property
     def release(self) -> Release:

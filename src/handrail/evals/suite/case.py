@@ -277,7 +277,7 @@ class Case(WithExpectations):
     @property
     def recorded_turns(self) -> int:
         """How many come before the first live one."""
-        return sum(message.role == "user" for message in self.messages) if self.has_task else 0
+        return sum(message.role == "user" for message in self.messages) if self.messages and self.has_task else 0
 
     @property
     def has_task(self) -> bool:
@@ -315,7 +315,7 @@ class Case(WithExpectations):
     @property
     def checks(self) -> list[Check]:
         """Its own, and those of its turns."""
-        return [*self.expect, *(check for turn in self.turns for check in turn.expect)]
+        return [check for each in (self, *self.turns) for check in each.expect]
 
     @property
     def hash(self) -> str:

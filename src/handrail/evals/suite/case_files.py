@@ -67,14 +67,14 @@ class CaseFile(Settings):
 
     def documents(self) -> Iterator[tuple[Document, list[str]]]:
         """Each case, with the keys of an inline one, and the columns for checks that it leaves empty."""
-        filled = filter(_is_filled, self._read())
+        filled, as_case = filter(_is_filled, self._read()), self._rows.as_case
         for number, document in enumerate(filled if self._suffix in _TABLES else Log(self.metadata).rows(filled), 1):
             if isinstance(document.data, Problem):
                 raise document.error(document.data, "the case")
             if not isinstance(document.data, dict):
                 raise document.error(Problem("should be a mapping of keys to values"), "a case")
             try:
-                case, empty = self._rows.as_case(document.data)
+                case, empty = as_case(document.data)
             except Problem as problem:
                 raise document.error(problem, "the case") from None
             yield document.holding(self._completed(case, number)), empty

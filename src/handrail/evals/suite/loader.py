@@ -263,9 +263,9 @@ def _vet_target(case: Case, settings: SuiteSettings) -> None:
 
 
 def _vet_fields(case: Case, expectations: Sequence[Expectation], target: BaseTarget | None) -> None:
-    for check in (each.check for each in expectations):
-        for name in fields_seen(check):
-            what = f'has the check "{check.label}" on "fields.{name}"'
+    for each in expectations:
+        for name in fields_seen(each.check):
+            what = f'has the check "{each.check.label}" on "fields.{name}"'
             if not case.has_task:
                 raise Problem(f"{what}, but no input, so no target gives it that field")
             if name not in (mapped := target.fields() if target else []):

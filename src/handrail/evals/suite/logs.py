@@ -170,7 +170,7 @@ class Log:
         yield from traces.rest()
 
     def _recorded(self, row: Json) -> Json:
-        holder = next((key for key in _REQUESTS if _history_key(_mapping_at(row, key))), None)
+        holder = next((key for key in _REQUESTS if key in row and _history_key(_mapping_at(row, key))), None)
         request = row[holder] if holder else row
         if (history := _history_key(request)) is None or not (holder or self._is_logged(row, history)):
             return row
@@ -260,9 +260,12 @@ def _unwrapped(row: Json) -> Json:
 
 
 def _history_key(request: Mapping[str, Any]) -> str | None:
-    listed = (key for key in _PROMPTS if isinstance(request.get(key), list))
-    short = (key for key in _PROMPTS if key != "messages" and isinstance(request.get(key), str))
-    return next(listed, None) or ("contents" if isinstance(request.get("contents"), dict) else next(short, None))
+    for key in (given := [key for key in _PROMPTS if key in request]):
+        if isinstance(request[key], list):
+            return key
+    if isinstance(request.get("contents"), dict):
+        return "contents"
+    return next((key for key in given if key != "messages" and isinstance(request[key], str)), None)
 
 
 def _as_list(given: str | list[Any]) -> list[Any]:

@@ -271,7 +271,10 @@ def _review_row(review: Review, kind: str) -> tuple[Text, Text]:
 def _unknowns(results: Results) -> dict[tuple[Outcome, str], dict[str, None]]:
     """The cases that each cause touches."""
     causes: dict[tuple[Outcome, str], dict[str, None]] = {}
-    for each in results.cases(transcripts=False):
+    release = results.release
+    # Where no trial is unknown, such a verdict can only stand beside one that failed.
+    only = None if release.counts.unknown else [name for result in release.requirements for name in result.failing]
+    for each in results.cases(transcripts=False, only=only):
         for trial in each.trials:
             checks: dict[tuple[Outcome, str], set[str]] = {}
             for verdict in trial.verdicts:

@@ -20,6 +20,7 @@ from handrail.results.reports import changes
 
 _STARTS = (0.96, 0.8, 0.6, 0.2, 0.0)  # Each leaves four round steps up to 100%.
 _STEPS = 4
+_NOTHING = Markup()
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,8 +111,10 @@ class Templates:
 
 def _direction(text: str | None) -> Markup:
     """An attribute for a text that is mostly written from right to left. A browser would go by its first letter."""
-    letters = Counter(() if not text or text.isascii() else map(bidirectional, text))
-    return Markup(' dir="rtl"' if letters["R"] + letters["AL"] > letters["L"] / 2 else "")
+    if not text or text.isascii():
+        return _NOTHING
+    letters = Counter(map(bidirectional, text))
+    return Markup(' dir="rtl"') if letters["R"] + letters["AL"] > letters["L"] / 2 else _NOTHING
 
 
 def _digest(source: str) -> str:
