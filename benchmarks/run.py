@@ -13,13 +13,14 @@ from parts import run_load, run_speed
 from parts.peers import ONLY_LOOPBACK, Missing, output_of
 from parts.run_work import Failed
 
-SECTIONS = ["speed", "scale", "slow-model", "logs", "long-replies"]
+SECTIONS = ["speed", "scale", "slow-model", "yaml", "logs", "long-replies"]
 SIZES = {  # The default, the least that gives a figure, and the meaning.
     "--cases": (10_000, 2, "speed: cases"),
-    "--rounds": (3, 1, "speed: rounds"),
+    "--rounds": (3, 1, "speed and yaml: rounds"),
     "--inspect-cases": (1_000, 2, "speed: the most cases that Inspect runs"),
     "--many-cases": (100_000, 20, "scale: cases in the larger run"),
     "--waves": (100, 1, f"slow-model: cases, in multiples of {run_load.AT_ONCE}"),
+    "--inline-cases": (5_000, 2, "yaml: cases in the suite's file"),
     "--conversations": (20_000, 4, "logs: conversations in the larger log"),
     "--long-replies": (1_000, 4, "long-replies: cases in the larger run"),
 }
@@ -64,6 +65,7 @@ def print_tables(arguments, commands, missing):
         "speed": lambda: run_speed.speed(arguments.cases, arguments.rounds, arguments.inspect_cases, commands, missing),
         "scale": lambda: run_load.scale(arguments.many_cases),
         "slow-model": lambda: run_load.slow_model(arguments.waves),
+        "yaml": lambda: run_load.inline_yaml(arguments.inline_cases, arguments.rounds),
         "logs": lambda: run_load.logs(arguments.conversations),
         "long-replies": lambda: run_load.long_replies(arguments.long_replies),
     }

@@ -1,11 +1,11 @@
-"""The tables of Handrail under load: many cases, a slow model, recorded logs and long replies."""
+"""The tables of Handrail under load: many cases, a slow model, inline YAML, recorded logs and long replies."""
 
 from statistics import median
 
 from parts.recorded_logs import score_log
 from parts.reporting import table
 from parts.run_work import Job
-from parts.runners import bare_loop, handrail
+from parts.runners import bare_loop, handrail, load_inline
 
 PAUSE, AT_ONCE = 0.2, 256
 LONG_REPLY = 100_000
@@ -51,6 +51,19 @@ def slow_model(waves):
             row("`handrail run`, first call to last", ours.calling),
             row("`handrail run`, with start-up and reports", ours.wall),
         ],
+    )
+
+
+def inline_yaml(cases, rounds):
+    one, all_ = zip(*((load_inline(Job(1)), load_inline(Job(cases))) for _ in range(rounds)), strict=True)
+
+    def row(name, field):
+        start_up, whole = (median(getattr(cost, field) for cost in costs) for costs in (one, all_))
+        return [name, f"{whole:.2f}", f"{start_up:.2f}", f"{whole - start_up:.2f}"]
+
+    table(
+        [f"{cases:,} inline YAML cases", "`run --dry-run`", "Start-up", "Loading"],
+        [row("CPU s", "cpu"), row("Wall-clock s", "wall")],
     )
 
 

@@ -4,8 +4,25 @@ import json
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from parts.run_work import PARTS, measure, require
+
+INLINE_SUITE = """\
+target: {type: chat, base_url: "http://127.0.0.1:1/v1", model: never-called}
+requirements:
+  helpful:
+    rule: Answers well.
+    checks: [{banned_words: [guarantee]}, {max_words: 50}]
+cases:
+"""
+INLINE_CASE = """\
+  - id: {id}
+    input: {input}
+    requirements: [helpful]
+    expect: [{{contains: {contains}}}]
+"""
 
 
 def bare_loop(job, url, folder):
@@ -19,6 +36,17 @@ def handrail(job, url, folder):
     checks = [{"banned_words": ["guarantee"]}, {"max_words": 50 + job.filler}]
     cost = run_suite(job, folder, checks, target={"type": "chat", "base_url": url, "model": str(job.filler)})
     job.verify(reported(job, folder))
+    return cost
+
+
+def load_inline(job):
+    """`handrail run --dry-run` on a suite that holds its cases: each is read, checked and planned, and none is run."""
+    with TemporaryDirectory() as name:
+        cases = "".join(INLINE_CASE.format(**question) for question in job.questions())
+        Path(name, "suite.yaml").write_text(INLINE_SUITE + cases)
+        cost = measure([sys.executable, "-m", "handrail", "run", ".", "--dry-run"], Path(name))
+        printed = Path(name, "printed").read_text()
+    require(printed.startswith(f"Dry run: {job.cases:,} trial"), f"it planned other cases: {printed[:100]}")
     return cost
 
 

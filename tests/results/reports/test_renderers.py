@@ -27,6 +27,14 @@ def test_a_models_text_stays_text(run_suite):
     assert finished.results["trials"][0]["messages"] == [{"role": "assistant", "content": HOSTILE}]
 
 
+def test_the_terminal_shows_an_unknown_verdict_beside_a_failed_one(run_suite):
+    suite = recorded("fine", "guarantee")
+    suite["cases"][1]["expect"] = [*suite["cases"][1]["expect"], "cites_sources"]
+    finished = run_suite(suite)
+    assert [trial["outcome"] for trial in finished.results["trials"]] == ["pass", "fail"]
+    assert "in case-2" in finished.out.partition("\nUnknown\n")[2]
+
+
 def test_the_terminal_says_how_many_failures_it_left_out(run_suite):
     left_out, _, decision = run_suite(recorded(*["guarantee"] * 103)).out.splitlines()[-5:-2]
     assert "and 3 more" in left_out

@@ -18,9 +18,10 @@ _ODD_SPACE = re.compile("[\t\r\x85\u2028\u2029\ufeff]")
 _USUAL_ANCHOR = re.compile(r"[&*][\w-]+[ \n,\]}]")
 _USUAL_COLON = re.compile(r" *:[ \n]")
 _USUAL_BLOCK = re.compile(r"[|>][-+]?(?: .*)?\n+ +\S")
-_STR, _SEQUENCE, _MAPPING = (Tag(suffix=f"tag:yaml.org,2002:{name}") for name in ("str", "seq", "map"))
+_STR = "tag:yaml.org,2002:str"
+_SEQUENCE, _MAPPING = Tag(suffix="tag:yaml.org,2002:seq"), Tag(suffix="tag:yaml.org,2002:map")
 _PLAIN_TAGS = {
-    first: [(Tag(suffix=tag), pattern.match) for tag, pattern in tags]
+    first: [(tag, pattern.match) for tag, pattern in tags]
     for first, tags in VersionedResolver().versioned_resolver.items()
 }
 
@@ -53,43 +54,52 @@ class _Composer:
         return root
 
     def _node(self, event: Any, depth: int) -> Node:
-        kind, start = type(event), event.start_mark
-        if depth > DEEPEST or (event.anchor and not _USUAL_ANCHOR.match(self._text, start.index)):
+        kind, anchor = type(event), event.anchor
+        if anchor and not _USUAL_ANCHOR.match(self._text, event.start_mark.index):
             raise _Unusual
-        if kind is AliasEvent and event.anchor in self._anchors:
-            return self._anchors[event.anchor]
-        if kind is AliasEvent or event.tag or event.anchor in self._anchors:
+        if kind is AliasEvent and anchor in self._anchors:
+            return self._anchors[anchor]
+        if kind is AliasEvent or event.tag or depth > DEEPEST:
             raise _Unusual
         node: Node
         if kind is ScalarEvent:
-            node = ScalarNode(self._tag_of(event), event.value, start, event.end_mark, event.style or None)
+            if event.style in ("|", ">") and not _USUAL_BLOCK.match(self._text, event.start_mark.index):
+                raise _Unusual
+            node = _Scalar(event)
         elif kind is MappingStartEvent:
-            node = MappingNode(_MAPPING, [], start)
+            node = MappingNode(_MAPPING, self._pairs(depth + 1), event.start_mark)
         else:
-            node = SequenceNode(_SEQUENCE, [], start)
-        if event.anchor:
-            self._anchors[event.anchor] = node
-        if kind is MappingStartEvent:
-            while type(event := self._next()) is not MappingEndEvent:
-                node.value.append(self._pair(event, depth + 1))
-        elif kind is not ScalarEvent:
-            while type(event := self._next()) is not SequenceEndEvent:
-                node.value.append(self._node(event, depth + 1))
+            node = SequenceNode(_SEQUENCE, self._items(depth + 1), event.start_mark)
+        if anchor and self._anchors.setdefault(anchor, node) is not node:
+            raise _Unusual
         return node
 
-    def _pair(self, key: Any, depth: int) -> tuple[Node, Node]:
-        if type(key) is not ScalarEvent or not key.value or not _USUAL_COLON.match(self._text, key.end_mark.index):
-            raise _Unusual
-        pair = self._node(key, depth), self._node(self._next(), depth)
-        if key.value == "<<" and not pair[1].value:  # Its error has the line of an empty value, on which they differ.
-            raise _Unusual
-        return pair
+    def _items(self, depth: int) -> list[Node]:
+        items = []
+        while type(event := self._next()) is not SequenceEndEvent:
+            items.append(self._node(event, depth))
+        return items
 
-    def _tag_of(self, event: Any) -> Tag:
-        if not event.style:
-            for tag, matches in _PLAIN_TAGS.get(event.value[:1], ()):
-                if matches(event.value):
-                    return tag
-        elif event.style in "|>" and not _USUAL_BLOCK.match(self._text, event.start_mark.index):
-            raise _Unusual
-        return _STR
+    def _pairs(self, depth: int) -> list[tuple[Node, Node]]:
+        pairs = []
+        while type(key := self._next()) is not MappingEndEvent:
+            if type(key) is not ScalarEvent or not key.value or not _USUAL_COLON.match(self._text, key.end_mark.index):
+                raise _Unusual
+            pairs.append((self._node(key, depth), self._node(self._next(), depth)))
+            if key.value == "<<" and not pairs[-1][1].value:  # The two differ on the line of an empty value.
+                raise _Unusual
+        return pairs
+
+
+class _Scalar(ScalarNode):
+    """Its tag is a text. The base class makes that text anew whenever it is asked for."""
+
+    __slots__ = ("tag",)
+
+    def __init__(self, event: Any) -> None:
+        self.value, self.style, self.tag = event.value, event.style, _STR
+        self.start_mark, self.end_mark = event.start_mark, event.end_mark
+        for tag, matches in () if event.style else _PLAIN_TAGS.get(event.value[:1], ()):
+            if matches(event.value):
+                self.tag = tag
+                break

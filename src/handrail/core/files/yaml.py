@@ -118,6 +118,9 @@ class _Extents:
     def _measure(self, node: Node, level: int) -> _Extent:
         values, characters, depth = 1, 0, 0
         for child in chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value:
+            if isinstance(child.value, str):
+                values, characters = values + 1, characters + len(child.value)
+                continue
             part = self.of(child, level + 1)
             values, characters, depth = values + part.values, characters + part.characters, max(depth, part.depth)
         if values > MOST_VALUES or characters > LARGEST_FILE:
