@@ -22,6 +22,7 @@ from handrail.judges.imported.credentials import keys_in
 from handrail.providers.credentials import credentials_in_command
 
 _SHORTEST_KEY = 8
+_CONNECTION = ("api_key", "base_url", "url", "headers", "query", "body", "config", "env", "vars", "value")
 
 
 def export(project: Path, choices: Choices, folder: Path) -> tuple[list[Path], list[str], list[str]]:
@@ -53,7 +54,9 @@ def _with_variables(data: Any, variables: dict[str, str], name: str = "") -> Any
         return [_with_variables(each, variables) for each in data]
     if not isinstance(data, dict) or name in ("vars", "value"):
         return data
-    if name in ("target", "judge", "models") or (name == "promptfoo" and data.get("type") == "webhook"):
+    if name == "models":
+        return {key: _with_variables(model, variables, "judge") for key, model in data.items()}
+    if name in ("target", "judge") or (name == "promptfoo" and data.get("type") == "webhook"):
         return _connection(data, variables)
     own = {key.removeprefix("target."): value for key, value in data.items() if str(key).startswith("target.")}
     rest = {
@@ -65,7 +68,7 @@ def _with_variables(data: Any, variables: dict[str, str], name: str = "") -> Any
 def _connection(settings: dict[str, Any], variables: dict[str, str]) -> dict[str, Any]:
     if (command := settings.get("command")) and any(credentials_in_command(command)):
         raise InputError("A provider has a key in its command, which would be written out. Give it under env.")
-    changed = {key: value for key, value in settings.items() if key not in ("command", "prompt_template", "tools")}
+    changed = {key: value for key, value in settings.items() if key in _CONNECTION}
     # The shortest first, so that "Bearer" stays. A very short one is what a local server takes for a key.
     for key in sorted((each for each in keys_in(changed) if len(each) >= _SHORTEST_KEY), key=len):
         variable = variables.get(key, f"IMPORTED_KEY_{len(variables) + 1}")

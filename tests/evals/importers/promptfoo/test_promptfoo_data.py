@@ -140,6 +140,9 @@ WITH_A_KEY = {
     "grader": lambda url: {
         "defaultTest": {"assert": [{"type": "llm-rubric", "value": "Good", "provider": model(url, apiKey=KEY)}]}
     },
+    "named grader": lambda url: {
+        "defaultTest": {"assert": [{"type": "llm-rubric", "rubricPrompt": "Hi", "provider": model(url, apiKey=KEY)}]}
+    },
     "header": lambda url: http(url, headers={"Authorization": f"Bearer {KEY}"}),
     "query": lambda url: http(f"{url}?api_key={KEY}"),
     "body": lambda url: http(url, body={"q": "{{prompt}}", "token": KEY}),
@@ -169,5 +172,5 @@ def test_a_key_in_a_config_is_not_stored_reported_or_imported(run, handrail, tmp
         for name in imported.out.partition("environment: ")[2].partition("\n")[0].split(", "):
             monkeypatch.setenv(name or "NONE", KEY)
         assert handrail("run", "native", "--no-cache").code == finished.code
-        if where not in ("variants", "grader"):
+        if where != "variants" and "grader" not in where:
             assert [(it.query, it.body, dict(it.headers)) for it in server.requests] == first * 2
