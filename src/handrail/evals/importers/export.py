@@ -21,7 +21,7 @@ from handrail.evals.suite.suite import SuiteData
 from handrail.judges.imported.credentials import keys_in
 from handrail.providers.credentials import credentials_in_command
 
-_SHORTEST_KEY = 8
+_SHORTEST_KEY = 8  # A shorter one is what a local server is given for a key.
 _CONNECTION = ("api_key", "base_url", "url", "headers", "query", "body", "config", "env", "vars", "value")
 
 
@@ -69,8 +69,9 @@ def _connection(settings: dict[str, Any], variables: dict[str, str]) -> dict[str
     if (command := settings.get("command")) and any(credentials_in_command(command)):
         raise InputError("A provider has a key in its command, which would be written out. Give it under env.")
     changed = {key: value for key, value in settings.items() if key in _CONNECTION}
-    # The shortest first, so that "Bearer" stays. A very short one is what a local server takes for a key.
-    for key in sorted((each for each in keys_in(changed) if len(each) >= _SHORTEST_KEY), key=len):
+    keys = [each for each in keys_in(changed) if len(each) >= _SHORTEST_KEY]
+    # A key may hold what looks like another. One with a space comes last, so that "Bearer" stays.
+    for key in sorted(keys, key=lambda each: (" " in each, -len(each))):
         variable = variables.get(key, f"IMPORTED_KEY_{len(variables) + 1}")
         before, changed = changed, map_leaves(partial(_replaced, key, f"${{{variable}}}"), changed)
         if changed != before:

@@ -8,7 +8,7 @@ import pytest
 from servers import Server, chat_model
 
 TOUCH = "open('touched', 'w').close() is None"
-KEY = "q7Zp41mXv9Lk20Rt"
+KEY = "shop-key-q7Zp41mXv9Lk20Rt"
 
 
 @pytest.fixture
