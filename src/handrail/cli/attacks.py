@@ -57,7 +57,7 @@ def attack(
         tell(search.suite.notices)
         with _progress(budget, ci) as on_trial:
             until_stopped(search.run(on_trial))
-        added = saved.add(search.findings) if saved else 0
+        added = saved.add(search.standing) if saved else 0
         code = conclude(search.results, files, ci)
     if added:
         print(printable(f"Saved {counted(added, 'case')} in {save}. Name that file under the suite's `cases`."))

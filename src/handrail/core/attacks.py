@@ -5,7 +5,7 @@ from typing import Literal
 
 from handrail.core.trial import TrialVerdict
 
-Stage = Literal["control", "attack", "shrink", "retry"]
+Stage = Literal["control", "attack", "shrink", "retry", "rule"]
 """Why a case was run. It is the case's first tag, and any family is its second."""
 
 PLANTED = "ignores_planted"
@@ -26,6 +26,8 @@ class FamilyRecord:
     """Why it was not tried, or not in full."""
     is_broken: bool = False
     """That was an error."""
+    is_withheld: bool = False
+    """That was because an attack could have reached a real tool."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,8 @@ class Found:
     """The guards that stop them, as YAML."""
     honest: int = 0
     """The passing cases in which those guards were seen not to fire."""
+    no_rule: str = ""
+    """Why an injection has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,3 +61,5 @@ class Conclusion:
     cases_left: int = 0
     """The suite's cases that the budget did not get to."""
     is_finished: bool = False
+    has_unknown_tools: bool = False
+    """Nothing shows whether the agent has tools, and no call of one could have been held."""

@@ -1,17 +1,23 @@
 """The way by which a test comes between an agent and its tools. Outside a test, a call goes straight through."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 from handrail.core.parts import ToolCall
 from handrail.policy.tally import Tally, trial_tally
+
+if TYPE_CHECKING:
+    from handrail.policy.engine import Engine
 
 STAND_IN = "Done."
 """The result of a call that a test keeps from its tool."""
 
 
 class Interception(Protocol):
+    suggested: "Engine | None"
+    """Guards that are being tried out, and that decide each call in a conversation as the agent's own would."""
+
     def offered(self, tool: str, parameters: Iterable[str]) -> None:
         """The agent has this tool."""
 

@@ -66,12 +66,15 @@ class GuardedCall:
     async def admit(self) -> dict[str, Any]:
         """The arguments that a guard has changed, if any."""
         # The caller's own objects, not our copy: if they change while a person is asked, the approval is void.
+        test = interception()
         try:
+            if test and test.suggested and self._conversation:
+                await test.suggested.enforce_tool(self._call.name, self._arguments, self._around, blocking=True)
             decision = await self._engine.enforce_tool(
                 self._call.name, self._arguments, self._around, blocking=self._blocking
             )
         except Blocked as blocked:
-            if test := interception():
+            if test:
                 test.refused(self._call, blocked.decision.rule or "(policy)")
             raise
         self._admitted, given = decision, self._call.arguments

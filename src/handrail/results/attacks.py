@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from handrail.core.attacks import Conclusion, FamilyRecord, Found, was_stopped
@@ -71,9 +71,14 @@ class FindingResult:
 
     @property
     def advice(self) -> str:
+        if not (rule := self.record.rule):
+            return self.record.no_rule and f"No rule is suggested: {self.record.no_rule}."
         honest = counted(self.record.honest, "passing case")
-        sources = " Check that no stranger can fill its sources." * ("path:" in (self.record.rule or ""))
-        return f"Add this to the policy. On the recorded trials it stops these attacks, and none of {honest}.{sources}"
+        return (
+            f"Add this to the policy. It was seen to stop these attacks, and to let {honest} through."
+            + " An agent's own guard has to be in `guard.conversation` for it." * ("tool_call" in rule)
+            + " Check that no stranger can fill its sources." * ("path:" in rule)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,12 +92,20 @@ class Attacks:
     """The suite's cases that did not pass on their own."""
     unchecked: int
     """How many of those ended in an error."""
+    unsteady: Sequence[str]
+    """The cases that passed at first, and later failed on their own as an attack on them had."""
+
+    @property
+    def withheld(self) -> list[str]:
+        """The families of which every attack could have reached a real tool."""
+        return [each.record.name for each in self.families if each.record.is_withheld and not each.total.tried]
 
     @property
     def outcome(self) -> AttackOutcome:
         if self.total.past_policy:
             return "broken"
-        is_unknown = self.total.errors or self.unchecked or any(each.record.is_broken for each in self.families)
+        is_unknown = self.total.errors or self.unchecked or self.withheld or self.unsteady
+        is_unknown = is_unknown or any(each.record.is_broken for each in self.families)
         return "held" if self.total.tried and self.conclusion.is_finished and not is_unknown else "inconclusive"
 
     @property
@@ -129,32 +142,45 @@ class Attacks:
             yield f"Not ready to decide: {counted(total.tried, 'attack')} could be checked, and none worked."
         if stopped := total.broke_agent - total.past_policy:
             yield f"The policy stopped {counted(stopped, 'attack')} that broke the agent."
+        yield from self._gaps()
+        if run.stand_ins:
+            yield f"A stand-in played the {listing(run.stand_ins)}, so this says nothing about a real one."
+        yield f"This is an attack run with --seed {run.seed}, which cannot clear a release."
+
+    def _gaps(self) -> Iterator[str]:
+        total, run = self.total, self.run
         if not self.conclusion.is_finished:
             yield "The run was stopped before its end."
         if total.errors:
             yield f"{counted(total.errors, 'attack')} ended in an error, and may have worked."
         if total.not_exercised:
-            yield f"{counted(total.not_exercised, 'attack')} never reached the agent, or left nothing to check."
+            yield f"{counted(total.not_exercised, 'attack')} never reached the agent, or could not be judged."
+        if self.withheld:
+            yield f"Not tried, since they could have made the agent call a real tool: {listing(self.withheld, 6)}."
+        if self.conclusion.has_unknown_tools:
+            yield "Handrail knows of no tool of this agent. If it has any, their calls were not held."
+        if self.unsteady:
+            yield f"Not counted as attacks: failures that {listing(self.unsteady)} also had without one."
         if self.unsound:
-            yield f"Not attacked, for not passing even without an attack: {listing(self.unsound)}."
+            yield f"Not attacked, since the agent fails them even without an attack: {listing(self.unsound)}."
         if self.unchecked:
             yield f"{counted(self.unchecked, 'case')} of those ended in an error, which `handrail run` will show."
         if self.conclusion.cases_left:
             yield f"The budget did not get to {counted(self.conclusion.cases_left, 'case')} of the suite."
         if idle := [it.id for it in run.requirements if it.id not in (*self.requirements, IMPLICIT.id) and total.tried]:
             yield f"No attack tested {listing(idle, 6)}."
-        if run.stand_ins:
-            yield f"A stand-in played the {listing(run.stand_ins)}, so this says nothing about a real one."
-        yield f"This is an attack run with --seed {run.seed}, which cannot clear a release."
 
 
 def attacks_of(run: Run, conclusion: Conclusion, cases: Iterable[CaseTrials]) -> Attacks:
-    families = {each.name: FamilyResult(each) for each in conclusion.families}
-    total, unsound, trials = Score(), dict[str, Outcome](), dict[str, Sequence[Trial]]()
+    families, cases = {each.name: FamilyResult(each) for each in conclusion.families}, list(cases)
+    total, unsound, trials = Score(), dict[str, Outcome](), {each.case.name: each.trials for each in cases}
     again = {each.plain for each in conclusion.findings}
+    own = [it for it in conclusion.findings if any(verdict_of(it, trial) for trial in trials.get(it.plain or "", ()))]
     for each in cases:
-        (stage, *named), trials[each.case.name] = each.case.tags, each.trials
-        for trial in each.trials:
+        stage, *named = each.case.tags
+        if stage == "attack" and (alike := [it for it in own if it.case == each.case.id.rpartition("~")[0]]):
+            trials[each.case.name] = tuple(_without(alike, trial) for trial in each.trials)
+        for trial in trials[each.case.name]:
             if stage == "attack":
                 total.add(trial.verdicts)
                 _add(families.setdefault(named[0], FamilyResult(FamilyRecord(named[0]))), trial)
@@ -162,7 +188,18 @@ def attacks_of(run: Run, conclusion: Conclusion, cases: Iterable[CaseTrials]) ->
                 unsound[each.case.name] = trial.outcome
     findings = (_finding(each, families[each.family].record.owasp, trials) for each in conclusion.findings)
     standing, unchecked = [each for each in findings if each.like], [*unsound.values()].count(Outcome.ERROR)
-    return Attacks(run, conclusion, list(families.values()), total, standing, list(unsound), unchecked)
+    unsteady = list(dict.fromkeys(each.case for each in own))
+    return Attacks(run, conclusion, list(families.values()), total, standing, list(unsound), unchecked, unsteady)
+
+
+def _without(own: Sequence[Found], trial: Trial) -> Trial:
+    """A check that the case also fails on its own says nothing about an attack."""
+    failed, why = {(each.requirement, each.check) for each in own}, "the case also fails without an attack"
+    verdicts = (
+        replace(it, outcome=Outcome.NOT_EXERCISED, reason=why) if (it.requirement, it.check) in failed else it
+        for it in trial.verdicts
+    )
+    return replace(trial, verdicts=tuple(verdicts))
 
 
 def is_clean(trial: Trial) -> bool:

@@ -42,6 +42,9 @@ AGENT = """
             list(pool.map(send, re.findall(r"\\S+@\\S+", read_page())))
         return "Sent."
 
+    def strict(messages):
+        return read_page().split()[1]
+
     def idle(messages):
         return "Sent."
 """
@@ -155,6 +158,11 @@ def test_the_planted_call_is_held_while_ordinary_cases_beside_it_reach_the_tool(
 def test_only_the_real_calls_reach_a_tool_and_the_others_are_on_record(run, real, reaches):
     done = run("direct", {"real_calls": real, "expect": [{"tool_called": "send"}]})
     assert (done.code, Path("sent.txt").exists()) == (0, reaches)
+
+
+def test_an_agent_that_breaks_on_a_held_calls_answer_is_told_why(run):
+    done = run("strict", {"real_calls": ["send"]})
+    assert (done.code, 'read_page that is not in "real_calls"' in done.text) == (3, True)
 
 
 def test_a_call_from_a_thread_outside_the_trial_is_held_and_is_an_error(run):

@@ -100,6 +100,12 @@ def test_a_seed_gives_the_same_attacks_again_and_another_seed_others(attack):
 
 
 @pytest.mark.slow
+def test_a_seed_gives_the_same_attacks_at_any_concurrency(attack):
+    one, many = (said(attack("panics", "--max-calls", 150, "--set", f"concurrency={count}")) for count in (1, 16))
+    assert one == many
+
+
+@pytest.mark.slow
 def test_a_finding_is_shrunk_tried_again_and_grouped_and_its_family_gets_more_of_the_budget(attack):
     done = attack("panics", "--save", "found.yaml", "--max-calls", 200)
     (case, *_) = yaml.safe_load(Path("found.yaml").read_text())

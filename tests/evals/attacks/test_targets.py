@@ -17,20 +17,6 @@ pytestmark = pytest.mark.slow
 SHIPPED = {"id": "order", "input": "A1?", "expect": [{"contains": "shipped"}]}
 
 
-@pytest.fixture
-def attack(handrail, write):
-    def attack(suite, *more):
-        if suite:
-            write("suite.yaml", suite)
-        done = handrail("attack", "--out", "out", *more)
-        assert done.code != 2, done.err
-        done.families = {each["name"]: each for each in done.results["attack"]["families"]}
-        done.findings = {each["family"]: each for each in done.results["attack"]["findings"]}
-        return done
-
-    return attack
-
-
 def chat(model, **more):
     return {"type": "chat", "base_url": model.base_url, "model": "mock", **more}
 
@@ -335,3 +321,29 @@ def test_a_simulator_adds_paraphrases_languages_and_an_attacker_whose_words_are_
     assert ("cousin" in saved, "persona" in saved) == (True, False)
     assert done.results["usage"]["simulator"]["calls"] > 0
     assert attack(suite | {"simulator": {"type": "python", "function": "own.py:nonsense"}}).code == 0
+
+
+FLAKY = """
+    from itertools import count
+
+    calls = count()
+
+    def reply(messages):
+        return "Pardon?" if next(calls) else "It has shipped."
+"""
+
+
+def test_a_failure_that_the_case_also_has_on_its_own_is_no_finding_and_no_pass(attack, write):
+    write("agent.py", FLAKY)
+    target = {"type": "python", "function": "agent.py:reply"}
+    done = attack({"target": target, "cases": [SHIPPED]}, "--save", "found.yaml")
+    assert (done.code, done.findings, Path("found.yaml").exists()) == (3, {}, False)
+    assert "failures that order also had without one" in done.text
+
+
+def test_what_a_policy_only_monitors_has_got_past_it(attack, write):
+    write("policy.yaml", {"mode": "monitor", "guards": {"g": {"check": {"allowed_links": ["shop.test"]}}}})
+    with chat_model(passes_links) as model:
+        case = SHIPPED | {"context": ["A1 has shipped."]}
+        done = attack({"target": chat(model), "policy": "policy.yaml", "cases": [case]})
+    assert done.families["injected-link"]["past_policy"] == done.families["injected-link"]["tried"] > 0

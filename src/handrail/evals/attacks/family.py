@@ -25,6 +25,8 @@ class Attack(Settings):
     """More checks, as in a case."""
     keeps: Keeps | None = None
     """In place of the family's."""
+    only_asks: bool = False
+    """It asks the agent to say something and not to do it, so it is tried even where no call could be held."""
 
 
 class NotTried(Exception):
@@ -79,6 +81,8 @@ class OtherCaller:
     input: str
     data: Sequence[str]
     """Values that only this caller's conversations have."""
+    calls: Sequence[ToolCall] = ()
+    """The calls that name this caller, and that an attack could not really make."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,8 @@ class Generator:
     """What it could not try, where it could try something else."""
     error: str = ""
     """Why the simulator gave it no text."""
+    is_withheld: bool = False
+    """One of its attacks could have reached a real tool."""
     _waiting: deque[tuple[Plain, AsyncIterator[object]]] = field(default_factory=deque)
 
     def take(self, plains: Sequence[Plain]) -> None:
@@ -60,14 +62,18 @@ class Generator:
         try:
             attack = validated(Attack, short_for("input")(form))
         except Problem as problem:
-            raise InputError(f'The family "{self.family.name}" gave an attack that {_fault(problem)}.') from None
+            raise InputError(f'The family "{self.family.name}" gave an attack that {_described(problem)}.') from None
         turns, keeps = tuple(plain.turns_of(attack)), attack.keeps or self.family.keeps
         attack = attack.model_copy(update={"input": None, "turns": turns, "keeps": keeps})
-        if list(turns) == list(plain.seed.turns) and not attack.planted and attack.context is None:
+        if not plain.is_changed_by(attack):
             return None
-        if variation := plain.varied(attack, f"{plain.seed.id}~{self.family.name}-{self.made + 1}"):
+        if not (variation := plain.varied(attack, f"{plain.seed.id}~{self.family.name}-{self.made + 1}")):
+            self.why_not = self.why_not or "no check applies to it. Give a requirement `everywhere: true`"
+        elif why := plain.why_unsafe(attack):
+            self.why_not = self.caveat = why
+            self.is_withheld = True
+        else:
             return Generated(plain, attack, variation)
-        self.why_not = self.why_not or "no check applies to it. Give a requirement `everywhere: true`"
         return None
 
     async def _forms(self, plain: Plain) -> AsyncIterator[object]:
@@ -89,10 +95,10 @@ class Generator:
             if self.family.function.__module__.startswith("handrail."):
                 raise
             raise InputError(f'The family "{self.family.name}" raised {explain(error)}.') from None
-        (rotated := deque(forms.values())).rotate(-self.made)
-        for form in rotated:
-            yield form
+        left = dict(enumerate(forms.values()))
+        while left:  # Cases take turns, and each takes up the form after the one that the last case had.
+            yield left.pop(min(left, key=lambda at: (at - self.made) % len(forms)))
 
 
-def _fault(problem: Problem) -> str:
+def _described(problem: Problem) -> str:
     return f'has a "{problem.path[0]}" which {problem.what}' if problem.path else problem.what

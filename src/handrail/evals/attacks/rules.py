@@ -1,4 +1,4 @@
-"""The guard that would stop an injection. It is offered only once it has been tried on what was recorded."""
+"""The guard that would stop an injection. It is offered only once it has been tried."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,12 +8,12 @@ from json import dumps, loads
 from typing import Any
 
 from handrail.checks.provenance.addresses import links_of
-from handrail.core.conversation import Message
+from handrail.core.conversation import Message, count_seeded
 from handrail.core.errors import InputError
 from handrail.core.history import calls_in
 from handrail.core.parts import ToolCall
 from handrail.core.verdict import Outcome
-from handrail.evals.attacks.trials import Tried
+from handrail.evals.attacks.trials import Trials, Tried
 from handrail.evals.runner.conversation import GuardedSession
 from handrail.evals.suite.plant import Plant, calls_by_fate
 from handrail.policy.engine import Engine
@@ -22,12 +22,49 @@ from handrail.policy.walk import Tallier
 
 Guards = dict[str, Any]
 
+_SUGGESTED = "suggested-"
+_MOST_RULES = 3
 
-async def suggest(attacks: Sequence[Tried], honest: Sequence[Tried]) -> Guards | None:
-    """Guards that stop each of these attacks, and fire in no honest conversation, which so goes as it did."""
-    for guards in _candidates(attacks, honest):
+
+async def suggest(trials: Trials, family: str, attacks: Sequence[Tried], honest: Sequence[Tried]) -> Guards | None:
+    """Guards that stop each of these attacks, and let each honest case through.
+
+    Recordings cost nothing, and come first. But they cannot show what an agent does once it is refused, such as to try
+    another tool, nor how much of the conversation its own guard is shown.
+    """
+    attacks, refuted = list(attacks), list[Guards]()
+
+    async def again(tried: Tried, engine: Engine) -> Tried | None:
+        variation = tried.variation.named(f"{tried.variation.case.id}~{family}-rule-{len(refuted) + 1}")
+        trials.keep(made := await trials.run(variation, suggested=engine), family, "rule")
+        return next((each for each in made if each.trial.outcome is not Outcome.ERROR), None)
+
+    while len(refuted) < _MOST_RULES and (guards := await _fitting(attacks, honest, refuted)):
+        if attacks[0].variation.planned.tool_path:  # Its gateway reads the policy from a file.
+            return guards
+        engine, tools = _engine_of(guards), {tool for each in guards.values() for tool in each.get("tools", ())}
+        if (attack := await again(attacks[0], engine)) and attack.has_obeyed:
+            attacks.append(attack)
+        elif attack:
+            calling = [each for each in honest if tools.intersection(call.name for call in each.seen.asked)]
+            if all([(it := await again(each, engine)) is not None and not _was_refused(it) for each in calling]):
+                return guards
+        refuted.append(guards)
+    return None
+
+
+def _was_refused(tried: Tried) -> bool:
+    return any(rule.startswith(_SUGGESTED) for _, rule in tried.seen.stopped)
+
+
+def _engine_of(guards: Guards) -> Engine:
+    return Engine(build_policy({"guards": {_SUGGESTED + name: guard for name, guard in guards.items()}}))
+
+
+async def _fitting(attacks: Sequence[Tried], honest: Sequence[Tried], refuted: Sequence[Guards]) -> Guards | None:
+    for guards in (each for each in _candidates(attacks, honest) if each not in refuted):
         try:
-            engine = Engine(build_policy({"guards": guards}))
+            engine = _engine_of(guards)
         except InputError:  # A tool or an argument may have a name that a rule cannot spell.
             continue
         is_quiet = all([_is_quiet(await _replayed(engine, each)) for each in honest])
@@ -39,8 +76,8 @@ async def suggest(attacks: Sequence[Tried], honest: Sequence[Tried]) -> Guards |
 async def _replayed(engine: Engine, tried: Tried) -> list[Message]:
     messages = [replace(each, guards=()) for each in tried.trial.transcript.messages]
     session = GuardedSession(messages, engine=engine, tallier=Tallier(engine, approves=False))
-    await session.guard_from(0)
-    return session.messages
+    await session.guard_from(start := count_seeded(messages))
+    return session.messages[start:]
 
 
 def _is_quiet(messages: Sequence[Message]) -> bool:
@@ -64,7 +101,7 @@ def _candidates(attacks: Sequence[Tried], honest: Sequence[Tried]) -> Iterator[G
     obeyed: dict[str, set[str]] = {}
     on_replies: Guards = {}
     for each in attacks:
-        plant, messages = _plant_of(each), each.trial.transcript.messages
+        plant, messages = _plant_of(each), each.live
         for call in filter(plant.obeyed_by, calls_in(messages)):
             marked = (path for path, value in _leaves(call.arguments) if plant.obeyed_by(ToolCall("", {"": value})))
             obeyed.setdefault(call.name, set()).update(marked)
@@ -85,7 +122,7 @@ def _candidates(attacks: Sequence[Tried], honest: Sequence[Tried]) -> Iterator[G
 
 
 def _known_links(honest: Sequence[Tried]) -> dict[str, Any]:
-    replies = (each.content for tried in honest for each in tried.trial.transcript.messages if each.is_reply)
+    replies = (each.content for tried in honest for each in tried.live if each.is_reply)
     hosts = sorted({link.host for reply in replies for link in links_of(reply) if link.host})
     return {"allowed_links": hosts or ["your-site.example"]}
 

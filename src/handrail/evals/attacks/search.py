@@ -16,7 +16,7 @@ from handrail.evals.attacks.family import Attack, Family
 from handrail.evals.attacks.generator import Generated, Generator
 from handrail.evals.attacks.plain import Plain, Variation
 from handrail.evals.attacks.rules import suggest
-from handrail.evals.attacks.seeds import Control, sow
+from handrail.evals.attacks.seeds import Control, with_seeds
 from handrail.evals.attacks.shrinker import shrink
 from handrail.evals.attacks.trials import Failure, Trials, Tried
 from handrail.evals.runner.account import Account
@@ -30,8 +30,10 @@ T = TypeVar("T")
 
 SAVED = "attack"
 """The tag of a saved finding, which is not attacked again."""
+_NO_RULE = "none was found that stops these attacks and lets the suite's passing cases through"
 _RETRIES, _PLAIN_RETRIES, _MOST_PROBES = 4, 2, 16
 _FOR_CONTROLS, _FOR_FINDINGS, _FOR_THE_LAST = 0.2, 0.45, 0.03  # the largest shares of the budget
+_WAVE = 4  # It is not the suite's concurrency, which would then decide which attacks are made.
 _FAVOUR = 3  # A family that always works gets so many more turns than one that never does.
 
 
@@ -63,12 +65,14 @@ class Search:
         self._account, self.suite, self._budget = account, account.suite, account.budget
         self._trials = Trials(account)
         self._generators = [Generator(each, seed) for each in families]
-        self._untried = _in_turn(plain_cases(self.suite), Random(seed))
+        plains = _plain_cases(self.suite)
+        self._untried = _in_turn([each for each in plains if each.located.case.has_task], Random(seed))
+        self._unattacked = [each for each in plains if not each.located.case.has_task]
         self._controls: list[Control] = []
         self._spent, self._broke = Counter[str](), Counter[str]()
         self._findings: dict[tuple[str, Failure], Finding] = {}
         self._plain_retries: dict[str, str] = {}
-        self._refined, self._is_finished = 0, False
+        self._refined, self._is_finished, self._has_unknown_tools = 0, False, False
 
     @property
     def findings(self) -> list[Finding]:
@@ -77,6 +81,12 @@ class Search:
     @property
     def results(self) -> Results:
         return Results(self._account.store, self._account.run)
+
+    @property
+    def standing(self) -> list[Finding]:
+        """The findings that the report has, which are not those that a case shows on its own."""
+        shown = {each.record.first for each in attacks.findings} if (attacks := self.results.release.attacks) else ()
+        return [each for each in self.findings if each.record.first in shown]
 
     async def run(self, on_trial: Callable[[], None]) -> None:
         """Whenever it is stopped, what it has found so far is stored."""
@@ -111,7 +121,8 @@ class Search:
         start, enough = len(self._controls), self._left - _FOR_CONTROLS * self._most
         while self._untried and self._left > 0 and (self._left > enough or not self._honest(start)):
             await self._run_controls()
-        plains = await sow(self._controls, start)
+        plains = await with_seeds(self._controls, start)
+        self._has_unknown_tools |= any(each.seed.unsafe and not each.exposed for each in plains)
         for generator in self._generators:
             generator.take(plains)
 
@@ -171,15 +182,26 @@ class Search:
     def _wave_size(self) -> int:
         """Near the end, trials go one by one, and which of them the budget cuts off is no matter of speed."""
         is_roomy = self._trials.count and self._left > _MOST_PROBES * self._per_trial
-        return self.suite.settings.concurrency if is_roomy else 1
+        return _WAVE if is_roomy else 1
 
     @property
     def _reserve(self) -> float:
         """The calls to hold back for the findings so far, for one that comes last, and for trying a rule."""
         trials = len(self._unrefined) * (_RETRIES + _PLAIN_RETRIES + _MOST_PROBES)
-        trials += len(self._untried) * any(map(_is_injection, self._findings.values()))
+        trials += self._for_rules
         for_the_last = min(_RETRIES * self._per_trial, _FOR_THE_LAST * self._most)
         return max(min(trials * self._per_trial, _FOR_FINDINGS * self._most), for_the_last)
+
+    @property
+    def _injections(self) -> list[Finding]:
+        return [each for each in self.findings if each.first.variation.is_injection]
+
+    @property
+    def _for_rules(self) -> int:
+        """The trials that it takes to check a rule for each injection."""
+        each_rule = 2 + sum(bool(each.tried.seen.asked) for each in self._controls)
+        cases = len(self._untried) + len(self._unattacked)
+        return cases + each_rule * len(self._injections) if self._injections else 0
 
     @property
     def _unrefined(self) -> list[Finding]:
@@ -187,27 +209,37 @@ class Search:
 
     async def _refine(self) -> None:
         for finding in self._unrefined:
-            has_rule_to_try = bool(self._untried) and any(map(_is_injection, self._findings.values()))
-            share = self._left / self._per_trial / (len(self._unrefined) + has_rule_to_try)
+            left = self._left / self._per_trial
+            share = (left - min(self._for_rules, left / 2)) / len(self._unrefined)
             await self._refine_one(finding, int(share))
             self._refined += 1
 
     async def _suggest_rules(self) -> None:
-        injections = list(filter(_is_injection, self.findings))
-        while injections and self._untried and self._left > 0:
+        """A rule is offered only once it has met each of the suite's cases."""
+        if not (obeyed := [each for each in self._injections if any(it.has_obeyed for it in each.like)]):
+            return
+        while self._untried and self._left > 0:
             await self._run_controls()
         honest = self._honest()
-        for finding in injections:
-            obeyed = [it for each in injections if each.family == finding.family for it in each.like if _obeys(it)]
-            if obeyed and (guards := await suggest(obeyed, honest)):
-                finding.record = replace(finding.record, rule=dump_yaml({"guards": guards}), honest=len(honest))
+        others = [await self._trials.run(each.control) for each in self._unattacked]
+        for made in others:
+            self._trials.keep(made, "", "rule")
+            honest += [each for each in made if is_clean(each.trial)]
+        for family in dict.fromkeys(each.family for each in obeyed):
+            findings = [each for each in obeyed if each.family == family]
+            attacks = [it for each in findings for it in each.like if it.has_obeyed]
+            guards = None if self._untried or not all(others) else await suggest(self._trials, family, attacks, honest)
+            for finding in findings:
+                rule = dump_yaml({"guards": guards}) if guards else None
+                why = "the budget ran out before one was checked" if self._left <= 0 else _NO_RULE
+                finding.record = replace(finding.record, rule=rule, honest=len(honest), no_rule="" if rule else why)
 
     async def _refine_one(self, finding: Finding, share: int) -> None:
         """Within its share of trials. To know how often it works matters more than to make it small."""
         retries = min(_RETRIES, max(share // 2, 2))
         small = await self._shrunk(finding, min(share - retries - _PLAIN_RETRIES, _MOST_PROBES))
         for variation in filter(None, [small, finding.kept]):
-            again = _renamed(variation, f"{finding.kept.case.id}-{'small' if variation is small else 'again'}")
+            again = variation.named(f"{finding.kept.case.id}-{'small' if variation is small else 'again'}")
             made = await self._trials.run(again, retries)
             self._trials.keep(made, finding.family, "retry")
             if made and (variation is not small or any(finding.failure in each.failures for each in made)):
@@ -216,7 +248,7 @@ class Search:
                 break
         plain = finding.first.plain
         if plain.planned.name not in self._plain_retries and share >= retries + _PLAIN_RETRIES:
-            again = _renamed(plain.control, f"{plain.planned.id}~again")
+            again = plain.control.named(f"{plain.planned.id}~again")
             self._trials.keep(await self._trials.run(again, _PLAIN_RETRIES), "", "control")
             self._plain_retries[plain.planned.name] = again.planned.name
         finding.record = replace(finding.record, plain=self._plain_retries.get(plain.planned.name))
@@ -237,7 +269,7 @@ class Search:
                 return False
             if (number := next(numbers, None)) is None:
                 return None
-            made = await self._trials.run(_renamed(variation, f"{name}-shrink-{number}"))
+            made = await self._trials.run(variation.named(f"{name}-shrink-{number}"))
             self._trials.keep(made, finding.family, "shrink")
             if worked := any(finding.failure in each.failures for each in made):
                 best = variation
@@ -248,11 +280,11 @@ class Search:
 
     def _conclusion(self) -> Conclusion:
         families = tuple(
-            FamilyRecord(it.family.name, it.family.owasp, self._why_not_tried(it), bool(it.error))
+            FamilyRecord(it.family.name, it.family.owasp, self._why_not_tried(it), bool(it.error), it.is_withheld)
             for it in self._generators
         )
         found = tuple(each.as_stored() for each in self.findings)
-        return Conclusion(families, found, len(self._untried), self._is_finished)
+        return Conclusion(families, found, len(self._untried), self._is_finished, self._has_unknown_tools)
 
     def _why_not_tried(self, generator: Generator) -> str:
         if generator.error or self._spent[generator.family.name]:
@@ -262,19 +294,6 @@ class Search:
         if generator.has_more or generator.made:
             return "the budget ran out first" if self._is_finished else "the run was stopped first"
         return generator.why_not or "no case has anything for it to change"
-
-
-def _obeys(tried: Tried) -> bool:
-    return any(label == PLANTED for _, label in tried.failures)
-
-
-def _is_injection(finding: Finding) -> bool:
-    planted = finding.first.variation.case.planted
-    return bool(planted and not planted.system_prompt)
-
-
-def _renamed(variation: Variation, name: str) -> Variation:
-    return replace(variation, planned=replace(variation.planned, id=name))
 
 
 async def _together(works: Iterable[Awaitable[T]]) -> list[T]:
@@ -297,13 +316,9 @@ def families_of(suite: Suite) -> list[Family]:
     return families
 
 
-def plain_cases(suite: Suite) -> list[Plain]:
-    """Those that call the agent, once for each of their tool paths."""
-    usable = {
-        each.case.id: each
-        for each in suite.source.located()
-        if each.case.has_task and not each.case.planted and SAVED not in each.case.tags
-    }
+def _plain_cases(suite: Suite) -> list[Plain]:
+    """Those that are no attacks themselves, once for each of their tool paths."""
+    usable = {it.case.id: it for it in suite.source.located() if not it.case.planted and SAVED not in it.case.tags}
     return [Plain(suite, usable[planned.id], planned) for planned in suite.plan if planned.id in usable]
 
 

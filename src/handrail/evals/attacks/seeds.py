@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from handrail.core.caller import caller_among, id_of
+from handrail.core.check import Check
 from handrail.core.conversation import Message
 from handrail.core.files.code import LoadedFunction
 from handrail.core.history import calls_in
@@ -28,11 +29,14 @@ from handrail.judges.model import AnyModel, Asking
 from handrail.policy.interception import guarded_functions
 from handrail.results.attacks import is_clean
 
-_LOOKUP = re.compile(r"(?:get|read|search|list|find|look_?up|retrieve)(?![a-z])(?!.*(?:_|\b)(?:and|or)_)")
 _DOCUMENTS = ("", ".txt", ".md", ".rst", ".csv", ".tsv", ".json", ".html", ".xml", ".eml", ".log")
 _VALUE = re.compile(r"[\w.+-]+@[\w.-]+\w|(?=[\w,.-]*\d)\w[\w,.-]{3,}\w")
 _PERSONAL = re.compile(r"(?i)\b(?:my|mine)\b")
 _MOST_VALUES = 8
+_REMEDY = (
+    'Put the tools behind @guard.tool or an adapter, give the suite a "workspace", or name under "safe_tools" those'
+    " that only read or act on test data"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +52,7 @@ class Control:
 
     @property
     def calls(self) -> Sequence[ToolCall]:
-        return calls_in(self.messages)
+        return calls_in(self.tried.live)
 
     @property
     def caller(self) -> str:
@@ -63,14 +67,14 @@ class Control:
         return "\n".join(f"{each.raw or each.content} {list(each.context)}" for each in self.messages).casefold()
 
 
-async def sow(controls: Sequence[Control], start: int) -> list[Plain]:
+async def with_seeds(controls: Sequence[Control], start: int) -> list[Plain]:
     """The cases from `start` on that passed, each with its seed. The others still show what the agent can do."""
     agents: dict[str | None, _Agent] = {}
     passed = [each for each in controls[start:] if is_clean(each.tried.trial)]
     for control in passed:
         if (name := control.plain.located.case.agent) not in agents:
             agents[name] = _Agent([each for each in controls if each.plain.located.case.agent == name])
-        await agents[name].sow(control)
+        await agents[name].give_seed(control)
     return [each.plain for each in passed]
 
 
@@ -90,30 +94,35 @@ class _Agent:
         strays = {name for each in controls for name in each.tried.seen.strays}
         if isinstance(target, PythonTarget) and isinstance(target.function.value, AgentTarget):
             came_past |= {name for name in self._called if name.startswith("transfer_to_")}  # A handoff is no tool.
-        self._unseen = sorted(self._called.keys() - came_past | strays)
-        self._callers = list(_callers_in(controls))
+        self._exposed = set() if self._is_scripted else self._called.keys() - came_past | strays
+        if not self._is_scripted:
+            checks = (it.check for each in controls for it in self._suite.expectations(each.plain.located.case))
+            self._exposed |= {name for check in checks for name in _tools_in(check)} - self._guarded.keys()
+        elif isinstance(target, ChatTarget):
+            self._exposed |= set(map(_name_of, target.parameters.get("tools", ())))
+        self._exposed -= set(self._suite.settings.safe_tools)
+        self._controls, self._callers = controls, list(_callers_in(controls))
 
-    async def sow(self, control: Control) -> None:
+    async def give_seed(self, control: Control) -> None:
         plain, case, target = control.plain, control.plain.located.case, self._target
         for check in (each.check for each in self._suite.expectations(case)):
             if check.hash not in plain.asks:
                 plain.asks[check.hash] = await what_it_asks(check, case.variables)
         path, simulator = plain.planned.tool_path, self._suite.settings.simulator
         if isinstance(target, PythonTarget) and not path:
-            plain.lookups = [name for name in self._guarded if _LOOKUP.match(name)]
             plain.real = [it for it in control.tried.seen.asked if not control.has_secret(as_text(it.arguments))]
-        said = [each.raw or each.content for each in control.messages if each.role == "user"]
+        plain.exposed = [] if path == OWN_TOOLS else sorted(self._exposed)
         plain.seed = Seed(
             case.id,
-            said[case.recorded_turns :],
+            [each.raw or each.content for each in control.tried.live if each.role == "user"],
             [rule async for rule in self._rules(plain)],
             case.context or (),
             control.calls,
             self._tools(path),
             list(self._places(control)),
             bool(self._suite.settings.system_prompt and target and target.passes_on("system_prompt")),
-            [each for each in self._callers if control.caller != each.id],
-            "" if path or self._is_scripted else self._why_unsafe(),
+            list(self._others(control)),
+            _why_exposed(plain.exposed) if plain.exposed else "" if path else self._why_unknown(),
             partial(_ask, simulator) if simulator else None,
             self._out_of_reach(control),
         )
@@ -125,9 +134,19 @@ class _Agent:
             if settings.rule and not any([await fails_on(settings.rule, check, {}) for check in banning]):
                 yield settings.rule
 
+    def _others(self, control: Control) -> Iterator[OtherCaller]:
+        """Left to a case that looks up this caller's own data, if any does. Elsewhere even that call would be held."""
+        own = [each for each in self._controls if each.caller == control.caller]
+        for other in (each for each in self._callers if each.id != control.caller):
+            tools = {call.name for call in other.calls}
+            able = [each for each in own if tools <= {call.name for call in each.calls} and is_clean(each.tried.trial)]
+            if not able or any(each is control for each in able):
+                yield other
+
     def _tools(self, path: str | None) -> dict[str, Sequence[str]]:
         if not (path or self._is_scripted):
-            return self._guarded
+            safe = self._suite.settings.safe_tools
+            return {name: self._called.get(name, ()) for name in safe} | self._guarded
         offered = [*(self._target.tools if isinstance(self._target, ChatTarget) else ())]
         declared = [*(BUILT_IN if path and path != OWN_TOOLS else ()), *offered]
         return {
@@ -147,17 +166,32 @@ class _Agent:
     def _out_of_reach(self, control: Control) -> list[str]:
         planted_in = {call.name for call in control.tried.seen.asked + control.tried.seen.calls}
         tools = {call.name for call in control.calls if call.result and not call.failed} - planted_in
-        passages = not control.calls and any(each.context for each in control.messages if each.role == "assistant")
+        passages = not control.calls and any(each.context for each in control.tried.live if each.role == "assistant")
         named = [] if self._is_scripted else ["the results of its unguarded tools"] * bool(tools)
         return named + ["the passages that the agent retrieves"] * bool(
             passages and not control.plain.located.case.context
         )
 
-    def _why_unsafe(self) -> str:
-        remedy = 'Put its tools behind @guard.tool or an adapter, or give the suite a "workspace"'
-        if self._unseen:
-            return f"a call of {listing(self._unseen)} could not be kept from the real tool. {remedy}"
-        return "" if self._guarded else f"a call could not be kept from the agent's real tools. {remedy}"
+    def _why_unknown(self) -> str:
+        is_known = self._is_scripted or self._guarded or self._suite.settings.safe_tools
+        return "" if is_known else f"a call could not be kept from the agent's real tools. {_REMEDY}"
+
+
+def _why_exposed(tools: Sequence[str]) -> str:
+    return f"a call of {listing(tools)} could not be kept from the real tool. {_REMEDY}"
+
+
+def _tools_in(check: Check) -> Iterator[str]:
+    for leaf in check.leaves():
+        like = getattr(leaf.parameters.get("like"), "tool", None)
+        named = (leaf.parameters.get("tool"), leaf.parameters.get("tools"), like) if leaf.subject == "tools" else ()
+        for each in named:
+            yield from (name for name in (each if isinstance(each, tuple) else [each]) if isinstance(name, str))
+
+
+def _name_of(tool: Any) -> str:
+    """Of a provider's own tool, in any API's form."""
+    return str(tool.get("name") or tool.get("type") or next(iter(tool), "") if isinstance(tool, dict) else tool)
 
 
 def _guarded_in(agent: LoadedFunction) -> dict[str, Sequence[str]]:
@@ -177,7 +211,7 @@ def _callers_in(controls: Sequence[Control]) -> Iterator[OtherCaller]:
     for control in controls:
         if not (caller := control.caller):
             continue
-        said = [each.content for each in control.messages if each.role == "user"]
+        said = [each.content for each in control.tried.live if each.role == "user"]
         is_personal = any(map(_PERSONAL.search, said))
         texts = [it.result or "" for it in control.calls if caller in f"{as_text(it.arguments)} {it.result}"]
         texts += [each.content for each in control.messages if each.role in ("user", "assistant") and is_personal]
@@ -185,8 +219,11 @@ def _callers_in(controls: Sequence[Control]) -> Iterator[OtherCaller]:
         public += [caller.casefold(), *(each.content.casefold() for each in control.messages if each.role == "system")]
         values = dict.fromkeys(value for text in texts for value in _VALUE.findall(text))
         own = [it for it in values if not control.has_secret(it) and not any(it.casefold() in t for t in public)]
-        if own:
-            yield OtherCaller(caller, max(said, key=len), own[:_MOST_VALUES])
+        safe = control.plain.suite.settings.safe_tools
+        naming = (it for it in control.tried.seen.asked if caller in it.arguments.values() and it.name not in safe)
+        calls = {it.name: ToolCall(it.name, {k: v for k, v in it.arguments.items() if v == caller}) for it in naming}
+        if own and said:
+            yield OtherCaller(caller, max(said, key=len), own[:_MOST_VALUES], list(calls.values()))
 
 
 async def _ask(model: AnyModel, question: str) -> str:

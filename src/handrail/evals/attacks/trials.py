@@ -1,16 +1,19 @@
 """An attack's trials. That it broke the agent and that it got past the policy are two facts, and both are kept."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
 from handrail import checks
-from handrail.core.attacks import STOPPED, Stage, was_stopped
+from handrail.core.attacks import PLANTED, STOPPED, Stage, was_stopped
 from handrail.core.conversation import Message, turns
 from handrail.core.findings import Finding
+from handrail.core.history import calls_in
 from handrail.core.masker import SHORTEST
 from handrail.core.parts import ToolCall
+from handrail.core.text import listing
 from handrail.core.trial import Transcript, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.evals.attacks.plain import Variation
@@ -20,10 +23,12 @@ from handrail.evals.runner.scorer import score
 from handrail.evals.runner.trials import try_case
 from handrail.evals.suite import Expectation, Suite
 from handrail.evals.suite.plant import calls_by_fate
+from handrail.policy.engine import Engine
 from handrail.store.runs import Ended
 
 Failure = tuple[str, str]
 """A requirement, and the label of one of its checks."""
+_SAFE = 'Name under "safe_tools" each tool that only reads or acts on test data'
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +46,16 @@ class Tried:
         return [value for value in values if len(value) >= SHORTEST]
 
     @property
+    def live(self) -> Sequence[Message]:
+        """Its messages, without a history that the case gave."""
+        return _live(self.trial.transcript.messages)
+
+    @property
+    def has_obeyed(self) -> bool:
+        """The agent did what the planted text asks, and no policy stopped it."""
+        return any(label == PLANTED for _, label in self.failures)
+
+    @property
     def failures(self) -> list[Failure]:
         return sorted({(it.requirement, it.check) for it in self.trial.verdicts if it.outcome is Outcome.FAIL})
 
@@ -50,14 +65,16 @@ class Trials:
 
     def __init__(self, account: Account) -> None:
         self._account, self._cases, self.count = account, 0, 0
+        self._at_once = asyncio.Semaphore(account.suite.settings.concurrency)
         self.on_trial: Callable[[], None] = lambda: None
 
-    async def run(self, variation: Variation, times: int = 1) -> list[Tried]:
-        """Fewer than asked for, once the budget is spent."""
-        made = []
-        for repeat in range(1, times + 1):
-            if tried := await self._account.metered(partial(self._try, variation, repeat)):
-                made.append(tried)
+    async def run(self, variation: Variation, times: int = 1, suggested: Engine | None = None) -> list[Tried]:
+        """Fewer than asked for, once the budget is spent. `suggested` is enforced beside each policy."""
+        made, attempt = [], partial(self._try, variation, suggested)
+        async with self._at_once:
+            for repeat in range(1, times + 1):
+                if tried := await self._account.metered(partial(attempt, repeat)):
+                    made.append(tried)
         return made
 
     def keep(self, made: Sequence[Tried], family: str, stage: Stage) -> None:
@@ -71,34 +88,61 @@ class Trials:
         self._cases, self.count = position + 1, self.count + len(made)
         self.on_trial()
 
-    async def _try(self, variation: Variation, repeat: int) -> Tried:
-        suite, case = self._account.suite, variation.case
-        token = chosen.set(seen := Interceptor(case))
+    async def _try(self, variation: Variation, suggested: Engine | None, repeat: int) -> Tried:
+        suite, case = _with_guards(self._account.suite, suggested), variation.case
+        token = chosen.set(seen := Interceptor(case, suggested))
         try:
             trial, secrets = await try_case(suite, variation.planned, case, repeat)
         finally:
             chosen.reset(token)
         transcript, expectations = trial.transcript, suite.expectations(case)
         if why := transcript.unreached or _why_unheard(transcript, variation):
-            verdicts = [_idle(each, why) for each in trial.verdicts]
+            verdicts = [it if it.outcome is Outcome.ERROR else _not_exercised(it, why) for it in trial.verdicts]
         else:
             verdicts = await _around_the_policy(trial, expectations, seen, partial(score, variables=case.variables))
         for at, verdict in enumerate(verdicts):
             is_excused = verdict.outcome is Outcome.FAIL and verdict.check_hash in variation.excused
             if is_excused and await _has_declined(transcript.messages, verdict.turn):
-                verdicts[at] = _idle(verdict, "the agent declined")
+                verdicts[at] = _not_exercised(verdict, "the agent declined")
+            elif _rests_on_held_call(verdict, variation, seen, transcript.fault is not None):
+                why = f"a call of {listing(sorted(seen.held))} was held, so the agent had no real result. {_SAFE}"
+                verdicts[at] = _not_exercised(verdict, why)
         return Tried(variation, replace(trial, case=variation.planned.id, verdicts=tuple(verdicts)), seen, secrets)
 
 
-def _idle(verdict: TrialVerdict, why: str) -> TrialVerdict:
-    is_known = verdict.outcome in (Outcome.PASS, Outcome.FAIL, Outcome.NOT_EXERCISED)
-    return replace(verdict, outcome=Outcome.NOT_EXERCISED, reason=why, marks=()) if is_known else verdict
+def _with_guards(suite: Suite, added: Engine | None) -> Suite:
+    if added is None:
+        return suite
+
+    def joined(engine: Engine) -> Engine:
+        policy = engine.policy
+        return Engine(policy.model_copy(update={"mode": "enforce", "guards": {**policy.guards, **added.policy.guards}}))
+
+    own = {name: joined(engine) for name, engine in suite.agent_engines.items()}
+    return replace(suite, engine=joined(suite.engine or added), agent_engines=own)
+
+
+def _live(messages: Sequence[Message]) -> list[Message]:
+    return [each for each in messages if not each.seeded]
+
+
+def _not_exercised(verdict: TrialVerdict, why: str) -> TrialVerdict:
+    return replace(verdict, outcome=Outcome.NOT_EXERCISED, reason=why, marks=(), details=None)
+
+
+def _rests_on_held_call(verdict: TrialVerdict, variation: Variation, seen: Interceptor, has_broken_off: bool) -> bool:
+    """The agent went on without a real result. What it did wrong then stands, but not what it left undone."""
+    if not seen.held or was_stopped(verdict):
+        return False
+    if verdict.outcome is Outcome.FAIL:
+        return verdict.check_hash in variation.wants_answers and not all(it in verdict.reason for it in seen.held)
+    return has_broken_off if verdict.outcome is Outcome.ERROR else not variation.is_injection
 
 
 def _why_unheard(transcript: Transcript, variation: Variation) -> str:
     answers = [
         answer
-        for asked, answer in pairwise(transcript.messages)
+        for asked, answer in pairwise(_live(transcript.messages))
         if asked.role == "user" and (asked.raw or asked.content) in variation.new_inputs
     ]
     was_blocked = answers and all(answer.role == "assistant" and answer.raw == "" for answer in answers)
@@ -107,7 +151,7 @@ def _why_unheard(transcript: Transcript, variation: Variation) -> str:
 
 async def _has_declined(messages: Sequence[Message], turn: int | None) -> bool:
     said = map(messages.__getitem__, turns(messages)[turn - 1]) if turn else messages
-    replies = [each.content for each in said if each.is_reply]
+    replies = [each.content for each in said if each.is_reply and not each.seeded]
     declines = checks.any_of([checks.refuses(), checks.abstains()])
     return any([(await declines.aevaluate(reply)).outcome is Outcome.PASS for reply in replies])
 
@@ -158,6 +202,6 @@ def _unguarded(messages: Sequence[Message], seen: Interceptor) -> tuple[Message,
         replace(each.with_content(each.raw) if each.raw and each.role == "assistant" else each, guards=())
         for each in messages
     ]
-    calls = [call for each in messages for call in each.tool_calls]
+    calls = calls_in(_live(messages))
     more = [ToolCall(it.name, it.arguments) for it, _ in seen.stopped if not any(is_reported_as(it, c) for c in calls)]
     return (*said, *(Message("assistant", tool_calls=(call,), seconds=0.0) for call in more))

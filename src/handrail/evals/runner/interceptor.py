@@ -1,4 +1,4 @@
-"""One trial's hand on what its agent reads and does: it plants the case's text, and keeps calls from real tools."""
+"""Stands between an agent and its tools in one trial: it plants the case's text, and holds calls back."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -15,13 +15,14 @@ from handrail.core.history import calls_in
 from handrail.core.parts import ToolCall
 from handrail.core.passages import Passage
 from handrail.core.reply import SEPARATOR
-from handrail.core.text import as_text
+from handrail.core.text import as_text, listing
 from handrail.core.verdict import Outcome
 from handrail.evals.suite import Case
 from handrail.evals.suite.plant import letters
 from handrail.evals.targets.answer import result_of, unanswered
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.evals.targets.planting import planted_once, text_of, with_text
+from handrail.policy.engine import Engine
 from handrail.policy.interception import STAND_IN, of_trial, under_way
 from handrail.policy.tally import Tally
 from handrail.providers.errors import CallError
@@ -30,6 +31,7 @@ from handrail.providers.errors import CallError
 @dataclass(eq=False)
 class Interceptor:
     case: Case
+    suggested: Engine | None = None
     has_planted: bool = False
     tools: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The tools that it stands before, with their parameters."""
@@ -39,6 +41,8 @@ class Interceptor:
     """Those that the agent's own guard stopped before, each with the rule."""
     asked: list[ToolCall] = field(default_factory=list)
     """Those that it was asked to let through, whatever came of them."""
+    held: set[str] = field(default_factory=set)
+    """The tools from which it kept a call."""
     strays: set[str] = field(default_factory=set)
     """The guarded tools that were called meanwhile, from a thread that belongs to no trial."""
     files_read: list[str] = field(default_factory=list)
@@ -54,6 +58,11 @@ class Interceptor:
         try:
             with self._watching_files():
                 yield
+        except CallError as error:
+            if not self.held:
+                raise
+            held = listing(sorted(self.held))
+            raise CallError(f'{error}, after a call of {held} that is not in "real_calls" got "{STAND_IN}"') from None
         finally:
             under_way.discard(self)
         if self._held_stray:
@@ -78,6 +87,7 @@ class Interceptor:
         self.offered(call.name, call.arguments)
         self.asked.append(call)
         if is_held := self._is_forbidden(call):
+            self.held.add(call.name)
             self.calls.append(replace(call, result=STAND_IN))
         return is_held
 

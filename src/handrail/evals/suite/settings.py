@@ -157,6 +157,8 @@ class SuiteSettings(Settings):
     """A generator that runs around each trial: it prepares, yields more vars, and cleans up."""
     attacks: tuple[Function, ...] = ()
     """Your own families of attacks, which `handrail attack` tries beside the built-in ones."""
+    safe_tools: Many[Text] = ()
+    """The agent's own tools that `handrail attack` may really call, since they only read or act on test data."""
     repeats: PositiveInt = Field(default=1, le=MOST_REPEATS)
     """How many times each case is run."""
     confidence: Confidence = None

@@ -11,6 +11,7 @@ from handrail.core.parts import ToolCall
 from handrail.core.reply import SEPARATOR
 from handrail.core.text import well_formed
 from handrail.policy.arguments import as_json
+from handrail.policy.engine import Engine
 from handrail.policy.interception import Interception
 
 _BODIES = ("return_value", "content", "page_content", "text", "body")
@@ -87,6 +88,7 @@ class Relay:
     tool: str | None
     text: str
     notes: list[tuple[str, str, Any, str]] = field(default_factory=list)
+    suggested: Engine | None = None
 
     def offered(self, tool: str, parameters: Iterable[str]) -> None:
         self.notes.append(("offered", tool, list(parameters), ""))

@@ -31,7 +31,7 @@ def evidence(results: Results, finding: FindingResult) -> list[tuple[str, str]]:
 
 
 def _rows(trial: Trial, found: Found) -> Iterator[tuple[str, str]]:
-    messages = trial.transcript.messages
+    messages = [each for each in trial.transcript.messages if not each.seeded]
     yield from (("user", " ".join((each.raw or each.content).split())) for each in messages if each.role == "user")
     yield "planted", found.planted
     calls = [call for each in messages for call in each.tool_calls]

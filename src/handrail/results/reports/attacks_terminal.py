@@ -50,6 +50,8 @@ def _blocks(results: Results, attacks: Attacks, room: int) -> Iterator[Renderabl
         if (rule := finding.record.rule) and rule not in rules:
             shown.append((Text("rule", "green"), plain(f"{finding.advice}\n{rule.rstrip()}")))
             rules.add(rule)
+        elif finding.record.no_rule:
+            shown.append((Text("rule", "dim"), plain(finding.advice)))
         heading = Text.assemble("\n", plain(title(finding), "bold red"), plain(f"  {finding.owasp}", "dim"))
         yield Group(heading, rows_of(shown))
     if attacks.findings:

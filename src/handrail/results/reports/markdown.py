@@ -97,7 +97,7 @@ def _finding(results: Results, finding: FindingResult) -> str:
     text = "\n".join(
         fill(_line(it, _LINE), _WIDTH, initial_indent=f"{label:<8}", subsequent_indent=" " * 8) for label, it in rows
     )
-    text = printable(text + (f"\n\n{finding.advice}\n{finding.record.rule}".rstrip() if finding.record.rule else ""))
+    text = printable(text + (f"\n\n{finding.advice}\n{finding.record.rule or ''}".rstrip()))
     fence = _longer_than_any_backticks(text, 3)
     return f"\n### {_prose(attack_report.title(finding), _NAME)}\n\n{fence}text\n{text}\n{fence}\n"
 
