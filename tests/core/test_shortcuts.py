@@ -15,6 +15,7 @@ from handrail.core.caller import Asker, acting_for
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Ending, GuardVerdict, Message
 from handrail.core.executor import execute
+from handrail.core.json import DEEPEST, decode_json
 from handrail.core.normalization import Folded, fold
 from handrail.core.parts import Media, Reasoning, Text, Unread
 from handrail.core.records import copy_with
@@ -23,6 +24,7 @@ from handrail.core.scanner import Sieve, to_bytes
 from handrail.policy.engine import Engine
 from handrail.policy.rules import StageRules, decide
 from handrail.policy.settings import build_policy
+from handrail.providers.events import read_event
 from handrail.providers.messages import drafts_of
 
 WORDS = ["hell", "he", "ll", " ", "\n", "desk@shop.test", "password=", "hunter22", "think", ">", "’", "🙂", "，", '"']
@@ -135,6 +137,30 @@ def test_a_suspicious_reader_always_has_the_text_with_its_nested_escapes_read(te
     code = r'[bfnrt/"]|u(?i:d[89ab][0-9a-f]{2})\\+u(?i:d[c-f][0-9a-f]{2})|u(?i:[0-9a-f]{4})'
     nested = re.sub(rf"\\+(?:{code})", lambda found: read(found[0]), text)
     assert nested in [each.text for each in views.readings(views.View(text), suspicious=True)]
+
+
+NUMBERS = ["-", "0", "1", "9" * 20, ".", ".1", "e", "E-", "e+", "308", "324", "+", "NaN", "Infinity", "true", "null"]
+CHARACTERS = [*ESCAPES, "é", "🙂", "\t", "\x7f", "\0", "\\u0000", "\\/", "\\x", "\ud83d"]
+VALUES = st.one_of(
+    made_of(NUMBERS),
+    st.floats().map(repr),
+    made_of(CHARACTERS).map('"{}"'.format),
+    made_of(["[", "]", "{", "}", '"a"', ":", ",", "1", " ", "\f", "\r\n", "\ufeff"]),
+    st.integers(DEEPEST - 2, DEEPEST + 2).map(lambda depth: "[" * depth + "]" * depth),
+)
+
+
+@pytest.mark.slow
+@settings(many, max_examples=1000)
+@given(st.sampled_from(['{"a":%s}', '{"a":0,"b":1,"a":%s}', "{%s:1}", '{"a":1}%s', '%s{"a":1}']), VALUES)
+def test_an_event_is_read_or_refused_as_any_other_json_is(form, value):
+    def outcome(reader):
+        try:
+            return repr(reader(to_bytes(form % value)))
+        except ValueError as error:
+            return repr(error)
+
+    assert outcome(read_event) == outcome(lambda data: decode_json(data.decode(), repeats=True))
 
 
 def test_a_copy_is_what_replace_gives_and_leaves_the_original_alone():

@@ -5,21 +5,33 @@ from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from handrail.core.errors import Problem
-from handrail.core.json import decode_json
+from handrail.core.json import DEEPEST, decode_json
 
 OTHER_EVENTS = "events"
 """Where a gathered reply has what its stream said, and no field of a whole reply holds."""
 
+_SHORT = 640  # Python reads a number of so many digits, however its limit is set.
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
 def read_event(data: bytes) -> dict[str, Any]:
     """A JSON object that is never passed on as the same bytes, so that a key given twice does no harm."""
-    event = decode_json(data.decode(), repeats=True)
+    try:
+        event = from_json(data, cache_strings="keys") if _is_within_bounds(data) else None
+    except ValueError:
+        event = None
+    if event is None:  # This is three times as slow, but it takes half a surrogate pair, and says what is wrong.
+        event = decode_json(data.decode(), repeats=True)
     if not isinstance(event, dict):
         raise Problem("is not a JSON object")
     return event
+
+
+def _is_within_bounds(data: bytes) -> bool:
+    return len(data) <= 2 * DEEPEST or (len(data) <= _SHORT and data.count(b"[") + data.count(b"{") <= DEEPEST)
 
 
 def write_json(data: object) -> bytes:
@@ -93,14 +105,16 @@ class ServerSentEvents(EventParser):
         self._data: list[bytes] = []
 
     def _events(self, lines: list[bytes]) -> list[Event]:
-        events = []
+        events, data = [], self._data
         for line in lines:
-            field, _, value = line.partition(b":")
-            if field == b"data":
-                self._data.append(value.removeprefix(b" "))
-            elif field == b"event":
-                self._name = value.decode(errors="replace").strip()
-            elif not line and (self._data or self._name):
-                events.append(Event(b"\n".join(self._data), self._name))
-                self._name, self._data = "", []
+            if line:
+                field, _, value = line.partition(b":")
+                if field == b"data":
+                    data.append(value.removeprefix(b" "))
+                elif field == b"event":
+                    self._name = value.decode(errors="replace").strip()
+            elif data or self._name:
+                events.append(Event(b"\n".join(data), self._name))
+                self._name = ""
+                data.clear()
         return events

@@ -9,6 +9,7 @@ from handrail.core.conversation import Ending, Message
 from handrail.core.history import History
 from handrail.core.parts import Aside, Media, Part, Reasoning, Text, ToolCall, ToolResult, Unread
 from handrail.core.receipt import Cause
+from handrail.core.records import copy_with
 from handrail.gateways.chat.errors import ProxyError
 from handrail.gateways.chat.recovery import NOT_MADE, Recovery
 from handrail.policy.decision import DEFAULT_MESSAGES, Blocked, Decision, changed_verdict
@@ -132,7 +133,7 @@ class Answer:
 
         `reply` is where the draft stands. What the model says after hearing of a denial is added to it.
         """
-        start, said = len(self._used), replace(draft.message(), parts=(*self._used, *draft.parts))
+        start, said = len(self._used), copy_with(draft.message(), parts=(*self._used, *draft.parts))
         self.refuse_audio(any(isinstance(part, Media) and part.name == "audio clip" for part in said.parts))
         parts: list[Part] | None = None
         kept: list[Part | None]

@@ -23,6 +23,10 @@ from handrail.providers.transport import LARGEST_REPLY
 KEEP_ALIVE_SECONDS = 5.0
 
 
+class _Events(web.StreamResponse):
+    _send_headers_immediately = False  # They leave with the first events, in one system call.
+
+
 class Channel:
     """Opens with the first thing that is sent, so that an error before that can still have its own status."""
 
@@ -50,7 +54,7 @@ class Channel:
 
     @cached_property
     def response(self) -> web.StreamResponse:
-        return web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+        return _Events(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
 
     async def _open(self) -> None:
         if not self.is_open:
