@@ -6,7 +6,7 @@ import re
 from unittest.mock import patch
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from handrail import Guard, checks
@@ -43,6 +43,7 @@ def read(escape):
 
 
 TEXTS = st.one_of(made_of(WORDS), made_of(WORDS + ODD), made_of(ESCAPES), made_of(WORDS + ESCAPES).map(json.dumps))
+ANYTHING = made_of(WORDS + ODD + ESCAPES + CUED)
 BESIDE = [Text("ll"), Reasoning("thinking", (Text("hell"),)), Unread("new"), Media("image")]
 CHECKS = {
     "words": checks.banned_words(["hell"]),
@@ -89,7 +90,10 @@ def test_a_decision_has_the_verdicts_that_each_check_gives_alone_with_every_view
 
 @pytest.mark.slow
 @settings(many, max_examples=1000)
-@given(st.one_of(TEXTS, made_of(WORDS + CUED), made_of(WORDS + ODD + CUED)), st.sampled_from(STAGES), st.booleans())
+@given(
+    st.one_of(TEXTS, made_of(WORDS + CUED), ANYTHING, ANYTHING.map(json.dumps)), st.sampled_from(STAGES), st.booleans()
+)
+@example("it’s mine", "output", False)  # Folding takes its cue away.
 def test_a_glance_leads_to_the_decision_that_running_every_guard_does(text, stage, in_conversation):
     def decided():
         decision = BANNING.decide(text, stage, **({"messages": []} if in_conversation else {}))
@@ -111,7 +115,7 @@ def test_a_glance_does_not_pass_over_the_limit_or_lose_the_caller():
 
 
 @many
-@given(made_of(WORDS + ODD + ESCAPES + CUED))
+@given(ANYTHING)
 def test_a_text_without_the_cue_of_the_views_is_plain(text):
     assert VIEWS_CUE.found_in(to_bytes(text)) or (views.is_plain(text) and "_" not in text)
 

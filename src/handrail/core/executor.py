@@ -84,11 +84,9 @@ def execute_plain(check: Executable, reply: Reply) -> Verdict:
         return _ended_by(error)
 
 
-def without_typesetting(text: str) -> str | None:
-    """The only other reading that a ban gets, where nothing but typesetting may keep a text from being plain."""
-    if "\\" in text or views.may_hold_thoughts(text):
-        return None
-    return views.untypeset(View(text)).text
+def shown_to_bans(text: str) -> set[str]:
+    """Every reading that a ban gets of a reply that `is_bare`."""
+    return {each.text for view in views.readings(View(text), suspicious=True) for each in (view, views.untypeset(view))}
 
 
 def for_several_checks(reply: Reply) -> Reply:

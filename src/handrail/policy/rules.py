@@ -17,7 +17,7 @@ from handrail.core.executor import (
     execute_within,
     for_several_checks,
     is_simple,
-    without_typesetting,
+    shown_to_bans,
 )
 from handrail.core.findings import Finding
 from handrail.core.normalization import Folded, without_underscores
@@ -104,7 +104,9 @@ class StageRules(list[GuardRule]):
     def __init__(self, rules: Iterable[GuardRule], stage: Stage) -> None:
         super().__init__(rules)
         self._stage = stage
-        self._has_cues = bool(self) and all(rule.simple and "cues" in rule.check.traits for rule in self)
+        self._has_cues = bool(self) and all(
+            rule.simple and rule.bans_text and "cues" in rule.check.traits for rule in self
+        )
 
     def passes_at_a_glance(self, text: str) -> _Passes:
         """The verdicts of the guards that have no cue in any reading of a text which stands alone."""
@@ -113,9 +115,8 @@ class StageRules(list[GuardRule]):
         if not (found := self._cues_in(text)):
             return self._passes
         if _NOT_PLAIN in found:
-            if (other := without_typesetting(text)) is None:
-                return {}
-            found += self._cues_in(other) if other != text else ()
+            for other in shown_to_bans(text) - {text}:
+                found += self._cues_in(other)
         cued = {self._cues[index][0] for index in found}
         return {name: passed for name, passed in self._passes.items() if name not in cued}
 
