@@ -74,7 +74,7 @@ def test_one_limit_holds_across_workers_retries_judges_and_simulated_users(run_s
         suite = suite_for(model, 4, [JUDGED], requests_per_minute=6, concurrency=8)
         suite["simulator"] = suite["judge"] | {"model": "user"}
         suite["cases"].append({"id": "s", "simulate": {"persona": "Curt.", "goal": "Is polite.", "max_turns": 1}})
-        assert run_suite(suite).code == 0
+        assert run_suite(suite, "--no-cache").code == 0
     assert {each.json["model"] for each in model.requests} == {"agent", "judge", "user"}
     assert clock.now == 10 * (len(model.requests) - 1) >= 110
 
@@ -120,10 +120,10 @@ def test_functions_and_programs_keep_to_the_limit_and_so_does_rescoring(run_suit
     write("own.py", f"def reply(messages): return 'yes'\ndef judge(messages): return {PASSES!r}")
     cases = [{"id": name, "input": "Hi", "expect": [JUDGED]} for name in "ab"]
     judge = {"type": "python", "function": "own.py:judge"}
-    run_suite({"target": target, "judge": judge, "cases": cases, "requests_per_minute": 60})
+    run_suite({"target": target, "judge": judge, "cases": cases, "requests_per_minute": 60}, "--no-cache")
     assert clock.now == 3
     changed = [f"--set=cases.{index}.expect.0.judge.fails_when=It is curt." for index in (0, 1)]
-    handrail("rescore", "latest", *changed)
+    handrail("rescore", "latest", "--no-cache", *changed)
     assert clock.now == 4
 
 

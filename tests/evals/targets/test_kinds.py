@@ -58,6 +58,6 @@ print([name for name in ("aiohttp", "jinja2", "jsonpath", "tenacity") if name in
 
 def test_a_function_in_its_own_process_waits_for_no_library(write):
     write("tool.py", "import sys\ndef loaded(): return [name for name in sys.modules if name.startswith('pydantic')]")
-    call = {"reference": "tool.py:loaded", "folder": ".", "args": [], "kwargs": {}, "replies": False}
+    call = {"reference": "tool.py:loaded", "folder": ".", "args": [], "kwargs": {}, "replies": False, "relayed": None}
     answer = subprocess.check_output([sys.executable, "-P", called.__file__], input=json.dumps(call), text=True)
-    assert json.loads(answer) == {"value": []}
+    assert json.loads(answer) == {"value": [], "notes": []}
