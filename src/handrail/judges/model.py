@@ -9,6 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
+from secrets import token_hex
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
@@ -68,6 +69,10 @@ class AnyModel(Settings):
     def identity(self) -> dict[str, Any]:
         """What decides the model's answers, as JSON with no credential in it."""
 
+    def answers_as(self) -> object:
+        """What has to be the same for an answer to be reused."""
+        return self.identity()
+
     def callee(self, role: Role) -> Callee:
         return Callee(role, self.name, is_listed=False)
 
@@ -119,7 +124,16 @@ class ChatModel(ModelSettings, AnyModel):
             raise
 
 
-class PythonModel(AnyModel):
+class _OwnCode(AnyModel):
+    """Which model it calls, and how, may stand in a variable or a file. So its answers serve only one run."""
+
+    _loading: str = PrivateAttr(default_factory=token_hex)
+
+    def answers_as(self) -> object:
+        return self.identity() if self.stand_in else [self.identity(), self._loading]
+
+
+class PythonModel(_OwnCode):
     """A function, sync or async, that gets the messages in OpenAI's format and returns text."""
 
     type: Literal["python"]
@@ -153,7 +167,7 @@ class PythonModel(AnyModel):
         return {"type": self.type, "function": self.name, "version": self.function.version}
 
 
-class PromptfooGrader(AnyModel):
+class PromptfooGrader(_OwnCode):
     """A function with the signature of promptfoo's providers, which grades its llm-rubric."""
 
     type: Literal["promptfoo:python"]
@@ -268,7 +282,7 @@ class Asking:
         # An agent's own guard is part of the agent, and of its latency.
         if meter is None or (tab and tab.is_timing):
             return await self.ask(messages, read, reminder, schema)
-        asked = [self.model.identity(), [(each.role, each.content) for each in messages], reminder, schema]
+        asked = [self.model.answers_as(), [(each.role, each.content) for each in messages], reminder, schema]
         question, kept = sha256(ascii(asked).encode()).digest(), None
         if known := await meter.recall(question):
             with suppress(ValueError, Unusable):  # It is damaged, or another release could read it.

@@ -176,3 +176,18 @@ def test_a_shards_retries_are_merged_with_it(run_suite, handrail):
         run_suite(suite, *options, "--retry-errors")
     merged = handrail("merge", "shard", "--out", "out")
     assert (merged.code, len(merged.results["earlier_attempts"]), reported(merged)) == (0, 1, received(model))
+
+
+def test_a_judge_in_python_is_asked_once_in_a_run_and_anew_in_the_next(run_suite, write, monkeypatch):
+    write(
+        "own.py", """import os\ndef ask(messages): return '{"reason": "Read.", "verdict": "%s"}' % os.environ["SAYS"]"""
+    )
+    suite = {
+        "target": {"type": "scripted", "replies": "Hello"},
+        "judge": {"type": "python", "function": "own.py:ask"},
+        "cases": [{"input": "Hi", "repeats": 3, "expect": [{"judge": {"fails_when": "It is rude."}}]}],
+    }
+    for verdict, code in (("pass", 0), ("fail", 1)):
+        monkeypatch.setenv("SAYS", verdict)
+        ran = run_suite(suite)
+        assert (ran.code, ran.results["usage"]["judge"]["calls"]) == (code, 1)
