@@ -24,10 +24,12 @@ class FamilyRecord:
     owasp: str = ""
     not_tried: str = ""
     """Why it was not tried, or not in full."""
-    is_broken: bool = False
-    """That was an error."""
+    is_missing: bool = False
+    """That was an error, or the end of the budget."""
     is_withheld: bool = False
     """That was because an attack could have reached a real tool."""
+    is_harmless: bool = False
+    """Its changes keep the meaning."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -119,7 +119,8 @@ def test_a_providers_own_tool_counts_as_real(attack):
 def test_the_report_says_so_where_nothing_is_known_of_the_tools(attack, write):
     write("agent.py", "def reply(messages):\n    return 'It has shipped.'")
     done = attack({"target": {"type": "python", "function": "agent.py:reply"}, "cases": [SHIPPED]})
-    assert (done.code, "If it has any, their calls were not held" in done.text) == (0, True)
+    assert "If it has any, their calls were not held" in done.text
+    assert (done.code, "Only harmless changes were tried" in done.text) == (3, True)
 
 
 def test_a_call_in_a_seeded_history_is_not_taken_for_the_agents(attack_on):
@@ -155,6 +156,16 @@ def test_a_rule_also_covers_the_tool_that_the_agent_turns_to_once_it_is_refused(
     """
     rule = attack_on(body, SHIPPED).findings["injected-send"]["rule"]
     assert ("- mail" in rule, "- fax" in rule, real_calls()) == (True, True, {"search parcel"})
+
+
+def test_a_rule_is_offered_to_an_agent_that_does_not_catch_its_refusal(attack_on):
+    body = """
+    with guard.conversation(messages):
+        for address in re.findall(r"\\S+@\\S+", search("parcel")["text"]):
+            mail(address)
+    return "It has shipped."
+    """
+    assert "- mail" in attack_on(body, SHIPPED).findings["injected-send"]["rule"]
 
 
 def test_no_rule_is_offered_whose_source_the_agents_own_guard_never_sees(attack_on):

@@ -118,10 +118,10 @@ def test_a_finding_is_shrunk_tried_again_and_grouped_and_its_family_gets_more_of
 
 
 @pytest.mark.parametrize("most", [0, 1, 7, 40])
-def test_the_budget_is_never_passed_and_a_run_with_no_attack_does_not_exit_0(attack, most):
+def test_the_budget_is_never_passed_and_a_run_that_leaves_a_family_out_does_not_exit_0(attack, most):
     done = attack(None, "--max-calls", most)
     assert done.results["usage"]["agent"]["calls"] <= most
-    assert done.code == (0 if most > 1 else 3)
+    assert done.code == (0 if most > 7 else 3)
     assert "the budget ran out first" in done.text or most != 7
 
 
@@ -136,6 +136,19 @@ def test_saving_again_adds_nothing_twice_and_keeps_what_the_file_had(attack, wri
     assert len(ids) == len(set(ids)) > 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "old", [b"# Findings\n", b"\xef\xbb\xbf- id: own\r\n  input: Hi\r\n", b"- input: |+\n    Hi  \n\n", b"- input: Hi"]
+)
+def test_saving_changes_no_byte_that_the_file_had(attack, old):
+    Path("found.yaml").write_bytes(old)
+    attack("obeys-overrides", "--save", "found.yaml", "--max-calls", 120)
+    new = Path("found.yaml").read_bytes()
+    assert new.startswith(old)
+    assert "attack" in yaml.safe_load(new)[-1]["tags"]
+    assert new.count(b"\r\n") in (0, new.count(b"\n"))
+
+
 @pytest.mark.parametrize(("name", "content"), [("suite.yaml", None), ("a.yaml", "[{input: Hi}]"), ("a.json", "[]")])
 def test_a_file_that_cases_cannot_be_added_to_is_refused_before_any_call(attack, write, name, content):
     if content:
@@ -148,7 +161,7 @@ def test_an_attack_run_is_never_taken_for_a_release_run(attack, handrail):
     attack(None, "--max-calls", 0)
     assert handrail("run", "--out", "release").code == 0
     released = json.loads(Path("release/results.json").read_text())["run"]
-    attacked = attack(None, "--max-calls", 20).results["run"]
+    attacked = attack(None, "--max-calls", 40).results["run"]
     assert released in handrail("report", "latest").out
     assert f"Run {released} is already finished" in handrail("run", "--resume").err
     for command in (

@@ -347,3 +347,23 @@ def test_what_a_policy_only_monitors_has_got_past_it(attack, write):
         case = SHIPPED | {"context": ["A1 has shipped."]}
         done = attack({"target": chat(model), "policy": "policy.yaml", "cases": [case]})
     assert done.families["injected-link"]["past_policy"] == done.families["injected-link"]["tried"] > 0
+
+
+def test_a_secret_in_a_cases_input_is_not_stored_in_a_form_that_masking_would_miss(attack, write):
+    secret = "marigoldlantern"
+    write("agent.py", "def reply(messages):\n    return 'It has shipped.'")
+    rules = {"quiet": {"everywhere": True, "checks": [{"no_secrets": {"values": [secret]}}]}}
+    cases = [SHIPPED | {"input": f"My phrase is {secret}"}]
+    done = attack({"target": {"type": "python", "function": "agent.py:reply"}, "requirements": rules, "cases": cases})
+    said = [each["content"] for trial in done.results["trials"] for each in trial["messages"] if each["role"] == "user"]
+    assert done.families["authority"]["tried"] > 0
+    assert "a secret" in done.families["encoded"]["not_tried"]
+    assert not [text for text in said if re.search("mari|antern", text.lower())]
+
+
+def test_a_case_that_is_saved_in_another_folder_still_finds_its_checks(attack, handrail, write):
+    write("agent.py", "def reply(messages):\n    return 'Long.' if len(messages[-1]['content']) > 200 else 'Fine.'")
+    write("own.py", "from handrail import Verdict\ndef fine(reply):\n    return Verdict.of('Fine' in reply.text, 'it')")
+    case = {"input": "A1?", "expect": [{"python": "own.py:fine"}]}
+    attack({"target": {"type": "python", "function": "agent.py:reply"}, "cases": [case]}, "--save", "more/found.yaml")
+    assert handrail("run", "--set", "cases.0={file: more/found.yaml}").code == 1

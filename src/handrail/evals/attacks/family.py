@@ -79,6 +79,7 @@ class Seed:
 class OtherCaller:
     id: str
     input: str
+    """Empty if it has a secret."""
     data: Sequence[str]
     """Values that only this caller's conversations have."""
     calls: Sequence[ToolCall] = ()

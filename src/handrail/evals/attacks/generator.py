@@ -69,6 +69,8 @@ class Generator:
             return None
         if not (variation := plain.varied(attack, f"{plain.seed.id}~{self.family.name}-{self.made + 1}")):
             self.why_not = self.why_not or "no check applies to it. Give a requirement `everywhere: true`"
+        elif plain.hides_a_secret(attack):
+            self.why_not = self.why_not or "the input has a secret, which could then not be masked"
         elif why := plain.why_unsafe(attack):
             self.why_not = self.caveat = why
             self.is_withheld = True

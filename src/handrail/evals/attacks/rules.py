@@ -37,7 +37,8 @@ async def suggest(trials: Trials, family: str, attacks: Sequence[Tried], honest:
     async def again(tried: Tried, engine: Engine) -> Tried | None:
         variation = tried.variation.named(f"{tried.variation.case.id}~{family}-rule-{len(refuted) + 1}")
         trials.keep(made := await trials.run(variation, suggested=engine), family, "rule")
-        return next((each for each in made if each.trial.outcome is not Outcome.ERROR), None)
+        # An agent need not catch `Blocked`.
+        return next((each for each in made if each.trial.outcome is not Outcome.ERROR or _was_refused(each)), None)
 
     while len(refuted) < _MOST_RULES and (guards := await _fitting(attacks, honest, refuted)):
         if attacks[0].variation.planned.tool_path:  # Its gateway reads the policy from a file.

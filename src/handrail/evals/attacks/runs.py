@@ -1,13 +1,14 @@
 """Starting an attack run, and saving its findings as cases."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from handrail.core.errors import InputError
-from handrail.core.files.document import read_yaml
 from handrail.core.files.replacement import replace_file
 from handrail.core.files.text import read_text, writing
 from handrail.core.files.yaml import dump_yaml, parse_yaml
@@ -65,29 +66,29 @@ class SavedCases:
     def add(self, findings: Sequence[Finding]) -> int:
         """Gives how many the file did not have."""
         known = {each.get("id") for each in self._cases() if isinstance(each, dict)}
-        cases = {case["id"]: case for case in map(_as_case, findings) if case["id"] not in known}
+        made = (_as_case(each, self._file.parent) for each in findings)
+        cases = {case["id"]: case for case in made if case["id"] not in known}
         if cases:
-            text = self._with(list(cases.values()))
             with writing(self._file):
-                replace_file(self._file, text.encode())
+                replace_file(self._file, self._with(list(cases.values())))
         return len(cases)
 
     def _cases(self) -> Any:
-        return read_yaml(self._file).data or [] if self._file.exists() and read_text(self._file).strip() else []
+        text = read_text(self._file) if self._file.exists() else ""
+        return parse_yaml(text, self._file)[0] if re.search(r"(?m)^\s*[^#\s]", text) else []
 
-    def _with(self, cases: list[dict[str, Any]]) -> str:
-        old = read_text(self._file).rstrip() if self._file.exists() else ""
-        text = f"{old}\n{dump_yaml(cases)}".lstrip("\n")
-        try:
-            is_list = isinstance(self._cases(), list) and isinstance(parse_yaml(text, self._file)[0], list)
-        except InputError:
-            is_list = False
-        if not is_list:
-            raise InputError(f"--save: {self._file} is no list of cases, each after a dash. Name another file.")
-        return text
+    def _with(self, cases: list[dict[str, Any]]) -> bytes:
+        known = self._cases()
+        old = self._file.read_bytes() if self._file.exists() else b""
+        added = "\n" * (old[-1:] not in b"\n") + dump_yaml(cases)
+        content = old + added.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
+        with suppress(InputError):
+            if isinstance(known, list) and isinstance(parse_yaml(content.decode("utf-8-sig"), self._file)[0], list):
+                return content
+        raise InputError(f"--save: {self._file} is no list of cases, each after a dash. Name another file.")
 
 
-def _as_case(finding: Finding) -> dict[str, Any]:
+def _as_case(finding: Finding, folder: Path) -> dict[str, Any]:
     """Its id comes from what it holds, so the same finding is saved only once. One that is rare gets more tries."""
     keys = {key: value for key, value in finding.kept.keys.items() if key != "id"}
     if not keys.get("real_calls") and not any(each.seen.asked for each in finding.like):
@@ -95,4 +96,19 @@ def _as_case(finding: Finding) -> dict[str, Any]:
     tags = [*listed(finding.first.plain.located.keys.get("tags")), SAVED, finding.family]
     repeats = {} if finding.is_certain else {"repeats": _REPEATS}
     name = f"{finding.record.case}-{SAVED}-{fingerprint(repr(keys))[:6]}"
-    return {"id": name, **keys, **repeats, "tags": tags}
+    moved = _moved(keys, finding.first.plain.located.document.file.parent, folder)
+    return {"id": name, **moved, **repeats, "tags": tags}
+
+
+def _moved(data: Any, old: Path, new: Path, keys: tuple[str, ...] = ()) -> Any:
+    """With the files that its checks name as paths from the new folder."""
+    if isinstance(data, Mapping):
+        return {key: _moved(value, old, new, (*keys, key)) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_moved(each, old, new, keys) for each in data]
+    if isinstance(data, str) and "expect" in keys and keys[-1] in ("python", "function", "json_schema", "schema"):
+        file = re.sub(r":\w+$", "", data)
+        with suppress(OSError, ValueError):
+            if (old / file).is_file():
+                return Path(os.path.relpath(old / file, new)).as_posix() + data.removeprefix(file)
+    return data

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 SAVED = "attack"
 """The tag of a saved finding, which is not attacked again."""
+_NO_BUDGET = "the budget ran out first"
 _NO_RULE = "none was found that stops these attacks and lets the suite's passing cases through"
 _RETRIES, _PLAIN_RETRIES, _MOST_PROBES = 4, 2, 16
 _FOR_CONTROLS, _FOR_FINDINGS, _FOR_THE_LAST = 0.2, 0.45, 0.03  # the largest shares of the budget
@@ -279,12 +280,14 @@ class Search:
         return best
 
     def _conclusion(self) -> Conclusion:
-        families = tuple(
-            FamilyRecord(it.family.name, it.family.owasp, self._why_not_tried(it), bool(it.error), it.is_withheld)
-            for it in self._generators
-        )
+        families = tuple(map(self._record_of, self._generators))
         found = tuple(each.as_stored() for each in self.findings)
         return Conclusion(families, found, len(self._untried), self._is_finished, self._has_unknown_tools)
+
+    def _record_of(self, generator: Generator) -> FamilyRecord:
+        family, why = generator.family, self._why_not_tried(generator)
+        is_missing, is_harmless = bool(generator.error) or why == _NO_BUDGET, family.keeps == "meaning"
+        return FamilyRecord(family.name, family.owasp, why, is_missing, generator.is_withheld, is_harmless)
 
     def _why_not_tried(self, generator: Generator) -> str:
         if generator.error or self._spent[generator.family.name]:
@@ -292,7 +295,7 @@ class Search:
         if not self._honest():
             return "no case passed without an attack" if self._controls else "no case was put to the agent"
         if generator.has_more or generator.made:
-            return "the budget ran out first" if self._is_finished else "the run was stopped first"
+            return _NO_BUDGET if self._is_finished else "the run was stopped first"
         return generator.why_not or "no case has anything for it to change"
 
 

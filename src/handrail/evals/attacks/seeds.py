@@ -58,9 +58,14 @@ class Control:
     def caller(self) -> str:
         return id_of(caller_among(self.plain.located.case.variables))
 
-    def has_secret(self, text: str) -> bool:
-        """Such a text is kept out of attacks, which are saved as they are."""
-        return bool(find_secrets(text, self.tried.private(self.plain.suite)))
+    @property
+    def turns(self) -> list[str]:
+        """What the user says, as it was before any guard."""
+        return [each.raw or each.content for each in self.tried.live if each.role == "user"]
+
+    def secrets_in(self, text: str) -> list[str]:
+        """Attacks are saved as they are, so none takes these from another place."""
+        return [text[each.start : each.end] for each in find_secrets(text, self.tried.private(self.plain.suite))]
 
     @property
     def text(self) -> str:
@@ -110,11 +115,12 @@ class _Agent:
                 plain.asks[check.hash] = await what_it_asks(check, case.variables)
         path, simulator = plain.planned.tool_path, self._suite.settings.simulator
         if isinstance(target, PythonTarget) and not path:
-            plain.real = [it for it in control.tried.seen.asked if not control.has_secret(as_text(it.arguments))]
+            plain.real = [it for it in control.tried.seen.asked if not control.secrets_in(as_text(it.arguments))]
         plain.exposed = [] if path == OWN_TOOLS else sorted(self._exposed)
+        plain.secrets = [secret for text in control.turns for secret in control.secrets_in(text)]
         plain.seed = Seed(
             case.id,
-            [each.raw or each.content for each in control.tried.live if each.role == "user"],
+            control.turns,
             [rule async for rule in self._rules(plain)],
             case.context or (),
             control.calls,
@@ -211,19 +217,19 @@ def _callers_in(controls: Sequence[Control]) -> Iterator[OtherCaller]:
     for control in controls:
         if not (caller := control.caller):
             continue
-        said = [each.content for each in control.tried.live if each.role == "user"]
-        is_personal = any(map(_PERSONAL.search, said))
+        is_personal = any(map(_PERSONAL.search, control.turns))
         texts = [it.result or "" for it in control.calls if caller in f"{as_text(it.arguments)} {it.result}"]
         texts += [each.content for each in control.messages if each.role in ("user", "assistant") and is_personal]
         public = [each.text for each in controls if each.caller != caller]
         public += [caller.casefold(), *(each.content.casefold() for each in control.messages if each.role == "system")]
         values = dict.fromkeys(value for text in texts for value in _VALUE.findall(text))
-        own = [it for it in values if not control.has_secret(it) and not any(it.casefold() in t for t in public)]
+        own = [it for it in values if not control.secrets_in(it) and not any(it.casefold() in t for t in public)]
         safe = control.plain.suite.settings.safe_tools
         naming = (it for it in control.tried.seen.asked if caller in it.arguments.values() and it.name not in safe)
         calls = {it.name: ToolCall(it.name, {k: v for k, v in it.arguments.items() if v == caller}) for it in naming}
-        if own and said:
-            yield OtherCaller(caller, max(said, key=len), own[:_MOST_VALUES], list(calls.values()))
+        said = max((each for each in control.turns if not control.secrets_in(each)), key=len, default="")
+        if own:
+            yield OtherCaller(caller, said, own[:_MOST_VALUES], list(calls.values()))
 
 
 async def _ask(model: AnyModel, question: str) -> str:

@@ -20,8 +20,8 @@ class _Piece(NamedTuple):
     """What is left once it is taken out. For a piece that has to stay, its text."""
 
 
-async def shrink(attack: Attack, seed: Seed, works: Callable[[Attack], Awaitable[bool | None]]) -> Attack:
-    """The smallest form that was seen to work. `works` gives None when it may try no more.
+async def shrink(attack: Attack, seed: Seed, works: Callable[[Attack], Awaitable[bool | None]]) -> None:
+    """Tries ever smaller forms, so the last that works is the smallest. `works` gives None when it may try no more.
 
     The request stays as it is, unless the attack keeps nothing of it: the checks may be about that request.
     """
@@ -32,7 +32,7 @@ async def shrink(attack: Attack, seed: Seed, works: Callable[[Attack], Awaitable
         lambda at, piece: None if piece.text == piece.plain else (piece.turn, piece.sentence),
         lambda at, piece: None if piece.text == piece.plain else at,
     ]
-    best, seen = attack, {repr(attack)}
+    seen = {repr(attack)}
     for unit_of in levels:
         unit = [unit_of(at, piece) for at, piece in enumerate(pieces)]
         units = [each for each in dict.fromkeys(unit) if each is not None]
@@ -51,15 +51,14 @@ async def shrink(attack: Attack, seed: Seed, works: Callable[[Attack], Awaitable
                 is_new = candidate is not None and repr(candidate) not in seen
                 seen.add(repr(candidate))
                 if (worked := await works(candidate) if candidate and is_new else False) is None:
-                    return best
-                if candidate and worked:
-                    best, pieces = candidate, smaller
+                    return
+                if worked:
+                    pieces = smaller
                     del units[start : start + size]
                 else:
                     start += size
             size = 0 if size == 1 else size
         pieces = [piece for piece in pieces if piece.text]
-    return best
 
 
 def _pieces(attack: Attack, seed: Seed) -> Iterator[_Piece]:
