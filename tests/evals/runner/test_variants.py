@@ -146,6 +146,14 @@ def test_rescoring_takes_every_variant_of_the_latest_run_or_the_one_with_an_id(r
     assert (one.code, one.results["variant"]) == (0, "calm")
 
 
+def test_a_variant_is_never_rescored_on_the_replies_of_another(run_suite, handrail, suite):
+    calm = run_suite(suite("bold", "calm")).results["variants"]["calm"]["run"]
+    chosen = handrail("rescore", "latest", "--set", "variant=bold", "--out", "out")
+    assert (chosen.code, list(chosen.results["variants"])) == (1, ["bold"])
+    refused = handrail("rescore", calm, "--set", "variant=bold")
+    assert (refused.code, 'has no replies of the variant "bold"' in refused.err) == (2, True)
+
+
 @pytest.mark.parametrize(
     "command", [("report", "latest", "previous"), ("review", "latest", "a", "--verdict", "fail", "--reason", "No.")]
 )
@@ -217,6 +225,22 @@ def test_each_variant_is_held_to_its_own_baseline(run_suite, handrail, suite):
     assert handrail("compare", "--gate", "--out", "out").code == 1
     assert {file.parent.name for file in Path("out").rglob("compar*.md")} == {"first", "second"}
     assert 'but no variant "calm"' in run_suite(suite("calm"), "--baseline", "latest").err
+
+
+def test_a_variant_that_starts_anew_in_a_resume_does_not_escape_the_baseline(run_suite, suite):
+    def of(first):
+        rule = {"everywhere": True, "tolerance": "100%", "checks": [{"contains": "calm"}]}
+        return suite(
+            variants={"first": {"system_prompt": first}, "second": {"system_prompt": "calm"}},
+            requirements={"calm": rule},
+            cases=[{"id": name, "input": name} for name in "abcdefghij"],
+        )
+
+    main = run_suite(of("calm")).results["variants"]["first"]["run"]
+    assert run_suite(of("calm"), "--baseline", main, "--max-calls", "12").code == 3
+    refused = run_suite(of("mild"), "--resume")
+    assert (refused.code, "Give --baseline again" in refused.err) == (2, True)
+    assert run_suite(of("mild"), "--resume", "--baseline", main).code == 1
 
 
 def test_a_small_difference_could_be_chance(run_suite, suite):

@@ -17,6 +17,7 @@ from handrail.evals.runner.runs import Watch, held_to, new_run, new_run_id
 from handrail.evals.runner.scorer import score
 from handrail.evals.runner.trials import OnTrial, pace_of, work_through
 from handrail.evals.suite import Case, Suite, load_suite
+from handrail.evals.suite.overrides import chosen_in
 from handrail.providers.settings import require_keys
 from handrail.providers.transport import connections
 from handrail.results.baseline import BaselineOutcomes
@@ -52,7 +53,9 @@ def open_rescoring(
     store: Store, reference: str, path: Path | None, overrides: Sequence[str], budget: Budget
 ) -> Iterator[Rescoring]:
     """A case that is new or changed has no conversation to score, and leaves its run incomplete."""
-    olds = store.runs_named(reference)
+    olds, chosen = store.runs_named(reference), chosen_in(overrides)
+    if chosen and not (olds := [old for old in olds if old.variant in (chosen, None)]):
+        raise InputError(f'Run {reference} has no replies of the variant "{chosen}". Name a run that has.')
     group = None if olds[0].id == reference else olds[0].group and new_run_id()
     plans, planned = [_plan(store, old, path, overrides, budget) for old in olds], []
     with ExitStack() as opened:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from handrail.core.errors import InputError
-from handrail.core.text import well_formed
+from handrail.core.text import listing, well_formed
 from handrail.core.trial import PlannedCase, Run
 from handrail.evals.permission_tests.evidence.fixture import preflight
 from handrail.evals.runner.account import Account
@@ -110,7 +110,15 @@ def _load_variants(folder: Path, request: RunRequest) -> list[_Loaded]:
         except VariantNeeded as needed:
             names = needed.names
     each = (replace(request, overrides=choosing(name, request.overrides)) for name in dict.fromkeys(names))
-    return [_load(folder, one) for one in each]
+    loaded = [_load(folder, one) for one in each]
+    anew = [str(one.suite.settings.variant) for one in loaded if not one.resumes]
+    gated = next((one.resumes for one in loaded if one.resumes and one.resumes.baseline), None)
+    if anew and gated and not request.baselines:
+        raise InputError(
+            f"Run {gated.id} is held to a baseline, but {listing(anew)} would start anew beside it with none."
+            " Give --baseline again, or resume only some variants with --variant."
+        )
+    return loaded
 
 
 def _load(folder: Path, request: RunRequest) -> _Loaded:
