@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 
 import pytest
 
@@ -78,6 +79,23 @@ def test_what_a_check_imports_is_run_again(tmp_path, reference):
     assert (denies(watched, "hell"), "SyntaxError" in watched.refusal) == (True, True)
     words.write_text("BANNED = 'heck'\n")
     assert (denies(watched, "heck"), watched.refusal, watched.policy.hash != before) == (True, "", True)
+
+
+@pytest.mark.parametrize("at_the_start", [True, False])
+def test_a_base_that_is_edited_while_it_is_first_loaded_is_not_missed(write, at_the_start):
+    base, extending = write("base.yaml", TWO), {"extends": "base.yaml"}
+
+    def load(file):
+        policy = load_policy(file)
+        if policy.bases and "hell" in base.read_text():
+            time.sleep(0.05)  # Files are stamped by a coarse clock.
+            base.write_text(TWO.replace("hell", "heck"))
+        return policy
+
+    watched = reload.WatchedPolicy(write("policy.yaml", extending if at_the_start else TWO), load)
+    write("policy.yaml", extending)
+    denies(watched, "heck")
+    assert (denies(watched, "heck"), watched.is_due()) == (True, False)
 
 
 def test_a_base_and_a_schema_are_watched(write):

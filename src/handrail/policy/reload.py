@@ -37,9 +37,11 @@ class WatchedPolicy:
 
     def __init__(self, file: Path, load: Callable[[Path], Policy]) -> None:
         self._file, self._load, self._search_path = file, load, list(sys.path)
-        first = _versions([file.absolute()])
+        first, started = _versions([file.absolute()]), time.time()
         self.policy = load(file)
-        self._loaded = self._seen = self._tried = _versions(self.policy.files) | first
+        now = _versions(self.policy.files)
+        unknown = {each: now[each]._replace(content=None) for each in _written_since(started, now)}
+        self._loaded = self._seen = self._tried = now | unknown | first
         self._due, self._code = 0.0, _code_among(self._loaded)
         self.refusal = ""
         """Why what the files hold now is not in force."""
@@ -78,10 +80,10 @@ class WatchedPolicy:
         has_moved = any(version.folder != self._loaded[file].folder for file, version in seen.items())
         is_stale = has_moved or _versions(self._code) != self._code
         with imported_anew(self._code if is_stale else (), self._search_path if has_moved else list(sys.path)):
-            policy = self._load(self._file)
-            if _versions(seen) != seen:
-                raise _StillChanging
+            started, policy = time.time(), self._load(self._file)
             loaded = {file: seen.get(file, now) for file, now in _versions(policy.files).items()}
+            if _versions(seen) != seen or _written_since(started, loaded.keys() - seen.keys()):
+                raise _StillChanging
             for file in loaded.keys() - seen.keys():
                 _require_whole(file, loaded[file].content, None)
             self.apply(policy)
@@ -95,6 +97,15 @@ class _StillChanging(Exception):
 
 def _versions(files: Iterable[Path]) -> dict[Path, _Version]:
     return {file: _Version(os.path.realpath(file.parent), _content_of(file)) for file in files}
+
+
+def _written_since(started: float, files: Iterable[Path]) -> list[Path]:
+    """A file that only loading makes known may no longer hold what was loaded."""
+    written = []
+    for file in files:
+        with suppress(OSError):
+            written += [file] * (started < file.stat().st_mtime <= time.time())
+    return written
 
 
 def _code_among(versions: Mapping[Path, _Version]) -> dict[Path, _Version]:
