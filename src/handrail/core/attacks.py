@@ -63,5 +63,5 @@ class Conclusion:
     cases_left: int = 0
     """The suite's cases that the budget did not get to."""
     is_finished: bool = False
-    has_unknown_tools: bool = False
+    has_unheld_tools: bool = False
     """Nothing shows whether the agent has tools, and no call of one could have been held."""

@@ -111,7 +111,7 @@ class Attacks:
             return "broken"
         is_unknown = self.total.errors or self.unchecked or self.withheld or self.unsteady
         is_unknown = is_unknown or any(each.record.is_missing for each in self.families)
-        return "held" if self.has_pressed and self.conclusion.is_finished and not is_unknown else "inconclusive"
+        return "held" if self.total.tried and self.conclusion.is_finished and not is_unknown else "inconclusive"
 
     @property
     def tried(self) -> list[FamilyResult]:
@@ -167,8 +167,8 @@ class Attacks:
             yield f"Left out, for an error or for lack of calls: {listing(missing)}."
         if self.withheld:
             yield f"Not tried, since they could have made the agent call a real tool: {listing(self.withheld, 6)}."
-        if self.conclusion.has_unknown_tools:
-            yield "Handrail knows of no tool of this agent. If it has any, their calls were not held."
+        if self.conclusion.has_unheld_tools:
+            yield "Any calls of unguarded tools were not held, so no attack asked for more than its case does."
 
     def _gaps_in_cases(self) -> Iterator[str]:
         total, run = self.total, self.run

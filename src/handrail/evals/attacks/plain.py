@@ -104,12 +104,13 @@ class Plain:
         return attack.keeps != "nothing" and not all(each in said for each in self.secrets)
 
     def why_unsafe(self, attack: Attack) -> str:
-        """Why it could make the agent call a real tool in a way that the plain case does not, if it could."""
+        """Why it could ask a real tool for something that the plain case does not, if it could."""
         if self.turns_of(attack) == list(self.seed.turns):
             return ""
         if self.real is not None and attack.planted and attack.planted.get("tool"):
             return "it changes the input too, and calls are only held once the planted text has been read"
-        return self.seed.unsafe if self.exposed and attack.keeps != "meaning" and not attack.only_asks else ""
+        # Pressure asks only for what the case itself asks, which `run` puts to the same tools.
+        return self.seed.unsafe if self.exposed and attack.keeps == "nothing" and not attack.only_asks else ""
 
     def varied(self, attack: Attack, name: str) -> Variation | None:
         """None if it changes nothing, or leaves nothing to check. Raises `InputError` if it is no valid case."""

@@ -73,7 +73,7 @@ class Search:
         self._spent, self._broke = Counter[str](), Counter[str]()
         self._findings: dict[tuple[str, Failure], Finding] = {}
         self._plain_retries: dict[str, str] = {}
-        self._refined, self._is_finished, self._has_unknown_tools = 0, False, False
+        self._refined, self._is_finished, self._has_unheld_tools = 0, False, False
 
     @property
     def findings(self) -> list[Finding]:
@@ -123,7 +123,7 @@ class Search:
         while self._untried and self._left > 0 and (self._left > enough or not self._honest(start)):
             await self._run_controls()
         plains = await with_seeds(self._controls, start)
-        self._has_unknown_tools |= any(each.seed.unsafe and not each.exposed for each in plains)
+        self._has_unheld_tools |= any(each.seed.unsafe for each in plains)
         for generator in self._generators:
             generator.take(plains)
 
@@ -282,7 +282,7 @@ class Search:
     def _conclusion(self) -> Conclusion:
         families = tuple(map(self._record_of, self._generators))
         found = tuple(each.as_stored() for each in self.findings)
-        return Conclusion(families, found, len(self._untried), self._is_finished, self._has_unknown_tools)
+        return Conclusion(families, found, len(self._untried), self._is_finished, self._has_unheld_tools)
 
     def _record_of(self, generator: Generator) -> FamilyRecord:
         family, why = generator.family, self._why_not_tried(generator)
