@@ -114,7 +114,7 @@ class Proxy:
             self.metrics.answered(route.api, response.status, None if channel.asked_a_person else channel.added)
             return response
         except ProxyError as raised:
-            failure = raised
+            failure = ProxyError(raised.status, str(raised))  # Its traceback would keep every buffer alive.
         except Exception as error:  # Its message and its traceback could quote the text.
             failure = ProxyError(500, f"The request could not be handled ({type(error).__name__}).")
         return await self.refuse(route.api if route else api_of(request), channel, failure)

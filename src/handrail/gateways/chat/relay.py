@@ -131,13 +131,15 @@ def index_of(piece: Json) -> int:
 
 
 async def relay_stream(body: StreamReader, relay: Relay, channel: Channel, received: list[bytes] | None) -> None:
-    """`received` is given each chunk as it came."""
+    """`received` is given each chunk as it came, and is left empty if they come to more than a whole reply may."""
     parser, size, unfinished = ServerSentEvents(), 0, 0
     while not relay.done:
         chunk = await body.readany()
         started = perf_counter()
         if received is not None:
             received.append(chunk)
+            if size > LARGEST_REPLY:
+                received.clear()
         events = parser.feed(chunk) if chunk else parser.end()
         size, unfinished = size + len(chunk), 0 if events else unfinished + len(chunk)
         if unfinished > LARGEST_EVENT:
