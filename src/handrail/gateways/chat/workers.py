@@ -151,7 +151,8 @@ class _Supervisor:
             self._reloading.start()
 
     def _start(self, name: str) -> None:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
         ours, theirs = multiprocessing.Pipe()
         process = multiprocessing.get_context("fork").Process(target=self._work, args=(name, theirs, ours))
         with theirs:
