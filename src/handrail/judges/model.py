@@ -9,7 +9,6 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
-from secrets import token_hex
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
@@ -37,7 +36,7 @@ from handrail.core.usage import Role
 from handrail.providers.client import complete
 from handrail.providers.credentials import credentials_in, without_credentials
 from handrail.providers.errors import CallError, ReportedError, TransportError, in_time, returned_by
-from handrail.providers.meter import Callee, Tab, current_meter, current_tab
+from handrail.providers.meter import THIS_RUN, Callee, Tab, current_meter, current_tab
 from handrail.providers.openai import write_messages
 from handrail.providers.settings import ModelSettings
 from handrail.providers.transport import wait_for_turn
@@ -69,9 +68,10 @@ class AnyModel(Settings):
     def identity(self) -> dict[str, Any]:
         """What decides the model's answers, as JSON with no credential in it."""
 
-    def answers_as(self) -> object:
-        """What has to be the same for an answer to be reused."""
-        return self.identity()
+    @property
+    def is_same_in_each_run(self) -> bool:
+        """Its identity says all that decides its answers, so another run may reuse them."""
+        return True
 
     def callee(self, role: Role) -> Callee:
         return Callee(role, self.name, is_listed=False)
@@ -127,10 +127,9 @@ class ChatModel(ModelSettings, AnyModel):
 class _OwnCode(AnyModel):
     """Which model it calls, and how, may stand in a variable or a file. So its answers serve only one run."""
 
-    _loading: str = PrivateAttr(default_factory=token_hex)
-
-    def answers_as(self) -> object:
-        return self.identity() if self.stand_in else [self.identity(), self._loading]
+    @property
+    def is_same_in_each_run(self) -> bool:
+        return self.stand_in
 
 
 class PythonModel(_OwnCode):
@@ -282,8 +281,9 @@ class Asking:
         # An agent's own guard is part of the agent, and of its latency.
         if meter is None or (tab and tab.is_timing):
             return await self.ask(messages, read, reminder, schema)
-        asked = [self.model.answers_as(), [(each.role, each.content) for each in messages], reminder, schema]
+        asked = [self.model.identity(), [(each.role, each.content) for each in messages], reminder, schema]
         question, kept = sha256(ascii(asked).encode()).digest(), None
+        question = question if self.model.is_same_in_each_run else THIS_RUN + question
         if known := await meter.recall(question):
             with suppress(ValueError, Unusable):  # It is damaged, or another release could read it.
                 signature, _, text = known.partition("\n")

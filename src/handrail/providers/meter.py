@@ -39,6 +39,10 @@ class Call(NamedTuple):
     failed: bool = False
 
 
+THIS_RUN = b"this run: "
+"""Before a question's hash, it keeps the answer from every other run."""
+
+
 class Meter(Protocol):
     """What a trial needs of its run. Any thread may use it."""
 

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
+from hashlib import sha256
 from time import monotonic
 from typing import Protocol, Self, TypeVar, runtime_checkable
 
@@ -18,7 +19,7 @@ from handrail.evals.suite import Suite
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.evals.targets.chat import ChatTarget
 from handrail.providers.errors import CallError
-from handrail.providers.meter import Call, Callee, Tab, current_meter
+from handrail.providers.meter import THIS_RUN, Call, Callee, Tab, current_meter
 from handrail.providers.prices import Prices
 from handrail.results.usage import unmetered
 from handrail.store import Store
@@ -201,7 +202,7 @@ class _Meter:
                 spent.output_tokens += made
 
     async def recall(self, question: bytes) -> str | None:
-        account = self._account
+        account, question = self._account, self._key(question)
         if not account.reuses:
             return None
         with account.lock:
@@ -218,8 +219,11 @@ class _Meter:
                 account.unstored["judge"].reused += 1
         return answer
 
+    def _key(self, question: bytes) -> bytes:
+        return sha256(self._account.run.id.encode() + question).digest() if question.startswith(THIS_RUN) else question
+
     def remember(self, question: bytes, answer: str | None) -> None:
-        account = self._account
+        account, question = self._account, self._key(question)
         with account.lock:
             if question in self.asking:
                 self.asking.remove(question)
