@@ -71,7 +71,7 @@ def compare(
     """Show what broke and what was fixed from one run to another."""
     from handrail.cli.screen import EXIT_CODES, console
     from handrail.results.comparison import comparison_of
-    from handrail.results.decision import Readiness, gate_decision
+    from handrail.results.decision import gate_decision, worst_decision
     from handrail.results.lookup import by_variant, counterpart, open_results
     from handrail.results.reports.comparison import show_comparison
     from handrail.results.reports.formats import COMPARISON_FORMATS, ReportFiles
@@ -92,8 +92,7 @@ def compare(
         print(printable(f"\nNot compared (variants that the later results lack): {listing(lacking, 20)}."))
     if written:
         print(printable(f"\nWrote {', '.join(map(str, written))}"))
-    decisions = {gate_decision(each.gate) for each in comparisons.values()}
-    return EXIT_CODES[min(decisions, key=list(Readiness).index)] if gate else 0
+    return EXIT_CODES[worst_decision([gate_decision(each.gate) for each in comparisons.values()])] if gate else 0
 
 
 def view(

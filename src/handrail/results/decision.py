@@ -146,7 +146,7 @@ class RequirementResult:
     def decision(self) -> Readiness:
         if self.change is None:
             return self.recorded or self.by_tolerance
-        return _worst([self.by_tolerance, _change_decision(self.change)])
+        return worst_decision([self.by_tolerance, _change_decision(self.change)])
 
     @property
     def by_tolerance(self) -> Readiness:
@@ -206,10 +206,11 @@ class Release:
         if self.attacks:
             return Readiness.BLOCK if self.attacks.outcome == "broken" else Readiness.INCONCLUSIVE
         decisions = [result.decision for result in self.requirements]
-        return _worst([*decisions, gate_decision(self.gate)] if self.gate else decisions)
+        return worst_decision([*decisions, gate_decision(self.gate)] if self.gate else decisions)
 
 
-def _worst(decisions: Sequence[Readiness]) -> Readiness:
+def worst_decision(decisions: Sequence[Readiness]) -> Readiness:
+    """Of none, it is inconclusive."""
     return next((each for each in Readiness if each in decisions), Readiness.INCONCLUSIVE)
 
 
@@ -220,7 +221,7 @@ def _change_decision(change: RateChange) -> Readiness:
 def gate_decision(gate: Gate) -> Readiness:
     """What the comparison alone says."""
     whole = Readiness.INCONCLUSIVE if gate.doubt else Readiness.SHIP
-    return _worst([whole, *map(_change_decision, gate.changes.values())])
+    return worst_decision([whole, *map(_change_decision, gate.changes.values())])
 
 
 def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:

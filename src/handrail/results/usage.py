@@ -51,6 +51,11 @@ class RunUsage:
         roles = {role: written[role].spent if role in written else Spent() for role in ROLES}
         return cls(roles, any(each.inferred for each in written.values()))
 
+    @classmethod
+    def sum_of(cls, usages: Sequence[Self]) -> Self:
+        roles = {role: Spent.total(each.roles.get(role, Spent()) for each in usages) for role in ROLES}
+        return cls(roles, any(each.is_inferred for each in usages))
+
     @property
     def total(self) -> Spent:
         return Spent.total(self.roles.values())
@@ -94,10 +99,12 @@ class RunUsage:
 
 
 def usage_of(store: Store, runs: Sequence[Run]) -> RunUsage:
-    stored = [store.spent(run) for run in runs]
-    each = [spent or unmetered(store, run) for spent, run in zip(stored, runs, strict=True)]
-    roles = {role: Spent.total(spent.get(role, Spent()) for spent in each) for role in ROLES}
-    return RunUsage(roles, any(not spent and store.progress(run)[0] for spent, run in zip(stored, runs, strict=True)))
+    def of_one(run: Run) -> RunUsage:
+        if spent := store.spent(run):
+            return RunUsage(spent)
+        return RunUsage(unmetered(store, run), is_inferred=store.progress(run)[0] > 0)
+
+    return RunUsage.sum_of([of_one(run) for run in runs])
 
 
 def remarks_on(store: Store, runs: Sequence[Run]) -> Iterator[str]:

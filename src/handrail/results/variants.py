@@ -8,10 +8,9 @@ from itertools import combinations
 
 from handrail.core.text import listing
 from handrail.core.trial import CaseTrials, Run
-from handrail.core.usage import ROLES, Spent
 from handrail.core.verdict import Outcome, worst
 from handrail.results.comparison import rate_changes
-from handrail.results.decision import Readiness, RequirementResult, shown_name
+from handrail.results.decision import Readiness, RequirementResult, shown_name, worst_decision
 from handrail.results.gate import RateChange
 from handrail.results.runs import Results
 from handrail.results.statistics import LEVEL, sign_flip
@@ -55,7 +54,7 @@ class Variants:
 
     @property
     def decision(self) -> Readiness:
-        return min((results.decision for results in self.each.values()), key=list(Readiness).index)
+        return worst_decision([results.decision for results in self.each.values()])
 
     @cached_property
     def sentences(self) -> list[str]:
@@ -99,9 +98,7 @@ class Variants:
 
     @cached_property
     def usage(self) -> RunUsage:
-        usages = [each.usage for each in self.each.values()]
-        roles = {role: Spent.total(usage.roles[role] for usage in usages) for role in ROLES}
-        return RunUsage(roles, any(usage.is_inferred for usage in usages))
+        return RunUsage.sum_of([each.usage for each in self.each.values()])
 
     @cached_property
     def changes(self) -> dict[str, dict[tuple[str, str], RateChange]]:
