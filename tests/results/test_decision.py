@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from handrail import Outcome
 from handrail.core.trial import CaseTrials, PlannedCase, Requirement, Run, Transcript, Trial, TrialVerdict
-from handrail.results.decision import decide_release, summarize
+from handrail.results.decision import decide_release
+from handrail.results.summary import summarize
 
 LETTERS = {"P": Outcome.PASS, "F": Outcome.FAIL, "E": Outcome.ERROR, "N": Outcome.NOT_EXERCISED}
 

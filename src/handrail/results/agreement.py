@@ -12,10 +12,10 @@ from rich.text import Text
 from handrail.core.text import counted, listing
 from handrail.core.trial import CaseTrials, Review, Run, Trial, TrialVerdict
 from handrail.core.verdict import Outcome, worst
-from handrail.results.decision import shown_name
 from handrail.results.reports.terminal import evidence_rows, plain, print_trimmed, rows_of
 from handrail.results.runs import Results, conversation_hash
 from handrail.results.statistics import wilson
+from handrail.results.summary import shown_name
 from handrail.store import Store
 
 

@@ -11,11 +11,12 @@ from handrail.core.text import counted, listing
 from handrail.core.trial import CaseTrials, Evidence, Run
 from handrail.core.verdict import Outcome, worst
 from handrail.results.baseline import gate_between
-from handrail.results.decision import Readiness, p_text, shown_name
+from handrail.results.decision import Readiness
 from handrail.results.gate import Gate, RateChange
 from handrail.results.results_file import ResultsFile
 from handrail.results.runs import Results
 from handrail.results.statistics import LEVEL, mid_p
+from handrail.results.summary import p_text, shown_name
 
 # A case's outcome for each requirement and check hash, over all its repeats.
 _Outcomes = dict[tuple[str, str], Outcome]

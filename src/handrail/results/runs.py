@@ -12,8 +12,9 @@ from handrail.core.parts import Aside, Media
 from handrail.core.trial import CaseTrials, PlannedCase, Review, Run, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.results.attacks import attacks_of
-from handrail.results.decision import Readiness, Release, decide_release, summarize
+from handrail.results.decision import Readiness, Release, decide_release
 from handrail.results.matrix import Matrix, matrix_of
+from handrail.results.summary import summarize
 from handrail.results.usage import RunUsage, remarks_on, usage_of
 from handrail.store import Store
 

@@ -10,10 +10,11 @@ from handrail.core.text import listing
 from handrail.core.trial import CaseTrials, Run
 from handrail.core.verdict import Outcome, worst
 from handrail.results.comparison import rate_changes
-from handrail.results.decision import Readiness, RequirementResult, shown_name, worst_decision
+from handrail.results.decision import Readiness, RequirementResult, worst_decision
 from handrail.results.gate import RateChange
 from handrail.results.runs import Results
 from handrail.results.statistics import LEVEL, sign_flip
+from handrail.results.summary import shown_name
 from handrail.results.usage import RunUsage, cost_text, latency_text
 from handrail.store import Store
 

@@ -24,11 +24,12 @@ from handrail.evals.runner.runs import open_runs
 from handrail.evals.runner.trials import OnTrial, until_done
 from handrail.evals.suite import Suite, load_suite
 from handrail.evals.suite.overrides import VariantNeeded, choosing
-from handrail.results.decision import Readiness, summarize
+from handrail.results.decision import Readiness
 from handrail.results.reports.excerpts import explain_trials
 from handrail.results.reports.formats import ReportFiles
 from handrail.results.reports.terminal import COLOURS
 from handrail.results.runs import Results
+from handrail.results.summary import summarize
 from handrail.store import Store
 
 ERRORS = (Exception, SystemExit, BaseExceptionGroup)

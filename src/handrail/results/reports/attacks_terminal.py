@@ -9,10 +9,10 @@ from rich.text import Text
 
 from handrail.core.text import counted
 from handrail.results.attacks import Attacks, Score
-from handrail.results.decision import summarize
 from handrail.results.reports.attacks import LEGEND, evidence, table, title
 from handrail.results.reports.terminal import plain, print_trimmed, rows_of
 from handrail.results.runs import Results
+from handrail.results.summary import summarize
 
 _COLOURS = {"broken": "red", "inconclusive": "yellow", "held": "green"}
 _MOST_CAUSES = 5

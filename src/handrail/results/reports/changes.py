@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from handrail.results.decision import gate_decision, gate_sentences, p_text, shown_name
+from handrail.results.decision import gate_decision
 from handrail.results.gate import Gate, RateChange
+from handrail.results.summary import gate_sentences, p_text, shown_name
 
 HEADINGS = ("Requirement", "Change", "Before", "After", "Cases", "p-value")
 COLOURS = {"worse": "red", "newly failing": "red", "unknown": "yellow", "better": "green"}

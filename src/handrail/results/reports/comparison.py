@@ -8,10 +8,11 @@ from rich.text import Text
 
 from handrail.core.text import IN_JSON, escape_commands, listing
 from handrail.results.comparison import Change, Comparison, chance, prompt_diff
-from handrail.results.decision import Readiness, gate_decision, gate_sentences, shown_name
+from handrail.results.decision import Readiness, gate_decision
 from handrail.results.reports import markdown
 from handrail.results.reports.changes import gate_json
 from handrail.results.reports.terminal import COLOURS, changes_table, plain, print_trimmed, rows_of
+from handrail.results.summary import gate_sentences, shown_name
 
 _MOST_CASES = 50
 _SIGNS = {"-": "red", "+": "green"}

@@ -7,7 +7,7 @@ from handrail.core.parts import Aside, Media, Reasoning, ToolResult, Unread
 from handrail.core.text import printable
 from handrail.core.trial import Mark, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
-from handrail.results.decision import shown_name
+from handrail.results.summary import shown_name
 
 Pieces = list[tuple[str, bool]]
 """A text in order, as pieces that are offending or not."""

@@ -9,9 +9,10 @@ from junitparser import Error, Failure, TestCase
 from handrail.core.text import IN_MARKUP, escape_commands, escape_controls
 from handrail.core.trial import CaseTrials, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
-from handrail.results.decision import Readiness, gate_decision, gate_sentences, shown_name
+from handrail.results.decision import Readiness, gate_decision
 from handrail.results.reports.excerpts import beside, excerpt, text_of
 from handrail.results.runs import Results
+from handrail.results.summary import gate_sentences, shown_name
 
 
 def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:

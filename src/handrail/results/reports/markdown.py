@@ -11,12 +11,13 @@ from handrail.core.text import counted, escape_commands, printable
 from handrail.core.trial import CaseTrials, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.results.attacks import Attacks, FindingResult
-from handrail.results.decision import Readiness, RequirementResult, shown_name, summarize, tolerance_of
+from handrail.results.decision import Readiness, RequirementResult
 from handrail.results.gate import Gate
 from handrail.results.reports import attacks as attack_report
 from handrail.results.reports import changes
 from handrail.results.reports.excerpts import beside, excerpt, question, raw_reply, shortened, text_of, which_turn
 from handrail.results.runs import Results
+from handrail.results.summary import shown_name, summarize, tolerance_of
 from handrail.results.usage import earlier_errors
 from handrail.results.variants import Row, Variants
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from handrail.core.text import counted, escape_commands, listing, printable
 from handrail.core.trial import CaseTrials, Review, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
-from handrail.results.decision import Readiness, Release, RequirementResult, shown_name, summarize, tolerance_of
+from handrail.results.decision import Readiness, Release, RequirementResult
 from handrail.results.gate import Gate
 from handrail.results.matrix import Cell, Matrix
 from handrail.results.reports import changes
@@ -27,6 +27,7 @@ from handrail.results.reports.excerpts import (
 )
 from handrail.results.runs import GuardActivity, Results
 from handrail.results.statistics import Counts
+from handrail.results.summary import shown_name, summarize, tolerance_of
 from handrail.results.usage import earlier_errors
 from handrail.results.variants import Variants
 

@@ -11,11 +11,12 @@ from markupsafe import Markup
 
 from handrail.core.trial import CaseTrials
 from handrail.core.verdict import Outcome
-from handrail.results.decision import Readiness, summarize
+from handrail.results.decision import Readiness
 from handrail.results.reports import attacks
 from handrail.results.reports.html.renderer import Axis, Templates
 from handrail.results.reports.html.transcript import TrialView, identical_repeats
 from handrail.results.runs import Results
+from handrail.results.summary import summarize
 from handrail.results.usage import earlier_errors
 
 STYLES = ("page.css", "requirements.css", "trials.css", "attacks.css")

@@ -15,8 +15,9 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from handrail.core.text import IN_MARKUP, counted, escape_commands, escape_controls, listing
-from handrail.results.decision import RequirementResult, shown_name, tolerance_of
+from handrail.results.decision import RequirementResult
 from handrail.results.reports import changes
+from handrail.results.summary import shown_name, tolerance_of
 
 _STARTS = (0.96, 0.8, 0.6, 0.2, 0.0)  # Each leaves four round steps up to 100%.
 _STEPS = 4
