@@ -1,16 +1,20 @@
 """What holds for the stream of each API. The models are mocks."""
 
 import json
+import random
+import re
 import sys
 
 import pytest
 from servers import Stream, replying, sse
 
 from handrail.core.concurrency import finish
-from handrail.gateways.chat import anthropic, gemini, responses
+from handrail.gateways.chat import anthropic, gemini, openai, responses
 from handrail.gateways.chat.answer import Answer
+from handrail.gateways.chat.relay import _joined
 from handrail.policy.engine import Engine
 from handrail.policy.settings import build_policy
+from handrail.providers.events import Event
 
 EMAIL = "desk@shop.test"
 PII = {"pii": {"check": "no_pii", "stages": ["output", "tool_call"], "on_fail": "redact"}}
@@ -139,3 +143,79 @@ def test_the_work_grows_in_proportion_to_a_stream(kind):
 
     lines_run(1)
     assert lines_run(200) < 4.5 * lines_run(50)
+
+
+PIECES = [
+    "So ",
+    "hel",
+    "l ",
+    "lo ",
+    "desk@",
+    "shop.test",
+    " ",
+    ". ",
+    ":",
+    ",",
+    "",
+    "c",
+    "content",
+    '"',
+    "\\",
+    "\n",
+    "é",
+]
+WORDS = {"words": {"check": {"banned_words": ["hell"]}, "stages": "output", "message": "No."}}
+
+
+def random_chunks(pick):
+    """Mostly alike but for their text, in one of the ways in which servers write JSON."""
+    style = {"ensure_ascii": pick([True, False]), "separators": pick([(",", ":"), (", ", ": ")])}
+    head = pick([{}, {"id": "c"}, {"id": "c", "obfuscation": "c"}])
+
+    def chunk(delta, reason=None):
+        choice = {"index": pick([0] * 20 + [1]), "delta": delta, "finish_reason": reason}
+        return head | pick([{}] * 20 + [{"id": "d"}, {"obfuscation": "xy"}]) | {"choices": [choice]}
+
+    chunks = [chunk({pick(["content"] * 20 + ["reasoning"]): pick(PIECES)}) for _ in range(pick(range(1, 12)))]
+    chunks.append(chunk(pick([{}, {}, {"content": pick(PIECES)}]), pick(["stop", "length"])))
+    return [Event(json.dumps(each, **style).encode()) for each in chunks]
+
+
+def as_a_client_has_them(chunks):
+    said = {}
+    for choice in (choice for chunk in chunks for choice in chunk["choices"]):
+        for key, piece in (choice["delta"] | {"ending": choice["finish_reason"]}).items():
+            said[choice["index"], key] = said.get((choice["index"], key), "") + (piece or "")
+    return {key: text for key, text in said.items() if text}
+
+
+def test_joining_chunks_changes_nothing_that_they_say():
+    pick, relay = random.Random(1).choice, openai.Relay({}, lambda: None)
+    came = joined = 0
+    for _ in range(1000):
+        chunks = list(_joined(events := random_chunks(pick), relay))
+        assert as_a_client_has_them(chunks) == as_a_client_has_them(json.loads(each.data) for each in events)
+        came, joined = came + len(events), joined + len(chunks)
+    assert joined < came / 2
+
+
+@pytest.mark.parametrize("guards", [PII, WORDS, PII | {"short": {"check": {"max_length": 12}, "on_fail": "truncate"}}])
+def test_a_burst_gets_the_verdict_of_its_chunks_one_by_one(guards):
+    pick, engine = random.Random(2).choice, Engine(build_policy({"guards": guards}))
+
+    def relayed(reads):
+        relay, sent = openai.Relay({"n": 2}, lambda: Answer(engine, (), may_call=False)), b""
+        for data in (data for events in [*reads, [Event(b"[DONE]")]] for data in _joined(events, relay)):
+            sent += b"" if relay.done else finish(relay.take(data), waits=False)
+        return as_a_client_has_them(map(json.loads, re.findall(rb"data: (\{.*)", sent)))
+
+    for _ in range(100):
+        events = random_chunks(pick)
+        burst, single = relayed([events]), relayed([each] for each in events)
+        assert not any(re.search(r"\bhell\b" if guards is WORDS else rf"{EMAIL}\b", text) for text in burst.values())
+        for index in (0, 1):
+            assert burst.get((index, "ending")) == single.get((index, "ending"))
+            if (
+                burst.get((index, "ending")) != "content_filter"
+            ):  # How much goes out before a block depends on the split.
+                assert burst.get((index, "content")) == single.get((index, "content"))

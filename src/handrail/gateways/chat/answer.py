@@ -89,10 +89,15 @@ class Answer:
         kinds = (Unread, Media, Text) if self.watched else (Unread, Media)
         return bool(draft.asked) or any(isinstance(part, kinds) for part in draft.parts)
 
-    async def flow(self, piece: str) -> str:
-        """Takes a piece of the first text, and gives the text that is cleared by now."""
+    async def flow(self, piece: str, *, is_last: bool = False) -> str:
+        """Takes a piece of the first text, and gives the text that is cleared by now.
+
+        Where it `is_last`, `conclude` follows at once, and only what comes before a violation needs to go out first.
+        """
         held = self._held = self._held or self._engine.holdback("output", self._around)
         cut, cleared = await held.before_violation(piece), ""
+        if is_last and not cut:
+            return ""
         for part in (piece[:cut], piece[cut:]) if cut else (piece,):
             if not held.over and held.add(part):
                 cleared += await held.advance()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from handrail.core.parts import Media, Unread
+from handrail.gateways.chat import relay
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
 from handrail.providers import anthropic
@@ -25,11 +26,10 @@ class _Block:
     stopped: bool = False
 
 
-class Relay:
+class Relay(relay.Relay):
     """Blocks go out in their order: those before the first text as each is cleared, that text as it flows, and the
     rest when the message ends. With no output guard, everything before the first tool call flows."""
 
-    text_key = "text"
     read = staticmethod(anthropic.parse_event)
 
     def __init__(self, request: Json, new_answer: Callable[[], Answer]) -> None:
@@ -38,7 +38,7 @@ class Relay:
         self._waiting: list[_Block] = []
         self._started = 0
         self._ending: Json | None = None
-        self._stuck = self.done = False
+        self._stuck = False
 
     def text_delta(self, data: Json) -> Json | None:
         delta: Json = data["delta"] if data["type"] == "content_block_delta" else {}

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from handrail.core.conversation import Message
+from handrail.gateways.chat import relay
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
-from handrail.gateways.chat.relay import index_of
 from handrail.providers import gemini
 from handrail.providers.contents import parts_of
 from handrail.providers.draft import Draft
@@ -13,20 +13,15 @@ from handrail.providers.fields import Json, carries_nothing, whole
 from handrail.providers.gemini import is_words, write_event
 
 
-class Relay:
+class Relay(relay.Relay):
     """Passes each chunk on with only its cleared parts. All else goes out in one last chunk, with the ending."""
 
-    text_key = "text"
     read = staticmethod(gemini.parse_event)
 
     def __init__(self, request: Json, new_answer: Callable[[], Answer]) -> None:
         self._new_answer, self._asked = new_answer, gemini.candidates_asked(request)
         self._stream, self._candidates = gemini.Stream(), dict[int, _Candidate]()
         self._answer = new_answer()
-        self.done = False
-
-    def text_delta(self, chunk: Json) -> Json | None:
-        return None  # Its chunks are few and long, and each has its own counts.
 
     async def take(self, chunk: Json) -> bytes:
         if chunk.get("error"):
@@ -36,7 +31,7 @@ class Relay:
         pieces, passed = chunk.pop("candidates", None) or (), list[Json]()
         self._stream.add(chunk)
         for piece in pieces:
-            if (index := index_of(piece)) not in self._candidates:
+            if (index := relay.index_of(piece)) not in self._candidates:
                 answer = self._new_answer() if self._candidates else self._answer
                 self._candidates[index] = _Candidate(self._stream.candidate(index), answer)
             parts = await self._candidates[index].take(piece)

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from handrail.core.conversation import Message
 from handrail.core.errors import Problem
+from handrail.gateways.chat import relay
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
-from handrail.gateways.chat.relay import index_of
 from handrail.providers import openai
 from handrail.providers.draft import ECHOES
+from handrail.providers.events import Event
 from handrail.providers.fields import Json, carries_nothing, is_one_word, whole
 from handrail.providers.openai import CALLS, TEXTS, write_event
 
@@ -17,11 +18,10 @@ _HEAD = ("id", "object", "created", "model")
 _COPIES = (*ECHOES, "text", "message")  # Fields of a choice that can spell its calls again.
 
 
-class Relay:
+class Relay(relay.Relay):
     """Passes each chunk on with only its cleared text. The rest of a choice goes out just before its ending."""
 
     text_key = "content"
-    read = staticmethod(openai.parse_event)
 
     def __init__(self, request: Json, new_answer: Callable[[], Answer]) -> None:
         self._new_answer, self._asked = new_answer, openai.choices_asked(request)
@@ -34,7 +34,11 @@ class Relay:
         self._head: Json = {}
         self._counts: Json = {}
         """The chunk with the usage, while a choice is deferred."""
-        self.done = False
+
+    def read(self, event: Event) -> Json | None:
+        if chunk := openai.parse_event(event):
+            chunk.pop("obfuscation", None)  # Padding for a text of another length, by which every chunk would differ.
+        return chunk
 
     def text_delta(self, chunk: Json) -> Json | None:
         match chunk.get("choices"):
@@ -42,6 +46,15 @@ class Relay:
                 delta: Json = choice.get("delta") or {}
                 return delta if len(delta) == 1 and isinstance(delta.get("content"), str) else None
         return None
+
+    def join_ending(self, text: Json, data: Json) -> bool:
+        (choice,) = text["choices"]
+        match data.get("choices"):
+            case [{"finish_reason": str(reason)}] if reason and not data.get("usage"):
+                if data == text | {"choices": [choice | {"delta": {}, "finish_reason": reason}]}:
+                    choice["finish_reason"] = reason
+                    return True
+        return False
 
     async def take(self, chunk: Json) -> bytes:
         if chunk is openai.LAST:
@@ -55,7 +68,7 @@ class Relay:
         self._head = {key: envelope[key] for key in _HEAD if key in envelope}
         passed, endings = [], []
         for piece in pieces:
-            if (index := index_of(piece)) not in self._choices:
+            if (index := relay.index_of(piece)) not in self._choices:
                 answer = self._new_answer() if self._choices else self._answer
                 self._choices[index] = _Choice(index, self._stream.choice(index), answer)
             if not (choice := self._choices[index]).ended:
@@ -148,7 +161,8 @@ class _Choice:
         if text and watched:
             if self._thoughts is None:
                 out |= await self._release_thoughts()
-            out["content"] = await self.answer.flow(text)
+            is_last = bool(piece.get("finish_reason")) and not self._has_calls
+            out["content"] = await self.answer.flow(text, is_last=is_last)
         beside = {
             key: value
             for key, value in piece.items()

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from time import perf_counter
-from typing import Protocol
 
 from aiohttp import ClientError, StreamReader, web
 
@@ -21,10 +22,6 @@ from handrail.providers.fields import Json, carries_nothing
 from handrail.providers.transport import LARGEST_REPLY
 
 KEEP_ALIVE_SECONDS = 5.0
-
-
-class _Events(web.StreamResponse):
-    _send_headers_immediately = False  # They leave with the first events, in one system call.
 
 
 class Channel:
@@ -54,7 +51,7 @@ class Channel:
 
     @cached_property
     def response(self) -> web.StreamResponse:
-        return _Events(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+        return web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
 
     async def _open(self) -> None:
         if not self.is_open:
@@ -70,8 +67,10 @@ class Channel:
                 await self.response.write(events)
 
     async def end(self, events: bytes) -> None:
-        """The last events, and the stream's end in the same system call."""
+        """The last events, and the stream's end in the same system call. So go the headers, if they are yet to."""
         self._ended = True  # While a slow client reads them, no comment may follow.
+        if not self.is_open:
+            self.response, events = web.Response(headers=self.response.headers, body=events), b""
         with suppress(ConnectionError):
             await self._open()
             await self.response.write_eof(events)
@@ -101,24 +100,33 @@ class Channel:
 LARGEST_EVENT = LARGEST_REPLY
 LARGEST_STREAM = 8 * LARGEST_REPLY  # Each token comes in an envelope of its own.
 _LINGER_SECONDS = 0.02
+_PLAIN_STRING = re.compile(rb'"([^"\\\0-\x1f]*+)"')
 
 
-class Relay(Protocol):
+class Relay(ABC):
     """Turns the events of an upstream stream into those that the client may see."""
 
-    done: bool
+    done = False
     """The client's stream has its ending, and the upstream need not be read any further."""
-    text_key: str
+    text_key = "text"
     """Where a delta has its text."""
 
+    @abstractmethod
     def read(self, event: Event) -> Json | None:
         """What an event says, if anything."""
 
     def text_delta(self, data: Json) -> Json | None:
         """Of an event that adds nothing but text: its delta."""
+        return None
 
+    def join_ending(self, text: Json, data: Json) -> bool:
+        """Makes an event of text say also what the next one does, if that only ends it. Says whether it did."""
+        return False
+
+    @abstractmethod
     async def take(self, data: Json) -> bytes: ...
 
+    @abstractmethod
     async def end(self) -> bytes:
         """What is left to send when the upstream closes before the relay is done, or raises `ProxyError`."""
 
@@ -171,31 +179,57 @@ async def relay_stream(body: StreamReader, relay: Relay, channel: Channel, recei
 
 def _joined(events: Iterable[Event], relay: Relay) -> Iterator[Json]:
     """Neighbours that differ only in their text become one, so a proxy that falls behind has less to do."""
-    run: Json = {}
-    own: Json = {}  # The delta of `run`.
-    texts: list[str] = []
-    key = relay.text_key
-
-    def finished() -> list[Json]:
-        if not texts:
-            return []
-        own[key] = "".join(texts)
-        texts.clear()
-        return [run]
-
+    run: _Run | None = None
     try:
-        for data in map(relay.read, events):
-            if data is None:
+        for event in events:
+            if (run and run.add_unparsed(event.data)) or (data := relay.read(event)) is None:
                 continue
-            if (delta := relay.text_delta(data)) is None:
-                yield from [*finished(), data]
+            delta = relay.text_delta(data)
+            if run and delta is not None and run.add(data, delta):
                 continue
-            text, delta[key] = delta[key], ""
-            if not texts or data != run:
-                yield from finished()
-                run, own = data, delta
-            texts.append(text)
+            if run:
+                has_ended = relay.join_ending(run.event, data)
+                yield run.whole()
+                run = None
+                if has_ended:
+                    continue
+            if delta is None:
+                yield data
+            else:
+                run = _Run(event.data, data, delta, relay.text_key)
     except Exception:
-        yield from finished()  # What came before the error still counts.
+        if run:
+            yield run.whole()  # What came before the error still counts.
         raise
-    yield from finished()
+    if run:
+        yield run.whole()
+
+
+class _Run:
+    """An event of text, and the texts of those like it that came right after."""
+
+    def __init__(self, raw: bytes, event: Json, delta: Json, key: str) -> None:
+        self.event, self._delta, self._key, self._texts = event, delta, key, [delta[key]]
+        # With no escapes, the text is there to the letter. If it is there once, the bytes around it are the event's.
+        literal = b"" if b"\\" in raw else b'"%b"' % delta[key].encode()
+        self._around = raw.split(literal) if raw.find(literal) == raw.rfind(literal) else None
+
+    def add_unparsed(self, raw: bytes) -> bool:
+        """Takes an event whose bytes differ from the first one's only in a text without escapes."""
+        if self._around:
+            head, tail = self._around
+            if (text := _PLAIN_STRING.match(raw, len(head))) and raw.startswith(head) and raw[text.end() :] == tail:
+                self._texts.append(text[1].decode())
+                return True
+        return False
+
+    def add(self, event: Json, delta: Json) -> bool:
+        text, delta[self._key] = delta[self._key], self._texts[0]
+        if is_alike := event == self.event:
+            self._texts.append(text)
+        delta[self._key] = text
+        return is_alike
+
+    def whole(self) -> Json:
+        self._delta[self._key] = "".join(self._texts)
+        return self.event

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from itertools import count, takewhile
 
+from handrail.gateways.chat import relay
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
 from handrail.providers import responses
@@ -15,7 +16,7 @@ OnReply = Callable[[Json, bool], None]
 """Is given the reply before the client has its end, and whether guards have changed it."""
 
 
-class Relay:
+class Relay(relay.Relay):
     """Items go out in their order: those before the first text as each is cleared, that text as it flows, and the rest
     when the response ends. With no output guard, every text before the first tool call flows.
 
@@ -37,7 +38,7 @@ class Relay:
         self._started: Json = {}
         """The flowing message as the client has it."""
         self._flowed: list[str] = []
-        self._stuck = self._changed = self._orphaned = self.done = False
+        self._stuck = self._changed = self._orphaned = False
 
     def read(self, event: Event) -> Json | None:
         if data := responses.parse_event(event):
