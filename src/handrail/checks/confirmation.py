@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Annotated
 
 from handrail.checks.calls import judge_each, went_wrong
-from handrail.checks.json_values import shown
-from handrail.checks.structure import query_for
+from handrail.checks.json_values import members, shown
+from handrail.checks.queries import JsonPath, query_for
 from handrail.core.check import check
 from handrail.core.conversation import Message
-from handrail.core.errors import Problem, quote
+from handrail.core.errors import quote
 from handrail.core.history import Calls, History, Ledger, select
 from handrail.core.names import ToolName
 from handrail.core.parts import ToolCall, Unread
 from handrail.core.reply import Reply
-from handrail.core.settings import Items, Many, Text, vetted_by
+from handrail.core.settings import Items, Many
 from handrail.core.verdict import Verdict
 from handrail.core.views import thinking_in
 
@@ -22,17 +21,8 @@ from handrail.core.views import thinking_in
 _PHRASE = re.compile(r"""(?<=["'])[^\W\d_]++(?:[_ ][^\W\d_]++){1,2}(?=["'](?!\s*:))""")
 
 
-def _is_a_path(path: str) -> None:
-    try:
-        query_for(path, "jsonpath")
-    except Problem as problem:
-        raise Problem(problem.what) from None
-
-
 @check(reads="tools", final=True)
-def confirmed(
-    reply: Reply, arguments: Many[Annotated[Text, vetted_by(_is_a_path)]] = (), tools: Items[ToolName] = ()
-) -> Verdict:
+def confirmed(reply: Reply, arguments: Many[JsonPath] = (), tools: Items[ToolName] = ()) -> Verdict:
     """The agent stated what a call does, and the user's next message plainly agreed.
 
     `arguments` are JSONPaths. Each value there has to stand in the agent's statement as a whole token, in any case, and
@@ -160,7 +150,7 @@ def _described(call: ToolCall, values: Values) -> str:
 
 def _leaves(value: object) -> Iterator[object]:
     if isinstance(value, Mapping | list | tuple):
-        for each in value.values() if isinstance(value, Mapping) else value:
+        for each in members(value):
             yield from _leaves(each)
     else:
         yield value

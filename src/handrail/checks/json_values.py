@@ -1,8 +1,9 @@
 """Reading, comparing and printing JSON values."""
 
 import json
+import math
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
@@ -38,6 +39,21 @@ def _end_of_value(text: str, start: int) -> int:
     with suppress(ValueError, RecursionError):
         return json.JSONDecoder().raw_decode(text, start)[1]
     return start
+
+
+def is_number(value: object) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def members(value: object) -> Collection[Any]:
+    return value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+
+
+def keys_in(value: object) -> Iterator[str]:
+    """At any depth."""
+    yield from map(str, value) if isinstance(value, Mapping) else ()
+    for member in members(value):
+        yield from keys_in(member)
 
 
 def agrees(value: object, expected: object, *, partly: bool = False) -> bool:

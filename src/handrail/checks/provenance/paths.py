@@ -4,17 +4,17 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Any
 
-from handrail.checks.provenance.results import Blocks
+from handrail.checks.json_values import keys_in, members
 from handrail.checks.provenance.tokens import words_in
 from handrail.checks.provenance.trail import strings_in
-from handrail.checks.structure import query_for
+from handrail.checks.queries import query_for
+from handrail.checks.result_formats import Blocks
 from handrail.core.errors import Problem, quote
 from handrail.core.json import decode_json
 from handrail.core.names import resembles
 from handrail.core.reply import Unchecked
-from handrail.core.settings import Text, vetted_by
 from handrail.core.text import as_text
 from handrail.core.verdict import Verdict
 
@@ -22,16 +22,6 @@ _STEP = re.compile(r"""\.(\w[\w-]*)|\['([^'\\]*)'\]|\["([^"\\]*)"\]|\.\*|\[\*\]"
 _FIELD_NAME = re.compile(r"[A-Za-z_ -]*")
 _RECIPIENTS = frozenset({"to", "recipient", "recipients", "email", "emails", "address", "addresses", "to_email"})
 _FOR_RECIPIENTS = re.compile(r"(?:to|b?cc|(?:\w+ )?recipients?)(?: (?:recipients?|e?mails?|address(?:es)?|list))*")
-
-
-def _vet(path: str) -> None:
-    try:
-        query_for(path, "jsonpath")
-    except Problem as problem:
-        raise Problem(problem.what) from None
-
-
-JsonPath = Annotated[Text, vetted_by(_vet)]
 
 
 @lru_cache(maxsize=1024)
@@ -62,14 +52,10 @@ def field_values(path: str, data: object) -> list[str]:
     nodes = [node for _, node in query_for(path, "jsonpath")(data)] if rest else [data]
     for step in () if rest else steps:
         if step is None:
-            nodes = [each for node in nodes for each in _members(node)]
+            nodes = [each for node in nodes for each in members(node)]
         else:
             nodes = [node[step] for node in nodes if isinstance(node, dict) and step in node]
     return list(values_in(nodes))
-
-
-def _members(node: object) -> Collection[Any]:
-    return node.values() if isinstance(node, Mapping) else node if isinstance(node, list | tuple) else ()
 
 
 def values_in(data: object) -> Iterator[str]:
@@ -77,7 +63,7 @@ def values_in(data: object) -> Iterator[str]:
     if isinstance(data, Mapping | list | tuple):
         if isinstance(data, Mapping):
             yield from (str(key) for key in data if not _FIELD_NAME.fullmatch(str(key)))
-        for member in _members(data):
+        for member in members(data):
             yield from values_in(member)
     elif data is not None and (text := as_text(data).strip()):
         yield text
@@ -101,7 +87,7 @@ def _is_for_recipients(key: str) -> bool:
 def _other_recipients(node: object, path: str, named: Collection[str]) -> Iterator[tuple[str, str]]:
     """A rule on `to` would be worth nothing if a stranger could stand in `bcc`."""
     if not isinstance(node, Mapping):
-        for item in _members(node):
+        for item in members(node):
             yield from _other_recipients(item, f"{path}[*]", named)
         return
     for key, member in node.items():
@@ -137,18 +123,12 @@ def _queried(node: Any, rest: str, named: Collection[str]) -> Iterator[Any]:
     """The same for the part of a path that has a filter, an index or a descent."""
     query, names = query_for("$" + rest.removesuffix("[*]"), "jsonpath"), re.findall(r"\.(\w+)", rest)
     for name in names:
-        _refuse_near_miss(name, set(_keys_in(node)), [*named, *names])
+        _refuse_near_miss(name, set(keys_in(node)), [*named, *names])
     yield from (each for _, each in query(node))
     if isinstance(node, Mapping) and rest.startswith("["):
         yield from (each for _, each in query([node]))
     elif names and rest.startswith("["):  # A text in place of a record has no fields.
         yield from (item for item in node if not isinstance(item, Mapping))
-
-
-def _keys_in(data: object) -> Iterator[str]:
-    yield from map(str, data) if isinstance(data, Mapping) else ()
-    for member in _members(data):
-        yield from _keys_in(member)
 
 
 def _refuse_near_miss(name: str, keys: Collection[Any], named: Collection[str]) -> None:
@@ -163,7 +143,7 @@ def _refuse_near_miss(name: str, keys: Collection[Any], named: Collection[str]) 
 def _refuse_misplaced(arguments: Mapping[str, Any], named: Collection[str]) -> None:
     """For a call in which no path found anything."""
     for name in named:
-        if name not in arguments and name in _keys_in(arguments) and name == next(iter(named)):
+        if name not in arguments and name in keys_in(arguments) and name == next(iter(named)):
             raise Unchecked(Verdict.error(f'the check names "{name}", which a call has further in. Correct the path'))
         for key in sorted(_RECIPIENTS & arguments.keys() - {*named}) if name in _RECIPIENTS else ():
             if any("@" in each for each in strings_in(arguments[key])):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from handrail.checks.calls import calls_to_judge
-from handrail.checks.provenance.results import read_result
+from handrail.checks.result_formats import read_result
 from handrail.core.conversation import Message
 from handrail.core.history import History, Ledger
 from handrail.core.normalization import Folded

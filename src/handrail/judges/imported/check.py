@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, NonNegativeFloat, ValidationInfo
 
-from handrail.checks.structure import Schema
+from handrail.checks.schemas import Schema
 from handrail.core.check import Check, check
 from handrail.core.errors import Problem
 from handrail.core.executor import execute
