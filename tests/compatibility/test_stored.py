@@ -1,4 +1,4 @@
-"""What an earlier release stored, which every later one must open whole. The folders are never edited."""
+"""Files of each store format, which every later release must open whole. Those of a released one are never edited."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from handrail import Approvals, Receipts
+from handrail import Approvals, Guard, Receipts, load_results
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -56,3 +56,37 @@ def test_its_suite_and_policy_run_into_the_old_store_and_inherit_its_review(then
 def test_its_exported_reviews_count_in_a_new_store(then, handrail):
     assert outcomes(handrail("run", "--out", "out").results) != outcomes(then)
     assert outcomes(handrail("run", "--out", "out", "--reviews", "reviews.jsonl").results) == outcomes(then)
+
+
+def test_its_results_json_loads_and_serves_as_a_baseline(then, handrail):
+    assert load_results("results.json").decision == then["decision"]
+    assert handrail("compare", "results.json", "results.json", "--store", "store").code == 0
+
+
+@pytest.mark.parametrize("then", FOLDERS[1:], indirect=True, ids=lambda folder: folder.name)
+class TestSinceFormat2:
+    @pytest.mark.parametrize("kind", ["retried/large", "gated/small", "stopped/large", "attack"])
+    def test_each_kind_of_run_gives_all_that_its_results_json_held(self, then, handrail, kind):
+        old = json.loads((file := Path("runs", kind, "results.json")).read_text())
+        done = handrail("report", old["run"], "--store", "store", "--out", "out")
+        assert load_results(file).decision == old["decision"]
+        del old["summary"]
+        assert as_far_as(old, done.results) == old
+
+    def test_the_variants_still_stand_side_by_side(self, then):
+        results = load_results("runs/retried/results.json")
+        assert results.decision == "block"
+        assert {row["variant"] for row in results.rows()} == {"small", "large"}
+
+    def test_monitored_receipts_verify_and_add_up_with_the_texts_that_passed(self, then, handrail):
+        assert handrail("receipts", "--store", "traffic", "--verify").code == 0
+        totals = json.loads(handrail("receipts", "--store", "traffic", "--summary", "--json").out)
+        assert totals["callers"] == {
+            "c-104": {"checked": 6, "fired": 2, "actions": {"would deny": 1, "would rewrite": 1}}
+        }
+
+    def test_a_callers_calls_still_count_towards_its_limit(self, then):
+        with Receipts("traffic") as receipts:
+            guard = Guard.load("monitor.yaml", receipts=receipts)
+            said = [guard.decide_tool("refund", {"amount": 1}, caller=each) for each in ("c-104", "c-105")]
+        assert [each.as_enforced.action for each in said] == ["deny", "allow"]
