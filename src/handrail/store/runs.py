@@ -149,8 +149,8 @@ class Store:
 
     def add_trials(self, run: Run, ended: Sequence[Ended], spent: Mapping[Role, Spent] | None = None) -> None:
         """Commits them together. A trial that the run has already is an error, since one of the two would go unseen."""
-        rows = [(*self._row(*each[:3]), run.id) for each in ended if not each.is_retry]
-        retries = [(*self._row(*each[:3]), run.id) for each in ended if each.is_retry]
+        rows = [(*self._row(each), run.id) for each in ended if not each.is_retry]
+        retries = [(*self._row(each), run.id) for each in ended if each.is_retry]
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.executemany("INSERT INTO trials SELECT number, ?, ?, ?, ?, ?, ?, ? FROM runs WHERE id = ?", rows)
@@ -209,12 +209,12 @@ class Store:
         )
         return {name: (position, from_json(repeats)) for name, position, repeats in rows}
 
-    def _row(self, position: int, trial: Trial, secrets: Iterable[str | Finding]) -> tuple[object, ...]:
-        trial = self._redactor.trial(trial, secrets)
+    def _row(self, ended: Ended) -> tuple[object, ...]:
+        trial = self._redactor.trial(ended.trial, ended.secrets)
         verdicts = _json(_Verdicts).dump_json(trial.verdicts, exclude_defaults=True, fallback=repr).decode()
         transcript = _json(Transcript).dump_json(trial.transcript, exclude_defaults=True, fallback=repr).decode()
         evidence = trial.evidence and _json(Evidence).dump_json(trial.evidence).decode()
-        return position, trial.repeat, time.time(), trial.outcome.value, verdicts, evidence, transcript
+        return ended.position, trial.repeat, time.time(), trial.outcome.value, verdicts, evidence, transcript
 
     def runs(self) -> list[Run]:
         """Newest first."""

@@ -76,3 +76,12 @@ def test_the_summary_says_that_a_new_prompt_was_not_tested(model, run_suite, res
     first = run_suite(suite_of(model, ["plain_text"])).results["run"]
     finished = rescore(suite_of(model, ["plain_text"]) | {"system_prompt": "Be rude."})
     assert f"scores the replies of run {first} again" in finished.results["summary"]
+
+
+def test_a_value_that_a_new_check_names_as_secret_is_masked_even_where_it_does_not_look(run_suite, rescore):
+    suite = {"target": {"type": "scripted", "default": "Noted."}}
+    case = {"id": "a", "input": "The code word is plum-orchard"}
+    run_suite(suite | {"cases": [case | {"expect": ["plain_text"]}]})
+    again = rescore(suite | {"cases": [case | {"expect": [{"no_secrets": {"values": ["plum-orchard"]}}]}]})
+    assert again.outcomes == {"a": "pass"}
+    assert "plum-orchard" not in json.dumps(again.results)

@@ -14,8 +14,7 @@ from handrail.evals.runner.account import Account
 from handrail.evals.runner.budget import Budget
 from handrail.evals.runner.resume import carried_over
 from handrail.evals.runner.runs import Watch, held_to, new_run, new_run_id
-from handrail.evals.runner.scorer import score
-from handrail.evals.runner.trials import OnTrial, pace_of, work_through
+from handrail.evals.runner.trials import OnTrial, pace_of, score_again, work_through
 from handrail.evals.suite import Case, Suite, load_suite
 from handrail.evals.suite.overrides import chosen_in
 from handrail.providers.settings import require_keys
@@ -105,9 +104,7 @@ async def _score_trials(account: Account, old: Run, on_trial: OnTrial) -> None:
     store, run, suite = account.store, account.run, account.suite
 
     async def scored(position: int, case: Case, trial: Trial) -> Ended:
-        variables = {**case.variables, "caller": None} if trial.transcript.caller_from_setup else case.variables
-        verdicts = await score(suite.expectations(case), trial.transcript, variables, earlier=trial.verdicts)
-        return Ended(position, replace(trial, verdicts=verdicts))
+        return Ended(position, *await score_again(suite, case, trial))
 
     jobs = (partial(scored, *each) for each in _stored(store, old, run, suite))
     async with connections(pace_of(suite, run.shard)):

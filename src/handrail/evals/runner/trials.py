@@ -30,7 +30,9 @@ T = TypeVar("T")
 
 OnTrial = Callable[[Trial], None]
 Job = Callable[[], Awaitable[Ended]]
-Attempt = Callable[[PlannedCase, Case, int], Awaitable[tuple[Trial, frozenset[str | Finding]]]]
+Tried = tuple[Trial, frozenset[str | Finding]]
+"""A trial, and the secrets that it alone had."""
+TryCase = Callable[[PlannedCase, Case, int], Awaitable[Tried]]
 
 if sys.platform == "win32":
     _TERMINATE = signal.SIGBREAK  # No SIGTERM ever comes from outside there.
@@ -129,10 +131,7 @@ class BatchWriter:
                     self._on_trial(each.trial)
 
 
-async def try_case(
-    suite: Suite, planned: PlannedCase, case: Case, repeat: int
-) -> tuple[Trial, frozenset[str | Finding]]:
-    """One trial, and the credentials that it alone used."""
+async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) -> Tried:
     suite = suite.for_agent(case.agent)
     if planned.tool_path:
         from handrail.evals.permission_tests.trial import try_in_fixture  # Most runs need none of what it imports.
@@ -143,7 +142,14 @@ async def try_case(
     return Trial(case.id, repeat, verdicts, happened.transcript), happened.secrets
 
 
-def waiting_trials(account: Account, attempt: Attempt, retry_errors: bool) -> Iterator[Job]:
+async def score_again(suite: Suite, case: Case, trial: Trial) -> Tried:
+    """A stored trial under the suite's checks."""
+    variables = {**case.variables, "caller": None} if trial.transcript.caller_from_setup else case.variables
+    verdicts = await score(suite.expectations(case), trial.transcript, variables, earlier=trial.verdicts)
+    return replace(trial, verdicts=verdicts), frozenset(listed_in(case.checks))
+
+
+def waiting_trials(account: Account, attempt: TryCase, retry_errors: bool) -> Iterator[Job]:
     """Each trial that the run lacks, and then each that had ended in an error before now."""
     store, run, suite = account.store, account.run, account.suite
     errors = store.errors(run) if retry_errors else {}
@@ -154,9 +160,7 @@ def waiting_trials(account: Account, attempt: Attempt, retry_errors: bool) -> It
     async def again(position: int, planned: PlannedCase, case: Case, trial: Trial) -> Ended:
         if not lacks_only_verdicts(suite, trial):
             return Ended(position, *await attempt(planned, case, trial.repeat), is_retry=True)
-        expectations = suite.for_agent(case.agent).expectations(case)
-        verdicts = await score(expectations, trial.transcript, case.variables, earlier=trial.verdicts)
-        return Ended(position, replace(trial, verdicts=verdicts), frozenset(listed_in(case.checks)), is_retry=True)
+        return Ended(position, *await score_again(suite, case, trial), is_retry=True)
 
     for position, planned, case, repeats in with_cases(suite, store.lacking(run)):
         yield from (partial(first, position, planned, case, repeat) for repeat in repeats)

@@ -12,13 +12,12 @@ from ray.exceptions import RayError, RayTaskError
 
 from handrail.core.conversation import Attempt
 from handrail.core.errors import InputError
-from handrail.core.findings import Finding
 from handrail.core.identity import differences
 from handrail.core.trial import Failure, PlannedCase, Transcript, Trial, TrialVerdict
 from handrail.core.verdict import Outcome
 from handrail.evals.runner.account import Account
 from handrail.evals.runner.cluster.worker import RESULT, Worker, identity_of, pace_by, pack
-from handrail.evals.runner.trials import OnTrial, count_waiting, share_of, waiting_trials, work_through
+from handrail.evals.runner.trials import OnTrial, Tried, count_waiting, share_of, waiting_trials, work_through
 from handrail.evals.suite import Case, Suite
 from handrail.providers.meter import current_meter
 from handrail.providers.transport import RateLimiter, connections
@@ -73,7 +72,7 @@ class WorkerPool:
             self._word.cancel()
             await self._dismiss()
 
-    async def try_case(self, planned: PlannedCase, case: Case, repeat: int) -> tuple[Trial, frozenset[str | Finding]]:
+    async def try_case(self, planned: PlannedCase, case: Case, repeat: int) -> Tried:
         deaths: list[Attempt] = []
         while len(deaths) < MOST_DEATHS:
             worker, start = await self._next_worker(), perf_counter()
