@@ -4,6 +4,7 @@ import traceback
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from enum import Enum
 
 import pytest
 
@@ -120,6 +121,14 @@ def test_parallel_calls_that_the_history_holds_are_counted_once_and_in_order(gua
 def test_a_big_refund_asks(guard, amount, action):
     decision = guard.decide_tool("refund", {"amount": amount, "note": "line\nbreak"})
     assert (decision.action, decision.rule) == (action, None if action == "allow" else "big-refund")
+
+
+@pytest.mark.parametrize("given", ["business", Enum("Cabin", {"FRONT": "business"}).FRONT])
+def test_a_rule_sees_an_argument_called_cls_and_the_value_of_an_enum(given):
+    check = {"condition": "arguments.cls != 'business' && length(keys(arguments)) == `1`"}
+    guard = Guard({"guards": {"economy": {"check": check, "stages": ["tool_call"]}}})
+    booking = guard.tool(lambda cls: "ok")
+    assert (goes_through(booking, cls=given), goes_through(booking, cls="economy")) == (False, True)
 
 
 def test_a_line_break_in_an_argument_does_not_hide_a_word():

@@ -4,6 +4,7 @@ import json
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 from dataclasses import asdict, is_dataclass
+from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
@@ -30,11 +31,17 @@ def read_masked(text: str, original: Mapping[str, Any]) -> dict[str, Any] | None
     return arguments if isinstance(arguments, dict) and arguments.keys() == original.keys() else None
 
 
+def _as_key(key: object) -> object:
+    return plain if isinstance(plain := _as_data(key), _SCALARS) else str(key)
+
+
 def _as_data(value: object) -> object:
     if isinstance(value, _SCALARS):
         return value
+    if isinstance(value, Enum):  # Rules name the value, which is what the model sent.
+        return _as_data(value.value)
     if isinstance(value, Mapping):
-        return {key if isinstance(key, _SCALARS) else str(key): _as_data(item) for key, item in value.items()}
+        return {_as_key(key): _as_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple | Set | deque | ValuesView):
         return [_as_data(item) for item in value]
     if isinstance(value, BaseModel):

@@ -200,7 +200,9 @@ def _extras(bound: inspect.BoundArguments) -> str | None:
 
 def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
     extras = _extras(bound)
-    named = {name: value for name, value in bound.arguments.items() if name not in ("self", "cls", extras)}
+    named = {name: value for name, value in bound.arguments.items() if name not in ("self", extras)}
+    if isinstance(named.get("cls"), type):  # Any other is an argument, such as a ticket's class.
+        del named["cls"]
     return {**bound.arguments[extras], **named} if extras else named
 
 
