@@ -139,7 +139,41 @@ def test_whole_lines_are_refused_while_their_writer_has_the_file_open(write):
         writer.write(TWO[: TWO.index("  words")])
         writer.flush()
         assert (denies(watched, "hell"), "still writing" in watched.refusal) == (True, True)
+        writer.write(TWO[TWO.index("  words") :].replace("hell", "heck"))
+    assert (denies(watched, "heck"), watched.refusal) == (True, "")
+
+
+@pytest.mark.parametrize(("lines", "edit"), [(4, "200"), (4, "300"), (6, "200"), (7, "200"), (12, "200"), (13, "300")])
+def test_a_file_that_is_cut_after_a_whole_line_loses_no_rule(write, lines, edit):
+    rules = "permissions:\n  read:\n    allow: ['**']\n    deny:\n    - .env\n    - keys/**\n"
+    whole = f"{TWO}    stages: [input, output]\n{rules}extends: base.yaml\n"
+    write("base.yaml", {"guards": {"pii": {"check": "no_pii"}}})
+    watched = watch(file := write("policy.yaml", whole))
+    before = watched.policy
+    file.write_text("".join(whole.replace("200", edit).splitlines(keepends=True)[:lines]))
+    denies(watched, "hell")
+    assert (watched.policy is before, bool(watched.refusal)) == (True, True)
+
+
+def test_the_last_guard_is_removed_by_a_file_that_marks_its_end_or_is_renamed_into_place(write):
+    first = TWO[: TWO.index("  words")]
+    watched = watch(file := write("policy.yaml", TWO))
+    write("new.yaml", TWO).replace(file)
+    assert not watched.is_due()
+    file.write_text(first)
+    assert (denies(watched, "hell"), "guards.words is gone" in watched.refusal) == (True, True)
+    file.write_text(f"{first}...\n")
     assert (denies(watched, "hell"), watched.refusal) == (False, "")
+    file.write_text(TWO)
+    assert denies(watched, "hell")
+    write("new.yaml", first).replace(file)
+    assert (denies(watched, "hell"), watched.refusal) == (False, "")
+
+
+def test_a_last_line_that_only_loosened_can_be_removed(write):
+    watched = watch(file := write("policy.yaml", f"{TWO}mode: monitor\n"))
+    file.write_text(TWO)
+    assert denies(watched, "hell")
 
 
 def test_a_file_has_to_come_to_rest(write, monkeypatch):

@@ -81,15 +81,17 @@ def _merged_permissions(base: Permissions | None, child: "Policy") -> Permission
 
 
 def loosenings(base: "Policy", policy: "Policy") -> Iterator[Loosening]:
-    """Where the merged `policy` cannot be shown to be at least as strict as its base."""
+    """Where `policy` cannot be shown to be at least as strict as its base."""
     if (base.mode, policy.mode) == ("enforce", "monitor"):
         yield Loosening(("mode",), "only monitors what the base enforces")
     for name, guard in base.guards.items():
-        if how := _all(list(_weakened(guard, policy.guards[name]))):
+        if how := _all(list(_weakened(guard, policy.guards[name]))) if name in policy.guards else "is gone":
             yield Loosening(("guards", name), how)
     if base.permissions and policy.permissions:
         for path, how in _widened(base.permissions, policy.permissions):
             yield Loosening(("permissions", *path), how)
+    elif base.permissions:
+        yield Loosening(("permissions",), "is gone")
     elif policy.permissions and (tools := list(filter(is_built_in, policy.permissions.arguments))):
         yield Loosening(("permissions", "arguments"), f"changes how the policy is protected from {_all(tools)}")
     hosts = [str(each.host) for each in policy.production_approvals if each not in base.production_approvals]
@@ -129,6 +131,8 @@ def _widened(old: Permissions, new: Permissions) -> Iterator[tuple[tuple[str, ..
         was, now = getattr(old, name), getattr(new, name)
         if entries := [str(each) for each in now.allow if not _is_within(name, each, was.allow)]:
             yield (name, "allow"), f"also allows {_all(entries)}"
+        if entries := [str(each) for each in (*was.deny, *was.ask) if each not in (*now.deny, *now.ask)]:
+            yield (name,), f"no longer restricts {_all(entries)}"
         harmless = set(map(str, was.ask)) - was.only_tightening
         harmless |= set() if new.otherwise == "defer" else now.only_tightening
         if entries := [each for each in map(str, now.ask) if each not in harmless]:

@@ -11,14 +11,16 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from pathlib import Path
-from typing import NamedTuple
 
 import re2
 
 from handrail.core.errors import InputError, explain
 from handrail.core.imports import imported_anew
 from handrail.core.redaction import redact
+from handrail.policy.inheritance import loosenings
 from handrail.policy.settings import Policy
 
 POLL_SECONDS = 0.2
@@ -26,10 +28,12 @@ _QUIET_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 
 
-class _Version(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Version:
     folder: str
     """Where any links to it lead. What a policy names is found from there."""
-    content: bytes | None
+    content: bytes | None = None
+    inode: int = field(default=0, compare=False)
 
 
 class WatchedPolicy:
@@ -40,7 +44,7 @@ class WatchedPolicy:
         first, started = _versions([file.absolute()]), time.time()
         self.policy = load(file)
         now = _versions(self.policy.files)
-        unknown = {each: now[each]._replace(content=None) for each in _written_since(started, now)}
+        unknown = {each: replace(now[each], content=None) for each in _written_since(started, now)}
         self._loaded = self._seen = self._tried = now | unknown | first
         self._due, self._code = 0.0, _code_among(self._loaded)
         self.refusal = ""
@@ -54,6 +58,8 @@ class WatchedPolicy:
         """Whether the files have changed and come to rest. What was refused may have lacked a file that is new."""
         if (now := _versions(self._loaded)) != self._seen:
             self._seen, self._due = now, time.monotonic() + _QUIET_SECONDS
+        if now == self._loaded:  # The same text may have been renamed into its place.
+            self._loaded = now
         return bool(self.refusal or now != self._loaded) and time.monotonic() >= self._due
 
     def reload(self) -> None:
@@ -86,6 +92,10 @@ class WatchedPolicy:
                 raise _StillChanging
             for file in loaded.keys() - seen.keys():
                 _require_whole(file, loaded[file].content, None)
+            cut = next((file for file, version in seen.items() if _may_be_cut(version, self._loaded[file])), None)
+            if cut and (lost := next(loosenings(self.policy, policy), None)):
+                advice = 'If it is whole, end it with the line "...".'
+                raise InputError(f"{cut}: the file has lost its last lines, and {lost.key} {lost.how}. {advice}")
             self.apply(policy)
         self.policy, self._loaded, self._seen = policy, loaded, loaded
         self._code = ({} if is_stale else self._code) | _code_among(loaded)
@@ -96,7 +106,15 @@ class _StillChanging(Exception):
 
 
 def _versions(files: Iterable[Path]) -> dict[Path, _Version]:
-    return {file: _Version(os.path.realpath(file.parent), _content_of(file)) for file in files}
+    return {file: _version_of(file) for file in files}
+
+
+def _version_of(file: Path) -> _Version:
+    folder = os.path.realpath(file.parent)
+    with suppress(OSError):
+        if file.is_file():  # A pipe has been read, once and for all.
+            return _Version(folder, file.read_bytes(), file.stat().st_ino)
+    return _Version(folder)
 
 
 def _written_since(started: float, files: Iterable[Path]) -> list[Path]:
@@ -112,11 +130,12 @@ def _code_among(versions: Mapping[Path, _Version]) -> dict[Path, _Version]:
     return {file: version for file, version in versions.items() if file.suffix == ".py"}
 
 
-def _content_of(file: Path) -> bytes | None:
-    try:
-        return file.read_bytes() if file.is_file() else None  # A pipe has been read, once and for all.
-    except OSError:
-        return None
+def _may_be_cut(new: _Version, old: _Version) -> bool:
+    """Whether it was written in place and stops short of its former end, as it does when its writer has died."""
+    if not new.content or not old.content or new.inode != old.inode or new == old:
+        return False
+    was, now = ([line.split(b":")[0] for line in each.rstrip().splitlines()] for each in (old.content, new.content))
+    return any(edit == "delete" for edit, *_ in SequenceMatcher(None, was, now).get_opcodes()[-1:])
 
 
 def _require_whole(file: Path, new: bytes | None, old: bytes | None) -> None:
