@@ -15,6 +15,7 @@ from handrail.policy.permissions.shell.values import Name, Text
 
 _VALUED_IN = {
     "grep": "-A -B -C -f -m",
+    "commit": "-C -F -c -m -t --file --message",
     "checkout": "-b -B --orphan",
     "restore": "-s --source",
     "archive": "-o",
@@ -88,6 +89,12 @@ def _in_plain_words(subcommand: str, arguments: list[str], settings: list[str]) 
             deletes = options.has("-d --delete --mirror --prune") or any(re.match(r"\+?:.", word) for word in refspecs)
             implied = [*("--force", "-f") * forces, *("--delete", "-d") * deletes]
             return ["push", *arguments, *implied] if implied or subcommand != "push" else []
+        case "commit" if flags := Options.parse(arguments, _VALUED_IN["commit"]).synonyms("-n --no-verify"):
+            return ["commit", *arguments, *flags]
+        case "branch":
+            options = Options.parse(arguments)
+            forces_removal = options.has("-D") or (options.has("-d --delete") and options.has("-f --force"))
+            return ["branch", *arguments, "-D", "-d", "--delete", "-f", "--force"] if forces_removal else []
         case "clean" if not _is_dry_run(arguments):  # A setting can make -f needless.
             return ["clean", *arguments, "--force", "-f"]
         case "config" if arguments and arguments[0] not in _CONFIG_VERBS:

@@ -56,6 +56,10 @@ class Options:
     def has(self, flags: str) -> bool:
         return bool(self.values(flags))
 
+    def synonyms(self, *groups: str) -> list[str]:
+        """Every flag of each group of which one is given, since a rule may name any of them."""
+        return [flag for group in groups if self.has(group) for flag in group.split()]
+
 
 STREAMS = {"/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", PIPE}
 """Reading or writing these touches no file."""

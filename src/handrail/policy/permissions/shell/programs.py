@@ -50,6 +50,12 @@ def _removes(run: Invocation, valued: str = "") -> None:
     run.removes(Options.parse(run.arguments, valued).operands)
 
 
+def _rm(run: Invocation) -> None:
+    _removes(run)
+    if flags := Options.parse(run.arguments).synonyms("-r -R --recursive", "-f --force"):
+        run.survey.command(["rm", *run.arguments, *flags], grant=False)
+
+
 def _changes_modes(run: Invocation) -> None:
     options = Options.parse(run.arguments)
     # The first operand is the mode or the owner, unless a flag gives that, as -x and --reference do.
@@ -337,7 +343,8 @@ PROGRAMS: Mapping[str, Program] = {
     **dict.fromkeys(("mkdir", "mkfifo"), partial(_writes, valued="-m --mode")),
     "touch": partial(_writes, valued="-d -r -t --date --reference"),
     **dict.fromkeys(("truncate", "fallocate"), partial(_writes, valued="-l -r -s --length --reference --size")),
-    **dict.fromkeys(("rm", "rmdir", "unlink", "trash"), _removes),
+    "rm": _rm,
+    **dict.fromkeys(("rmdir", "unlink", "trash"), _removes),
     "shred": partial(_removes, valued="-n -s --iterations --size"),
     **dict.fromkeys(("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz", "zstd", "unzstd"), _compresses),
     **dict.fromkeys(("chmod", "chown", "chgrp", "chattr", "setfacl"), _changes_modes),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from handrail.policy.permissions.commands import program_of
 from handrail.policy.permissions.shell.invocation import Options
 from handrail.policy.permissions.shell.variables import is_harmless, steers
 
@@ -73,18 +74,24 @@ _RUNNERS = {
     **dict.fromkeys(("npx", "bunx", "pnpx", "uvx"), ("",)),
     **dict.fromkeys(("uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "pixi", "conda"), ("run",)),
     **dict.fromkeys(("npm", "pnpm", "yarn", "bundle"), ("exec", "dlx")),
-    **dict.fromkeys(("python", "python3"), ("-m",)),
+    **dict.fromkeys(("python", "py"), ("-m",)),
 }
+
+
+def _verbs_of(program: str) -> tuple[str, ...]:
+    """Those after which it runs a command, in any version such as `python3.12`."""
+    return _RUNNERS.get(program_of(program).rstrip("0123456789."), ())
 
 
 def awaits_a_subcommand(words: Sequence[str]) -> bool:
     """Whether the next operand would say what a program does, and so which of its other arguments are files."""
-    return words[0] in (*_RUNNERS, "git", "handrail") and all(word.startswith("-") for word in words[1:])
+    has_subcommands = words[0] in ("git", "handrail") or bool(_verbs_of(words[0]))
+    return has_subcommands and all(word.startswith("-") for word in words[1:])
 
 
 def commands_of_runner(program: str, arguments: list[str]) -> Iterator[list[str]]:
     """What a program such as `uv run` may run. A word after a flag is its value, or else the command."""
-    verb = next((verb for verb in _RUNNERS.get(program, ()) if not verb or verb in arguments), None)
+    verb = next((verb for verb in _verbs_of(program) if not verb or verb in arguments), None)
     # After the name of a script, -m is that script's own.
     if verb is None or (verb == "-m" and not Options.parse(arguments, "-m -W -X", in_front=True).has("-m")):
         return
