@@ -15,7 +15,7 @@ from handrail.gateways.hooks import supervisor as supervising
 from handrail.gateways.mcp import wire
 from handrail.gateways.sandbox import bubblewrap, mounts
 from handrail.policy.permissions import survey
-from handrail.policy.permissions.shell import flow, syntax
+from handrail.policy.permissions.shell import flow, state, syntax
 from handrail.policy.settings import Limits
 from handrail.providers import transport
 from handrail.providers.settings import ModelSettings
@@ -53,7 +53,7 @@ def test_each_row_has_the_figures_of_the_code():
         [wire.LARGEST_MESSAGE],
         [supervising._LARGEST_INPUT],
         [json.MOST_VALUES, json.DEEPEST],
-        [flow.MOST_CHARACTERS, flow.MOST_COMMANDS, flow.MOST_WORDS, syntax.MOST_BARS, flow.DEEPEST],
+        [flow.MOST_CHARACTERS, flow.MOST_COMMANDS, state.MOST_WORDS, syntax.MOST_BARS, flow.DEEPEST],
         [survey.MOST_FOLDERS],
         [survey.MAX_ENTRIES],
         [mounts.MOST_MOUNTS],

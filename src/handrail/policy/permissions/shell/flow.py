@@ -5,8 +5,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, groupby, product, takewhile
@@ -15,25 +14,24 @@ from typing import NamedTuple
 
 from handrail.core.errors import quote
 from handrail.policy.permissions.commands import CommandPattern, program_of
-from handrail.policy.permissions.paths import at_home, beneath, is_in_git_bash, real, slashed, tidy
+from handrail.policy.permissions.paths import at_home, is_in_git_bash, real, slashed, tidy
 from handrail.policy.permissions.ruling import Access, InvalidCall
-from handrail.policy.permissions.shell import expansion, variables, wrappers
+from handrail.policy.permissions.shell import expansion, wrappers
 from handrail.policy.permissions.shell.arguments import SHOW_THEIR_INPUT, classify, takes_any_text
 from handrail.policy.permissions.shell.git import scripts_of_git, survey_git
 from handrail.policy.permissions.shell.invocation import STREAMS, Invocation, Options
 from handrail.policy.permissions.shell.programs import PROGRAMS, REACH_HOSTS, commands_of_find, reads_a_list_of_files
 from handrail.policy.permissions.shell.script import Block, Command, Expansion, Redirect, Script, Word
+from handrail.policy.permissions.shell.state import State, TooMuch, holds_its_value, name_in
 from handrail.policy.permissions.shell.syntax import parse
-from handrail.policy.permissions.shell.values import NUMBER, Listed, Unknown, Value
+from handrail.policy.permissions.shell.values import Listed, Unknown, Value
 from handrail.policy.permissions.shell.words import QUOTED
 from handrail.policy.permissions.survey import Survey
 
 # Folders multiply with each `cd` that may fail, and nested loops and substitutions multiply again.
 MOST_COMMANDS = 2000
 MOST_CHARACTERS = 200_000  # Linux gives `bash -c` no more than 131,072 bytes.
-MOST_WORDS = 20_000
 DEEPEST = 32
-_LONG_WORD = 100
 _MOST_ROUNDS = 500  # of a loop, or of a command that is run for each name
 
 _UNKNOWN_VALUE = "has a value that is not known until it runs"
@@ -47,10 +45,6 @@ _NOWHERE: Folders = frozenset()
 
 Feed = Callable[[str], Value | None]
 """What a pipe brings, if its commands run in that folder."""
-
-
-class _TooMuch(InvalidCall):
-    pass
 
 
 class _Exit(NamedTuple):
@@ -70,14 +64,14 @@ def _staying(folders: Folders) -> _Exit:
 
 def survey_command(survey: Survey, text: str, cwd: str) -> None:
     try:
-        flow = _Flow(survey, follows_values=True)
+        state = State(survey, follows_values=True)
         try:
-            flow.text(text, frozenset([cwd]))
-        except _TooMuch:
-            if not flow.has_multiplied:
+            _Flow(survey, state).text(text, frozenset([cwd]))
+        except TooMuch:
+            if not state.has_multiplied:
                 raise
             # With its values left unknown, the rest of the script can still show a rule that it breaks.
-            _Flow(survey, follows_values=False).text(text, frozenset([cwd]))
+            _Flow(survey, State(survey, follows_values=False)).text(text, frozenset([cwd]))
     except RecursionError:  # The grammar also nests each link of a chain in the next.
         raise InvalidCall("the script is nested or chained too deeply to check") from None
 
@@ -93,23 +87,14 @@ def _split(script: Script, *operators: str) -> Iterator[tuple[Script, str]]:
 
 
 class _Flow:
-    def __init__(self, survey: Survey, *, follows_values: bool) -> None:
-        self._survey, self._follows_values = survey, follows_values
-        self.has_multiplied = False
-        self._commands = self._characters = self._words = 0
+    def __init__(self, survey: Survey, state: State) -> None:
+        self._survey, self._state = survey, state
+        self._commands = self._characters = 0
         self._depth = -1
         self._disk_as_seen = True
         self._lost_by = ""
         """A command after which the shell may be in any folder."""
-        self._variables: dict[str, list[str]] = {}
-        """Values that variables may have."""
-        self._known: dict[str, Value] = {}
-        """The values of those that were surely set, on every way to this point."""
-        self._environment: list[str] = []
-        """The arguments that the variables of a command may stand for."""
         self._feed: Feed | None = None
-        self._is_passed_on = False
-        """A program may act on what is printed now."""
 
     @cached_property
     def _restricted_commands(self) -> list[CommandPattern]:
@@ -118,7 +103,7 @@ class _Flow:
     def text(self, text: str, folders: Folders) -> _Exit:
         self._characters += len(text)  # What `eval` or `sh -c` is given counts again.
         if self._characters > MOST_CHARACTERS:
-            raise _TooMuch(f"the script is longer than the {MOST_CHARACTERS:,} characters that can be checked")
+            raise TooMuch(f"the script is longer than the {MOST_CHARACTERS:,} characters that can be checked")
         script, unread = parse(text)
         for piece in unread:
             self._survey.unknown(piece, _UNREADABLE)
@@ -129,7 +114,7 @@ class _Flow:
         self._descend()
         for links, separator in _split(script, ";", "&"):
             if links and separator == "&":
-                with self._scope():
+                with self._state.scope():
                     self._chain(links, result.either)
                 result = _staying(result.either)
             elif links:
@@ -142,18 +127,6 @@ class _Flow:
         if self._depth > DEEPEST:
             raise InvalidCall(f"the script is nested more than {DEEPEST} levels deep")
 
-    @contextmanager
-    def _scope(self, *, is_passed_on: bool = False) -> Iterator[None]:
-        """For what may not run, or runs in a shell of its own: the variables that it sets are not known after it."""
-        known, was_passed_on = dict(self._known), self._is_passed_on
-        self._is_passed_on |= is_passed_on
-        yield
-        self._is_passed_on = was_passed_on
-        self._keep(known)
-
-    def _keep(self, known: Mapping[str, Value]) -> None:
-        self._known = {name: value for name, value in known.items() if self._known.get(name) == value}
-
     def _chain(self, links: Script, folders: Folders) -> _Exit:
         result, joiner, after_first = _Exit(folders, _NOWHERE), "&&", None
         for pipeline, following in _split(links, "&&", "||"):
@@ -165,10 +138,10 @@ class _Flow:
                 after = self._pipeline(pipeline, result.failed or result.either)
                 result = _Exit(after.succeeded | result.succeeded, after.failed)
             if after_first is None:
-                after_first = dict(self._known)
+                after_first = dict(self._state.known)
             elif (joiner, following) != ("&&", "&&"):
-                self._keep(after_first)
-                after_first = dict(self._known)
+                self._state.keep(after_first)
+                after_first = dict(self._state.known)
             joiner = following
         return result
 
@@ -179,8 +152,10 @@ class _Flow:
         last = _staying(folders)
         acts = [index for index, each in enumerate(statements) if not _only_shows_its_input(each)]
         for index, statement in enumerate(statements):
-            with self._scope(is_passed_on=bool(acts) and index < acts[-1]):
-                last = self._statement(statement, folders, partial(self._printed, statements, index) if index else None)
+            with self._state.scope(is_passed_on=bool(acts) and index < acts[-1]):
+                last = self._statement(
+                    statement, folders, partial(self._state.printed, statements, index) if index else None
+                )
         # bash runs the last command of a pipeline in a subshell, and zsh does not.
         return _staying(folders | last.either)
 
@@ -188,29 +163,29 @@ class _Flow:
         succeeded = failed = _NOWHERE
         self._mind_the_folder()
         for word in _assignments_of(statement):
-            self._known.pop(_name_in(word.source), None)
-        before, known = self._known, []
+            self._state.known.pop(name_in(word.source), None)
+        before, known = self._state.known, []
         for cwd in sorted(folders):
             self._commands += 1
             if self._commands > MOST_COMMANDS:
-                raise _TooMuch(f"the script has more than the {MOST_COMMANDS:,} commands that can be checked")
-            self._known, was_passed_on = dict(before), self._is_passed_on
+                raise TooMuch(f"the script has more than the {MOST_COMMANDS:,} commands that can be checked")
+            self._state.known, was_passed_on = dict(before), self._state.is_passed_on
             self._substitutions(statement.words, cwd)
             for redirect in statement.redirects:
                 self._substitutions([redirect.target], cwd)
                 self._redirect(redirect, cwd)
                 failed |= {cwd}
             targets = (part for redirect in statement.redirects for part in redirect.target.parts)
-            self._is_passed_on |= any(isinstance(part, Expansion) and part.is_pipe for part in targets)
+            self._state.is_passed_on |= any(isinstance(part, Expansion) and part.is_pipe for part in targets)
             if isinstance(statement, Block):
                 after = self._block(statement, cwd, None if _inputs_of(statement) else feed)
             else:
                 after = self._command(statement, cwd, feed)
-            self._is_passed_on = was_passed_on
+            self._state.is_passed_on = was_passed_on
             succeeded, failed = succeeded | after.succeeded, failed | after.failed
-            known.append(self._known)
+            known.append(self._state.known)
         for each in known[:-1]:
-            self._keep(each)
+            self._state.keep(each)
         return _Exit(succeeded, failed)
 
     def _mind_the_folder(self) -> None:
@@ -218,97 +193,23 @@ class _Flow:
             self._survey.unknown(self._lost_by, "may lead anywhere")
             self._lost_by = ""
 
-    def _value(self, cwd: str, part: Expansion) -> Value | None:
-        if part.trim:
-            whole = self._value(cwd, replace(part, trim=""))
-            return whole and expansion.trimmed(whole, part.trim)
-        if part.is_pipe:
-            return Value((expansion.PIPE,))
-        if part.script is not None:
-            return self._substituted(part.script, cwd)
-        if part.variable in ("HOME", "PWD"):
-            return Value((at_home("~") if part.variable == "HOME" else cwd,))
-        if part.variable in ("?", "$", "!") or part.variable.startswith("PIPESTATUS["):
-            return Value((NUMBER,) if part.variable in "?$" else (NUMBER, ""))
-        return self._known.get(part.variable)
-
-    def _substituted(self, script: Script, cwd: str) -> Value | None:
-        match script:
-            case [Command(words=[Word(source="cat")], redirects=[redirect])] if redirect.operator == "<<":
-                text = self._text_of(redirect.target, cwd)
-                # `<<-` would take the tabs away.
-                return None if text is None or text.startswith("\t") else Value((text.rstrip("\n"),))
-        statements = [each for each in script if not isinstance(each, str)]
-        is_pipeline = all(each == "|" for each in script if isinstance(each, str))
-        return self._printed(statements, len(statements), cwd) if is_pipeline else None
-
-    def _printed(self, pipeline: list[Command | Block], end: int, cwd: str) -> Value | None:
-        """What the first statements of a pipeline print."""
-        from handrail.policy.permissions.shell.output import printed_by
-
-        value = None
-        for index, statement in enumerate(pipeline[:end] if self._follows_values else ()):
-            redirects = {(each.operator, each.target.source) for each in statement.redirects}
-            if isinstance(statement, Block) or not redirects <= {("2>", "/dev/null")} or (index and not value):
-                return None
-            self._count_words(len(statement.words))
-            words = [self._readings(word, cwd) for word in statement.words]
-            arguments = [name for each in words if each for name in each[0]]
-            if not arguments or any(each is None or len(each) > 1 for each in words) or "…" in "".join(arguments):
-                return None
-            if any(isinstance(name, Listed) for name in arguments):
-                return None
-            value = printed_by(arguments, Invocation(self._survey, arguments[1:], cwd), value)
-            if value and (value.is_list or arguments[0] == "git"):  # In another folder it would print something else.
-                self._survey.touch("search", cwd, grant=False)
-        self.has_multiplied |= value is not None
-        return value
-
-    def _text_of(self, word: Word, cwd: str) -> str | None:
-        return expansion.text_of(word, partial(self._value, cwd))
-
-    def _readings(self, word: Word, cwd: str) -> list[list[str]] | None:
-        found = expansion.readings(word, cwd, self._survey, partial(self._value, cwd))
-        self._count_words(sum(map(len, found or ())))
-        return found
-
-    def _expand(self, word: Word, cwd: str) -> list[str] | None:
-        """Every argument that the word may give."""
-        found = self._readings(word, cwd)
-        return None if found is None else list(chain.from_iterable(found))
-
-    def _guess(self, word: Word, cwd: str) -> list[str]:
-        """What a word whose value is not known may be. That can find a rule that it breaks, and never settles it."""
-        return [name for each in expansion.guesses(word, self._variables) for name in self._expand(each, cwd) or ()]
-
-    def _remember(self, word: Word, cwd: str) -> None:
-        """The values of an assignment. Earlier ones are kept, since it may not be reached."""
-        if assignment := wrappers.ASSIGNMENT.match(word.source):
-            texts = filter(None, (self._text_of(each, cwd) for each in expansion.guesses(word, self._variables)))
-            values = [at_home(text.partition("=")[2]) for text in texts]
-            self._count_words(sum(map(len, values)) // _LONG_WORD)  # A script can double a value at each step.
-            self._variables.setdefault(assignment["name"], []).extend(values)
-
-    def _count_words(self, more: int) -> None:
-        self._words += more
-        if self._words > MOST_WORDS:
-            raise _TooMuch(f"the script expands to more than the {MOST_WORDS:,} words that can be checked")
-
     def _substitutions(self, words: list[Word], cwd: str) -> None:
         for word in words:
             for part in word.parts:
                 if isinstance(part, Expansion) and part.script:
-                    with self._scope(is_passed_on=True):
+                    with self._state.scope(is_passed_on=True):
                         self._script(part.script, frozenset([cwd]))
 
     def _block(self, block: Block, cwd: str, feed: Feed | None) -> _Exit:
         here = frozenset([cwd])
         if block.kind in ("braces", "subshell"):
-            with self._scope():
+            with self._state.scope():
                 after = self._script(block.scripts[0], here)
             return after if block.kind == "braces" else _staying(here)
-        found = [self._expand(word, cwd) for word in block.words]
-        names = [name for word, each in zip(block.words, found, strict=True) for name in each or self._guess(word, cwd)]
+        found = [self._state.expand(word, cwd) for word in block.words]
+        names = [
+            name for word, each in zip(block.words, found, strict=True) for name in each or self._state.guess(word, cwd)
+        ]
         Invocation(self._survey, names, cwd).mention_arguments()
         if block.kind != "loop":
             return _staying(self._branches(block.scripts, here))
@@ -320,8 +221,8 @@ class _Flow:
         )
         variable, scripts, start = block.variable, block.scripts, len(self._survey.accesses)
         if variable:
-            self._assign(f"{variable}=", cwd, exported=False)
-            self._variables.setdefault(variable, []).extend(names)
+            self._state.assign(f"{variable}=", cwd, exported=False)
+            self._state.possible.setdefault(variable, []).extend(names)
         elif feed and (variable := _variable_read_by(block)) and (lines := feed(cwd)) and lines.is_list:
             values = expansion.arguments_in(lines, cwd, self._survey)
         folders = self._loop(scripts, variable, values if variable else None, here)
@@ -333,35 +234,35 @@ class _Flow:
 
     def _branches(self, scripts: list[Script], folders: Folders) -> Folders:
         for script in scripts:
-            with self._scope():
+            with self._state.scope():
                 folders |= self._script(script, folders).either
         return folders
 
     def _loop(self, scripts: list[Script], variable: str, values: list[str] | None, here: Folders) -> Folders:
-        if not self._follows_values or len(values or ()) > _MOST_ROUNDS or not _holds_its_value(variable):
+        if not self._state.follows_values or len(values or ()) > _MOST_ROUNDS or not holds_its_value(variable):
             values = None
-        self.has_multiplied |= bool(values or self._known)
-        self._known.pop(variable, None)
-        folders, known = here, dict(self._known)
+        self._state.has_multiplied |= bool(values or self._state.known)
+        self._state.known.pop(variable, None)
+        folders, known = here, dict(self._state.known)
         # With no values, the body is still ruled on.
         for value in [None] if values is None else dict.fromkeys(map(str, values)) or ["…"]:
             folders |= self._branches(scripts[:-1], here)
             if value is not None:
-                self._known[variable] = Value((value,))
+                self._state.known[variable] = Value((value,))
             folders |= self._branches(scripts[-1:], folders if value is None else here)
-            self._known.pop(variable, None)
+            self._state.known.pop(variable, None)
         self._mind_the_folder()
         # A later round sees what an earlier one has set.
-        return folders if self._known == known else folders | self._loop(scripts, variable, values, here)
+        return folders if self._state.known == known else folders | self._loop(scripts, variable, values, here)
 
     def _redirect(self, redirect: Redirect, cwd: str) -> None:
         operator, source = redirect.operator.lstrip("0123456789"), redirect.target.source
         if operator in ("<<", "<<<") or (operator == ">&" and source in ("1", "2", "-")):
             return
-        names = self._expand(redirect.target, cwd)
+        names = self._state.expand(redirect.target, cwd)
         if names is None:
             self._survey.unknown(source, _UNKNOWN_VALUE, may_change=operator != "<")
-            names = self._guess(redirect.target, cwd)
+            names = self._state.guess(redirect.target, cwd)
         # A file that is open for reading as an output can be written through /dev/stdout. And bash expands the
         # target of `>&` twice.
         is_plain_file = _PLAIN_NAME.fullmatch(source) and not source.rstrip("-").isdigit()
@@ -380,31 +281,31 @@ class _Flow:
         assignments = _assignments_of(command)
         is_export = bool(assignments) and command.words[0].source == "export"
         words = [] if is_export else command.words[len(assignments) :]
-        environment = list(self._environment)
+        environment = list(self._state.environment)
         for word in assignments:
             if (word.source, [each.source for each in words[:1]]) != ("IFS=", ["read"]):
-                self._set(word, cwd, exported=is_export or bool(words), lasts=not (words or command.redirects))
+                self._state.set_by(word, cwd, exported=is_export or bool(words), lasts=not (words or command.redirects))
         if is_export:
-            self._survey.command(["export", *(self._text_of(word, cwd) or word.source for word in assignments)])
+            self._survey.command(["export", *(self._state.text_of(word, cwd) or word.source for word in assignments)])
         for word in command.words if words and words[0].source == "export" else assignments:
-            self._remember(word, cwd)
+            self._state.remember(word, cwd)
         if words and re.match(r"\w+\[", words[0].source):
             self._survey.unknown(words[0].source, _UNREADABLE)
         inputs, stdin = _inputs_of(command), "" if feed else None
         if inputs:
             is_document = [redirect.operator for redirect in inputs] == ["<<"]
-            stdin, feed = self._text_of(inputs[0].target, cwd) if is_document else None, None
+            stdin, feed = self._state.text_of(inputs[0].target, cwd) if is_document else None, None
         exits = []
         for arguments in self._arguments(words, cwd, stdin):
             self._feed = feed
             exits.append(self._run_listed(arguments, cwd, stdin))
         if words and assignments and not any(word.source in ("export", "eval") for word in words):
-            self._environment = environment
+            self._state.environment = environment
         return _Exit(*(_NOWHERE.union(*each) for each in zip(*exits, strict=True)))
 
     def _arguments(self, words: list[Word], cwd: str, stdin: str | None) -> list[list[str]]:
         """Each list of arguments that the words may become. One that is not known stays as it was written."""
-        found = [self._readings(word, cwd) for word in words]
+        found = [self._state.readings(word, cwd) for word in words]
         if prod(len(each) for each in found if each) > expansion.MOST_READINGS:
             found = [each if each and len(each) == 1 else None for each in found]
         choices: list[list[list[str]]] = [
@@ -413,7 +314,7 @@ class _Flow:
         lines = []
         for choice in product(*choices):
             lines.append(arguments := list(chain.from_iterable(choice)))
-            self._count_words(len(arguments) * (len(lines) > 1))
+            self._state.count_words(len(arguments) * (len(lines) > 1))
             is_known, position = True, 0
             for word, each, given in zip(words, found, choice, strict=True):
                 if each is None and not (is_known and takes_any_text(arguments, position, is_one_word=_is_one(word))):
@@ -425,7 +326,9 @@ class _Flow:
                 self._note_unseen_changes(arguments, cwd)
                 pairs = zip(words, found, choice, strict=True)
                 guessed = [
-                    name for word, each, given in pairs for name in (given if each else self._guess(word, cwd) or given)
+                    name
+                    for word, each, given in pairs
+                    for name in (given if each else self._state.guess(word, cwd) or given)
                 ]
                 if guessed != arguments:
                     self._run(guessed, cwd, stdin, grant=False)
@@ -458,53 +361,10 @@ class _Flow:
     def _note_unseen_changes(self, words: list[str], cwd: str) -> None:
         """For a command that gets arguments which are not known: whether it is one that changes files at all."""
         start = len(self._survey.accesses)
-        self._count_words(len(words))
+        self._state.count_words(len(words))
         self._run([*words, Unknown("…"), Unknown("…")], cwd, None, grant=False)
         self._survey.changes_unseen |= any(each.kind == "write" for each in self._survey.accesses[start:])
         del self._survey.accesses[start:]
-
-    def _set(self, word: Word, cwd: str, *, exported: bool, lasts: bool) -> None:
-        name = _name_in(word.source)
-
-        def value_of(part: Expansion) -> Value | None:
-            # What such a list held before is not this command's doing.
-            return (
-                Value(("",))
-                if (part.variable, part.trim) == (name, "") and name in variables.MODULE_PATHS
-                else self._value(cwd, part)
-            )
-
-        value = expansion.assigned(word, value_of)
-        self._count_words(sum(map(len, value.texts)) // _LONG_WORD if value else 0)
-        if value is None or value.is_list:
-            self._assign(word.source, cwd, exported=exported, is_known=False)
-        else:
-            for text in value.texts:
-                self._assign(expansion.shown(f"{name}={text}"), cwd, exported=exported)
-        if value and lasts and self._follows_values and _holds_its_value(name):
-            self._known[name] = value
-            self.has_multiplied = True
-
-    def _assign(self, assignment: str, cwd: str, *, exported: bool, is_known: bool = True) -> None:
-        name, value = _name_in(assignment), assignment.partition("=")[2]
-        self._known.pop(name, None)
-        is_known = is_known and assignment.startswith(f"{name}=")
-        if variables.is_harmless(name, exported=exported) or (is_known and variables.has_harmless_value(assignment)):
-            return self._survey.command([assignment], grant=False)
-        run = Invocation(self._survey, value.split(), cwd)
-        if name in variables.MODULE_PATHS and is_known:
-            folders = (beneath(real(path), "") for path in run.paths(variables.folders_in(value)))
-            is_understood = all(folder.startswith(beneath(self._survey.root, "")) for folder in folders)
-        else:
-            is_understood = (is_known or not exported) and not variables.steers(name)
-        doubt = "" if is_understood else "sets a variable that may change what programs do"
-        self._survey.command([assignment], doubt=doubt)
-        if is_known and exported:
-            self._count_words(len(arguments := list(variables.as_arguments(name, value))))
-            self._environment += arguments
-            run.mention_arguments()
-            run.mention_hosts()
-        return None
 
     def _run(self, words: list[str], cwd: str, stdin: str | None, *, grant: bool = True) -> _Exit:
         here = frozenset([cwd])
@@ -513,15 +373,15 @@ class _Flow:
         program = program_of(words[0])
         if program in ("git-push", "git-send-pack"):
             return self._run(["git", program.removeprefix("git-"), *words[1:]], cwd, stdin, grant=grant)
-        run = Invocation(self._survey, classify(program, words[1:], is_passed_on=self._is_passed_on), cwd, stdin)
+        run = Invocation(self._survey, classify(program, words[1:], is_passed_on=self._state.is_passed_on), cwd, stdin)
         if words[0] in ("cd", "pushd", "popd"):
             self._survey.command(words, grant=False)
             return self._change_folder(words[0], run)
         self._disk_as_seen = False
         plain = [words[0], *survey_git(run)] if program == "git" else words
         self._survey.command(plain, grant=grant)
-        if self._environment:
-            access = Access("command", "", words=(*plain, *self._environment))
+        if self._state.environment:
+            access = Access("command", "", words=(*plain, *self._state.environment))
             if any(pattern.matches(access) for pattern in self._restricted_commands):
                 self._survey.command(access.words, grant=False)
         if "/" in slashed(words[0]):
@@ -529,7 +389,9 @@ class _Flow:
         # The command that a wrapper runs answers for its own arguments.
         inner = wrappers.unwrap(program, run.arguments) if program in wrappers.WRAPPERS else None
         replace(run, arguments=run.arguments[: len(run.arguments) - len(inner or ())]).mention_arguments()
-        self._known = {name: value for name, value in self._known.items() if not wrappers.may_set(words, name)}
+        self._state.known = {
+            name: value for name, value in self._state.known.items() if not wrappers.may_set(words, name)
+        }
         if reads_a_list_of_files(program, run.arguments):
             self._survey.unknown(shlex.join(words), "opens files that are not known until it runs", may_change=False)
         if program in PROGRAMS:
@@ -546,31 +408,31 @@ class _Flow:
         if program in wrappers.WRAPPERS:
             return self._wrapped(program, run)
         if program == "eval":
-            with self._scope():
+            with self._state.scope():
                 return self.text(" ".join(run.arguments).removeprefix("-- "), here).either
         if program in wrappers.SHELLS:
             if (text := wrappers.shell_script(run.arguments)) is None:
                 self._survey.unknown(shlex.join([program, *run.arguments]), _OPAQUE)
             given = Options.parse(run.arguments, "-o", in_front=True).operands[1:]
-            is_sure = self._follows_values and not any(isinstance(word, Listed | Unknown) for word in given)
-            known = self._known
-            self._known = {str(index): Value((str(word),)) for index, word in enumerate(given) if is_sure}
+            is_sure = self._state.follows_values and not any(isinstance(word, Listed | Unknown) for word in given)
+            known = self._state.known
+            self._state.known = {str(index): Value((str(word),)) for index, word in enumerate(given) if is_sure}
             self.text(text or "", here)
-            self._known = known
+            self._state.known = known
         elif program == "git":
             scripts, top = scripts_of_git(run)
-            known = self._known
+            known = self._state.known
             for script in scripts:
-                self._known = {}
+                self._state.known = {}
                 self.text(script, frozenset([top]))
-            self._known = known
+            self._state.known = known
         elif program == "export":
             for assignment in filter(wrappers.ASSIGNMENT.match, run.arguments):
-                self._assign(assignment, run.cwd, exported=True)
+                self._state.assign(assignment, run.cwd, exported=True)
         elif program == "find":
             self._commands_of_find(run)
         for words in wrappers.commands_of_runner(program, run.arguments):
-            self._count_words(len(words))
+            self._state.count_words(len(words))
             self._run(words, run.cwd, run.stdin, grant=False)
         return here
 
@@ -581,7 +443,7 @@ class _Flow:
         from handrail.policy.permissions.shell.output import as_it_will_be
 
         self._feed = None
-        found = as_it_will_be(found_by(run, printed=False), run) if self._follows_values else None
+        found = as_it_will_be(found_by(run, printed=False), run) if self._state.follows_values else None
         names = None if found is None else [name for name in found.texts if name]
         for words in commands:
             if names is None or not self._run_for_each(words, "{}", names, run.cwd, together="+" in run.arguments):
@@ -592,7 +454,7 @@ class _Flow:
 
     def _run_for_each(self, words: list[str], mark: str, names: list[str], cwd: str, *, together: bool) -> bool:
         """With names in place of the mark. False if there are too many to follow."""
-        self.has_multiplied = True
+        self._state.has_multiplied = True
         if [word for word in words if mark in word] == [mark] and (together or len(names) > _MOST_ROUNDS):
             lines = [[each for word in words for each in (map(Listed, names or [mark]) if word == mark else [word])]]
         elif len(names) <= _MOST_ROUNDS:
@@ -600,7 +462,7 @@ class _Flow:
         else:
             return False
         for line in lines:
-            self._count_words(len(line))
+            self._state.count_words(len(line))
             self._run_listed(line, cwd, None)
         return True
 
@@ -616,7 +478,7 @@ class _Flow:
         if marks := options.values("-I"):
             is_plain = marks[-1] and not options.has("-L -n --max-args")  # Those would undo -I.
             return bool(is_plain) and self._run_for_each(words, marks[-1], names, run.cwd, together=False)
-        self._count_words(len(names))
+        self._state.count_words(len(names))
         if names:
             self._run_listed([*words, *names], run.cwd, None)
         if not names or ("" in lines.texts and not options.has("-r --no-run-if-empty")):
@@ -628,14 +490,14 @@ class _Flow:
         if words is None:
             self._survey.unknown(shlex.join([program, *run.arguments]), _OPAQUE)
         while words and "=" in words[0]:
-            self._assign(words.pop(0), run.cwd, exported=True)
+            self._state.assign(words.pop(0), run.cwd, exported=True)
         if program == "xargs" and words and words[0] != "echo":
             if self._run_by_xargs(words, run):
                 return _NOWHERE
             doubt = "gets arguments from xargs that are not known until it runs"
             self._survey.unknown(shlex.join(words), doubt, may_change=False)
             self._note_unseen_changes(words, run.cwd)
-        self._count_words(len(words or ()))
+        self._state.count_words(len(words or ()))
         self._descend()
         after = self._run(words or [], run.cwd, run.stdin)
         self._depth -= 1
@@ -670,14 +532,6 @@ def _assignments_of(statement: Command | Block) -> list[Word]:
     if words and words[0].source == "export":
         return words[1:] if all(wrappers.ASSIGNMENT.match(word.source) for word in words[1:]) else []
     return list(takewhile(lambda word: wrappers.ASSIGNMENT.match(word.source), words))
-
-
-def _name_in(assignment: str) -> str:
-    return assignment.partition("=")[0].rstrip("+")
-
-
-def _holds_its_value(variable: str) -> bool:
-    return variable != "_" and (variables.is_harmless(variable, exported=False) or not variables.steers(variable))
 
 
 def _is_one(word: Word) -> bool:

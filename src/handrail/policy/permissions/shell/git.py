@@ -89,8 +89,8 @@ def _in_plain_words(subcommand: str, arguments: list[str], settings: list[str]) 
             deletes = options.has("-d --delete --mirror --prune") or any(re.match(r"\+?:.", word) for word in refspecs)
             implied = [*("--force", "-f") * forces, *("--delete", "-d") * deletes]
             return ["push", *arguments, *implied] if implied or subcommand != "push" else []
-        case "commit" if flags := Options.parse(arguments, _VALUED_IN["commit"]).synonyms("-n --no-verify"):
-            return ["commit", *arguments, *flags]
+        case "commit" if skips := Options.parse(arguments, _VALUED_IN["commit"]).synonyms("-n --no-verify"):
+            return ["commit", *arguments, *skips]
         case "branch":
             options = Options.parse(arguments)
             forces_removal = options.has("-D") or (options.has("-d --delete") and options.has("-f --force"))
