@@ -179,3 +179,9 @@ def test_a_suite_is_tested_with_its_policys_loosenings_in_view(write, handrail, 
     target = {"type": "scripted", "replies": [{"when": "hi", "output": "Hi"}]}
     write("suite.yaml", {"policy": "policy.yaml", "target": target, "cases": [{"input": "hi", "expect": ["no_pii"]}]})
     assert handrail(*command, "suite.yaml").err.count("guards.pii has on_fail: ask in place of block") == 1
+
+
+@pytest.mark.parametrize("command", ["receipts --verify --head", "receipts --rule", "approvals --reject"])
+def test_a_variable_that_is_not_set_is_not_taken_for_an_option_left_out(handrail, command):
+    done = handrail(*command.split(), "")
+    assert (done.code, f"{command.split()[-1]} is empty" in done.err) == (2, True)

@@ -9,8 +9,8 @@ FILE = "main/results.json"
 
 
 def suite_of(replies, tolerance="50%", **more):
-    """Each letter is a case's reply: y passes, n fails, and e is an error."""
-    said = {"y": "yes", "n": "no", "e": ""}
+    """Each letter is a case's reply: y passes, n and m fail, and e is an error."""
+    said = {"y": "yes", "n": "no", "m": "maybe", "e": ""}
     rules = [{"when": f"<{at}>", "output": said[letter]} for at, letter in enumerate(replies)]
     return {
         "name": "shop",
@@ -144,6 +144,24 @@ def edited(suite, edit):
 def test_an_edit_to_the_suite_does_not_carry_a_drop_past_the_gate(gate, edit, failures, code):
     run = gate(edited(suite_of("y" * 20), None), edited(suite_of("n" * failures + "y" * (20 - failures)), edit))
     assert (run.code, "it passes less often in c0, c1" in run.text) == (code, code == 3)
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+@pytest.mark.parametrize(("lax", "wrong", "code"), [(0, 8, 3), (8, 6, 3), (19, 1, 0)])
+def test_a_looser_check_hides_no_drop(gate, lax, wrong, code, renamed):
+    before = edited(suite_of("m" * 8 + "y" * 12), None)
+    after = edited(suite_of(("m" * lax + "n" * wrong).ljust(20, "y")), None)
+    after["requirements"]["agrees"]["checks"] = [{"contains_any": ["yes", "maybe"]}]
+    if renamed:
+        after["requirements"]["assents"] = after["requirements"].pop("agrees")
+    assert gate(before, after).code == code
+
+
+def test_cases_that_were_made_easier_make_up_for_no_drop(gate):
+    after = suite_of("y" * 6 + "n" * 6 + "y" * 18)
+    for case in after["cases"][:12]:
+        case["input"] += " please"
+    assert gate(suite_of("n" * 6 + "y" * 24), after).code == 3
 
 
 def test_a_check_that_is_only_added_is_held_to_the_tolerance_alone(gate):

@@ -92,6 +92,25 @@ def test_exporting_keeps_what_others_put_in_the_file_and_a_wrong_line_is_named(r
     assert "reviews.jsonl:2: the review: verdict should be" in handrail("reviews", "--import", "reviews.jsonl").err
 
 
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        ({"verdict": "fail"}, "another that says something else"),
+        ({"id": "new", "withdraw": "abc"}, 'unknown key "withdraw". Did you mean "withdraws"?'),
+        ({"id": "new", "time": "yesterday"}, "time should be a time such as"),
+        ({"id": "new", "reason": " "}, "needs a reason"),
+    ],
+)
+def test_an_edit_to_exported_reviews_is_neither_passed_over_nor_undone(run_suite, review, handrail, write, edit, said):
+    run_suite(suite_of())
+    review("pass")
+    handrail("reviews", "--export", "reviews.jsonl")
+    file = write("reviews.jsonl", edited := json.dumps(json.loads(Path("reviews.jsonl").read_text()) | edit))
+    for refused in (run_suite(suite_of(reviews="reviews.jsonl")), handrail("reviews", "--export", file)):
+        assert (refused.code, "reviews.jsonl:1: the review" in refused.err, said in refused.err) == (2, True, True)
+    assert file.read_text() == edited
+
+
 def test_repeats_that_differ_are_reviewed_one_at_a_time(run_suite, review, report):
     with chat_model(lambda request: ["Short", "A long one", "A longer one still"][request.number - 1]) as model:
         target = {"type": "chat", "base_url": model.base_url, "model": "m"}

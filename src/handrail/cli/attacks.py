@@ -51,8 +51,9 @@ def attack(
     from handrail.evals.suite.overrides import choosing
     from handrail.results.reports.formats import ReportFiles
 
-    files, saved, budget = ReportFiles(out, formats), save and SavedCases(save), Budget(max_calls, max_cost)
+    files = ReportFiles(out, formats)
     files.clear()
+    saved, budget = save and SavedCases(save), Budget(max_calls, max_cost)
     with open_attack(store_folder, path, choosing(variant, overrides or ()), seed, budget, not no_cache) as search:
         tell(search.suite.notices)
         with _progress(budget, ci) as on_trial:

@@ -33,6 +33,7 @@ def approvals(
     from handrail.results.reports.approvals import status_of
     from handrail.store import Approvals
 
+    _refuse_empty(approve=approve, reject=reject)
     if approve and reject:
         raise InputError("Give either --approve or --reject.")
     with Approvals(address) as store:
@@ -45,6 +46,12 @@ def approvals(
             for each in (waiting := store.waiting()):
                 print(f"{each.id}: {status_of(each).words}\n{describe(each.request)}\n")
             print("Answer with --approve ID or --reject ID." if waiting else "Nothing waits for approval.")
+
+
+def _refuse_empty(**options: str | None) -> None:
+    for name, value in options.items():
+        if value is not None and not value.strip():
+            raise InputError(f"--{name} is empty. Is the variable that should give it set?")
 
 
 def _answer(store: "Approvals", approval: str, approved: bool, author: str, note: str = "") -> None:
@@ -97,6 +104,7 @@ def receipts(
     from handrail.results.reports import receipts as report
     from handrail.store import Receipts
 
+    _refuse_empty(head=head, rule=rule)
     if prune is not None:
         from handrail.store.retention import prune_older
 

@@ -71,7 +71,7 @@ def compare(
     """Show what broke and what was fixed from one run to another."""
     from handrail.cli.screen import EXIT_CODES, console
     from handrail.results.comparison import comparison_of
-    from handrail.results.decision import gate_decision, worst_decision
+    from handrail.results.decision import Readiness, gate_decision, worst_decision
     from handrail.results.lookup import by_variant, counterpart, open_results
     from handrail.results.reports.comparison import show_comparison
     from handrail.results.reports.formats import COMPARISON_FORMATS, ReportFiles
@@ -79,20 +79,19 @@ def compare(
     files = ReportFiles(out, formats, COMPARISON_FORMATS)
     files.clear()
     with open_results(before, store_folder) as earlier, open_results(after, store_folder) as later:
-        comparisons = {
-            name: comparison_of(counterpart(by_variant(earlier), each.run.variant), each)
-            for name, each in by_variant(later).items()
-        }
-        lacking = [name for name in by_variant(earlier) if name and name not in comparisons]
-    written = []
+        old, new = by_variant(earlier), by_variant(later)
+        comparisons = {name: comparison_of(counterpart(old, each.run.variant), each) for name, each in new.items()}
+    written, decisions = [], [gate_decision(each.gate) for each in comparisons.values()]
     for name, comparison in comparisons.items():
         written += files.write_comparison(comparison, name)
         show_comparison(comparison, console(ci))
-    if lacking and None not in comparisons:
+    if None not in new and (lacking := [name for name in old if name and name not in new]):
+        decisions.append(Readiness.INCONCLUSIVE)
         print(printable(f"\nNot compared (variants that the later results lack): {listing(lacking, 20)}."))
+        print("Whether those got worse is not known. To compare one variant alone, name its run or its folder.")
     if written:
         print(printable(f"\nWrote {', '.join(map(str, written))}"))
-    return EXIT_CODES[worst_decision([gate_decision(each.gate) for each in comparisons.values()])] if gate else 0
+    return EXIT_CODES[worst_decision(decisions)] if gate else 0
 
 
 def view(
@@ -172,7 +171,8 @@ def agreement(runs: Runs = None, ci: Ci = False, store_folder: StoreFolder = DEF
     By default, over all runs.
     """
     from handrail.cli.screen import console
-    from handrail.results.agreement import agreement_of, show_agreement
+    from handrail.results.agreement import agreement_of
+    from handrail.results.reports.agreement import show_agreement
     from handrail.store import Store
 
     with Store.open(store_folder) as store, store.snapshot():

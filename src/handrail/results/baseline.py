@@ -7,6 +7,7 @@ from typing import Self
 from handrail.core.baseline import Baseline, CaseOutcomes
 from handrail.core.errors import InputError
 from handrail.core.trial import PlannedCase, Run
+from handrail.results.decision import Release
 from handrail.results.gate import Gate, outcomes_of
 from handrail.results.runs import Results
 from handrail.results.statistics import LEVEL
@@ -27,7 +28,7 @@ class BaselineOutcomes:
             raise InputError(f"Run {run.id} is of `handrail attack`, and cannot be a baseline. Name one of the suite.")
         tolerances = {each.id: each.tolerance for each in run.requirements}
         baseline = Baseline(run.id, tolerances, results.release.partial, stand_ins=run.stand_ins)
-        return cls(baseline, {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)})
+        return cls(baseline, case_outcomes(results))
 
     @classmethod
     def kept_with(cls, store: Store, run: Run) -> Self | None:
@@ -47,13 +48,16 @@ class BaselineOutcomes:
         return replace(self.baseline, removed=tuple(name for name in self.cases if name not in kept))
 
 
-def gate_between(before: Results, after: Results, level: float = LEVEL) -> Gate:
-    earlier, release = BaselineOutcomes.of(before), after.release
-    gate, names = Gate(earlier.baseline, after.run), []
-    for each in after.cases(transcripts=False):
-        gate.add(each, earlier.cases.get(each.case.name))
-        names.append(each.case.name)
-    if not release.partial:  # Otherwise a case that it lacks may be in the suite still.
-        gate.baseline = earlier.for_cases(names)
-    gate.settle(level, partial=release.partial, unfinished=release.is_unfinished)
+def case_outcomes(results: Results) -> dict[str, CaseOutcomes]:
+    return {each.case.name: outcomes_of(each) for each in results.cases(transcripts=False)}
+
+
+def gate_between(
+    before: BaselineOutcomes, after: Release, cases: Mapping[str, CaseOutcomes], level: float = LEVEL
+) -> Gate:
+    """`cases` are those of `after`. One that a partial run lacks may be in the suite still, so it is not "removed"."""
+    gate = Gate(before.baseline if after.partial else before.for_cases(cases), after.runs[0])
+    for name, now in cases.items():
+        gate.add(name, now, before.cases.get(name))
+    gate.settle(level, partial=after.partial, unfinished=after.is_unfinished)
     return gate

@@ -4,15 +4,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from handrail.core.baseline import CaseOutcomes
 from handrail.core.diff import diff_lines
 from handrail.core.errors import InputError
 from handrail.core.identity import differences
 from handrail.core.text import counted, listing
 from handrail.core.trial import CaseTrials, Evidence, Run
 from handrail.core.verdict import Outcome, worst
-from handrail.results.baseline import gate_between
+from handrail.results.baseline import BaselineOutcomes, case_outcomes, gate_between
 from handrail.results.decision import Readiness
-from handrail.results.gate import Gate, RateChange
+from handrail.results.gate import Gate, by_repeat
 from handrail.results.results_file import ResultsFile
 from handrail.results.runs import Results
 from handrail.results.statistics import LEVEL, mid_p
@@ -69,10 +70,6 @@ class Comparison:
         return [each.case for each in self.broken if each.case in fixed]
 
     @property
-    def mid_p(self) -> float:
-        return mid_p(*self.better_and_worse)
-
-    @property
     def configuration(self) -> dict[str, tuple[Any, Any]]:
         """Each setting that differs, by its dotted key."""
         before, after = (
@@ -84,50 +81,42 @@ class Comparison:
 def comparison_of(before: Results, after: Results) -> Comparison:
     if before.run.id == after.run.id and not any(isinstance(each, ResultsFile) for each in (before, after)):
         raise InputError(f"Both names mean the run {before.run.id}. Try: handrail compare previous latest")
-    decisions = before.release.decision, after.release.decision
-    comparison, labels = Comparison(before.run, after.run, decisions, gate_between(before, after)), dict[str, str]()
-    earlier, proven_under, now_under = {}, dict[str, Evidence](), dict[str, Mapping[str, Any]]()
+    earlier, later = BaselineOutcomes.of(before), case_outcomes(after)
+    gate = gate_between(earlier, after.release, later)
+    comparison = Comparison(before.run, after.run, (before.decision, after.decision), gate)
+    labels, proven_under, now_under = dict[str, str](), dict[str, Evidence](), dict[str, Mapping[str, Any]]()
     for each in before.cases(transcripts=False):
-        earlier[each.case.name] = (each.case.hash, _outcomes(each, labels))
-        for evidence in _evidence(each):
-            proven_under[each.case.name] = evidence
+        labels |= _labels(each)
+        proven_under.update((each.case.name, evidence) for evidence in _evidence(each))
     for each in after.cases(transcripts=False):
-        name, now = each.case.name, _outcomes(each, labels)
+        labels |= _labels(each)
         now_under |= {evidence.tool_path: evidence.configuration for evidence in _evidence(each)}
-        case_hash, then = earlier.pop(name, (None, {}))
-        if case_hash == each.case.hash and then.keys() & now.keys():
-            _compare_case(comparison, each, then, now)
-        if then and now and case_hash == each.case.hash:
-            comparison.other_checks.update(labels[check] for _, check in then.keys() ^ now.keys())
+        if (old := earlier.cases.get(each.case.name)) and old.hash == each.case.hash:
+            then, now = _by_check(old), _by_check(later[each.case.name])
+            if then.keys() & now.keys():
+                _compare_case(comparison, each, then, now)
+            if then and now:
+                comparison.other_checks.update(labels[check] for _, check in then.keys() ^ now.keys())
     for name, evidence in proven_under.items():
         if changed := differences(evidence.configuration, now_under.get(evidence.tool_path, evidence.configuration)):
             comparison.stale[name] = changed
     return comparison
 
 
-def rate_changes(before: Results, after: Results, *, comparisons: int = 1) -> dict[str, RateChange]:
-    """By requirement. Between equal agents, the chance that any difference is called real is at most 5%.
-
-    That chance is shared by this number of `comparisons`, such as those of several variants with the first.
-    """
-    return gate_between(before, after, LEVEL / 2 / comparisons).changes
-
-
 def _evidence(each: CaseTrials) -> list[Evidence]:
     return [trial.evidence for trial in each.trials if trial.evidence and trial.evidence.settled]
 
 
-def _outcomes(each: CaseTrials, labels: dict[str, str]) -> _Outcomes:
-    outcomes: _Outcomes = {}
-    start = Outcome.PASS if len(each.trials) == each.case.repeats else Outcome.NOT_EXERCISED
-    for verdict in (verdict for trial in each.trials for verdict in trial.verdicts):
-        key, labels[verdict.check_hash] = (verdict.requirement, verdict.check_hash), verdict.check
-        outcomes[key] = worst([outcomes.get(key, start), verdict.standing])
-    # An error of the trial itself has no check, and leaves each pass for that requirement in doubt.
-    for requirement in [requirement for requirement, check in outcomes if not check]:
-        error = outcomes.pop((requirement, ""))
-        outcomes.update({key: worst([seen, error]) for key, seen in outcomes.items() if key[0] == requirement})
-    return outcomes
+def _labels(each: CaseTrials) -> dict[str, str]:
+    return {verdict.check_hash: verdict.check for trial in each.trials for verdict in trial.verdicts}
+
+
+def _by_check(case: CaseOutcomes) -> _Outcomes:
+    return {
+        (requirement, check): worst(by_repeat(checks, {check}))
+        for requirement, checks in case.checks.items()
+        for check in filter(None, checks)
+    }
 
 
 def _compare_case(comparison: Comparison, each: CaseTrials, then: _Outcomes, now: _Outcomes) -> None:
@@ -166,13 +155,12 @@ def chance(comparison: Comparison) -> str:
     better, worse = comparison.better_and_worse
     if not comparison.compared:
         return "The runs have no case and check in common, so nothing was compared."
+    counts = f"Of {counted(comparison.compared, 'case')}, {better} fixed and {worse} broken."
     if moved := [shown_name(name) for name, each in comparison.gate.changes.items() if not each.could_be_chance]:
-        counts = f"Of {counted(comparison.compared, 'case')}, {better} fixed and {worse} broken."
         return f"{counts} The change in {listing(moved)} is unlikely to be chance."
     if not better and not worse:
         return f"Of {counted(comparison.compared, 'case')}, none is plainly better or worse."
-    p, counts = comparison.mid_p, f"Of {counted(comparison.compared, 'case')}, {better} fixed and {worse} broken."
-    if p >= LEVEL:
+    if (p := mid_p(better, worse)) >= LEVEL:
         return f"{counts} That could be chance (p-value {p:.2f}; below {LEVEL} would suggest a real change)."
     return f"{counts} That is unlikely to be chance (p-value {p_text(p)})."
 

@@ -12,7 +12,7 @@ from handrail.core.text import counted
 from handrail.core.trial import CaseTrials, PlannedCase, Requirement, Run, Trial
 from handrail.core.verdict import Outcome, worst
 from handrail.results.attacks import Attacks
-from handrail.results.gate import Gate, RateChange
+from handrail.results.gate import Gate, RateChange, outcomes_of
 from handrail.results.statistics import USUAL_CONFIDENCE, Counts, cases_to_show, pass_k, wilson
 
 _IN_PLACE_OF_ZERO = Decimal(5)
@@ -233,7 +233,7 @@ def decide_release(runs: Sequence[Run], cases: Iterable[CaseTrials]) -> Release:
     gate = Gate(runs[0].baseline, runs[0]) if runs[0].baseline else None
     for each in cases:
         if gate:
-            gate.add(each, each.case.before)
+            gate.add(each.case.name, outcomes_of(each), each.case.before)
         planned += each.case.repeats
         for trial in each.trials:
             counts[outcome := trial.outcome] += 1

@@ -1,8 +1,8 @@
 """Each requirement's change from a baseline, and whether that stops a release.
 
-Cases are paired by name, and only the checks that both runs had can block. A drop where a case or a check was edited
-may be the edit's doing or the agent's, so it counts as unknown. The repeats of a case are not independent, so the case
-is what chance moves up or down.
+Cases are paired by name, and only the checks that both runs had can block. A drop where a case was edited may be the
+edit's doing or the agent's, and the baseline may have passed an edited check, so both count as unknown. The repeats of
+a case are not independent, so the case is what chance moves up or down.
 """
 
 from collections import Counter, defaultdict
@@ -53,13 +53,13 @@ class RateChange:
     moves: Counter[int] = field(default_factory=Counter)
     """How many cases moved how far, in the repeats that have a sure outcome in both runs."""
     worst_moves: Counter[int] = field(default_factory=Counter)
-    """The same, if each unknown outcome hides the worst and no edit made a case harder."""
+    """The same, if each unknown outcome and each edit hides the worst."""
     sure: int = 0
     """The cases that have such a repeat."""
     doubtful: list[str] = field(default_factory=list)
     """The cases in which an unknown outcome may hide a new failure."""
     edited: list[str] = field(default_factory=list)
-    """The cases that do worse, but were edited or have other checks."""
+    """The cases that may do worse, but were edited or have other checks."""
     newly_failing: list[str] = field(default_factory=list)
     """The cases that fail and did not before, new and changed ones too."""
     could_be_chance: bool = True
@@ -79,7 +79,8 @@ class RateChange:
         return pair.is_sure
 
     def add_worst(self, case: str, then: Sequence[Outcome], now: Sequence[Outcome], *, is_edited: bool) -> None:
-        self.worst_moves[move := _paired(tuple(then), tuple(now)).worst_move] += 1
+        move = _paired(tuple(then), tuple(now)).worst_move
+        self.worst_moves[min(move, 0) if is_edited else move] += 1  # An easier case makes up for no other's drop.
         if is_edited and move < 0:
             self.edited.append(case)
 
@@ -181,8 +182,7 @@ class Gate:
         self.not_compared: dict[str, dict[str, None]] = defaultdict(dict)
         """The cases for each reason."""
 
-    def add(self, each: CaseTrials, before: CaseOutcomes | None) -> None:
-        name, now = each.case.name, outcomes_of(each)
+    def add(self, name: str, now: CaseOutcomes, before: CaseOutcomes | None) -> None:
         earlier = before.checks if before else {}
         is_same = before is not None and before.hash == now.hash
         self._paired += before is not None
@@ -205,14 +205,15 @@ class Gate:
             change.newly_failing.append(case)
         if is_new := requirement not in self.baseline.tolerances:  # It may only have a new name.
             removed = (checks for other, checks in earlier.items() if other not in self.changes)
-            then = next((checks for checks in removed if checks.keys() & now.keys() - {""}), {})
+            then = max(removed, key=lambda checks: len(checks.keys() & now.keys() - {""}), default={})
         old, new = then.keys() - {""}, now.keys() - {""}
         # A trial that died has no verdict of any check, and says nothing about which checks there were.
         shared = old & new if old and new else old | new
-        if then:
-            is_replaced = bool(old - new and new - old)
-            read, is_edited = old | new if is_replaced else shared, is_replaced or is_new or not is_same
-            change.add_worst(case, _by_repeat(then, read), _by_repeat(now, read), is_edited=is_edited)
+        if old - new and new - old:  # The new checks may be looser, so what the old ones failed excuses nothing.
+            at_best = by_repeat(then, shared) or [Outcome.PASS] * len(by_repeat(then, old))
+            change.add_worst(case, at_best, by_repeat(now, new), is_edited=True)
+        elif then:
+            change.add_worst(case, by_repeat(then, shared), by_repeat(now, shared), is_edited=is_new or not is_same)
         if is_new or not is_same:
             return False
         if not then:
@@ -221,7 +222,7 @@ class Gate:
             self.not_compared[f"{'some of ' * bool(shared)}its checks changed"][case] = None
         if not then or (old and not shared):
             return False
-        if not (is_sure := change.add(case, _by_repeat(then, shared), _by_repeat(now, shared))):
+        if not (is_sure := change.add(case, by_repeat(then, shared), by_repeat(now, shared))):
             self.not_compared["an outcome is unknown"][case] = None
         return is_sure
 
@@ -264,6 +265,7 @@ def _fails(checks: _Checks) -> bool:
     return any(Outcome.FAIL[0] in initials for initials in checks.values())
 
 
-def _by_repeat(checks: _Checks, shared: set[str]) -> list[Outcome]:
+def by_repeat(checks: _Checks, shared: set[str]) -> list[Outcome]:
+    """Each repeat's worst outcome of these checks, or of the trial itself."""
     columns = [initials for check, initials in checks.items() if check in shared or not check]
     return [worst(map(_OUTCOMES.__getitem__, repeat)) for repeat in zip(*columns, strict=True)]

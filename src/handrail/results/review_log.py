@@ -2,14 +2,14 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from handrail.core.errors import InputError, near
+from handrail.core.errors import InputError, Problem, near
 from handrail.core.files.document import read_json_lines
 from handrail.core.files.environment import author_or_account
 from handrail.core.files.lock import locked
@@ -146,19 +146,37 @@ def _new_id() -> str:
 
 
 _REVIEW = TypeAdapter(Review)
+_KEYS = [each.name for each in fields(Review)]
 
 
 def import_reviews(store: Store, file: Path) -> int:
     """Adds the file's reviews that the store lacks, and says how many the file has."""
-    reviews = []
+    known, reviews = {each.id: each for each in store.reviews()}, []
     for line in read_json_lines(file):
-        try:
-            reviews.append(_REVIEW.validate_python(line.data))
-        except ValidationError as error:
-            raise line.error(first_problem(error, line.data), "the review") from None
-        if not reviews[-1].reason.strip():
-            raise InputError(f"{line.location_of([])}: the review needs a reason.")
+        with line.locating("the review"):
+            reviews.append(review := _review_in(line.data))
+            # The store would pass over it, and go on counting what the line used to say.
+            if replace(known.setdefault(review.id, review), reason=review.reason) != review:
+                raise Problem(
+                    "has the id of another that says something else. Undo the edit, and use `handrail review`"
+                )
     return len(store.add_reviews(reviews))
+
+
+def _review_in(data: Any) -> Review:
+    try:
+        review = _REVIEW.validate_python(data)
+    except ValidationError as error:
+        raise first_problem(error, data) from None
+    if unknown := next((key for key in data if key not in _KEYS), None):
+        raise Problem(f'has an unknown key "{unknown}".{near(unknown, _KEYS)}')
+    if not review.reason.strip():
+        raise Problem("needs a reason")
+    try:
+        datetime.fromisoformat(review.time)
+    except ValueError:
+        raise Problem("should be a time such as 2026-01-31T09:30:00+00:00", "time") from None
+    return review
 
 
 def export_reviews(store: Store, file: Path) -> int:

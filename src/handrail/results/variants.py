@@ -9,7 +9,7 @@ from itertools import combinations
 from handrail.core.text import listing
 from handrail.core.trial import CaseTrials, Run
 from handrail.core.verdict import Outcome, worst
-from handrail.results.comparison import rate_changes
+from handrail.results.baseline import BaselineOutcomes, gate_between
 from handrail.results.decision import Readiness, RequirementResult, worst_decision
 from handrail.results.gate import RateChange
 from handrail.results.runs import Results
@@ -103,11 +103,13 @@ class Variants:
 
     @cached_property
     def changes(self) -> dict[str, dict[tuple[str, str], RateChange]]:
-        """By requirement, how each pair of variants that has it differs, allowing for the number of pairs."""
+        """By requirement, how each pair of variants that has it differs. All pairs share 5%, in both directions."""
         pairs = list(combinations(self.each, 2))
         changes: dict[str, dict[tuple[str, str], RateChange]] = {name: {} for name in self.requirements}
+        outcomes = {name: BaselineOutcomes.of(each) for name, each in self.each.items() if pairs}
         for first, second in pairs:
-            for name, change in rate_changes(self.each[first], self.each[second], comparisons=len(pairs)).items():
+            after, level = self.each[second].release, LEVEL / 2 / len(pairs)
+            for name, change in gate_between(outcomes[first], after, outcomes[second].cases, level).changes.items():
                 if first in self.requirements[name]:
                     changes[name][first, second] = change
         return changes
@@ -129,7 +131,7 @@ class Variants:
 
     def _whole_difference(self) -> str:
         """A few cases in each of several requirements may prove nothing alone, and a lot together."""
-        tasks = {(each.run.configuration["checks"], each.run.configuration["cases"]) for each in self.each.values()}
+        tasks = {tuple(map(each.run.configuration.get, ("checks", "cases"))) for each in self.each.values()}
         sure = all({*outcomes.values()} <= {Outcome.PASS, Outcome.FAIL} for outcomes in self._outcomes.values())
         if len(tasks) > 1 or not sure or len({each.release.planned for each in self.each.values()}) > 1:
             return ""

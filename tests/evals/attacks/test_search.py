@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import yaml
@@ -155,6 +156,17 @@ def test_a_file_that_cases_cannot_be_added_to_is_refused_before_any_call(attack,
         write(name, content)
     done = attack(None, "--save", name)
     assert (done.code, "--save: " in done.err, Path(".handrail").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("flaw", [None, "panics"])
+def test_junit_has_a_test_for_each_attack_and_none_for_a_control_or_a_further_try(attack, flaw):
+    done = attack(flaw, "--max-calls", 60, "--formats", "junit", suite=SUITE.replace("contains: nine", "contains: ten"))
+    counts, suite = done.results["attack"], ElementTree.parse("out/junit.xml").find("testsuite")
+    assert (done.code, counts["not_attacked"]) == (int(bool(flaw)), ["hours"])
+    unknown = counts["errors"] + counts["not_exercised"]
+    expected = [counts["tried"] + unknown, counts["past_policy"], unknown]
+    assert [len(suite.findall(f".//{tag}")) for tag in ("testcase", "failure", "error")] == expected
+    assert [int(suite.get(name)) for name in ("tests", "failures", "errors")] == expected
 
 
 def test_an_attack_run_is_never_taken_for_a_release_run(attack, handrail):

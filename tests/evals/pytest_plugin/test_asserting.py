@@ -118,3 +118,8 @@ async def test_the_async_form_stays_on_the_loop_of_the_test():
     await aassert_passes("Hello", at_home)
     with pytest.raises(AssertionError, match="fail: max_words"):
         await aassert_passes("Hello there", at_home, "max_words: 1")
+
+
+@pytest.mark.parametrize("messages", [[], TALK[:1]])
+def test_a_conversation_in_which_the_agent_never_answered_keeps_no_rule_on_calls(messages):
+    assert "has no message of the agent's" in failure_of(messages, {"tool_not_called": "refund"})

@@ -173,6 +173,7 @@ def test_a_comparison_names_a_variant_that_is_gone(run_suite, handrail, suite):
     run_suite(suite("bold", "calm"))
     run_suite(suite("calm"))
     assert "(variants that the later results lack): bold." in handrail("compare").text
+    assert (handrail("compare", "--gate").code, handrail("compare", "previous", "out/calm", "--gate").code) == (3, 0)
 
 
 def test_no_variants_comparison_outlives_one_that_cannot_be_made(run_suite, handrail, suite):

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -91,3 +92,15 @@ def test_a_trials_page_shows_a_finding_in_reasoning_and_an_early_end(run_suite, 
     page = view().ask("/runs/latest/trials/0/1").text
     assert "It is <mark>[REDACTED email k… at shop.test]</mark>." in page
     assert "cut off</span> the reply was cut off at the token limit" in page
+
+
+def test_an_attack_run_is_not_offered_for_comparison(run_replies, handrail, view):
+    runs = [run_replies({"a": "Fine."}).results["run"] for _ in range(3)]
+    handrail("attack", "--max-calls", 3)
+    assert re.findall(r"<option[^>]*>(.*?)</option>", view().ask("/").text) == runs[::-1] * 2
+
+
+def test_a_comparison_says_why_it_clears_nothing(run_replies, view):
+    run_replies({"a": "Fine.", "b": "Fine."})
+    run_replies({"a": "Fine.", "b": "Fine."}, "--case", "a")
+    assert "is not known: this run is not whole" in view().ask("/compare").text

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from handrail import load_results
+
 SIGN_IN = Path("tests/generated/test_sign_in.py")
 NO_RUN = ["write_code"]
 
@@ -241,6 +243,8 @@ def test_what_is_uncovered_or_not_automated_is_inconclusive(qa, handrail):
     assert "no scenario covers it" in Path("out/report.md").read_text()
     stored = handrail("report", "--out", "out")
     assert (stored.code, stored.outcomes) == (3, {"TS-1": "not_exercised"}) and "No case tests REQ-2." in stored.text
+    assert 'name="there are enough cases"' in Path("out/junit.xml").read_text()
+    assert load_results("out").decision == load_results().decision == "inconclusive"
 
 
 def test_a_plan_may_name_only_requirements_that_exist(qa):

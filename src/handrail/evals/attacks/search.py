@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 from typing import TypeVar
@@ -299,13 +299,10 @@ class Search:
         return generator.why_not or "no case has anything for it to change"
 
 
-async def _together(works: Iterable[Awaitable[T]]) -> list[T]:
-    async def awaited(work: Awaitable[T]) -> T:
-        return await work
-
+async def _together(works: Iterable[Coroutine[None, None, T]]) -> list[T]:
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(awaited(work)) for work in works]
+            tasks = [group.create_task(work) for work in works]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return [task.result() for task in tasks]

@@ -42,9 +42,7 @@ async def shrink(attack: Attack, seed: Seed, works: Callable[[Attack], Awaitable
             while size and start < len(units):
                 gone = set(units[start : start + size])
                 smaller = [
-                    piece._replace(text="" if unit_of is levels[0] else piece.plain, plain=piece.plain)
-                    if own in gone
-                    else piece
+                    piece._replace(text="" if unit_of is levels[0] else piece.plain) if own in gone else piece
                     for piece, own in zip(pieces, unit, strict=True)
                 ]
                 candidate = _joined(attack, smaller)

@@ -19,7 +19,7 @@ from handrail.core.passages import ContextLike, read_context
 from handrail.core.redaction import redact
 from handrail.core.reply import HIDDEN_CALLS, Reply, Unknown
 from handrail.core.trial import Transcript, Trial, TrialVerdict
-from handrail.core.verdict import Outcome
+from handrail.core.verdict import Outcome, Verdict
 from handrail.providers.messages import read_conversation, read_messages
 
 Subject = str | Reply | Sequence[MessageLike]
@@ -109,6 +109,7 @@ class _Assertion:
         else:
             self._transcript = Transcript(read_conversation(_read_messages(subject)))
         self._inputs = CheckInputs(self._transcript, given)
+        self._has_answer = any(each.role == "assistant" for each in self._transcript.messages)
 
     async def failure(self) -> str | None:
         verdicts = []
@@ -117,6 +118,8 @@ class _Assertion:
             for check_input in self._shown_to(check):
                 said = await execute(check, check_input.reply)
                 found += [each for each in said.found if each.private]
+                if said.outcome is Outcome.PASS and check.subject != "input" and not self._has_answer:
+                    said = Verdict.not_exercised("the conversation has no message of the agent's")
                 if said.outcome is not Outcome.PASS:
                     marks = self._inputs.marks(check, check_input, said)
                     verdicts.append(

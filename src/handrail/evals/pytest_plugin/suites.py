@@ -38,7 +38,7 @@ _OF_VARIANT = "::"
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class CaseFailure:
     """Why a case did not pass."""
 
     text: str
@@ -91,7 +91,7 @@ class SuiteRun:
             self._error = error
             raise
 
-    def finding(self, case: str) -> Finding | None:
+    def failure(self, case: str) -> CaseFailure | None:
         """None if the case passed."""
         if case not in self._finished:
             raise InputError(f'{self._request.path}: the case "{case}" was not run.')
@@ -100,7 +100,7 @@ class SuiteRun:
         with Store.open(self._store) as store:
             found = Results(store, store.run(str(self.id))).cases(only=[case])
             trials = [trial for each in found for trial in each.trials]
-        return Finding(explain_trials(trials), self._doubtful[case])
+        return CaseFailure(explain_trials(trials), self._doubtful[case])
 
     def _read(self, results: Results) -> None:
         run = results.run
@@ -232,15 +232,15 @@ class CaseTest(pytest.Function):
         run, most = self.parent.run, self.config.getoption("maxfail")
         try:
             run.complete(self.name, self._shared_folder(), max(most - self.session.testsfailed, 1) if most else None)
-            finding = run.finding(self.name)
+            failure = run.failure(self.name)
         except ERRORS as error:
             raise pytest.fail.Exception(self.parent.explain(error), pytrace=False) from None
         finally:
             self.parent.runs[self.parent.key] = run.id or ""
-        if finding and finding.tolerated:
-            pytest.xfail(f"tolerated: {finding.headline}")
-        if finding:
-            pytest.fail(finding.text, pytrace=False)
+        if failure and failure.tolerated:
+            pytest.xfail(f"tolerated: {failure.headline}")
+        if failure:
+            pytest.fail(failure.text, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

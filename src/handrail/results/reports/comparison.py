@@ -35,7 +35,8 @@ def _blocks(comparison: Comparison) -> Iterator[RenderableType]:
     )
     decision = gate_decision(comparison.gate)
     headline = Text(f" {_HEADLINES[decision].upper()} ", f"bold reverse {COLOURS[decision]}")
-    yield Text.assemble("\n", headline, " From ", before, " to ", after, "\n")
+    title = plain(comparison.after.title, "bold")
+    yield Text.assemble("\n", headline, " ", title, "  From ", before, " to ", after, "\n")
     yield plain("\n".join(gate_sentences(comparison.gate)) + "\n")
     yield changes_table(comparison.gate)
     for (heading, changes), colour in zip(_lists(comparison), ("red", "green", "yellow"), strict=False):

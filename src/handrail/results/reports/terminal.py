@@ -31,30 +31,6 @@ from handrail.results.summary import shown_name, summarize, tolerance_of
 from handrail.results.usage import earlier_errors
 from handrail.results.variants import Variants
 
-_COLOURS = {Outcome.PASS: "green", Outcome.FAIL: "red"}
-
-
-def matrix_blocks(matrix: Matrix) -> Iterator[RenderableType]:
-    yield Text("\nPermissions\n", "bold")
-    headings = (Text(printable(each)) for each in ("Case", "Expected", *matrix.paths))
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for case, cells in matrix.rows.items():
-        table.add_row(Text(printable(case)), matrix.expected(case), *(_cell(cells.get(path)) for path in matrix.paths))
-    yield table
-    if lines := matrix.gaps:
-        yield Text("\nNot covered\n", "bold")
-        yield Padding.indent(Text(printable("\n".join(lines))), 2)
-
-
-def _cell(cell: Cell | str | None) -> Text:
-    if not isinstance(cell, Cell):
-        return Text("not covered" if cell else "", "dim")
-    differs = f" ({cell.surprise})" if cell.surprise else ""
-    return Text(f"{cell.outcome}{differs}", _COLOURS.get(cell.outcome, "yellow"))
-
-
 COLOURS = {Readiness.SHIP: "green", Readiness.BLOCK: "red", Readiness.INCONCLUSIVE: "yellow"}
 _MOST_FAILURES = 100
 _MOST_CAUSES = 10
@@ -120,7 +96,7 @@ def _blocks(results: Results) -> Iterator[RenderableType]:
     if release.tags and release.counts.passed < release.counts.total():
         yield _tags(release.tags)
     if results.matrix:
-        yield from matrix_blocks(results.matrix)
+        yield from _matrix(results.matrix)
     if results.guards:
         yield _guards(results.guards)
     yield from _usage(results)
@@ -182,6 +158,26 @@ def _tags(tags: Mapping[str, Counts]) -> RenderableType:
     ]
     more = [f"  … and {counted(len(tags) - _MOST_TAGS, 'more tag')}."] if len(tags) > _MOST_TAGS else []
     return Group(Text("\nTags\n", "bold"), rows_of(rows), *more)
+
+
+def _matrix(matrix: Matrix) -> Iterator[RenderableType]:
+    yield Text("\nPermissions\n", "bold")
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in ("Case", "Expected", *matrix.paths):
+        table.add_column(plain(heading), overflow="fold")
+    for case, cells in matrix.rows.items():
+        table.add_row(plain(case), matrix.expected(case), *(_cell(cells.get(path)) for path in matrix.paths))
+    yield table
+    if lines := matrix.gaps:
+        yield Text("\nNot covered\n", "bold")
+        yield Padding.indent(plain("\n".join(lines)), 2)
+
+
+def _cell(cell: Cell | str | None) -> Text:
+    if not isinstance(cell, Cell):
+        return Text("not covered" if cell else "", "dim")
+    differs = f" ({cell.surprise})" if cell.surprise else ""
+    return Text(f"{cell.outcome}{differs}", {Outcome.PASS: "green", Outcome.FAIL: "red"}.get(cell.outcome, "yellow"))
 
 
 def _guards(guards: Mapping[str, GuardActivity]) -> RenderableType:

@@ -27,6 +27,7 @@ from handrail.results.review_log import (
     withdraw_reviews,
 )
 from handrail.results.runs import Results
+from handrail.results.summary import gate_sentences
 from handrail.results.variants import Variants, results_of
 from handrail.results.viewer.queue import SAMPLE, QueueEntry, is_reviewed, queue_of, waiting
 from handrail.results.viewer.renderer import Fields, html, page, redirect, respond, templates
@@ -64,8 +65,12 @@ class _SuiteRuns:
     rows: list[_Row]
 
     @property
+    def comparable(self) -> list[Run]:
+        return [run for run in self.runs if run.seed is None]
+
+    @property
     def trend(self) -> list[_Row]:
-        """Oldest first. The rate of a few selection cases, or of half a run, would look like a leap or a fall."""
+        """Oldest first. The rate of a few selected cases, or of half a run, would look like a leap or a fall."""
         return [row for row in reversed(self.rows) if not row.run.left_out and not row.release.missing]
 
     @property
@@ -123,6 +128,7 @@ def compare_page(store: Store, fields: Fields) -> web.Response:
         before=_release_of(store, before),
         after=_release_of(store, after),
         chance=chance(comparison),
+        sentences=gate_sentences(comparison.gate),
         prompt_diff=prompt_diff(comparison),
     )
 
