@@ -141,4 +141,4 @@ def save(
     said = find_conversation(run, case, repeat, store_folder)
     text, notes = saved_case(said, turn, scripted=scripted, with_prompt=with_prompt)
     print(printable("".join(f"{note}\n" for note in notes)), end="", file=sys.stderr)
-    print(text, end="")
+    print("\n" + text, end="")  # The file that it is appended to may not end its last line.

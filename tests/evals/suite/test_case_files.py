@@ -203,3 +203,31 @@ def test_a_star_keeps_no_misspelt_check_unless_it_is_named(load, column):
 @pytest.mark.parametrize("titles", ["Owner,Sales\n\n", "Owner:,Sales\n", "Prompt\n\n", "Our cases,\nMay,\n"])
 def test_titles_are_no_cases(load, titles):
     assert [case.input for _, case in load("c.csv", f"{titles}input,contains\nHi,x\nINPUT,Contains").cases()] == ["Hi"]
+
+
+HISTORY = '"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("c.jsonl", f'{{{HISTORY}, "checks": ["refuses"]}}', '"checks". Did you mean "expect"'),
+        ("c.jsonl", f'{{{HISTORY}, "input": "More", "forbidden": "x"}}', 'unknown name "forbidden"'),
+        ("c.csv", "input,expected_output,must not contain\nHi,Hello,x\n", 'unknown name "must not contain"'),
+        ("c.jsonl", f'{{{HISTORY}, "question": "More", "response": "No"}}', "may be what the user said last"),
+        ("c.jsonl", f'{{{HISTORY}, "request": {{"prompt": "Hi"}}, "response": "No"}}', 'has more than "request"'),
+    ],
+)
+def test_what_was_meant_to_be_read_does_not_become_a_var(load, name, content, said):
+    with pytest.raises(InputError, match=said):
+        load(name, content, expect=["plain_text"])
+
+
+def test_the_passages_of_a_live_turn_are_not_those_of_its_history(load):
+    [(_, case)] = load("c.jsonl", f'{{{HISTORY}, "input": "More", "context": ["A"]}}', expect=["plain_text"]).cases()
+    assert (case.context, case.messages[-1].context.is_known) == (("A",), False)
+
+
+def test_a_list_of_passages_in_a_cell_may_be_indented(load):
+    [(_, case)] = load("c.csv", 'input,context\nHi,"[\n  ""A"",\n  ""B""\n]"\n', expect=["plain_text"]).cases()
+    assert case.context == ("A", "B")

@@ -159,3 +159,10 @@ def test_what_was_said_is_saved_to_the_letter(text):
     said = Conversation("c", [Message(role, text) for role in ("user", "assistant", "user")])
     (case,) = from_yaml(saved_case(said, None, scripted=False, with_prompt=False)[0], Path("saved.yaml")).data
     assert [*(each["content"] for each in case["messages"]), case["input"]] == [text] * 3
+
+
+def test_a_case_can_be_appended_to_a_file_whose_last_line_has_no_end(write, handrail):
+    write("log.jsonl", json.dumps({"input": "Hi", "response": "Hello"}))
+    saved = handrail("save", "log.jsonl", "1").out
+    cases = from_yaml("- input: First" + saved, Path("cases.yaml")).data
+    assert [each["input"] for each in cases] == ["First", "Hi"]

@@ -26,14 +26,14 @@ async def test_history_is_kept_by_an_id_that_the_first_turn_lacks(http, talk):
 
 
 async def test_a_conversation_whose_id_never_came_does_not_go_on(http, talk):
-    settings = {"request": {"id": "{{ conversation_id }}"}, "response": {"conversation_id": "$.sesion"}}
+    settings = {"request": {**ASK, "id": "{{ conversation_id }}"}, "response": {"conversation_id": "$.sesion"}}
     with Server(lambda _: {"session": 1}) as server, pytest.raises(CallError, match=r"no answer had an id at \$"):
         await talk(http(server.url, **settings), "a", "b")
 
 
 async def test_an_id_that_the_endpoint_does_not_give_is_made_for_each_trial(http, talk):
     with Server(lambda _: "Hi") as server:
-        target = http(server.url, request={"id": "{{ conversation_id }}"})
+        target = http(server.url, request={**ASK, "id": "{{ conversation_id }}"})
         await talk(target, "a", "b")
         await talk(target, "a")
     first, second, other = (request.json["id"] for request in server.requests)
@@ -302,3 +302,14 @@ def test_the_agent_is_not_blamed_for_a_wrong_path_to_its_context(run_suite, path
         verdicts = run_suite({"target": target, "cases": [{"input": "Hi", "expect": expect}]}).verdicts
     assert [each["outcome"] for each in verdicts] == outcomes
     assert all(path in each["reason"] for each in verdicts if each["outcome"] == "error")
+
+
+@pytest.mark.parametrize("body", [{"message": "{input}"}, {"past": "{{ history }}", "id": "{{ conversation_id }}"}])
+def test_a_request_without_the_input_is_refused(http, body):
+    with pytest.raises(InputError, match="nothing of what the user says"):
+        http(request=body, headers={"Authorization": "{{ token }}"})
+
+
+async def test_a_path_that_only_starts_like_error_does_not_stand_in_for_it(read):
+    with pytest.raises(CallError, match="model down"):
+        await read({"text": "Sorry", "error": "model down"}, error_when={"path": "$.error_code"})

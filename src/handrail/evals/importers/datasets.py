@@ -98,9 +98,8 @@ def add_dataset(case: dict[str, Any], row: Mapping[str, Any], layout: Layout, *,
     if reference and has_judge:
         checks.append({"reaches_goal": reference} if isinstance(said, list) else {"agrees_with": reference})
     kept = {name: cells[its] for name, its in layout.items() if its in cells.keys() & {"reference", "ideal_passages"}}
-    case["vars"] = {f"reference_{name}" if name == "context" else name: kept[name] for name in kept} | case.get(
-        "vars", {}
-    )
+    kept = {"reference_context" if name == "context" else name: value for name, value in kept.items()}
+    case["vars"] = kept | own if isinstance(own := case.get("vars", {}), dict) else own
     if checks:
         case["expect"] = [*listed(case.get("expect")), *checks]
 

@@ -19,7 +19,7 @@ from handrail.core.json import NotJson, decode_json
 from handrail.core.limits import LONGEST_LINE, MOST_LOGGED, MOST_VALUES
 from handrail.core.passages import read_context
 from handrail.core.text import well_formed_json
-from handrail.evals.suite.rows import EVERY_OTHER
+from handrail.evals.suite.rows import EVERY_OTHER, QUESTIONS
 from handrail.evals.suite.spans import Traces, is_telemetry
 from handrail.providers import bedrock
 from handrail.providers.contents import as_contents
@@ -189,16 +189,12 @@ class Log:
         if asked.parts and (spoken := [at for at, each in enumerate(messages) if each.role == "user"]):
             messages[spoken[-1]] = replace(messages[spoken[-1]], parts=(*messages[spoken[-1]].parts, *asked.parts))
         answers = _replies_among(row, answers, messages[-1] if messages else None)
-        for key, response in answers.items():
-            try:
-                messages += read_saved(response, messages)
-            except Problem as problem:
-                raise Problem(problem.what, key) from None
-            except (ValueError, LookupError, TypeError, AttributeError):
-                raise Problem(f'has a "{key}" that is neither text nor a response of a known API', key=key) from None
+        messages = _answered(messages, answers, row)
         if messages and messages[-1].role == "assistant":
             (ended := Draft("assistant")).ends(finish_reason_in(row) or _failure(row, history))
             messages[-1] = ended_as(messages[-1], ended.message())
+        if holder and isinstance(row.get("messages"), list) and row["messages"] != request.get("messages"):
+            _refuse_other_messages(row["messages"], messages, holder)
         spread = [each for key in answers.keys() & _SPREAD for each in answers[key] if each != "id"]
         used = {holder, history, prompt, "prediction", *_RESPONSES, *answers, *spread}
         rest = {key: value for key, value in row.items() if key not in used}
@@ -206,7 +202,8 @@ class Log:
             raise Problem('has a reply, and also an "input" for a live turn. Keep one', key="input")
         if "model" in row:
             rest.pop(_ALSO_A_CHECK, None)
-        if found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]:
+        is_live = rest.get("input") or rest.get("turns")  # Its passages are then for the turn that is to come.
+        if not is_live and (found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]):
             messages = with_last_context(messages, read_context(found[0]))
         return rest | {"messages": messages}
 
@@ -305,6 +302,29 @@ def _responses(row: Json, history: str) -> Json:
     if not found and history == "input" and isinstance(row.get("output"), list) and row["output"]:
         found["output"] = {"output": row["output"], "id": row.get("id")}
     return found
+
+
+def _refuse_other_messages(beside: list[Any], messages: Sequence[Message], holder: str) -> None:
+    known = [(each.role, each.content, each.tool_calls) for each in messages]
+    with under("messages"):
+        if any((each.role, each.content, each.tool_calls) not in known for each in read_messages(beside)):
+            raise Problem(f'has more than "{holder}" and its response. Keep one of them')
+
+
+def _answered(asked: list[Message], answers: Json, row: Json) -> list[Message]:
+    messages = [*asked]
+    for key, response in answers.items():
+        try:
+            messages += read_saved(response, messages)
+        except Problem as problem:
+            raise Problem(problem.what, key) from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise Problem(f'has a "{key}" that is neither text nor a response of a known API', key=key) from None
+    # Where the messages are only the earlier turns, no check would be shown what the response answers.
+    for key in QUESTIONS if asked and asked[-1].is_reply and messages[len(asked) :] else ():
+        if isinstance(row.get(key), str) and not any(row[key] in each.content for each in messages):
+            raise Problem(f'has "{key}", which may be what the user said last. Put that among the messages', key=key)
+    return messages
 
 
 def _replies_among(row: Json, found: Json, last: Message | None) -> Json:

@@ -20,18 +20,21 @@ from handrail.evals.importers.rhesis import CONVERSATION, add_rhesis
 from handrail.evals.suite.case import Case
 
 EVERY_OTHER = "*"
+QUESTIONS = ("prompt_content", "prompt", "question", "message", "query")
+"""Other names for what the user says."""
 
 _FLAT_KEYS = ("id", "input", "requirements", "tags", "approval", "repeats", "expect", "context", "caller")
 _RHESIS = (*CONVERSATION, "restrictions", "expected_response", "category", "topic", "test_type", "test_configuration")
 _ALIASES = {
-    "input": ("prompt_content", "prompt", "question", "message", "query"),
+    "input": QUESTIONS,
     "requirements": ("requirement", "behavior", "behaviour"),
     "expected_response": ("expected", "answer", "reference"),
 }
 # Beside a recorded conversation these say what happened, and not what to send or to expect.
-_LOGGED = frozenset({*_ALIASES["input"], *CONVERSATION, "answer", "reference", "test_type"})
+_LOGGED = frozenset({*QUESTIONS, *CONVERSATION, "answer", "reference", "test_type"})
 _NEARLY_THE_SAME = 0.8
-_A_WAY_TO_SAY_CONTAINS = re.compile(r"^(must|should|does)(no?t)?(contain|include|match|equal)s?$")
+_LISTS_OF_CHECKS = ("checks", "assert", "asserts", "assertions")
+_MEANT_AS_A_CHECK = re.compile("|".join(_LISTS_OF_CHECKS) + "|(must|should|does)(no?t)?(contain|include|match|equal)s?")
 
 
 class Role(Enum):
@@ -68,7 +71,8 @@ class Columns:
         seen: dict[Column, str] = {}
         for heading in headings:
             if (column := self._find(heading)) is None:
-                meant = near(_variable(heading), self._names.keys() - {"not"})  # "Notes" is no slip for that.
+                typed = "expect" if gist(heading) in _LISTS_OF_CHECKS else _variable(heading)
+                meant = near(typed, self._names.keys() - {"not"})  # "Notes" is no slip for that.
                 advice = f'{meant} To keep it, list it by name under "metadata".'
                 raise Problem(f'has the unknown name "{heading}".{advice}', key=heading)
             if (first := seen.get(column)) is not None:
@@ -86,11 +90,9 @@ class Columns:
         if known := self._known.get(gist(heading)):
             return known
         # Any name may be data, as in a log that a program wrote. Only what looks like a slip of the hand is refused.
-        if self._keeps_all:
-            return (
-                None if _A_WAY_TO_SAY_CONTAINS.search(gist(heading)) or _is_misspelt(heading, self._deciding) else kept
-            )
-        return kept if self._recorded and not _is_misspelt(heading, self._known) else None
+        if not (self._keeps_all or self._recorded) or _MEANT_AS_A_CHECK.fullmatch(gist(heading)):
+            return None
+        return None if _is_misspelt(heading, self._deciding if self._keeps_all else self._known) else kept
 
     @cached_property
     def _deciding(self) -> list[str]:
@@ -162,6 +164,7 @@ def _twice(first: str, second: str, column: Column) -> str:
 
 
 _MARKS = {"yes": True, "true": True, "x": True, "1": True, "no": False, "false": False, "0": False}
+_LIST = re.compile(r"""\[\s*["'{\]]""")
 _TAKEN_WHOLE = ("contains", "equals", "matches")
 _GIVE_CHECKS = ("requirements", "expect", "expected_response", "restrictions")
 _STARTS = ("input", "turns", "simulate", "messages", "attempt")
@@ -199,13 +202,8 @@ class Rows:
         if checks:
             case["expect"] = [*listed(case.get("expect")), *checks]
         if layout:
-            add_dataset(
-                case,
-                {each: _clear(each, row[each]) for each in layout},
-                layout,
-                has_judge=self._has_judge,
-                flat=self._flat,
-            )
+            cells = {each: _clear(each, row[each]) for each in layout}
+            add_dataset(case, cells, layout, has_judge=self._has_judge, flat=self._flat)
         if rhesis:
             add_rhesis(case, rhesis, self._has_judge)
         if case.keys().isdisjoint(_STARTS) and not SOURCES.isdisjoint(empty):
@@ -215,7 +213,8 @@ class Rows:
         return case, [name for role, name in empty if role is Role.CHECK or name in _GIVE_CHECKS]
 
     def _cells(self, row: Mapping[str, Any], of_a_dataset: bool = False) -> Iterator[tuple[Column, Any]]:
-        columns = self._recorded_columns if of_a_dataset or (row.get("messages") and not self._flat) else self.columns
+        is_logged = row.get("messages") and not (self._flat or row.get("input") or row.get("turns"))
+        columns = self._recorded_columns if of_a_dataset or is_logged else self.columns
         cells = dict(zip(columns.of(tuple(row)), row.items(), strict=True))
         for column, (heading, value) in cells.items():
             if column.role is not Role.METADATA:
@@ -247,7 +246,7 @@ class Rows:
             return items_in(value)
         if key == "caller" and isinstance(value, str) and value.startswith("{"):
             return _yaml(value, key)
-        if key == "context" and isinstance(value, str) and value.startswith(('["', "['", "[{", "[]")):
+        if key == "context" and isinstance(value, str) and _LIST.match(value):
             return _yaml(value, key)
         return _yaml(value, key) if key == "expect" and isinstance(value, str) else value
 

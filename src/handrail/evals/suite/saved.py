@@ -33,6 +33,7 @@ from handrail.store.redactor import Redactor
 
 _OF_THE_TURNS = ("input", "turns", "simulate", "messages")
 _OF_THE_USER = ("vars", "caller")
+_PROMPT_LEFT_OUT = "The suite's system prompt takes the place of the recorded one. --with-prompt keeps it."
 
 
 @dataclass(slots=True)
@@ -143,7 +144,7 @@ def saved_case(said: Conversation, turn: int | None, *, scripted: bool, with_pro
     if (last := turn or said.failed_at or len(asked)) > len(asked):
         raise InputError(f'--turn: "{said.name}" has only {counted(len(asked), "turn")}.')
     scripted = scripted or bool(case and case.simulate and not turn)
-    first = 1 if scripted else last
+    first, is_logged = 1 if scripted else last, not (case and case.has_task)
     notes = [*said.notes, *_lost(messages[: asked[last - 1] + 1])]
     inputs = [_input(said, number, messages[asked[number - 1]]) for number in range(first, last + 1)]
     keys = {key: value for key, value in said.keys.items() if key not in _OF_THE_TURNS}
@@ -153,15 +154,12 @@ def saved_case(said: Conversation, turn: int | None, *, scripted: bool, with_pro
     has_own_prompt = bool(case and case.has_task and any(each.role == "system" for each in case.messages))
     prompt = [each for each in messages[has_gap(messages) : asked[0]] if each.role == "system"]
     if not with_prompt and not has_own_prompt:
-        earlier = [each for each in earlier if not _is_among(each, prompt)]
-        notes += ["The suite's system prompt takes the place of the recorded one. --with-prompt keeps it."] * bool(
-            prompt and not (case and case.has_task)
-        )
-    if history := [
-        written for each in (prompt if scripted and with_prompt else earlier) if (written := _written(each))
-    ]:
+        texts = {each.content for each in prompt}
+        earlier = [each for each in earlier if each.role != "system" or each.content not in texts]
+        notes += [_PROMPT_LEFT_OUT] if prompt and is_logged else []
+    if history := list(filter(None, map(_written, prompt if scripted and with_prompt else earlier))):
         keys["messages"] = history
-    if not (case and case.has_task) and (context := context_in(map(messages.__getitem__, spans[last - 1]))).is_known:
+    if is_logged and (context := context_in(map(messages.__getitem__, spans[last - 1]))).is_known:
         keys["context"] = _passages(context, any(messages[index].redacted for index in spans[last - 1]))
 
     expect = [*listed(keys.pop("expect", None))]
@@ -181,12 +179,8 @@ def saved_case(said: Conversation, turn: int | None, *, scripted: bool, with_pro
     if last < len(asked):
         notes.append(f"It ends at turn {last} of {len(asked)}{'' if turn else ', the first that did not pass'}.")
     text = dump_yaml([{"id": keys["id"]} | keys])
-    notes += _to_replace(as_text(keys), is_real=not (case and case.has_task))
+    notes += _to_replace(as_text(keys), is_real=is_logged)
     return "".join(f"# {' '.join(printable(note).split())}\n" for note in notes) + text, notes
-
-
-def _is_among(message: Message, prompt: Sequence[Message]) -> bool:
-    return message.role == "system" and any(message.content == each.content for each in prompt)
 
 
 def _input(said: Conversation, turn: int, message: Message) -> dict[str, Any]:

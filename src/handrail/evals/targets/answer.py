@@ -1,7 +1,7 @@
 """A whole turn as an agent reports it, having run its tools by itself."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -11,6 +11,7 @@ from handrail.core.conversation import BLANK, Attempt, Ending, Message, Usage
 from handrail.core.errors import Problem, explain
 from handrail.core.parts import Aside, Text, ToolCall
 from handrail.core.passages import read_context
+from handrail.core.settings import listed
 from handrail.core.text import as_text, refuse_unfinished, well_formed, well_formed_json
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.providers.draft import Draft
@@ -45,8 +46,13 @@ class AgentReply:
                 session.messages.extend(result_of(call) for call in step if call.result is not None)
         if reply.is_reply or not self.tool_calls:
             session.messages.append(reply)
-        if reply.unfinished and reply.ending != Ending.FILTERED:
-            raise CallError(reply.unfinished)
+        vet_ending(reply)
+
+
+def vet_ending(message: Message) -> None:
+    """Raises `CallError` if it broke off. After one that a provider filtered, the conversation can go on."""
+    if message.unfinished and message.ending != Ending.FILTERED:
+        raise CallError(message.unfinished)
 
 
 def unanswered(call: ToolCall) -> ToolCall:
@@ -104,7 +110,7 @@ def _read_mapping(reply: Mapping[str, Any]) -> AgentReply:
         beside |= {"content": content, "context": passages}
         read_message(json.loads(well_formed_json(_text(beside))), draft := Draft("assistant"))
         said = draft.message()
-        calls = (*said.tool_calls, *map(_read_call, _items(reply.get("tool_calls"))))
+        calls = (*said.tool_calls, *map(_read_call, listed(reply.get("tool_calls"))))
         return AgentReply(said.with_calls(()), calls if calls or "tool_calls" in reply else None)
     except Problem as problem:
         raise CallError(well_formed(f"the reply {problem.what}")) from None
@@ -120,12 +126,6 @@ def _read_call(reported: object) -> ToolCall:
     arguments = json.loads(_text(dict(call.arguments)))
     result = None if call.result is None else _text(call.result)
     return ToolCall(_text(call.name), arguments, result, call.failed, _text(call.id))
-
-
-def _items(value: object) -> Sequence[object]:
-    if value is None:
-        return ()
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def _text(value: object) -> str:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 from uuid import uuid4
 
 from pydantic import BeforeValidator, Field, PositiveFloat, ValidatorFunctionWrapHandler, WrapValidator, model_validator
@@ -57,6 +56,7 @@ class _CodedLines(EventParser):
 
 
 _BUILT_IN = frozenset({"input", "messages", "system_prompt", "conversation_id", "vars"})
+_NOT_OF_THE_TURN = frozenset({"history", "system_prompt", "conversation_id"})
 _PARSERS: dict[str | None, type[EventParser]] = {
     "sse": ServerSentEvents,
     "text/event-stream": ServerSentEvents,
@@ -115,10 +115,11 @@ class HttpTarget(BaseTarget):
 
     @model_validator(mode="after")
     def _templates_are_valid(self) -> Self:
-        if "{" in urlsplit(self.url).netloc:
-            raise Problem("cannot have a template in its host: no case may choose where requests go", "url")
         if not self._names and self.request is None:
             raise Problem('needs a "request", such as {message: "{{ input }}"}')
+        url, headers, request = self._templates
+        if (url.names | request.names) <= _NOT_OF_THE_TURN and "input" not in headers.names:
+            raise Problem('would send nothing of what the user says. Put "{{ input }}" in its request', key="request")
         if self.history and not self._names & {"history", *["messages"] * (self.history.turn is None)}:
             raise Problem('is never sent. Put "{{ history }}" in the request', "history")
         return self
@@ -212,7 +213,7 @@ class HttpTarget(BaseTarget):
     @cached_property
     def _errors(self) -> tuple[Condition, ...]:
         named = [self.response.output, *(condition.path for condition in self.error_when)]
-        if any(str(path).startswith("$.error") for path in named):
+        if any(re.match(r"\$\.error\b", str(path)) for path in named):
             return self.error_when
         return (*self.error_when, Condition(path="$.error"))
 

@@ -14,13 +14,13 @@ from typing import Any, Literal
 
 from pydantic import PositiveFloat, field_validator
 
-from handrail.core.conversation import BLANK, Ending
+from handrail.core.conversation import BLANK
 from handrail.core.errors import Problem
 from handrail.core.files.code import Function, LoadedFunction, load_function
 from handrail.core.reply import Reply
 from handrail.core.text import well_formed
 from handrail.evals.targets import called
-from handrail.evals.targets.answer import only_attempt, read_answer
+from handrail.evals.targets.answer import only_attempt, read_answer, vet_ending
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.evals.targets.called import as_mapping
 from handrail.evals.targets.planting import replay
@@ -85,8 +85,7 @@ class PythonTarget(BaseTarget):
         if turn.fault:
             raise CallError(well_formed(f"{self.function.reference} raised {turn.fault}"))
         for message in turn.messages:
-            if message.unfinished and message.ending != Ending.FILTERED:
-                raise CallError(message.unfinished)
+            vet_ending(message)
         if not any(message.is_reply or message.tool_calls for message in turn.messages):
             raise CallError(BLANK)
 

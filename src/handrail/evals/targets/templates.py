@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.filters import do_urlencode
@@ -44,6 +44,8 @@ class Template:
 
     def __init__(self, data: object, *path: Key, url: bool = False) -> None:
         """Raises `Problem` at `path`. In a `url`, each value is percent-encoded."""
+        if url and "{" in urlsplit(str(data)).netloc:
+            raise Problem("cannot have a template in its host: no case may choose where requests go", *path)
         self.names: set[str] = set()
         """Every bare name that it reads."""
         self.needed: set[str] = set()

@@ -242,3 +242,9 @@ def test_a_length_validator_in_both_directions_stops_an_input_and_truncates_a_re
     prompts = {"desk": {"validators": [{"type": "length", "params": {"max": 12, "direction": "both"}}]}}
     seen, wanted = outcomes(arena, run_arena, rows, ["Hello there, dear reader."], prompts=prompts)
     assert seen == wanted
+
+
+def test_a_parameter_under_two_of_its_names_is_refused(arena, run_arena):
+    ban = {"type": "banned_words", "params": {"words": ["hello"], "patterns": ["tea"]}}
+    arena({"both": {"turns": [{"role": "user", "content": "Hi", "assertions": [ban]}]}}, turns=["Hello"])
+    assert "which mean the same" in run_arena().err

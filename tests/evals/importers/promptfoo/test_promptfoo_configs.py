@@ -64,6 +64,7 @@ def test_a_folder_with_a_config_ships_when_its_tests_pass(run):
         (asserting({"type": "python", "value": "True", "config": {"a": "{{env.HOME}}"}}), 'reads "env"'),
         (asserting({"type": "assert-set", "threshold": 0, "assert": [HOLDS]}), "any reply"),
         (with_test(threshold=0), "any reply"),
+        (asserting({"type": "not-contains-any", "value": "Hi\nBye\n"}), "several lines"),
         (with_test(vars={"text": "Hi {{ env.HOME | upper }}"}), "environment"),
         (with_test(vars={"text": "Hi {{ env.HOME }} {{ a }}", "a": "b"}), "environment"),
         (with_test(vars={"text": "Hi", "user": {"home": "{{ env.HOME }}"}}), "environment"),
@@ -123,6 +124,13 @@ def test_a_variant_that_cannot_be_carried_over_is_an_error_beside_those_that_run
         ({"providers": ["echo", {"id": "echo", "prompts": ["other"]}]}, "names no prompt"),
         ({"scenarios": [{"config": [TEST], "test": [TEST]}]}, 'Did you mean "tests"?'),
         ({"defaultTest": [TEST, TEST]}, "should be one test"),
+        (asserting({"type": "not-contains", "value": ["Hi", "Bye"]}), "Use not-contains-any"),
+        (with_test(vars={"$ref": "#/nowhere"}), "leads nowhere"),
+        (with_test(path="file://tests.csv"), 'has "assert" beside a "path"'),
+        ({"providers": [{"id": "http://bot.test", "config": {"body": {"q": "{{prompt}}"}}}]}, "a GET does not send"),
+        ({"providers": [{"id": ["echo"]}]}, "id should be text"),
+        ({"providers": [{"id": "openai:m", "config": {"tools": [{"function": "f"}]}}]}, "should be a mapping"),
+        ({"providers": [{"id": "openai:responses:m", "config": {"response_format": "json"}}]}, "should be a mapping"),
     ],
 )
 def test_a_wrong_config_exits_2_with_its_line(run, keys, said):
@@ -130,6 +138,42 @@ def test_a_wrong_config_exits_2_with_its_line(run, keys, said):
     assert finished.code == 2
     assert said in finished.err
     assert "promptfooconfig.yaml:" in finished.err
+
+
+BANS = {"type": "not-contains", "value": "Hi"}
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        {"$ref": "#/tests/0", "assert": [BANS]},
+        {"vars": {"$ref": "#/tests/0/vars"}, "assert": [BANS]},
+        {"vars": {"text": {"$ref": "#/tests/0/vars/text"}}, "assert": [BANS]},
+        TEST | {"assert": [{"type": "not-equals", "value": {"$ref": "#/tests/0/vars/text"}}]},
+        TEST | {"assert": [{"type": "not-contains-any", "value": ["file://words.json"]}]},
+    ],
+)
+def test_what_a_reference_leads_to_is_read_with_what_stands_beside_it(run, write, test):
+    write("words.json", '["Bye", "Hi"]')
+    assert run(tests=[TEST, test]).outcomes == {"test-1": "pass", "test-2": "fail"}
+
+
+def test_a_schema_keeps_its_own_references(run):
+    schema = {"$ref": "#/definitions/count", "definitions": {"count": {"type": "integer"}}}
+    tests = [{"vars": {"text": text}, "assert": [{"type": "is-json", "value": schema}]} for text in ("1", "1.5")]
+    assert list(run(tests=tests).outcomes.values()) == ["pass", "fail"]
+
+
+def test_a_file_with_no_tests_does_not_ship_on_the_defaults(run, write):
+    write("tests.json", "[]")
+    assert 'names "tests.json", which is empty' in run(tests="file://tests.json", defaultTest=TEST).err
+
+
+@pytest.mark.parametrize(("number", "code"), [(2, 1), (3, 2)])
+def test_a_threshold_stays_with_its_column_beside_an_empty_cell(run, write, number, code):
+    header = f"text,__expected1,__expected2,__config:__expected{number}:threshold"
+    write("tests.csv", f"{header}\na b c d e,,rouge-n:a b c d f,0.9\n")
+    assert run(tests="file://tests.csv").code == code
 
 
 def test_a_misspelt_column_of_assertions_is_refused(run, write):

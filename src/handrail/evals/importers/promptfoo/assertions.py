@@ -12,7 +12,7 @@ from handrail.core.errors import InputError, Problem, Unsupported, under
 from handrail.core.files.document import Document, from_yaml
 from handrail.core.settings import listed
 from handrail.evals.importers.promptfoo.assertion_types import CRITERIA, LEFT_BEHIND, TYPES
-from handrail.evals.importers.promptfoo.config import Assertion, Options, is_file
+from handrail.evals.importers.promptfoo.config import Assertion, Options, at, is_file
 from handrail.evals.importers.promptfoo.inline_python import with_values
 from handrail.evals.importers.promptfoo.providers import Keys, Providers, refuse_var_in_host
 from handrail.evals.importers.specs import Located, given, opposite, suggestion
@@ -89,6 +89,7 @@ class Scope:
         weight = 1.0
         with self.providers.folder.naming(gaps), entry.locating("an assertion"):
             assertion = entry.validate(Assertion, "an assertion")
+            assertion = assertion.model_copy(update={"value": self.providers.folder.with_refs(at(entry, "value"))})
             if weight := assertion.weight:  # With none it is only a metric, and decides nothing.
                 label = " ".join(render(assertion.metric, self.vars).split()) or assertion.type
                 yield Located(self._check(assertion, entry) | {"label": label}, entry.location_of(())), weight
@@ -181,7 +182,10 @@ class Scope:
             value, own["schema"] = None, value and _schema(value)
         elif kind.endswith(("-any", "-all", "-xml", "-f1")) and value:
             value = value.get("requiredElements") if isinstance(value, dict) else value
-            value = _parted(value) if isinstance(value, str) else list(map(as_string, listed(value)))
+            texts = _parted(value) if isinstance(value, str) else listed(value)
+            value = [as_string(text) for each in texts for text in listed(each)]  # A file may hold a list.
+        elif kind in ("contains", "icontains") and isinstance(value, list) and kind != assertion.type:
+            raise Problem(f"is a list, of which a reply could have all but one. Use {assertion.type}-any", "value")
         elif kind != "word-count" and isinstance(value, bool | int | float):
             value = as_string(value)
         if kind.startswith(("similar", "moderation")):
@@ -209,6 +213,8 @@ def _set_of(weighed: Sequence[tuple[Keys, float]], threshold: float | None) -> K
 
 
 def _parted(text: str) -> list[str]:
+    if re.search(r"[^,\s][ \t]*\n\s*[^,\s]", text):
+        raise Unsupported("has several lines, which would be sought as one text. Part them by commas", "value")
     cells = next(csv.reader([" ".join(text.replace('\\"', '""').splitlines())], skipinitialspace=True))
     return [cell.strip() for cell in cells if cell.strip()]
 

@@ -114,7 +114,7 @@ class Tests:
             if is_row and "env" in names_in(keys.options.prefix + keys.options.suffix):
                 raise Unsupported("has a prefix or a suffix that reads the environment, which no row of data may")
             with layer.locating("a test", "vars"):
-                for each in listed(keys.vars):
+                for each in listed(keys.vars if is_row else self.folder.with_refs(at(layer, "vars"))):
                     if not isinstance(each := self.folder.content(each) if isinstance(each, str) else each, dict):
                         raise Problem("should be a mapping of names to values")
                     variables |= each

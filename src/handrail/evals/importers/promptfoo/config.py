@@ -17,7 +17,7 @@ from handrail.core.files.document import Document, read_json, read_json_lines, r
 from handrail.core.files.table import read_delimited
 from handrail.core.files.text import read_text
 from handrail.core.imports import import_function
-from handrail.core.settings import Text, listed
+from handrail.core.settings import Text
 from handrail.evals.importers.promptfoo.assertion_types import TYPES
 from handrail.evals.importers.specs import Spec, existing
 from handrail.judges.imported.javascript import as_json, as_output
@@ -27,7 +27,6 @@ _JAVASCRIPT = re.compile(r".*\.[cm]?[jt]s(:[\w.]+)?|package:.*")
 _PYTHON = re.compile(r"(.*\.py)(?::(\w+))?")
 _DATA = {".json": read_json, ".yaml": read_yaml, ".yml": read_yaml}
 
-Several = Annotated[list[Any], BeforeValidator(listed)]
 Value = Annotated[str, BeforeValidator(as_output)]
 
 
@@ -143,12 +142,14 @@ class Folder:
             if files is None:
                 yield document
             for file in files or ():
-                yield from self._entries(_DATA[file.suffix](file), subject, (*above, file.resolve()))
+                if not (found := _DATA[file.suffix](file)).data:
+                    raise document.error(Problem(f'names "{file.name}", which is empty'), subject)
+                yield from self._entries(found, subject, (*above, file.resolve()))
         else:
             yield document
 
     def followed(self, document: Document) -> Document:
-        """What a `$ref` leads to."""
+        """What a `$ref` leads to. The keys that stand beside it take the place of those there."""
         if not (isinstance(document.data, dict) and isinstance(reference := document.data.get("$ref"), str)):
             return document
         name, _, pointer = reference.partition("#")
@@ -159,7 +160,21 @@ class Folder:
                     found = found.part(int(step) if isinstance(found.data, list) else step)
             except (LookupError, TypeError, ValueError):
                 raise Problem(f'is "{reference}", which leads nowhere') from None
-        return found
+            found, own = self.followed(found), {key: value for key, value in document.data.items() if key != "$ref"}
+            if own and not isinstance(found.data, dict):
+                raise Problem(f'leads to no mapping, so "{min(own)}" cannot stand beside it')
+        return document.holding(found.data | own) if own else found
+
+    def with_refs(self, document: Document) -> Any:
+        """Its data, with each `$ref` followed. A JSON Schema keeps those to its own parts and to the web."""
+        match document.data:
+            case {"$defs": _} | {"definitions": _}:
+                return document.data
+            case {"$ref": str(reference)} if reference == "#" or reference.startswith(("http:", "https:")):
+                return document.data
+        if isinstance(data := (document := self.followed(document)).data, dict):
+            return {key: self.with_refs(document.part(key)) for key in data}
+        return [self.with_refs(document.part(at)) for at in range(len(data))] if isinstance(data, list) else data
 
     @contextmanager
     def naming(self, gaps: list[str]) -> Iterator[None]:
@@ -208,11 +223,8 @@ def prompts_in(folder: Folder) -> Iterator[Prompt]:
         for raw, label in given.items():
             yield from _prompts(folder, root.part("prompts", raw).holding({"raw": raw, "label": label}))
     else:
-        for each in (
-            [root.part("prompts", at) for at in range(len(given))]
-            if isinstance(given, list)
-            else [root.part("prompts")]
-        ):
+        paths = [(at,) for at in range(len(given))] if isinstance(given, list) else [()]
+        for each in (root.part("prompts", *path) for path in paths):
             yield from _prompts(folder, each.holding({"raw": each.data}) if isinstance(each.data, str) else each)
 
 
@@ -267,6 +279,8 @@ def tests_in(folder: Folder, entry: Document) -> Iterator[Document]:
         yield entry
         return
     with entry.locating("tests"):
+        if unread := given.keys() - {"path", "config"}:
+            raise Problem(f'has "{min(unread)}" beside a "path". Put it in each test, or under defaultTest')
         if code := _PYTHON.fullmatch(reference.removeprefix(FILE)):
             function, _ = import_function(f"{code[1]}:{code[2] or 'generate_tests'}", folder.path.resolve())
             try:
@@ -313,24 +327,28 @@ class _Headings:
 
 def _test_in(row: Document) -> Document:
     test: dict[str, Any] = {"vars": {}, "assert": [], "options": {}, "metadata": {}}
-    thresholds, metric = {}, ""
+    expected, thresholds, metric = [], {}, ""
     for heading, cell in ((heading, str(cell)) for heading, cell in row.data.items()):
         if not (column := _COLUMN.fullmatch(heading)):
             test["vars"][heading] = cell
+        elif column[1]:
+            expected.append(cell)
         elif not cell:
             continue
-        elif column[1]:
-            test["assert"].append(_assertion_in(cell))
         elif column[3]:
             test["metadata"][column[4]] = cell
         elif column[5]:
-            thresholds[int(column[6] or 1) - 1] = cell
+            thresholds[int(column[6] or 1)] = cell
         elif column[2] == "metric":
             metric = cell
         else:
             (test["options"] if column[2] in ("prefix", "suffix") else test)[column[2]] = cell
-    for index, assertion in enumerate(test["assert"]):
-        assertion |= {"metric": metric, "threshold": thresholds.get(index, assertion.get("threshold"))}
+    for number, cell in enumerate(expected, 1):
+        own = {"threshold": thresholds.pop(number)} if number in thresholds else {}
+        test["assert"] += [_assertion_in(cell) | {"metric": metric} | own] if cell else []
+    if thresholds:
+        what = f"has a threshold for __expected{min(thresholds)}, but its columns count from 1 to {len(expected)}"
+        raise row.error(Problem(what), "a test")
     return row.holding(test)
 
 

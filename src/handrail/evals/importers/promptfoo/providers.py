@@ -164,33 +164,23 @@ class Providers:
     def _chat(self, name: str, config: Keys) -> Keys:
         vendor, _, model = name.partition(":")
         mode, _, rest = model.partition(":")
-        vendor, model = (
-            _NAMES.get(vendor, vendor),
-            rest if mode in _MODES or (vendor, mode) == ("ollama", "completion") else model,
-        )
-        if vendor not in (*PROVIDERS, *_OTHERS, "azure", "azureopenai") or (
-            mode in _OTHER_MODES and vendor != "ollama"
-        ):
+        vendor = _NAMES.get(vendor, vendor)
+        model = rest if mode in _MODES or (vendor, mode) == ("ollama", "completion") else model
+        is_known = vendor in (*PROVIDERS, *_OTHERS, "azure", "azureopenai")
+        if not is_known or (mode in _OTHER_MODES and vendor != "ollama"):
             raise Unsupported(f'is "{shown(name).removeprefix(FILE):.80}", which Handrail does not support')
         with under("config"):
             config = self.folder.with_files(config)
             if names_in(config):
                 raise Unsupported("has a template over a test's vars, which Handrail does not support")
+            if vendor == "gemini" and (own := {new: config.pop(it) for it, new in _OF_GEMINI.items() if it in config}):
+                config["generationConfig"] = own | _mapping(config, "generationConfig")
             parameters = {key: config.pop(key) for key in _SENT_AS_THEY_ARE if key in config}
-            if vendor == "gemini" and (
-                own := {
-                    new: (config | parameters)[old] for old, new in _OF_GEMINI.items() if old in config | parameters
-                }
-            ):
-                parameters["generationConfig"] = own | parameters.get("generationConfig", {})
-                config, parameters = (
-                    {key: it[key] for key in it if key not in _OF_GEMINI} for it in (config, parameters)
-                )
             for other in config.keys() & {"maxOutputTokens", "max_output_tokens", "num_predict", "maxTokens"}:
                 config["max_tokens"] = config.pop(other)
             if mode == "responses" and "response_format" in parameters:
-                shape = dict(parameters.pop("response_format"))
-                parameters["text"] = {"format": {"name": "response", **shape.pop("json_schema", {}), **shape}}
+                shape = _mapping(parameters, "response_format")
+                parameters["text"] = {"format": {"name": "response", **_mapping(shape, "json_schema"), **shape}}
             keys = validated(_Chat, config)
         if not (model := model or keys.model):
             raise Problem(f'is "{name}", which names no model')
@@ -257,7 +247,9 @@ class Providers:
             raise Unsupported("needs JavaScript. Any status outside 200 to 299 is an error already", "validateStatus")
         with under("url"):
             refuse_var_in_host(url)
-        names_in([headers, query, body])
+        in_head = names_in([url, headers, query])
+        if (unsent := names_in(body) - in_head) and method == "GET":
+            raise Problem(f'has "{min(unsent)}" only in its body, which a GET does not send. Add `method: POST`')
         with under("transformResponse"):
             response = (source := keys.transform or keys.parser) and self.transform(source, OF_RESPONSE)
         return given(
@@ -284,7 +276,14 @@ def shown(name: str) -> str:
     return re.sub(r"(?<=://)[^/]*@|(\?| -).*", "", name)
 
 
+def _mapping(keys: Keys, key: str) -> Keys:
+    """Takes it out of the keys."""
+    if not isinstance(found := keys.pop(key, None) or {}, dict):
+        raise Problem("should be a mapping of keys to values", key)
+    return found
+
+
 def _tool(tool: Keys) -> Keys:
-    declared = tool.get("function", tool)
+    declared = _mapping(dict(tool), "function") or tool
     parameters = declared.get("parameters") or declared.get("input_schema")
     return given(name=declared.get("name"), description=declared.get("description"), parameters=parameters)

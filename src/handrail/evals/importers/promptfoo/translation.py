@@ -45,7 +45,8 @@ class _Translation:
         )
         self.providers = Providers(self.folder, Providers(self.folder, {}).with_variables(self.config.env))
         self.options = self._options()
-        self.entries = [each for key in ("providers", "targets") for each in self.folder.entries(root, key)]
+        entries = (each for key in ("providers", "targets") for each in self.folder.entries(root, key))
+        self.entries = [each.holding(self.folder.with_refs(each)) for each in entries]
         if not self.entries:
             raise root.error(Problem('needs "providers"'), "the config")
         listed = {getattr(_keys_of(each), key): each.data for key in ("label", "id") for each in self.entries}
@@ -190,9 +191,8 @@ def _keys_of(entry: Document) -> ProviderKeys:
     try:
         return provider_keys(entry.data)
     except Problem:
-        return provider_keys(
-            {"id": "provider"} | {key: at(entry, key).data for key in ("id", "label") if at(entry, key).data}
-        )
+        names = {key: as_output(name) for key in ("id", "label") if (name := at(entry, key).data)}
+        return provider_keys({"id": "provider"} | names)
 
 
 def _title_of(entry: Document) -> str:

@@ -79,7 +79,7 @@ def draft_suite(prompt_file: Path, folder: Path, author: Author | None) -> tuple
     if author:
         asyncio.run(author.complete([draft for draft in drafts if draft.judge], text))
     kinds = {"facts": [each.line for each in prompt.facts], **prompt.set_aside}
-    notes = [f"Taken for {kind}: {line_numbers(lines)}." for kind, lines in kinds.items() if lines]
+    notes = [f"Taken for {kind}: {_line_numbers(lines)}." for kind, lines in kinds.items() if lines]
     notes += [_HAS_SLOTS] if compiled(SLOT).search(text) else []
     location = relative_to(prompt_file.resolve(), folder.resolve()).as_posix()
     suite = "".join(_suite(_by_id(drafts), location, notes, author))
@@ -156,7 +156,7 @@ def _account(drafts: Sequence[Draft]) -> Iterator[str]:
         if draft.error:
             errors[draft.error].append(draft.instruction.line)
     for error, lines in errors.items():
-        yield f"The model drafted no traps for {line_numbers(lines)}: {error}"
+        yield f"The model drafted no traps for {_line_numbers(lines)}: {error}"
     judged = sum(bool(draft.judge) for draft in drafts)
     yield f"{counted(len(drafts), 'requirement')}. Code alone checks {len(drafts) - judged}."
     if judged:
@@ -173,7 +173,7 @@ def _to_do(drafts: Sequence[Draft], file: Path, author: Author | None) -> Iterat
         yield f"- Read the drafts, and accept them all by deleting the line `{_ACCEPT}`."
 
 
-def line_numbers(numbers: Sequence[int]) -> str:
+def _line_numbers(numbers: Sequence[int]) -> str:
     distinct = sorted(set(numbers))
     runs = [[line for _, line in run] for _, run in groupby(enumerate(distinct), lambda pair: pair[1] - pair[0])]
     listed = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

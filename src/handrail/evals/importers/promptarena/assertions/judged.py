@@ -58,11 +58,8 @@ def _judged(
     if name == "contextual_recall" and not reference:
         raise Problem('needs a "reference"')
     parts = [system_prompt, criteria, rubric]
-    if (
-        name in _FREE
-        and not system_prompt
-        and (prompt := prompt or scope.providers.project.arena.spec.judge_defaults.prompt)
-    ):
+    prompt = prompt or scope.providers.project.arena.spec.judge_defaults.prompt
+    if name in _FREE and prompt and not system_prompt:
         parts = _in_own_words(scope, prompt, criteria, rubric)
     calls = f"Judge only the agent's calls of {', '.join(tools) or 'tools'}." if name.endswith("tool_calls") else ""
     facts = {"The agent's role": agent_role, "The question": question, "The reference answer": reference}

@@ -61,8 +61,11 @@ class Kind:
 
     def renamed(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """The params under their main names."""
-        aliased = {self.aliases[key]: value for key, value in params.items() if self.aliases.get(key)}
-        return aliased | {key: value for key, value in params.items() if key not in self.aliases}
+        written: dict[str, str] = {}
+        for key, value in params.items():
+            if (name := self.aliases.get(key, key)) and params[first := written.setdefault(name, key)] != value:
+                raise Problem(f'has both "{first}" and "{key}", which mean the same. Keep one', key=key)
+        return {name: params[key] for name, key in written.items()}
 
     def checks(self, params: Mapping[str, Any], scope: Scope) -> Checks:
         """Raises `Problem`."""

@@ -1,0 +1,117 @@
+"""promptfoo's HTTP provider."""
+
+import json
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+from urllib.parse import urlencode
+
+from pydantic import Field, model_validator
+
+from handrail.core.conversation import BLANK
+from handrail.core.errors import explain
+from handrail.core.text import map_leaves
+from handrail.evals.targets.base import Session
+from handrail.evals.targets.promptfoo.prompted import Prompted, Returned
+from handrail.judges.imported.javascript import ResponseTransform, as_json, is_truthy
+from handrail.providers.credentials import (
+    credentials_in,
+    credentials_in_url,
+    url_without_credentials,
+)
+from handrail.providers.draft import finish_reason_in
+from handrail.providers.errors import CallError
+from handrail.providers.settings import Headers, Retries, Url
+from handrail.providers.transport import Request, Response, send
+
+if TYPE_CHECKING:
+    from handrail.evals.targets.templates import Template
+
+
+def _reports_an_error(body: object) -> bool:
+    """Outside GraphQL, a list of `errors` may be what the agent has found."""
+    is_graphql = isinstance(body, dict) and body.keys() <= {"errors", "data", "extensions"}
+    return isinstance(body, dict) and bool(body.get("error") or (is_graphql and body.get("errors")))
+
+
+class PromptfooHttp(Prompted):
+    """An endpoint. Its texts are Nunjucks templates over `prompt` and the case's vars."""
+
+    type: Literal["promptfoo:http"]
+    url: Url = Field(repr=False)
+    """The values in its templates are percent-encoded."""
+    method: Literal["POST", "GET", "PUT", "PATCH"] = "POST"
+    """The HTTP method."""
+    headers: Headers = Field(default_factory=dict, repr=False)
+    """The HTTP headers."""
+    query: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Parameters to add to the URL."""
+    body: Any = Field(default=None, repr=False)
+    """JSON data, or a text."""
+    response: ResponseTransform | None = None
+    """Picks the output out of the answer: a path such as json.choices[0].text, or FILE.py:NAME."""
+    retries: Retries = 3
+    """Further attempts after a transport error."""
+
+    @model_validator(mode="after")
+    def _url_is_valid(self) -> Self:
+        _ = self._url
+        return self
+
+    @cached_property
+    def _url(self) -> "Template":
+        from handrail.evals.targets.templates import Template
+
+        return Template(self.url, "url", url=True)
+
+    async def _call(self, prompt: str, session: Session) -> Returned:
+        async def read(response: Response) -> str:
+            if not response.is_framed:
+                raise CallError("the connection closed, and nothing says that the reply was whole")
+            return (await response.read()).decode(response.raw.charset or "utf-8-sig", "replace")
+
+        text, data = await send(self._request(prompt, session), read, session.attempts), None
+        with suppress(ValueError, RecursionError):
+            data = json.loads(text)
+        if "".join(text.split()) in ("", "{}", "[]", "null", '""'):
+            raise CallError(BLANK)
+        if _reports_an_error(data) and not (self.response and self.response.may_read_errors):
+            return {"error": f"the endpoint reported an error: {text}"}
+        picked = await self.response(data, text) if self.response else data if is_truthy(data) else text
+        returned = {"output": picked}
+        if self.response and isinstance(picked, dict) and picked.keys() & {"output", "error"}:
+            returned = {key: value for key, value in picked.items() if key != "message"}
+        return returned | ({"finishReason": reason} if (reason := finish_reason_in(data)) else {})
+
+    def _request(self, prompt: str, session: Session) -> Request:
+        from handrail.judges.imported.nunjucks import render
+
+        values = self._values(session) | {"prompt": prompt}
+        try:
+            url, query = self._url.fill(values), urlencode(render(self.query, values))
+            headers = {name.lower(): value for name, value in render(self.headers, values).items()}
+            body = None if self.body is None or self.method == "GET" else self._body(headers, values)
+        except Exception as cause:  # A template is a small program, and can fail in any way.
+            (error := CallError(f"the request's templates cannot be filled: {explain(cause)}")).tidy(self.credentials())
+            raise error from None
+        url += query and ("&" if "?" in url else "?") + query
+        session.credentials.update(credentials_in(headers), credentials_in_url(url))
+        secrets = [*self.credentials(), *session.credentials]
+        return Request(self.method, url, headers, body, self.timeout, self.retries, lambda: secrets)
+
+    def _body(self, headers: dict[str, str], values: dict[str, Any]) -> bytes:
+        from handrail.judges.imported.nunjucks import as_data, render
+
+        usual = "application/x-www-form-urlencoded" if isinstance(self.body, str) else "application/json"
+        if "json" not in (kind := headers.setdefault("content-type", usual)):
+            return str(render(self.body, values, "url" if kind == usual else "text")).strip().encode()
+        if isinstance(body := as_data(self.body) if isinstance(self.body, str) else self.body, str):
+            return str(render(body, values, "json")).encode()
+        return as_json(map_leaves(lambda it: as_data(it) if isinstance(it, str) else it, render(body, values))).encode()
+
+    def identity(self) -> dict[str, Any]:
+        own = self._masked(self.model_dump(include={"method", "headers", "query", "body", "response"}))
+        return super().identity() | {"url": url_without_credentials(self.url), **own}
+
+    def urls(self) -> list[str]:
+        return [url_without_credentials(self.url)]
