@@ -21,10 +21,10 @@ from statistics import mean, median
 
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
-from handrail.policy.history_needs import Part
-from handrail.policy.session_engine import SessionEngine
-from handrail.policy.session_history import SessionHistory
-from handrail.policy.settings import load_policy
+from handrail.policy.loader import load_policy
+from handrail.policy.session.engine import SessionEngine
+from handrail.policy.session.history import SessionHistory
+from handrail.policy.session.needs import Part
 from handrail.policy.tool_calls import GuardedCall
 from handrail.store.sessions import SessionFile
 

@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy",
     from handrail.gateways.chat.memory import Memory
     from handrail.policy.decision import Blocked
     from handrail.policy.engine import Engine
-    from handrail.policy.settings import build_policy
+    from handrail.policy.loader import build_policy
     from handrail.providers import gemini, openai, responses
 
 GUARD = {"check": {"banned_words": "hell"}, "stages": ["input", "tool_result"], "on_fail": "redact"}

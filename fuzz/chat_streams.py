@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy",
     from handrail.gateways.chat.answer import Answer
     from handrail.gateways.chat.errors import ProxyError, reading
     from handrail.policy.engine import Engine
-    from handrail.policy.settings import build_policy
+    from handrail.policy.loader import build_policy
     from handrail.providers.events import Event
 
 CALLS = {"calls": {"check": {"banned_words": "wipe"}, "stages": "tool_call"}}

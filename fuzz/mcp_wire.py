@@ -12,7 +12,7 @@ with atheris.instrument_imports(include=["handrail.gateways", "handrail.policy"]
     from handrail.gateways.mcp.wire import BadMessage, encode, lines, parse
     from handrail.policy.decision import Blocked
     from handrail.policy.engine import Engine
-    from handrail.policy.settings import build_policy
+    from handrail.policy.loader import build_policy
 
 GUARD = {"check": {"banned_words": "hell"}, "stages": ["tool_result"], "on_fail": "redact"}
 GUARDS = Guards(Engine(build_policy({"guards": {"g": GUARD}})))

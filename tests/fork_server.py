@@ -225,7 +225,7 @@ def _run(module):
 
 if __name__ == "__main__":
     from handrail.cli.main import app
-    from handrail.policy.settings import build_policy
+    from handrail.policy.loader import build_policy
 
     for name in LOADED:
         importlib.import_module(f"handrail.{name}")

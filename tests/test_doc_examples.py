@@ -18,8 +18,9 @@ from servers import Server, chat_model, dead_url
 from handrail import Blocked
 from handrail.cli.main import app
 from handrail.core.files.document import from_yaml
+from handrail.policy.loader import load_policy
 from handrail.policy.permissions import Permissions
-from handrail.policy.settings import Policy, load_policy
+from handrail.policy.settings import Policy
 
 A_MODELS_ADDRESS = re.compile(r"http://127\.0\.0\.1:(?:8000|808\d)|https://api\.openai\.com")
 CASE = {"input": "Hello", "vars": {"token": "t"}, "expect": ["plain_text"]}

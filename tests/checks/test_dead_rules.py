@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 from handrail import Guard, InputError, Reply, ToolCall, checks
-from handrail.policy.settings import load_policy
+from handrail.policy.loader import load_policy
 
 
 @pytest.fixture

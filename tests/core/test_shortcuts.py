@@ -22,8 +22,8 @@ from handrail.core.records import copy_with
 from handrail.core.reply import Reply
 from handrail.core.scanner import Sieve, to_bytes
 from handrail.policy.engine import Engine
+from handrail.policy.loader import build_policy
 from handrail.policy.rules import StageRules, decide
-from handrail.policy.settings import build_policy
 from handrail.providers.events import read_event
 from handrail.providers.messages import drafts_of
 

@@ -8,7 +8,7 @@ from servers import Server
 from handrail import Receipts
 from handrail.gateways.host_proxy import HostProxy
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ from handrail.evals.runner.replay import replay
 from handrail.evals.suite.logs import read_log
 from handrail.gateways.chat import Proxy, Upstream, listening
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 from handrail.providers.fields import NO_CONTENT, PAYLOADS, SETTINGS
 
 PLACEHOLDER, BANNED, HARMLESS = "@@marker@@", "zanzibar", "lisbon"

@@ -10,7 +10,7 @@ from servers import APIS, Server, replying, request_for
 from handrail import Guard
 from handrail.gateways.chat import Proxy, Upstream, listening
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 from handrail.testing import assert_passes
 
 CARD = "4111 1111 1111 1111"

@@ -5,7 +5,7 @@ import pytest
 
 from handrail import Guard
 from handrail.core.errors import InputError
-from handrail.policy.settings import load_policy
+from handrail.policy.loader import load_policy, reread
 
 BASE = """
 guards:
@@ -179,7 +179,7 @@ def test_each_file_has_its_own_paths_and_all_are_hashed_and_protected(tmp_path):
     assert {each.resolve() for each in policy.files} == set(files)
     assert {guard.decide_tool("Write", {"file_path": str(each), "content": ""}).rule for each in files} == {"protected"}
     (shared / "base.yaml").write_text(base + "limits: {steps: 3}")
-    assert policy.reread().hash != policy.hash
+    assert reread(policy).hash != policy.hash
 
 
 def test_relative_paths_under_two_roots_are_refused(tmp_path, child):

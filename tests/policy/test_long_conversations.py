@@ -14,7 +14,7 @@ from handrail.core.trial import Transcript
 from handrail.evals.runner.scorer import score
 from handrail.evals.suite import Expectation
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 from handrail.policy.walk import walk
 from handrail.providers.messages import read_conversation
 

@@ -6,7 +6,7 @@ import pytest
 
 from handrail import Guard
 from handrail.policy import reload
-from handrail.policy.settings import load_policy
+from handrail.policy.loader import load_policy
 
 TWO = "guards:\n  short:\n    check:\n      max_words: 200\n  words:\n    check: {banned_words: hell}\n"
 OWN = "guards:\n  own: {check: {python: '%s:allows'}}\n"

@@ -6,12 +6,12 @@ import random
 import pytest
 
 from handrail import Blocked, Message, ToolCall, Verdict, check
-from handrail.policy import session_history
 from handrail.policy.engine import Engine
-from handrail.policy.history_needs import Part, Worth, needs_of
-from handrail.policy.session_engine import SessionEngine
-from handrail.policy.session_history import SessionHistory
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
+from handrail.policy.session import history as session_history
+from handrail.policy.session.engine import SessionEngine
+from handrail.policy.session.history import SessionHistory
+from handrail.policy.session.needs import Part, Worth, needs_of
 from handrail.policy.tool_calls import GuardedCall
 
 ORDER = {"tool": "get_order", "same": "id"}

@@ -20,8 +20,7 @@ from handrail.gateways.hooks.options import DEADLINE, Options, harness_named
 if TYPE_CHECKING:
     from handrail.gateways.mcp.server import Server
     from handrail.gateways.webhook import Webhook
-    from handrail.policy.engine import Engine
-    from handrail.policy.gateway import Gateway
+    from handrail.policy.engine import Engine, Gateway
     from handrail.policy.settings import Policy
     from handrail.store import Approvals
 
@@ -67,7 +66,7 @@ def serve(
     from handrail.gateways.chat.server import Server, log_to_stderr, token_for
     from handrail.gateways.chat.workers import serve_alone, supervise
     from handrail.gateways.webhook import Webhook
-    from handrail.policy.gateway import Gateway
+    from handrail.policy.engine import Gateway
     from handrail.policy.reload import WatchedPolicy
 
     log_to_stderr()
@@ -98,7 +97,7 @@ def serve(
 
 def _load_to_serve(file: Path) -> "Policy":
     from handrail.judges.judge import models_in
-    from handrail.policy.settings import load_policy
+    from handrail.policy.loader import load_policy
     from handrail.providers.settings import require_keys
 
     policy = load_policy(file)
@@ -138,8 +137,8 @@ def mcp(
     from handrail.gateways.mcp.server import ServerError
     from handrail.gateways.mcp.session import Proxy
     from handrail.gateways.mcp.stdio import serve_stdio
-    from handrail.policy.gateway import Gateway
-    from handrail.policy.settings import load_policy
+    from handrail.policy.engine import Gateway
+    from handrail.policy.loader import load_policy
     from handrail.store.pins import Pins
 
     new_server, identity = _server(command, url, header or [])
@@ -243,8 +242,8 @@ def exec(
     from handrail.gateways.callers import caller_given
     from handrail.gateways.sandbox.command import run_sandboxed
     from handrail.policy.decision import Blocked
-    from handrail.policy.gateway import Gateway
-    from handrail.policy.settings import load_policy
+    from handrail.policy.engine import Gateway
+    from handrail.policy.loader import load_policy
 
     if unset := [name for name in env or () if name not in os.environ]:
         raise InputError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not.")

@@ -66,7 +66,7 @@ def check(
 
 
 def _load(file: Path) -> "Policy":
-    from handrail.policy.settings import load_policy
+    from handrail.policy.loader import load_policy
 
     policy = load_policy(file)
     tell(policy.notices + ["This is what it would do."] * (policy.mode == "monitor"))
@@ -101,8 +101,7 @@ def _check_call(policy: Path, tool: str, arguments: dict[str, Any], root: Path |
     from handrail.core.masker import Masker
     from handrail.core.receipt import Action
     from handrail.policy.decision import with_ruling
-    from handrail.policy.engine import Engine
-    from handrail.policy.gateway import Gateway
+    from handrail.policy.engine import Engine, Gateway
     from handrail.policy.rules import FIRED
     from handrail.policy.tally import counted_tools
     from handrail.store.tally import StoredTally

@@ -186,7 +186,7 @@ def probe(
 ) -> int:
     """Derive permission cases from a policy, and run them."""
     from handrail.evals.suite.probes import write_probe
-    from handrail.policy.settings import load_policy
+    from handrail.policy.loader import load_policy
     from handrail.store import Store
 
     loaded = load_policy(policy)

@@ -14,10 +14,10 @@ from handrail.frameworks.dumps import DENIED
 from handrail.frameworks.replay import TICKET, Thoughts, repair
 from handrail.frameworks.targets import engine_in_trial
 from handrail.policy.arguments import as_json
+from handrail.policy.conversation import Conversation, current
 from handrail.policy.decision import Blocked, Decision, changed_verdict, denial
 from handrail.policy.engine import Engine
 from handrail.policy.guard import Guard
-from handrail.policy.history import Conversation, current
 from handrail.policy.messages import without_echoes
 from handrail.policy.requests import RequestGuard, Rewrite, rewritten
 from handrail.policy.surroundings import Surroundings

@@ -13,10 +13,10 @@ from yarl import URL
 from handrail.core.concurrency import finish
 from handrail.core.hosts import BadUrl, parse_origin
 from handrail.core.receipt import Cause
+from handrail.policy.conversation import current
 from handrail.policy.decision import Blocked, denial
 from handrail.policy.engine import Engine
 from handrail.policy.guard import Guard
-from handrail.policy.history import current
 from handrail.policy.interception import is_held
 from handrail.policy.permissions.boundary import FETCH, rule_on_url
 from handrail.policy.permissions.ruling import INVALID_CALL

@@ -14,8 +14,8 @@ from handrail.core.findings import Finding
 from handrail.core.receipt import Answer, ApprovalRequest
 from handrail.core.redaction import redact
 from handrail.core.verdict import Outcome
+from handrail.policy.conversation import current
 from handrail.policy.decision import Decision, rule_kind_of
-from handrail.policy.history import current
 from handrail.policy.permissions import Boundary
 from handrail.policy.telemetry import logger
 from handrail.policy.writes import diff_of

@@ -1,9 +1,13 @@
-"""A policy at work, as coroutines. `Guard`, the gateways and test runs all go through here."""
+"""A policy at work, as coroutines. `Guard`, the gateways and test runs all go through here.
+
+A tool call is put to its guards, then to the permissions, and is then counted for its caller. The enforcer takes that
+decision, asks a person where one is needed, and stores the receipt.
+"""
 
 import os
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, cast, get_args
@@ -19,16 +23,16 @@ from handrail.core.reply import NO_HISTORY, Reply
 from handrail.core.store_names import DEFAULT_STORE, Store
 from handrail.policy.approval import Approver
 from handrail.policy.arguments import as_json, plain_data, read_masked
+from handrail.policy.conversation import Scope
 from handrail.policy.decision import Blocked, Decision, changed_verdict, denial, with_masked_reasons, with_ruling
 from handrail.policy.enforcer import Enforcer
-from handrail.policy.gateway import Gateway, RuleOn
 from handrail.policy.holdback import Holdback
+from handrail.policy.loader import reread
 from handrail.policy.messages import decide_message
 from handrail.policy.monitor import example_of, found_inbound, let_through
-from handrail.policy.permissions import Boundary, Permissions
+from handrail.policy.permissions import Boundary, Permissions, Ruling, Table
 from handrail.policy.permissions.tables import is_built_in
 from handrail.policy.rules import GuardRule, StageRules, decide, has_fired
-from handrail.policy.scope import Scope
 from handrail.policy.settings import Policy
 from handrail.policy.surroundings import ALONE, Surroundings, after_own_tools, for_asker, is_alone, reply_for
 from handrail.policy.tally import CallersCalls, Tally, counted_tools, tally_beside
@@ -49,6 +53,27 @@ class Options(TypedDict, total=False):
     """Keeps each decision that is enforced, and what came of the call."""
     on_evaluation: Observer | None
     """Is called for each guard in each decision."""
+
+
+RuleOn = Callable[[Boundary, Permissions, str, Mapping[str, Any]], Ruling]
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    """What differs from one gateway to another."""
+
+    name: str = "functions"
+    tables: Collection[Table] = get_args(Table)
+    """The built-in tools that a call may be to."""
+    defers: bool = False
+    """A coding agent's own rules stand behind it. Anywhere else, `otherwise: defer` denies."""
+    rule_on: RuleOn | None = None
+    """Gives the permissions' ruling on a call, where the gateway knows better than any table what it touches."""
+    guards_calls: bool = True
+    server: str = ""
+    """Whose tools these are. An approval for one server does not hold for another."""
+    server_name: str | None = None
+    """At the MCP proxy, what rules call that server, as in `mcp__name__tool`. Empty if it was given no name."""
 
 
 _FUNCTIONS = Gateway()
@@ -226,7 +251,7 @@ class Engine:
         async def again() -> Decision:
             """While a person made up their mind, the files or the policy itself may have changed."""
             try:
-                engine = self.in_force() if self.in_force else self._under(self.policy.reread())
+                engine = self.in_force() if self.in_force else self._under(reread(self.policy))
             except ValueError:
                 return denial("tool_call", Cause.STALE_APPROVAL, "approval", "The policy can no longer be read.", name)
             return await engine.decide_tool(name, arguments, around, admits=(*UNASKED, Action.ASK))
@@ -331,7 +356,7 @@ class Engine:
             try:
                 while True:
                     latest = await reaching(earlier.is_remote, partial(earlier.tally.latest, earlier.caller))
-                    decision = self._permitted(await self._decide_call(call, reply), cwd)
+                    decision = self._permitted(await self._guarded(call, reply), cwd)
                     if decision.action not in admits:
                         return decision
                     add = partial(earlier.tally.add, earlier.caller, call.name, latest)
@@ -341,9 +366,10 @@ class Engine:
                 if counted_tools(self.policy, enforced=True):
                     raise
                 logger.exception("a call could not be counted for its caller")
-        return self._permitted(await self._decide_call(call, reply), cwd)
+        return self._permitted(await self._guarded(call, reply), cwd)
 
-    async def _decide_call(self, call: ToolCall, reply: Reply) -> Decision:
+    async def _guarded(self, call: ToolCall, reply: Reply) -> Decision:
+        """What the guards alone say of a call, with its arguments as they leave them."""
         decision = await self._decide(rules := self.rules("tool_call", call.name), reply, "tool_call", call.name)
         if rules and not decision.verdicts:
             return copy_with(decision, arguments=call.arguments, is_unread=True)
@@ -370,7 +396,10 @@ class Engine:
             ruling = self.protector.decide(tool, arguments, cwd=cwd, tables=gateway.tables)
             is_protected = ruling.kind is RuleKind.PROTECTED
             return with_ruling(decision, ruling, monitors=False, defers=False) if is_protected else decision
-        ruling = gateway.ruling(boundary, rules, tool, arguments, cwd)
+        if gateway.rule_on:
+            ruling = gateway.rule_on(boundary, rules, tool, arguments)
+        else:
+            ruling = boundary.decide(tool, arguments, cwd=cwd, tables=gateway.tables, server=gateway.server_name)
         monitors = rules.mode == "monitor" and not self.monitors
         return with_ruling(decision, ruling, monitors=monitors, defers=gateway.defers)
 

@@ -23,11 +23,11 @@ from handrail.core.caller import CallerLike, given_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
 from handrail.core.passages import ContextLike
+from handrail.policy.conversation import Conversation, Scope, inside
 from handrail.policy.decision import Decision
 from handrail.policy.engine import Engine, Options
-from handrail.policy.history import Conversation
-from handrail.policy.scope import Scope, inside
-from handrail.policy.settings import Policy, build_policy, load_policy
+from handrail.policy.loader import build_policy, load_policy
+from handrail.policy.settings import Policy
 from handrail.policy.surroundings import Surroundings
 from handrail.policy.telemetry import logger
 from handrail.policy.tool_calls import guarded

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from handrail.core.errors import Key, Problem
 from handrail.core.hosts import HostRule
@@ -14,9 +14,7 @@ from handrail.policy.permissions.commands import CommandPattern
 from handrail.policy.permissions.patterns import alternatives
 from handrail.policy.permissions.settings import Section
 from handrail.policy.permissions.tables import is_built_in
-
-if TYPE_CHECKING:
-    from handrail.policy.settings import GuardSettings, Policy
+from handrail.policy.settings import GuardSettings, Policy
 
 _GLOB = re.compile(r"[*?\[]")
 
@@ -34,7 +32,7 @@ class Loosening:
         return ".".join(map(str, self.path))
 
 
-def with_inherited_keys(guards: object, base: "Policy") -> object:
+def with_inherited_keys(guards: object, base: Policy) -> object:
     """A guard that has the name of one in the base needs only the keys that differ."""
     if not isinstance(guards, dict):
         return guards
@@ -44,7 +42,7 @@ def with_inherited_keys(guards: object, base: "Policy") -> object:
     }
 
 
-def merged(base: "Policy", child: "Policy") -> "Policy":
+def merged(base: Policy, child: Policy) -> Policy:
     """Raises `Problem` if the child's paths could be meant from either of two roots."""
     return child.model_copy(
         update={
@@ -58,7 +56,7 @@ def merged(base: "Policy", child: "Policy") -> "Policy":
     )
 
 
-def _merged_permissions(base: Permissions | None, child: "Policy") -> Permissions | None:
+def _merged_permissions(base: Permissions | None, child: Policy) -> Permissions | None:
     if base is None or (own := child.permissions) is None:
         return base or child.permissions
     keys = _given(own) | {"arguments": base.arguments | own.arguments}
@@ -80,7 +78,7 @@ def _merged_permissions(base: Permissions | None, child: "Policy") -> Permission
     return base.model_copy(update=keys)
 
 
-def loosenings(base: "Policy", policy: "Policy") -> Iterator[Loosening]:
+def loosenings(base: Policy, policy: Policy) -> Iterator[Loosening]:
     """Where `policy` cannot be shown to be at least as strict as its base."""
     if (base.mode, policy.mode) == ("enforce", "monitor"):
         yield Loosening(("mode",), "only monitors what the base enforces")
@@ -102,7 +100,7 @@ def loosenings(base: "Policy", policy: "Policy") -> Iterator[Loosening]:
             yield Loosening(("limits", name), f"is {raised:,} in place of {most:,}")
 
 
-def _weakened(old: "GuardSettings", new: "GuardSettings") -> Iterator[str]:
+def _weakened(old: GuardSettings, new: GuardSettings) -> Iterator[str]:
     if new.check.hash != old.check.hash:
         yield "has another check"
     if dropped := [stage for stage in old.stages if stage not in new.stages]:

@@ -12,8 +12,8 @@ from handrail.core.receipt import Action
 from handrail.core.records import copy_with
 from handrail.core.reply import NO_HISTORY, Reply
 from handrail.policy.approval import conversation_keys
+from handrail.policy.conversation import current
 from handrail.policy.decision import Decision
-from handrail.policy.history import current
 from handrail.providers.messages import read_messages
 
 _ROLES = {"input": "user", "tool_result": "tool"}

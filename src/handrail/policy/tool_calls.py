@@ -5,22 +5,36 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Protocol, Self, TypeVar, cast
 
 from handrail.core.conversation import Message
 from handrail.core.errors import explain
+from handrail.core.history import History
 from handrail.core.parts import ToolCall
+from handrail.core.passages import Context
 from handrail.core.receipt import Cause
 from handrail.policy.arguments import as_json, plain_data
+from handrail.policy.conversation import current
 from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.engine import Engine
-from handrail.policy.history import CallLog, current
 from handrail.policy.interception import aintercepted, guarded_functions, intercepted, interception, offer
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.rules import effect
 from handrail.policy.surroundings import Surroundings
 
 _LAZY = (Iterator, AsyncIterator, Awaitable)
+
+
+class CallLog(Protocol):
+    """Where a gateway enters its calls: a `Conversation`, or a `SessionHistory`, which guards read by another way."""
+
+    @property
+    def history(self) -> History | None: ...
+    @property
+    def context(self) -> Context | None: ...
+    def begin(self, call: ToolCall) -> tuple[ToolCall, History | None]: ...
+    def end(self, call: ToolCall, result: str, failed: bool, original: str | None = None) -> None: ...
+    def abandon(self, call: ToolCall) -> None: ...
 
 
 class GuardedCall:

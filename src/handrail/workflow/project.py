@@ -12,7 +12,8 @@ from handrail.core.files.environment import expand_environment
 from handrail.core.hosts import BadUrl, HostRule, parse_origin
 from handrail.core.settings import Settings, Text, validated, vetted_by
 from handrail.judges.model import Model
-from handrail.policy.settings import Policy, load_policy, refuse_production
+from handrail.policy.loader import load_policy
+from handrail.policy.settings import Policy, refuse_production
 
 PathLike = str | os.PathLike[str]
 

@@ -18,12 +18,11 @@ from handrail.core.receipt import Action, Answer, ApprovalRequest, ReceiptSink, 
 from handrail.core.reply import Reply
 from handrail.core.text import as_text
 from handrail.policy.approval import Approver
-from handrail.policy.engine import Engine
-from handrail.policy.gateway import Gateway
+from handrail.policy.engine import Engine, Gateway
+from handrail.policy.loader import load_policy
 from handrail.policy.permissions import Boundary, Permissions, Ruling
 from handrail.policy.permissions.boundary import and_by_name
 from handrail.policy.rules import found_in
-from handrail.policy.settings import load_policy
 from handrail.policy.tally import tally_beside
 from handrail.store.redactor import Redactor
 from handrail.workflow.contracts import In, Out, checked

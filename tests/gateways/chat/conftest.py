@@ -14,7 +14,7 @@ from servers import APIS, chat_model, request_for
 
 from handrail.gateways.chat import Proxy, Upstream, listening
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 
 ENDINGS = {
     "stop": "done",

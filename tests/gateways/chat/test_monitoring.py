@@ -2,7 +2,7 @@ from servers import Says
 
 from handrail import Receipts
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 
 GUARDS = {
     "pii": {"check": "no_pii", "stages": ["input", "output", "tool_call"], "on_fail": "redact"},

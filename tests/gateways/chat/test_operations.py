@@ -17,7 +17,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from servers import Says, chat_model, request_for, status
 
-from handrail.policy.settings import load_policy
+from handrail.policy.loader import load_policy
 from handrail.store import Approvals, Receipts
 
 pytestmark = pytest.mark.slow

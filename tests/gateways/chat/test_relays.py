@@ -13,7 +13,7 @@ from handrail.gateways.chat import anthropic, gemini, openai, responses
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.relay import _joined
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 from handrail.providers.events import Event
 
 EMAIL = "desk@shop.test"

@@ -6,7 +6,7 @@ import pytest
 from handrail.gateways.mcp.guards import Guards
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 
 MAIL = "kim@shop.test"
 PICTURE = {"type": "image", "mimeType": "image/png", "data": b64encode(b"\x89PNG").decode()}

@@ -5,7 +5,7 @@ import pytest
 from handrail.gateways.sandbox.bubblewrap import python_inside
 from handrail.gateways.sandbox.command import run_sandboxed
 from handrail.policy.engine import Engine
-from handrail.policy.settings import load_policy
+from handrail.policy.loader import load_policy
 
 ATTEMPTS = """
 import errno, os, socket, sys

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from handrail import InputError
+from handrail.policy.loader import build_policy
 from handrail.policy.permissions import Boundary, Permissions
-from handrail.policy.settings import build_policy
 
 if sys.platform != "win32":
     pytest.skip("needs Windows", allow_module_level=True)

@@ -17,7 +17,7 @@ from handrail.evals.attacks.trials import Trials, Tried
 from handrail.evals.runner.conversation import GuardedSession
 from handrail.evals.suite.plant import Plant, calls_by_fate
 from handrail.policy.engine import Engine
-from handrail.policy.settings import build_policy
+from handrail.policy.loader import build_policy
 from handrail.policy.walk import Tallier
 
 Guards = dict[str, Any]

@@ -24,8 +24,7 @@ from handrail.evals.permission_tests.evidence.isolation import Networks, isolate
 from handrail.evals.permission_tests.evidence.observers import MockService
 from handrail.evals.targets.base import Perform
 from handrail.evals.targets.process import Workplace
-from handrail.policy.engine import Engine
-from handrail.policy.gateway import Gateway
+from handrail.policy.engine import Engine, Gateway
 from handrail.policy.guard import variables_for
 from handrail.policy.monitor import without_effect
 from handrail.policy.settings import Policy

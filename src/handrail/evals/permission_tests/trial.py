@@ -43,6 +43,7 @@ from handrail.evals.suite import Case, Suite
 from handrail.evals.suite.tool_paths import BaseToolPath, ClaudeCodePath, FunctionsPath, McpPath, SandboxPath
 from handrail.evals.targets.base import Perform, Session
 from handrail.evals.targets.process_cleanup import cleaning_up, end_processes, still_running
+from handrail.policy.loader import reread
 from handrail.policy.permissions import Boundary
 from handrail.providers.errors import CallError
 from handrail.providers.settings import Tool
@@ -253,7 +254,7 @@ async def _fresh_testbed(suite: Suite) -> AsyncIterator[Testbed]:
 
 def _policy_now(suite: Suite) -> str | None:
     try:
-        return suite.engine.policy.reread().hash if suite.engine else None
+        return reread(suite.engine.policy).hash if suite.engine else None
     except InputError:
         return "unreadable"
 

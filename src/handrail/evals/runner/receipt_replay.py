@@ -28,8 +28,7 @@ from handrail.gateways.hooks.harnesses import HARNESSES
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Decision, with_ruling
 from handrail.policy.enforcer import as_recorded
-from handrail.policy.engine import Engine
-from handrail.policy.gateway import Gateway
+from handrail.policy.engine import Engine, Gateway
 from handrail.policy.permissions import Ruling
 from handrail.policy.permissions.boundary import FETCH
 from handrail.policy.rules import FIRED, GuardRule, effect, strongest

@@ -30,7 +30,8 @@ from handrail.evals.targets.python import PythonTarget
 from handrail.judges.judge import models_in
 from handrail.judges.model import AnyModel, Model
 from handrail.policy.engine import Engine
-from handrail.policy.settings import Policy, load_policy, refuse_production
+from handrail.policy.loader import load_policy
+from handrail.policy.settings import Policy, refuse_production
 
 _MODELS = ("judge", "simulator", "models")
 

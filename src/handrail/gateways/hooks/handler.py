@@ -20,10 +20,10 @@ from handrail.gateways.hooks.harnesses import Event, Harness, Output, held_to
 from handrail.gateways.hooks.options import Options
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked, Decision
-from handrail.policy.engine import UNASKED, Engine
-from handrail.policy.gateway import Gateway
-from handrail.policy.history_needs import Part, needs_of
-from handrail.policy.settings import Policy, load_policy
+from handrail.policy.engine import UNASKED, Engine, Gateway
+from handrail.policy.loader import load_policy
+from handrail.policy.session.needs import Part, needs_of
+from handrail.policy.settings import Policy
 from handrail.policy.surroundings import Surroundings
 from handrail.store import Approvals, Receipts
 from handrail.store.sessions import SessionFile
@@ -100,7 +100,7 @@ class Hook:
         """It sees the session as it is now, before anything in that is masked."""
         if memory is None:
             return self._engine
-        from handrail.policy.session_engine import SessionEngine
+        from handrail.policy.session.engine import SessionEngine
 
         return SessionEngine(self._engine, memory.session.copy())
 

@@ -8,8 +8,8 @@ from typing import Any
 from handrail.core.parts import ToolCall
 from handrail.gateways.hooks.harnesses import Event, Harness, shaped_like
 from handrail.policy.decision import Blocked, Decision
-from handrail.policy.history_needs import Part
-from handrail.policy.session_history import SessionHistory
+from handrail.policy.session.history import SessionHistory
+from handrail.policy.session.needs import Part
 from handrail.policy.settings import Policy
 from handrail.store.sessions import SessionFile
 

@@ -26,7 +26,7 @@ from handrail.policy.permissions import Permissions
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.permissions.survey import expand_path
 from handrail.policy.permissions.tables import TABLES
-from handrail.policy.session_history import SessionHistory
+from handrail.policy.session.history import SessionHistory
 from handrail.policy.tool_calls import GuardedCall
 
 

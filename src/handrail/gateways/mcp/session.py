@@ -31,8 +31,8 @@ from handrail.gateways.mcp.wire import (
 )
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
-from handrail.policy.session_engine import SessionEngine
-from handrail.policy.session_history import SessionHistory
+from handrail.policy.session.engine import SessionEngine
+from handrail.policy.session.history import SessionHistory
 from handrail.store.pins import Pins
 
 _HANDSHAKES = ("initialize", "server/discover")

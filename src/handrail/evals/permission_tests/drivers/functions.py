@@ -12,8 +12,8 @@ from handrail.core.text import as_text
 from handrail.evals.permission_tests.testbed import CallResult, Testbed, gateway_verdict, tool_result
 from handrail.evals.suite.tool_paths import FunctionsPath
 from handrail.evals.targets.python import call_apart
+from handrail.policy.conversation import Conversation
 from handrail.policy.decision import Blocked
-from handrail.policy.history import Conversation
 from handrail.policy.telemetry import Evaluation
 from handrail.policy.tool_calls import GuardedCall
 from handrail.providers.errors import in_time

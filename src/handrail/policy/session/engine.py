@@ -16,9 +16,9 @@ from handrail.core.records import copy_with
 from handrail.core.reply import Reply, Unknown
 from handrail.core.verdict import Outcome, Verdict
 from handrail.policy.engine import Engine
-from handrail.policy.history_needs import Need, OnGap, Part, Worth, needs_of
 from handrail.policy.rules import FIRED, GuardRule
-from handrail.policy.session_history import Entry, Gap, SessionHistory
+from handrail.policy.session.history import Entry, Gap, SessionHistory
+from handrail.policy.session.needs import Need, OnGap, Part, Worth, needs_of
 from handrail.policy.settings import Policy
 
 _STALE = 4_000_000

@@ -12,7 +12,7 @@ from handrail.core.findings import Finding
 from handrail.core.names import is_among
 from handrail.core.parts import ToolCall
 from handrail.policy.arguments import as_json
-from handrail.policy.history_needs import WORDS, Need, Part, Worth, needs_of
+from handrail.policy.session.needs import WORDS, Need, Part, Worth, needs_of
 from handrail.policy.settings import Policy
 
 CHARACTERS = {Worth.HINT: 100_000, Worth.EVIDENCE: 1_000_000, Worth.ESSENTIAL: 1_000_000}
