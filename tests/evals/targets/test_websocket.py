@@ -156,10 +156,10 @@ async def test_a_greeting_is_not_taken_for_the_reply(ask):
 
 async def test_a_greeting_stands_beside_the_first_reply_and_may_give_the_id(ask):
     bot, response = Bot(counting, [{"id": "s-1"}, token("Welcome."), DONE]), {"conversation_id": "$.id"}
-    settings = {"request": "{{ conversation_id }}: {{ input }}", "response": STREAMED["response"] | response}
+    settings = {"request": ["{{ conversation_id }}", "{{ input }}"], "response": STREAMED["response"] | response}
     first, second = await ask(bot, "a", "b", greeting=True, **settings)
     assert (first.content, [(each.name, each.text) for each in first.asides]) == ("Reply 1", [("greeting", "Welcome.")])
-    assert (second.content, second.asides, bot.heard) == ("Reply 2", [], ["s-1: a", "s-1: b"])
+    assert (second.content, second.asides, bot.heard) == ("Reply 2", [], ['["s-1","a"]', '["s-1","b"]'])
 
 
 @pytest.mark.slow
