@@ -10,6 +10,8 @@ from servers import Server, Stream
 
 from handrail import Blocked, Guard, Receipts, afetch, fetch
 
+PICTURE = b"\x89PNG\0 kim@shop.test \xff"  # Any large picture spells something by chance.
+
 
 def answer(request):
     if "to" in request.query:
@@ -18,7 +20,9 @@ def answer(request):
         "/loop": web.Response(status=302, headers={"Location": "/loop"}),
         "/large": web.Response(body=gzip.compress(bytes(100_000)), headers={"Content-Encoding": "gzip"}),
         "/utf-16": web.Response(body="mail kim@shop.test".encode("utf-16"), content_type="text/csv"),
-        "/picture": web.Response(body=b"\x89PNG\0", content_type="image/png"),
+        "/latin": web.Response(body="In Zürich".encode("latin-1"), content_type="text/html", charset="ISO-8859-1"),
+        "/mislabelled": web.Response(body=b"In Bern \xff", content_type="text/html", charset="cp037"),
+        "/picture": web.Response(body=PICTURE, content_type="image/png"),
         "/slow": Stream(["start"], ends="hang"),
     }.get(request.path, "mail kim@shop.test")
 
@@ -127,8 +131,25 @@ def test_a_body_that_guards_cannot_read_is_withheld(get, first):
     guard = guard_for(first, guards={"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}})
     with pytest.raises(Blocked, match="no UTF-8 text"):
         get(guard, f"{first.url}/utf-16")
-    assert get(guard, f"{first.url}/picture").body == b"\x89PNG\0"
+    assert get(guard, f"{first.url}/picture").body == PICTURE
     assert get(guard_for(first), f"{first.url}/utf-16").body.decode("utf-16") == "mail kim@shop.test"
+
+
+@pytest.mark.parametrize("page", ["latin", "mislabelled"])
+def test_a_page_in_another_charset_is_read(get, first, page):
+    words = {"check": {"banned_words": ["Zürich", "Bern"]}, "stages": ["tool_result"], "on_fail": "redact"}
+    assert get(guard_for(first, guards={"words": words}), f"{first.url}/{page}").text.startswith("In [REDACTED]")
+
+
+def test_a_fetch_counts_for_its_caller(get, first, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    limit = {"tool": "fetch", "limit": 1, "per": "caller", "within": "1h"}
+    guard = guard_for(first, guards={"once": {"check": {"max_tool_calls": limit}, "stages": ["tool_call"]}})
+    for caller in ("kim", "lee"):
+        with guard.conversation(caller=caller):
+            get(guard, first.url)
+    with guard.conversation(caller="kim"), pytest.raises(Blocked):
+        get(guard, first.url)
 
 
 def test_a_fetch_counts_as_a_call_in_its_conversation(get, first):

@@ -1,8 +1,10 @@
 """Fetching a URL, with a decision before every hop of a redirect."""
 
 import asyncio
+import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self, TypedDict, Unpack
 
@@ -11,7 +13,9 @@ import aiohttp
 from yarl import URL
 
 from handrail.core.concurrency import finish
+from handrail.core.conversation import Message
 from handrail.core.hosts import BadUrl, parse_origin
+from handrail.core.parts import Media
 from handrail.core.receipt import Cause
 from handrail.policy.conversation import current
 from handrail.policy.decision import Blocked, denial
@@ -20,12 +24,17 @@ from handrail.policy.guard import Guard
 from handrail.policy.interception import is_held
 from handrail.policy.permissions.boundary import FETCH, rule_on_url
 from handrail.policy.permissions.ruling import INVALID_CALL
+from handrail.policy.scope import Scope
+from handrail.policy.telemetry import continuing, current_trace
 from handrail.policy.tool_calls import GuardedCall
+from handrail.providers.fields import MEDIA
 
 _REDIRECTS = {301, 302, 303, 307, 308}
 # Any other header may be a credential.
 _FOR_ANY_ORIGIN = {"accept", "accept-language", "content-type", "range", "user-agent"}
 _FROM_THE_REQUEST_ITSELF = {"host", "content-length", "transfer-encoding"}
+_CHARSET = re.compile(r'(?i)charset="?([\w-]+)')
+_ASCII = bytes(range(32, 127))
 _UNREAD = "It is no image, no audio and no UTF-8 text, so it cannot be checked."
 
 
@@ -50,7 +59,15 @@ class Fetched:
 
     @property
     def text(self) -> str:
-        """The body as UTF-8."""
+        """The body as UTF-8, or if it is none, in the charset that its header names. An image or audio has none."""
+        with suppress(UnicodeError):
+            return self.body.decode()
+        if _media_in(self):
+            return ""
+        with suppress(LookupError, ValueError):
+            named = _CHARSET.search(self.headers.get("Content-Type", ""))
+            if named and _ASCII.decode(named[1]) == _ASCII.decode():  # Any other would hide plain words from guards.
+                return self.body.decode(named[1], errors="replace")
         return self.body.decode(errors="replace")
 
 
@@ -69,13 +86,13 @@ def fetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fetched:
         max_bytes: The largest body to accept, once it is decompressed. 10,000,000 by default.
         timeout: Seconds for all hops together, 30 by default. Waiting for an approval does not count.
     """
-    conversation = current.get()
+    scope, trace = Scope.now(), current_trace()
 
-    async def in_conversation() -> Fetched:
-        current.set(conversation)
-        return await afetch(guard, url, **options)
+    async def in_scope() -> Fetched:
+        with scope.applied(), continuing(trace):
+            return await afetch(guard, url, **options)
 
-    return finish(in_conversation(), waits=True)
+    return finish(in_scope(), waits=True)
 
 
 async def afetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fetched:
@@ -95,10 +112,13 @@ async def afetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fet
         if is_held(call.asked):
             raise Blocked(denial("tool_call", Cause.ERROR, "error", "A test keeps this request from its host.", FETCH))
         fetched = await _Redirects(engine, options).follow(hop)
-        text = await call.deliver(fetched.text)
-    if _is_unread(fetched) and engine.would_enforce("tool_result", FETCH):
+        text, media = fetched.text, _media_in(fetched)
+        shown = Message("tool", parts=(media,)) if media and not text else text
+        cleared = (await call.clear(shown)).text
+    # UTF-16 and archives hold NUL bytes. Read as UTF-8, they would hide every word from the guards.
+    if b"\0" in fetched.body and not media and engine.would_enforce("tool_result", FETCH):
         engine.refuse(denial("tool_result", Cause.ERROR, "error", _UNREAD, FETCH))
-    return fetched if text == fetched.text else replace(fetched, body=text.encode())
+    return fetched if cleared == text else replace(fetched, body=cleared.encode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,10 +215,9 @@ class _Redirects:
         raise Blocked(self._engine.enforcer.record(refusal)) from None
 
 
-def _is_unread(fetched: Fetched) -> bool:
-    """UTF-16 and archives hold NUL bytes. Read as UTF-8, they would hide every word from the guards."""
-    media_type = fetched.headers.get("Content-Type", "").lower()
-    return b"\0" in fetched.body and ("+xml" in media_type or not media_type.startswith(("image/", "audio/")))
+def _media_in(fetched: Fetched) -> Media | None:
+    family, _, subtype = fetched.headers.get("Content-Type", "").lower().partition("/")
+    return Media(MEDIA[family], "tool") if family in ("image", "audio") and "+xml" not in subtype else None
 
 
 def _is_redirect(status: int, headers: Mapping[str, str]) -> bool:
