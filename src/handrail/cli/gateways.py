@@ -10,6 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
@@ -141,14 +142,14 @@ def mcp(
     from handrail.policy.loader import load_policy
     from handrail.store.pins import Pins
 
-    new_server, identity = _server(command, url, header or [])
+    new_server, identity, shown = _server(command, url, header or [])
     logging.basicConfig(format="handrail: %(message)s")
     announce = partial(print, "Listening on", file=sys.stdout, flush=True)
     with redirect_stdout(sys.stderr):  # What a check of the user's prints must not reach the client.
         loaded = load_policy(policy)
         if loaded.permissions is None and not any(guard.is_on_tools for guard in loaded.guards.values()):
             raise InputError(f"{policy}: the policy has no permissions and no guards on tools, so nothing to enforce.")
-        gateway = Gateway("mcp", tables=["mcp"], server=name or identity, server_name=name or "")
+        gateway = Gateway("mcp", tables=["mcp"], server=name or shown, server_name=name or "")
         with _engine(loaded, gateway, root, store, wait) as engine, Pins(store, name or identity) as pins:
             proxy = Proxy(engine, pins, new_server, caller_given(caller))
             try:
@@ -164,20 +165,21 @@ def mcp(
     return 0
 
 
-def _server(command: list[str] | None, url: str | None, headers: list[str]) -> tuple[Callable[[], "Server"], str]:
-    """How to reach the server, and what to know it by."""
+def _server(command: list[str] | None, url: str | None, headers: list[str]) -> tuple[Callable[[], "Server"], str, str]:
+    """How to reach the server, what to know it by, and what to show of that: any argument or path may be a key."""
     if url and not command:
         from handrail.gateways.mcp.remote import RemoteServer, read_endpoint
         from handrail.providers.credentials import url_without_credentials
 
-        return partial(RemoteServer, *read_endpoint(url, headers)), url_without_credentials(url)
+        endpoint = read_endpoint(url, headers)
+        return partial(RemoteServer, *endpoint), url_without_credentials(url), urlsplit(endpoint[0]).hostname or ""
     if not command or url or headers:
         raise InputError("Give either the server's command after --, or --url with any --header.")
     if not shutil.which(command[0]):
         raise InputError(f"The server {command[0]} is not a program that can be started.")
     from handrail.gateways.mcp.server import ServerProcess
 
-    return partial(ServerProcess, command), shlex.join(command)
+    return partial(ServerProcess, command), shlex.join(command), Path(command[0]).name
 
 
 def hook(

@@ -1,6 +1,8 @@
 import json
 import signal
 
+from pathlib import Path
+
 import pytest
 
 from handrail import Approvals
@@ -73,6 +75,13 @@ def test_a_wait_for_approval_holds_nothing_up_and_cancellation_ends_it(proxy, sc
     assert client.call("echo") == "done"
     assert (store.receipts()[1].receipt.decision, store.receipts()[1].receipt.approved) == ("ask", None)
     assert "review" not in scripted.log
+
+
+def test_an_approver_is_not_shown_the_servers_arguments(proxy, scripted, store):
+    client = proxy("--wait", 0, "--", *scripted.command, "--access-token", "plumtreeorchard")
+    assert "approval" in client.call("write_file", path="review/a.txt")
+    assert f"use the server {Path(scripted.command[0]).name}" in store.answer(True).touches
+    assert not any(b"plumtree" in file.read_bytes() for file in store.folder.rglob("*") if file.is_file())
 
 
 def test_an_approval_for_one_server_does_not_serve_another(proxy, store):
