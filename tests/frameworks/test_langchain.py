@@ -100,6 +100,17 @@ def test_what_would_pass_by_the_policy_is_refused(stage, offered, named):
         LangChain(model.base_url, on_words(stage), [offered]).run("Hi")
 
 
+def test_a_providers_tool_is_refused_however_it_is_bound():
+    guarding, search = protect(on_words("tool_call")), [{"type": "web_search"}]
+    with chat_model("Hello") as model:
+        inner = LangChain(model.base_url).model
+        with pytest.raises(NotImplementedError, match="web_search"):
+            guarding.model(inner.bind_tools(search))
+        with pytest.raises(NotImplementedError, match="web_search"):
+            guarding.model(inner).bind(tools=search).invoke("Hi")
+        assert guarding.model(inner.bind_tools([Ticket])).bind(temperature=0).invoke("Hi").text == "Hello"
+
+
 @pytest.mark.parametrize(
     "block",
     [

@@ -1,10 +1,11 @@
 import pytest
 from frameworks.rigs import Kept, PydanticAI, calling, completion
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, field_serializer, Field
 from pydantic_ai import (
     ApprovalRequired,
     DeferredToolRequests,
     DeferredToolResults,
+    BinaryContent,
     ExternalToolset,
     FunctionToolset,
     ModelRetry,
@@ -70,7 +71,32 @@ def asks_for_a_retry() -> str:
     raise ModelRetry("Oh damn")
 
 
-@pytest.mark.parametrize("tool", [returns_more, asks_for_a_retry])
+class Note(BaseModel):
+    code: int
+
+    @field_serializer("code", when_used="json")
+    def in_words(self, code):
+        return "Oh damn"
+
+
+def writes_it_otherwise():
+    return Note(code=1)
+
+
+def test_a_picture_in_a_result_is_no_text_and_outlasts_a_redaction():
+    picture = BinaryContent(b"\x89PNG damn \xff", media_type="image/png")
+
+    def look():
+        return ["Oh damn", picture]
+
+    steps = iter([Says(calls=[("look", {})]), "Seen."])
+    with chat_model(lambda _: next(steps)) as model:
+        PydanticAI(model.base_url, on_words("tool_result"), [look]).run("Hi")
+    assert b"Oh [REDACTED]" in model.requests[-1].body
+    assert picture.base64.encode() in model.requests[-1].body
+
+
+@pytest.mark.parametrize("tool", [returns_more, asks_for_a_retry, writes_it_otherwise])
 async def test_all_that_a_toolset_of_the_run_tells_the_model_is_guarded(tool):
     with chat_model(calling([(tool.__name__, {})])) as model:
         await PydanticAI(model.base_url, on_words("tool_result")).agent.run("Hi", toolsets=[FunctionToolset([tool])])

@@ -15,7 +15,7 @@ from handrail.core.conversation import Message
 from handrail.frameworks.dumps import Dump, labels, restored
 from handrail.frameworks.openai_items import dump_item, read_items, read_output
 from handrail.frameworks.protection import Checkpoint, Flow, Protection
-from handrail.frameworks.replay import TICKET
+from handrail.frameworks.reasoning import TICKET
 from handrail.providers.draft import Draft
 from handrail.providers.fields import SETTINGS, Json
 from handrail.providers.responses import TEXT_DELTA, events_of, new_message

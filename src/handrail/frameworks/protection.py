@@ -11,7 +11,7 @@ from handrail.core.history import History
 from handrail.core.parts import Aside, Media, Part, Text, ToolCall
 from handrail.core.receipt import Action, Cause
 from handrail.frameworks.dumps import DENIED
-from handrail.frameworks.replay import TICKET, Thoughts, repair
+from handrail.frameworks.reasoning import TICKET, Thoughts, repair
 from handrail.frameworks.targets import engine_in_trial
 from handrail.policy.arguments import as_json
 from handrail.policy.conversation import Conversation, current
@@ -48,6 +48,9 @@ class Protection:
         """Takes a guarded call's result in the form in which later requests will bring it."""
         if self._engine.rules("tool_result"):
             self._requests.trust(read()[-1].message())
+
+    def reads_results_of(self, tool: str) -> bool:
+        return bool(self._engine.rules("tool_result", tool))
 
     def checks_results_of(self, tool: str) -> bool:
         return self._engine.enforces("tool_result", tool)
