@@ -1,11 +1,11 @@
 import pytest
 from frameworks.rigs import Kept, PydanticAI, calling, completion
-from pydantic import BaseModel, field_serializer, Field
+from pydantic import BaseModel, Field, field_serializer
 from pydantic_ai import (
     ApprovalRequired,
+    BinaryContent,
     DeferredToolRequests,
     DeferredToolResults,
-    BinaryContent,
     ExternalToolset,
     FunctionToolset,
     ModelRetry,

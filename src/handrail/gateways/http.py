@@ -6,13 +6,14 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from handrail.core.errors import InputError, reason_of
 
 if TYPE_CHECKING:
     from aiohttp import StreamReader, web
+    from yarl import URL
 
 READ_TIMEOUT = 30.0
 _BACKLOG = 1024
@@ -31,6 +32,16 @@ async def read_body(body: "StreamReader", limit: int) -> bytes | None:
             return None
         chunks.append(chunk)
     return b"".join(chunks)
+
+
+def http_url(text: str, option: str, example: str) -> "URL":
+    """The value of an option, or raises an `InputError` that does not quote it."""
+    from yarl import URL
+
+    with suppress(ValueError):
+        if (url := URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    raise InputError(f"{option} should be an http or https URL, such as {example}.")
 
 
 def addresses_of(host: str) -> list[tuple[socket.AddressFamily, str]]:

@@ -12,11 +12,11 @@ from contextlib import suppress
 from functools import partial
 
 from aiohttp import ClientError
-from yarl import URL
 
 from handrail.core.concurrency import in_thread
 from handrail.core.errors import InputError
 from handrail.gateways.approvals import as_data
+from handrail.gateways.http import http_url
 from handrail.providers.transport import Pool
 from handrail.store.approvals import Approvals, State, StoredRequest
 
@@ -34,7 +34,7 @@ class Webhook:
     """Nothing waits for a delivery, and nothing that the receiver says is taken for an answer."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._keys = _url_in(url), _keys_in_environment()
+        self._url, self._keys = http_url(url, "--webhook", "https://ops.shop.test/hook"), _keys_in_environment()
         self._deliveries: dict[str, asyncio.Task[None]] = {}
         self._is_gone = False
 
@@ -94,13 +94,6 @@ def _event(stored: StoredRequest) -> bytes:
     if len(body := json.dumps(event).encode()) <= _LARGEST_BODY:
         return body
     return json.dumps(event | {"data": {key: data[key] if key in _ALWAYS_SENT else None for key in data}}).encode()
-
-
-def _url_in(text: str) -> URL:
-    with suppress(ValueError):
-        if (url := URL(text)).scheme in ("http", "https") and url.host:
-            return url
-    raise InputError("--webhook should be a URL that starts with https:// or http://.")
 
 
 def _keys_in_environment() -> list[bytes]:

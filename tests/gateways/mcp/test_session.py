@@ -1,6 +1,5 @@
 import json
 import signal
-
 from pathlib import Path
 
 import pytest

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from aiohttp import ClientResponse, web
 
-from handrail.core.caller import Asker, Caller, asker, caller_in
-from handrail.core.errors import Problem
+from handrail.core.caller import Asker, Caller, asker
+from handrail.core.errors import InputError, Problem
 from handrail.core.json import decode_json
+from handrail.gateways.callers import CALLER_HEADER, caller_in_header
 from handrail.gateways.chat import anthropic, gemini, openai, responses
 from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import ANSWER, REQUEST, ProxyError, reading
@@ -26,7 +27,7 @@ from handrail.gateways.chat.responses import OnReply
 from handrail.gateways.chat.routes import Route, api_of, route_of
 from handrail.gateways.chat.stored import Continuation, Stored
 from handrail.gateways.chat.thoughts import WithheldThoughts
-from handrail.gateways.chat.upstream import CALLER_HEADER, CREDENTIALS, Upstream, end_to_end
+from handrail.gateways.chat.upstream import CREDENTIALS, Upstream, end_to_end
 from handrail.gateways.http import READ_TIMEOUT, read_body
 from handrail.policy.decision import Blocked
 from handrail.policy.engine import Engine
@@ -305,13 +306,10 @@ def _unless_cached(body: Json) -> tuple[()] | None:
 
 
 def _caller_of(request: web.BaseRequest) -> Caller | None:
-    """A client could add a second such header to the one that a gateway in front has set."""
-    if not (given := request.headers.getall(CALLER_HEADER, ())):
-        return None
-    with reading(f"The header {CALLER_HEADER}", 400):
-        if len(given) > 1:
-            raise Problem("is given twice")
-        return caller_in(given[0])
+    try:
+        return caller_in_header(request.headers.getall(CALLER_HEADER, ()))
+    except InputError as error:
+        raise ProxyError(400, str(error)) from None
 
 
 def _owner_of(request: web.BaseRequest) -> str:

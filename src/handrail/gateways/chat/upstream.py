@@ -11,10 +11,11 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from handrail.core.errors import InputError, reason_of
+from handrail.gateways.callers import CALLER_HEADER
 from handrail.gateways.chat.errors import ProxyError
+from handrail.gateways.http import http_url
 from handrail.providers.transport import Pool
 
-CALLER_HEADER = "Handrail-Caller"
 TOKEN_HEADER = "Handrail-Token"
 REQUEST_HEADER = "Handrail-Request-Id"
 APPROVAL_HEADER = "Handrail-Approval"
@@ -36,7 +37,9 @@ _ONE_HOP = {
 class Upstream:
     def __init__(self, base_url: str, timeout: float, deadline: float = 3600) -> None:
         """`timeout` is how many seconds the server may stay silent, and `deadline` how many a whole answer may take."""
-        url = _checked(base_url)
+        url = http_url(base_url, "--upstream", "https://api.openai.com/v1")
+        if url.user or url.password:
+            raise InputError("--upstream cannot hold a user or a password. Each client sends its own credentials.")
         self._origin, self._base = str(url.origin()), _ENDPOINT.sub("", url.raw_path.rstrip("/"))
         self._query, self._pool = url.raw_query_string, Pool()
         self._pool.proxies.for_url(url)  # A proxy that cannot be used stops the start, and not each request.
@@ -113,15 +116,3 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     for name in headers.get("connection", "").split(","):
         kept.popall(name.strip(), None)
     return kept
-
-
-def _checked(base_url: str) -> URL:
-    try:
-        url = URL(base_url)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise InputError("--upstream should be an http or https URL, such as https://api.openai.com/v1.")
-    if url.user or url.password:
-        raise InputError("--upstream cannot hold a user or a password. Each client sends its own credentials.")
-    return url

@@ -189,7 +189,7 @@ class Hook:
             engine.enforcer.record(decision)
             self._end(event)
             return {}
-        warning = f'The guard "{decision.rule}" objects to this result, but {harness.name} lets no hook change it.'
+        warning = f'The guard "{decision.rule}" fired on this result, but {harness.name} lets no hook change it.'
         self._end(event, warning)
         return harness.replace_result(event, warning)
 

@@ -18,7 +18,7 @@ from handrail.core.names import short_name
 from handrail.core.receipt import Action, Cause
 from handrail.gateways.mcp.guards import Guards
 from handrail.gateways.mcp.pins import PinnedTools
-from handrail.gateways.mcp.server import Caller, Server
+from handrail.gateways.mcp.server import Requester, Server
 from handrail.gateways.mcp.wire import INVALID_PARAMS, Message, error_response, object_at, params_of, text_response
 from handrail.policy.decision import Blocked, denial
 from handrail.policy.engine import Engine
@@ -150,17 +150,17 @@ class Calls:
         self._engine, self._guards, self._server, self._pinned = engine, guards, server, pinned
         self.outcomes = Outcomes(guards)
 
-    async def call_tool(self, request: Message, caller: Caller) -> Message:
+    async def call_tool(self, request: Message, requester: Requester) -> Message:
         try:
             request = await self._clear_beside(request, params_of(request).get("name"), "name", "arguments")
             params = params_of(request)
-            call = self._continued(request) or await self._admit_tool(request, caller)
+            call = self._continued(request) or await self._admit_tool(request, requester)
             forwarded = params | {"arguments": call.arguments} if call.arguments else params
-            return await self._make(call, request, forwarded, caller)
+            return await self._make(call, request, forwarded, requester)
         except Blocked as blocked:
             return text_response(blocked.message, failed=True)
 
-    async def read_file(self, request: Message, caller: Caller) -> Message:
+    async def read_file(self, request: Message, requester: Requester) -> Message:
         try:
             request = await self._clear_beside(request, _READS_A_FILE, "uri")
             params = params_of(request)
@@ -168,7 +168,7 @@ class Calls:
                 raise self._invalid("resources/read", "A file's URI should be file:///, then its path and no more.")
             call = self._continued(request) or await self._admit(_READS_A_FILE, {"path": path})
             uri = params["uri"] if call.arguments["path"] == path else Path(call.arguments["path"]).as_uri()
-            return await self._make(call, request, params | {"uri": uri}, caller)
+            return await self._make(call, request, params | {"uri": uri}, requester)
         except Blocked as blocked:
             return error_response(INVALID_PARAMS, blocked.message)
 
@@ -179,12 +179,12 @@ class Calls:
         cleared = await self._guards.clear(rest, "tool_call", tool=str(tool))
         return cleared | {"params": {key: params[key] for key in decided if key in params} | params_of(cleared)}
 
-    async def _admit_tool(self, request: Message, caller: Caller) -> OpenCall:
+    async def _admit_tool(self, request: Message, requester: Requester) -> OpenCall:
         tool, arguments = params_of(request).get("name"), params_of(request).get("arguments")
         arguments = {} if arguments is None else arguments
         if not isinstance(tool, str) or not isinstance(arguments, dict):
             raise self._invalid(str(tool), "It should have a tool's name and an object of arguments.")
-        definition = await self._pinned.current(request, caller)
+        definition = await self._pinned.current(request, requester)
         if _has_twins(arguments, object_at(definition, "inputSchema", "properties")):
             raise self._invalid(tool, "Two of its arguments differ only in case.")
         if definition is None or not self._pinned.holds(definition):
@@ -194,7 +194,7 @@ class Calls:
                 raise Blocked(self._engine.enforcer.record(decision))
             if definition is None:
                 raise self._pinned.refuse_unlisted(tool)
-            await self._pinned.approve(definition, request, caller)
+            await self._pinned.approve(definition, request, requester)
         return await self._admit(tool, arguments)
 
     async def _admit(self, tool: str, arguments: dict[str, Any]) -> OpenCall:
@@ -206,9 +206,9 @@ class Calls:
             unless_admitted.pop_all()
         return OpenCall(guarded, tool, arguments)
 
-    async def _make(self, call: OpenCall, request: Message, params: dict[str, Any], caller: Caller) -> Message:
+    async def _make(self, call: OpenCall, request: Message, params: dict[str, Any], requester: Requester) -> Message:
         try:
-            response = await self._server.request(request | {"params": params}, caller)
+            response = await self._server.request(request | {"params": params}, requester)
             result = object_at(response, "result")
             if not any(result.get(key) for key in ("content", "contents", "structuredContent")):
                 if result.get("resultType") == "input_required":

@@ -11,7 +11,7 @@ from typing import IO, Any
 from handrail import __version__
 from handrail.core.redaction import redact
 from handrail.gateways.mcp.listing import list_tools
-from handrail.gateways.mcp.server import Caller, Server, ServerError, ServerProcess
+from handrail.gateways.mcp.server import Requester, Server, ServerError, ServerProcess
 from handrail.gateways.mcp.wire import (
     METHOD_NOT_FOUND,
     Message,
@@ -43,7 +43,7 @@ class Client:
 
     async def list_tools(self) -> list[dict[str, Any]]:
         async with self._waiting_for("tools/list"):
-            return await list_tools(self._server, {}, Caller(self._hear))
+            return await list_tools(self._server, {}, Requester(self._hear))
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
         """The result's text, and whether it is an error. An error of the protocol is one too."""
@@ -63,7 +63,7 @@ class Client:
 
     async def _request(self, method: str, params: dict[str, Any]) -> Message:
         async with self._waiting_for(method):
-            return await self._server.request(new_request(method, params), Caller(self._hear))
+            return await self._server.request(new_request(method, params), Requester(self._hear))
 
     async def _hear(self, message: Message) -> None:
         if is_request(message):

@@ -131,7 +131,7 @@ class Guards:
         )
 
     async def _clear_settings(self, message: Message, stage: Stage, root: Kind) -> Message:
-        """Masks each string of a handshake or a listing that a guard objects to."""
+        """Masks each string of a handshake or a listing on which a guard fires."""
         rules = [rule for rule in self._engine.rules(stage) if rule.bans_text and not rule.settings.tools]
         if not rules or not (settings := Texts(message, root, Kind.SETTING)).pieces:
             return message

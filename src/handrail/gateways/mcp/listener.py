@@ -12,7 +12,7 @@ from aiohttp import web
 
 from handrail.core.caller import Caller, id_of
 from handrail.core.errors import InputError
-from handrail.gateways.callers import caller_named
+from handrail.gateways.callers import CALLER_HEADER, caller_in_header
 from handrail.gateways.http import on_port, read_body, stop_signal
 from handrail.gateways.mcp.remote import SESSION
 from handrail.gateways.mcp.server import ServerError
@@ -35,7 +35,6 @@ from handrail.gateways.mcp.wire import (
 
 _HOST, _PATH = "127.0.0.1", "/mcp"
 _LOOPBACK = r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?"
-_CALLER = "Handrail-Caller"
 _SESSIONLESS = "\n"
 """With a caller's id after it, it names a session that no header can."""
 _MOST_SESSIONS, _MOST_UNHEARD = 64, 100
@@ -100,11 +99,11 @@ class _Listener:
         if name and name not in self._sessions:
             return _refusal(404, "there is no such session")
         try:
-            caller = self._proxy.caller or _caller_of(request)
+            caller = self._proxy.caller or caller_in_header(request.headers.getall(CALLER_HEADER, ()))
         except InputError as error:
             return _refusal(400, str(error).removesuffix("."))
         if name and id_of(caller) != id_of(self._sessions[name][0].asker.caller):
-            return _refusal(403, f"the session was opened with another {_CALLER}")
+            return _refusal(403, f"the session was opened with another {CALLER_HEADER}")
         if request.method == "POST":
             return await self._post(request, name, caller)
         if not name or request.method not in ("GET", "DELETE"):
@@ -175,12 +174,6 @@ class _Listener:
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
         closing.add_done_callback(lambda _: streams.end())
-
-
-def _caller_of(request: web.BaseRequest) -> Caller | None:
-    if len(given := request.headers.getall(_CALLER, [])) > 1:
-        raise InputError(f"the header {_CALLER} is given more than once")
-    return caller_named(given[0], f"the header {_CALLER}") if given else None
 
 
 async def _respond(request: web.BaseRequest, stream: Stream, session: str) -> web.StreamResponse:

@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from handrail.gateways.mcp.server import Caller, Server, ServerError, tools_in
+from handrail.gateways.mcp.server import Requester, Server, ServerError, tools_in
 from handrail.gateways.mcp.wire import INVALID_PARAMS, Message, new_request, object_at, params_of
 
 _MOST_PAGES = 1000
 
 
-async def list_tools(server: Server, params: dict[str, Any], caller: Caller) -> list[dict[str, Any]]:
+async def list_tools(server: Server, params: dict[str, Any], requester: Requester) -> list[dict[str, Any]]:
     """Every definition, or raises `ServerError`."""
-    return tools_in(object_at(await as_one_page(server, new_request("tools/list", params), caller), "result"))
+    return tools_in(object_at(await as_one_page(server, new_request("tools/list", params), requester), "result"))
 
 
-async def as_one_page(server: Server, request: Message, caller: Caller) -> Message:
+async def as_one_page(server: Server, request: Message, requester: Requester) -> Message:
     """The response to `tools/list`, with the tools of the later pages too. Of a repeated name, the last counts.
 
     An empty cursor is a cursor like any other. Some servers mean it as the end, and then start again or refuse it.
     """
-    first = await server.request(request, caller)
+    first = await server.request(request, requester)
     if "error" in first:
         return first
     pages = [object_at(first, "result")]
@@ -27,7 +27,7 @@ async def as_one_page(server: Server, request: Message, caller: Caller) -> Messa
     while (cursor := pages[-1].get("nextCursor")) is not None:
         if len(pages) == _MOST_PAGES:
             raise ServerError(f"The server's list of tools has more than {_MOST_PAGES:,} pages.")
-        response = await server.request(new_request("tools/list", params_of(request) | {"cursor": cursor}), caller)
+        response = await server.request(new_request("tools/list", params_of(request) | {"cursor": cursor}), requester)
         if cursor == "" and object_at(response, "error").get("code") == INVALID_PARAMS:
             break
         known = len(tools)

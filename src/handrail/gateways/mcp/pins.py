@@ -9,7 +9,7 @@ from typing import Any
 
 from handrail.core.receipt import Action, Cause
 from handrail.gateways.mcp.listing import as_one_page, list_tools
-from handrail.gateways.mcp.server import Caller, Server, tools_in
+from handrail.gateways.mcp.server import Requester, Server, tools_in
 from handrail.gateways.mcp.wire import RESERVED, Message, notification, object_at, params_of, stated_version
 from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.enforcer import Enforcer
@@ -26,23 +26,23 @@ class PinnedTools:
     def __init__(self, pins: Pins, server: Server, enforcer: Enforcer) -> None:
         self._pins, self._server, self._enforcer = pins, server, enforcer
 
-    async def listing(self, request: Message, caller: Caller) -> Message:
+    async def listing(self, request: Message, requester: Requester) -> Message:
         """The response to `tools/list`. A description does its harm by being read, so none is shown unapproved."""
-        response = await as_one_page(self._server, request, caller)
+        response = await as_one_page(self._server, request, requester)
         if "error" in response:
             return response
         page = object_at(response, "result")
         tools = tools_in(page)
         if not self._pins.has_seen_server():
             whole = params_of(request).get("cursor") is None
-            self._pins.pin_first(tools if whole else await list_tools(self._server, _envelope(request), caller))
+            self._pins.pin_first(tools if whole else await list_tools(self._server, _envelope(request), requester))
         shown = [each for each in map(self._shown, tools) if each]
         uncached = {"ttlMs": 0} if shown != tools and "ttlMs" in page else {}
         return response | {"result": page | {"tools": shown} | uncached}
 
-    async def current(self, call: Message, caller: Caller) -> Definition | None:
+    async def current(self, call: Message, requester: Requester) -> Definition | None:
         """The called tool as the server defines it now. It is asked each time, since it need not announce a change."""
-        tools = await list_tools(self._server, _envelope(call), caller)
+        tools = await list_tools(self._server, _envelope(call), requester)
         if not self._pins.has_seen_server():
             self._pins.pin_first(tools)
         return {tool["name"]: tool for tool in tools}.get(params_of(call)["name"])
@@ -50,13 +50,13 @@ class PinnedTools:
     def holds(self, definition: Definition) -> bool:
         return self._pins.holds(definition)
 
-    async def approve(self, definition: Definition, call: Message, caller: Caller) -> None:
+    async def approve(self, definition: Definition, call: Message, requester: Requester) -> None:
         """Asks a person and pins the definition, or raises `Blocked`."""
         name, arguments = definition["name"], object_at(call, "params", "arguments")
         question = _question(self._pins.pinned(name), definition, arguments)
 
         async def again() -> Decision:
-            if await self.current(call, caller) == definition:
+            if await self.current(call, requester) == definition:
                 return question
             reason = "Its definition changed again while it waited for approval."
             return denial("tool_call", Cause.PIN, _RULE, reason, name)
@@ -64,7 +64,7 @@ class PinnedTools:
         await self._enforcer.enforce(question, again, blocking=False)
         self._pins.pin(definition)
         if not stated_version(call):  # Otherwise only a subscription may carry this.
-            await caller.tell(notification("notifications/tools/list_changed"))
+            await requester.tell(notification("notifications/tools/list_changed"))
 
     def refuse_unlisted(self, name: str) -> Blocked:
         refusal = denial("tool_call", Cause.PIN, _RULE, "The server lists no such tool.", name)

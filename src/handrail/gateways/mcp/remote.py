@@ -10,11 +10,10 @@ from typing import Any
 
 import aiohttp
 from multidict import CIMultiDict
-from yarl import URL
 
 from handrail.core.errors import InputError, Problem
 from handrail.core.files.environment import expand_environment
-from handrail.gateways.http import read_body
+from handrail.gateways.http import http_url, read_body
 from handrail.gateways.mcp.server import Exchange, Server, ServerError, from_server, tools_in
 from handrail.gateways.mcp.wire import (
     LARGEST_MESSAGE,
@@ -73,12 +72,7 @@ def read_endpoint(url: str, headers: Sequence[str]) -> tuple[str, dict[str, str]
         url, *headers = expand_environment([url, *headers], set())
     except Problem as problem:
         raise InputError(f"--url or --header {problem}.") from None
-    try:
-        parts = URL(url)
-    except ValueError:
-        parts = URL()
-    if parts.scheme not in ("http", "https") or not parts.host:
-        raise InputError("--url should be an http or https URL, such as http://127.0.0.1:8000/mcp.")
+    http_url(url, "--url", "http://127.0.0.1:8000/mcp")
     split = [header.partition(":") for header in headers]
     if not all(colon and is_header(name, value) for name, colon, value in split):
         raise InputError("--header should be a name, a colon and a value, such as 'Authorization: Bearer ${KEY}'.")

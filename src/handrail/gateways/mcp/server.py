@@ -37,7 +37,7 @@ class ServerError(Exception):
 
 
 @dataclass(slots=True)
-class Caller:
+class Requester:
     """Who waits for a request's response."""
 
     tell: Tell
@@ -51,13 +51,13 @@ class Exchange:
     request: Message
     """As the server gets it."""
     own_id: str | int
-    caller: Caller
+    requester: Requester
     response: asyncio.Future[Message] = field(default_factory=asyncio.Future)
 
     async def tell(self, message: Message) -> None:
         if SUBSCRIPTION in (meta := object_at(message, "params", "_meta")):
             meta[SUBSCRIPTION] = self.own_id
-        await self.caller.tell(message)
+        await self.requester.tell(message)
 
 
 class Server(ABC):
@@ -80,12 +80,12 @@ class Server(ABC):
     @abstractmethod
     async def _exchange(self, exchange: Exchange) -> Message: ...
 
-    async def request(self, request: Message, caller: Caller) -> Message:
+    async def request(self, request: Message, requester: Requester) -> Message:
         """The response, or raises `ServerError`. If this is cancelled, the server is told."""
         if self.gone.done():
             raise ServerError(self.gone.result())
         sent_id = new_id() if request["id"] in self._exchanges else request["id"]
-        exchange = self._exchanges[sent_id] = Exchange(request | {"id": sent_id}, request["id"], caller)
+        exchange = self._exchanges[sent_id] = Exchange(request | {"id": sent_id}, request["id"], requester)
         try:
             return await self._exchange(exchange)
         except asyncio.CancelledError:
@@ -96,7 +96,7 @@ class Server(ABC):
             del self._exchanges[sent_id]
 
     async def _cancel(self, exchange: Exchange) -> None:
-        message = exchange.caller.cancellation or notification(CANCELLED)
+        message = exchange.requester.cancellation or notification(CANCELLED)
         await self.send(message | {"params": params_of(message) | {"requestId": exchange.request["id"]}})
 
     def _lose(self, why: str) -> None:

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any, Self
 from uuid import uuid4
 
-from handrail.core import caller as callers
+from handrail.core.caller import Asker, Caller, acting_for
 from handrail.core.conversation import Stage
 from handrail.core.errors import explain
 from handrail.core.redaction import redact
 from handrail.gateways.mcp.calls import Calls, may_name_a_file
 from handrail.gateways.mcp.guards import Guards
 from handrail.gateways.mcp.pins import PinnedTools
-from handrail.gateways.mcp.server import Caller, Server, ServerError, logger
+from handrail.gateways.mcp.server import Requester, Server, ServerError, logger
 from handrail.gateways.mcp.texts import Kind
 from handrail.gateways.mcp.wire import (
     CANCELLED,
@@ -47,26 +47,26 @@ class Proxy:
     engine: Engine
     pins: Pins
     new_server: Callable[[], Server]
-    caller: callers.Caller | None = None
+    caller: Caller | None = None
     """Who is asking, whatever a client says."""
 
 
 class Session:
     """Whatever it passes on has been through `Guards`: `tool_call` on the way in, and `tool_result` on the way out."""
 
-    def __init__(self, proxy: Proxy, server: Server, caller: callers.Caller | None) -> None:
-        self.asker = callers.Asker(caller, conversation=uuid4().hex)
+    def __init__(self, proxy: Proxy, server: Server, caller: Caller | None) -> None:
+        self.asker = Asker(caller, conversation=uuid4().hex)
         self._server, self.gone = server, server.gone
         self._pinned = PinnedTools(proxy.pins, server, proxy.engine.enforcer)
         self.history = SessionHistory(proxy.engine.policy, sees_every_result=True)
         engine = SessionEngine(proxy.engine, self.history)
         self._guards = Guards(engine)
         self._calls = Calls(engine, self.history, self._guards, server, self._pinned)
-        self._callers: dict[asyncio.Task[None], tuple[str | int, Caller]] = {}
+        self._requesters: dict[asyncio.Task[None], tuple[str | int, Requester]] = {}
         self._work: set[asyncio.Task[None]] = set()
 
     @classmethod
-    async def open(cls, proxy: Proxy, tell: Tell, caller: callers.Caller | None) -> Self:
+    async def open(cls, proxy: Proxy, tell: Tell, caller: Caller | None) -> Self:
         """`tell` takes the server's messages that belong to no request. Raises `ServerError`."""
         session = cls(proxy, proxy.new_server(), caller)
         await session._server.open(partial(session._relay, tell))
@@ -74,10 +74,10 @@ class Session:
 
     def begin(self, request: Message, tell: Tell) -> asyncio.Task[None]:
         """Works on a request beside the others. `tell` gets its response last, unless it is cancelled."""
-        caller = Caller(partial(self._relay, tell))
-        task = self._start(self._answer(request, caller, tell))
-        self._callers[task] = request["id"], caller
-        task.add_done_callback(self._callers.pop)
+        requester = Requester(partial(self._relay, tell))
+        task = self._start(self._answer(request, requester, tell))
+        self._requesters[task] = request["id"], requester
+        task.add_done_callback(self._requesters.pop)
         return task
 
     async def pass_on(self, message: Message) -> None:
@@ -104,7 +104,7 @@ class Session:
             await self._server.close()
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        with callers.acting_for(self.asker):
+        with acting_for(self.asker):
             task = asyncio.create_task(work)
         self._work.add(task)
         task.add_done_callback(self._work.discard)
@@ -116,20 +116,22 @@ class Session:
             self._start(work)
             await asyncio.sleep(0)
         else:
-            with callers.acting_for(self.asker):
+            with acting_for(self.asker):
                 await work
 
     def _cancel(self, cancellation: Message) -> bool:
         wanted = params_of(cancellation).get("requestId")
-        found = [(task, caller) for task, (request_id, caller) in self._callers.items() if request_id == wanted]
-        for task, caller in found:
-            caller.cancellation = cancellation
+        found = [
+            (task, requester) for task, (request_id, requester) in self._requesters.items() if request_id == wanted
+        ]
+        for task, requester in found:
+            requester.cancellation = cancellation
             task.cancel()
         return bool(found)
 
-    async def _answer(self, request: Message, caller: Caller, tell: Tell) -> None:
+    async def _answer(self, request: Message, requester: Requester, tell: Tell) -> None:
         try:
-            response = await self._response(request, caller)
+            response = await self._response(request, requester)
             if request["method"] == "tools/list":
                 response = await self._guards.clear_tools(response)
             else:
@@ -147,20 +149,20 @@ class Session:
             response = error_response(INTERNAL_ERROR, "Handrail: The request or its result could not be checked.")
         await tell(response | {"id": request["id"]})
 
-    async def _response(self, request: Message, caller: Caller) -> Message:
+    async def _response(self, request: Message, requester: Requester) -> Message:
         method = request["method"]
         # Under an id of its own, a late result cannot pass for the answer to another request that reuses the id.
         own_id = {"id": new_id()}
         if method == "tools/call":
-            return await self._calls.call_tool(request | own_id, caller)
+            return await self._calls.call_tool(request | own_id, requester)
         if method == "resources/read" and may_name_a_file(params_of(request).get("uri")):
-            return await self._calls.read_file(request | own_id, caller)
+            return await self._calls.read_file(request | own_id, requester)
         request = await self._guards.clear(request, "tool_call", _kind_of(request))
         if method == "tools/list":
-            return await self._pinned.listing(request | own_id, caller)
+            return await self._pinned.listing(request | own_id, requester)
         if not method.startswith("tasks/"):
-            return await self._server.request(request, caller)
-        response = await self._server.request(request | own_id, caller)
+            return await self._server.request(request, requester)
+        response = await self._server.request(request | own_id, requester)
         if method == "tasks/result":
             return await self._calls.outcomes.task_result(params_of(request).get("taskId"), response)
         task = object_at(response, "result")
