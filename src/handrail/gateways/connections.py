@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from aiohttp import web
 
-if TYPE_CHECKING:
-    from handrail.gateways.http import Handler
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _SILENT = logging.Logger("aiohttp", logging.CRITICAL)  # It would quote a malformed request.
 _IDLE_SECONDS = 620  # Longer than a load balancer's, or that would send a request on a connection that is closing.
@@ -18,7 +18,7 @@ _IDLE_SECONDS = 620  # Longer than a load balancer's, or that would send a reque
 class TimedServer(web.Server):
     """aiohttp has one limit for this and for a connection that is idle."""
 
-    def __init__(self, answer: "Handler", seconds: float) -> None:
+    def __init__(self, answer: Handler, seconds: float) -> None:
         super().__init__(self._timed, handler_cancellation=True)
         self._answer, self._seconds = answer, seconds
         self._close_late()

@@ -17,14 +17,13 @@ from handrail.core.conversation import Message
 from handrail.core.hosts import BadUrl, parse_origin
 from handrail.core.parts import Media
 from handrail.core.receipt import Cause
-from handrail.policy.conversation import current
+from handrail.policy.conversation import Scope, current
 from handrail.policy.decision import Blocked, denial
 from handrail.policy.engine import Engine
 from handrail.policy.guard import Guard
 from handrail.policy.interception import is_held
 from handrail.policy.permissions.boundary import FETCH, rule_on_url
 from handrail.policy.permissions.ruling import INVALID_CALL
-from handrail.policy.scope import Scope
 from handrail.policy.telemetry import continuing, current_trace
 from handrail.policy.tool_calls import GuardedCall
 from handrail.providers.fields import MEDIA

@@ -5,20 +5,20 @@ import errno
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from handrail.core.errors import InputError, reason_of
 
 if TYPE_CHECKING:
-    from aiohttp import StreamReader, web
+    from aiohttp import StreamReader
     from yarl import URL
+
+    from handrail.gateways.connections import Handler
 
 READ_TIMEOUT = 30.0
 _BACKLOG = 1024
-
-Handler = Callable[["web.BaseRequest"], Awaitable["web.StreamResponse"]]
 
 
 async def read_body(body: "StreamReader", limit: int) -> bytes | None:
@@ -75,7 +75,7 @@ def bound(host: str, port: int) -> Iterator[tuple[list[socket.socket], str]]:
 
 @asynccontextmanager
 async def on_sockets(
-    answer: Handler, sockets: Iterable[socket.socket], grace: float, read_timeout: float = READ_TIMEOUT
+    answer: "Handler", sockets: Iterable[socket.socket], grace: float, read_timeout: float = READ_TIMEOUT
 ) -> AsyncIterator[None]:
     """Serves while inside. On leaving, open requests get twice `grace` seconds to finish.
 
@@ -96,7 +96,7 @@ async def on_sockets(
 
 
 @asynccontextmanager
-async def on_port(answer: Handler, host: str, port: int, grace: float) -> AsyncIterator[str]:
+async def on_port(answer: "Handler", host: str, port: int, grace: float) -> AsyncIterator[str]:
     """The same on sockets of its own, whose URL it yields."""
     with bound(host, port) as (sockets, url):
         async with on_sockets(answer, sockets, grace):

@@ -20,7 +20,8 @@ from handrail.gateways.chat.proxy import Proxy
 from handrail.gateways.chat.relay import Channel
 from handrail.gateways.chat.routes import api_of
 from handrail.gateways.chat.upstream import TOKEN_HEADER
-from handrail.gateways.http import Handler, addresses_of, bound, on_sockets
+from handrail.gateways.connections import Handler
+from handrail.gateways.http import addresses_of, bound, on_sockets
 from handrail.policy.reload import WatchedPolicy
 from handrail.policy.telemetry import in_request, listener, under_remote_span
 from handrail.store import Approvals
