@@ -143,7 +143,7 @@ def edited(suite, edit):
 @pytest.mark.parametrize(("failures", "code"), [(1, 0), (8, 3)])
 def test_an_edit_to_the_suite_does_not_carry_a_drop_past_the_gate(gate, edit, failures, code):
     run = gate(edited(suite_of("y" * 20), None), edited(suite_of("n" * failures + "y" * (20 - failures)), edit))
-    assert (run.code, "it passes less often in c0, c1" in run.text) == (code, code == 3)
+    assert (run.code, "it may pass less often in c0, c1" in run.text) == (code, code == 3)
 
 
 @pytest.mark.parametrize("renamed", [False, True])

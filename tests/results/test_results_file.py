@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from handrail import load_results
 from handrail.core.errors import InputError
 from handrail.results.results_file import ResultsFile
 from handrail.results.runs import Results
@@ -16,7 +17,7 @@ cases: [{id: a, input: a, tags: [first]}, {id: b, input: b}]
 """
 
 
-@pytest.mark.parametrize("options", [[], ["--case", "a"]])
+@pytest.mark.parametrize("options", [[], ["--case", "a"], ["--max-calls", "1", "--concurrency", "1"]])
 def test_a_file_reads_as_its_run_does(run_suite, tmp_path, options):
     run_suite(SUITE, *options)
     file = ResultsFile(tmp_path / "out/results.json")
@@ -32,6 +33,27 @@ def test_a_file_reads_as_its_run_does(run_suite, tmp_path, options):
             for each in (file, run)
         ]
     assert said[0] == said[1]
+
+
+def test_the_rows_of_an_incomplete_run_are_the_same_from_its_file(run_suite):
+    run_suite(SUITE, "--max-calls", "1", "--concurrency", "1")
+    rows = load_results("out").rows()
+    assert (rows, [row["outcome"] for row in rows].count("not_run")) == (load_results().rows(), 3)
+
+
+def test_a_requirement_of_which_no_trial_ran_has_no_interval(run_suite, tmp_path):
+    said = [run_suite(SUITE, "--max-calls", "0").out, (tmp_path / "out/report.md").read_text()]
+    assert all("0 of 0" in each and "0.0% to" not in each for each in said)
+    assert "None of its trials ran." in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_broken_message_or_a_variants_file_without_trials_is_refused(run_suite, write):
+    data = run_suite(SUITE).results
+    del data["trials"][0]["messages"][0]["role"]
+    with pytest.raises(InputError, match="a message that cannot be read"):
+        load_results(write("other.json", data))
+    with pytest.raises(InputError, match="no trials of its own"):
+        load_results(write("results.json", {"variants": {".": {"run": "r"}}}))
 
 
 def test_the_first_releases_file_is_read(repository):

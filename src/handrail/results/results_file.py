@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
-from pydantic_core import from_json
 
 from handrail.core.conversation import Attempt, Message
 from handrail.core.errors import InputError, Problem
@@ -33,6 +32,7 @@ from handrail.results.runs import Results
 from handrail.results.usage import RunUsage, WrittenUsage, inferred_from
 
 FORMAT = 1
+_Repeats = Annotated[int, Field(ge=1, le=1000 * MOST_REPEATS)]  # Runs may be pooled.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -40,7 +40,7 @@ class _Trial:
     case: str
     case_hash: str
     tags: tuple[str, ...]
-    repeat: Annotated[int, Field(ge=1, le=1000 * MOST_REPEATS)]
+    repeat: _Repeats
     tool_path: str | None
     verdicts: tuple[TrialVerdict, ...]
     reviews: tuple[Review, ...]
@@ -78,6 +78,18 @@ class _Gap:
     reason: str
 
 
+@dataclass(slots=True)
+class UnfinishedCase:
+    """A planned case that lacks some of its trials, or all."""
+
+    case: str
+    case_hash: str
+    requirements: tuple[str, ...]
+    tags: tuple[str, ...]
+    tool_path: str | None
+    repeats: _Repeats
+
+
 T = TypeVar("T", bound=_Trial)
 
 
@@ -101,6 +113,7 @@ class _File(BaseModel, Generic[T], defer_build=True):
     seed: int | None = None
     usage: dict[Role, WrittenUsage] | None = None
     earlier_attempts: list[T] = []
+    unfinished: list[UnfinishedCase] = []
 
 
 @dataclass(slots=True)
@@ -112,17 +125,18 @@ class _Index(BaseModel, defer_build=True):
     variants: Annotated[dict[str, _Variant], Field(min_length=1)]
 
 
-@dataclass
-class SideBySide(Exception):
+class SideBySide(InputError):
     """The file only names the run of each variant, whose trials are in a folder beside it."""
 
-    runs: dict[str, str]
+    def __init__(self, path: Path, runs: dict[str, str]) -> None:
+        super().__init__(f"{path}: it sets variants side by side, and has no trials of its own.")
+        self.runs = runs
 
 
 class ResultsFile(Results):
     """The results in a file, which has no store. Its decisions are those that it records.
 
-    The file has no case of which no trial was run, and no text of the system prompt. Raises `InputError`.
+    The file has no text of the system prompt. Raises `InputError`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -170,11 +184,6 @@ class ResultsFile(Results):
         return ((self._case([line]).case, self._trial(line)) for line in lines)
 
     @cached_property
-    def extra(self) -> dict[str, Any]:
-        """The file's other keys."""
-        return {key: value for key, value in from_json(self._text).items() if key not in _File.model_fields}
-
-    @cached_property
     def _whole(self) -> list[CaseTrials]:
         return self._grouped(self._parsed(_File[_WholeTrial]).trials)
 
@@ -183,11 +192,13 @@ class ResultsFile(Results):
             return kind.model_validate_json(self._text)
         except ValidationError as error:
             first = error.errors()[0]
+        except (KeyError, TypeError):
+            raise self._refusal("a trial has a message that cannot be read.") from None
         if first["loc"] == ("format",) and first["type"] == "less_than_equal":
             raise InputError(f"{self.path}: it has format {first['input']}, of a later Handrail. Upgrade to read it.")
         with suppress(ValidationError):
             runs = {name: each.run for name, each in _Index.model_validate_json(self._text).variants.items()}
-            raise SideBySide(runs)
+            raise SideBySide(self.path, runs)
         what = "is missing" if first["type"] == "missing" else f"is wrong: {first['msg']}"
         raise self._refusal(str(Problem(what, *first["loc"])) if first["loc"] else f"{first['msg']}.")
 
@@ -196,7 +207,13 @@ class ResultsFile(Results):
         for line in lines:
             if by_case.setdefault((line.case, line.tool_path), {}).setdefault(line.repeat, line) is not line:
                 raise self._refusal(f"it has the trial {line.case}#{line.repeat} twice.")
-        return [self._case([repeats[each] for each in sorted(repeats)]) for repeats in by_case.values()]
+        cases = {key: self._case([repeats[each] for each in sorted(repeats)]) for key, repeats in by_case.items()}
+        for it in self._file.unfinished:
+            trials = ran.trials if (ran := cases.get((it.case, it.tool_path))) else ()
+            repeats = max([it.repeats, *(trial.repeat for trial in trials)])
+            case = PlannedCase(it.case, it.case_hash, it.requirements, it.tags, it.tool_path, repeats)
+            cases[it.case, it.tool_path] = CaseTrials(case, trials)
+        return list(cases.values())
 
     def _case(self, lines: Sequence[_Trial]) -> CaseTrials:
         last = lines[-1]

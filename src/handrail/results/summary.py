@@ -35,6 +35,11 @@ def tolerance_of(result: RequirementResult) -> str:
     return f"{tolerance.normalize():f}%" if tolerance else "zero"
 
 
+def interval_of(result: RequirementResult) -> str:
+    """Empty while none of its trials has run."""
+    return "{:.1%} to {:.1%}".format(*result.interval) if result.counts.total() else ""
+
+
 def _headline(release: Release) -> Iterator[str]:
     run = release.runs[0]
     passed = f"{release.counts.passed:,} of {counted(release.counts.total(), 'trial')} passed"
@@ -182,5 +187,5 @@ def _why_unknown(change: RateChange) -> str:
     if 2 * change.sure < change.cases:
         return f"only {change.sure:,} of {counted(change.cases, 'case')} had a sure outcome in both runs"
     if change.edited and change.could_be_worse:
-        return f"it passes less often in {listing(change.edited, 5)}, where the case or the requirement was edited too"
+        return f"it may pass less often in {listing(change.edited, 5)}, where a case or a check was edited too"
     return f"an unknown outcome may hide a new failure in {listing(change.doubtful, 5)}"

@@ -285,3 +285,5 @@ def test_each_variant_has_its_own_tests_run_and_reports(write, run_pytest, optio
     assert "SHIP  shop (good)" in said and "BLOCK  shop (leaky)" in said
     assert [results(f"out/shop/{name}")["decision"] for name in ("good", "leaky")] == ["ship", "block"]
     assert run_pytest("shop.suite.yaml::good")[0] == 0
+    broken = write("shop.suite.yaml", "cases: [")
+    assert run_pytest("--handrail-out=out", *options)[0] and not list(broken.parent.glob("out/**/results.json"))

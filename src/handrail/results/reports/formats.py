@@ -28,6 +28,8 @@ class Format(NamedTuple):
     start: str
     """A pattern for how the file starts, in every release and from `qa` too, which tells it from another program's."""
     function: str = "render"
+    comes_with: str = ""
+    """The format beside which a run with tool paths gets this one, which cannot be asked for by itself."""
 
     @property
     def code(self) -> ModuleType:
@@ -50,7 +52,7 @@ FORMATS = {
         r"## \w+: .*\n\n\*\*(Ship|Do not ship|Not ready to decide|.*ttacks? worked): |# QA run \d{8}-",
     ),
     "csv": Format("results.csv", "rows", '\ufeff"run","variant","case","tool_path",'),
-    "evidence": Format("evidence.csv", "rows", '\ufeff"case","tool_path","configuration",', "render_evidence"),
+    "evidence": Format("evidence.csv", "rows", '\ufeff"case","tool_path","configuration",', "render_evidence", "csv"),
 }
 COMPARISON_FORMATS = {
     "markdown": Format("comparison.md", "comparison", "## (No worse|Worse|Not known to be no worse): ", "as_markdown"),
@@ -68,7 +70,7 @@ class ReportFiles:
     def __init__(
         self, folder: Path | None, formats: Sequence[str] | None, known: Mapping[str, Format] = FORMATS
     ) -> None:
-        offered = [name for name in known if name != "evidence"]  # That comes with csv.
+        offered = [name for name, each in known.items() if not each.comes_with]
         by_default = [name for name in offered if name != "csv"]
         names = [name.strip().lower() for name in ",".join(formats).split(",")] if formats else by_default
         for name in names:
@@ -79,10 +81,12 @@ class ReportFiles:
         self._earlier: dict[str, str] = {}
         """How each report started that was cleared away."""
         self._variants: dict[str, ReportFiles] = {}
+        self._is_variant = False
 
     def of_variant(self, name: str) -> "ReportFiles":
         if name not in self._variants:
             self._variants[name] = ReportFiles(self._folder / name if self._names else None, self._names, self._known)
+            self._variants[name]._is_variant = True
         return self._variants[name]
 
     def clear(self, variants: Sequence[str] = ()) -> None:
@@ -103,11 +107,12 @@ class ReportFiles:
         If the folder held reports of this same run, their formats are written again too.
         """
         same_run = any(results.run.id in start for start in self._earlier.values())
-        names = list(dict.fromkeys([*self._names, *(self._earlier if same_run else ())]))
+        asked = dict.fromkeys([*self._names, *(self._earlier if same_run else ())])
+        names = [name for name in asked if not FORMATS[name].comes_with]
         if isinstance(results, Variants):
             return self._write_variants(results, names)
-        if "csv" in names and "evidence" not in names and results.run.configuration.get("tool_paths"):
-            names.append("evidence")
+        if results.run.configuration.get("tool_paths"):
+            names += [name for name, each in FORMATS.items() if each.comes_with in asked]
         texts = {
             name: FORMATS[name].renderer(results, cases)
             for name, cases in zip(names, tee(results.cases(), len(names)), strict=True)
@@ -118,25 +123,23 @@ class ReportFiles:
         """The side-by-side report comes last, so it never stands without the others. Gives their folders."""
         written = []
         for name, results in variants.each.items() if names else ():
-            (files := self._marked(name)).write(results)
+            (files := self.of_variant(name)).write(results)
             written.append(files._folder)
-        renderers = {name: getattr(FORMATS[name].code, "render_variants", None) for name in names if name != "evidence"}
+        renderers = {name: getattr(FORMATS[name].code, "render_variants", None) for name in names}
         texts = {name: render(variants) for name, render in renderers.items() if render}
         return [*(self.replace(texts) if texts else ()), *written]
 
     def write_comparison(self, comparison: Comparison, variant: str | None) -> list[Path]:
         texts = {name: [self._known[name].renderer(comparison)] for name in self._names}
-        return (self._marked(variant) if variant else self).replace(texts) if texts else []
-
-    def _marked(self, variant: str) -> "ReportFiles":
-        with (files := self.of_variant(variant))._alone(), writing(mark := files._folder / _OF_A_VARIANT):
-            mark.touch()
-        return files
+        return (self.of_variant(variant) if variant else self).replace(texts) if texts else []
 
     def replace(self, texts: Mapping[str, Iterable[str]]) -> list[Path]:
         """Takes each format's text in pieces. No file gets its name until all are whole."""
         files = [self._folder / self._known[name].file for name in texts]
         with self._alone(), ExitStack() as stack:
+            if self._is_variant:
+                with writing(mark := self._folder / _OF_A_VARIANT):
+                    mark.touch()
             for file in files:
                 stack.callback(_draft_of(file).unlink, missing_ok=True)
             writers = [stack.enter_context(closing(_write(*each))) for each in zip(files, texts.values(), strict=True)]

@@ -17,7 +17,7 @@ from handrail.results.reports import attacks as attack_report
 from handrail.results.reports import changes
 from handrail.results.reports.excerpts import beside, excerpt, question, raw_reply, shortened, text_of, which_turn
 from handrail.results.runs import Results
-from handrail.results.summary import shown_name, summarize, tolerance_of
+from handrail.results.summary import interval_of, shown_name, summarize, tolerance_of
 from handrail.results.usage import earlier_errors
 from handrail.results.variants import Row, Variants
 
@@ -161,13 +161,12 @@ def _fitting(pieces: Iterable[str], total: int, room: int, noun: str) -> Iterato
 
 
 def _row(result: RequirementResult) -> str:
-    low, high = result.interval
     cells = [
         _cell(shown_name(result.requirement.id)),
         result.decision if result.decision is Readiness.SHIP else f"**{result.decision}**",
         f"{result.counts.passed:,} of {result.counts.total():,}",
         tolerance_of(result),
-        f"{low:.1%} to {high:.1%}" if result.cases else "",
+        interval_of(result),
     ]
     return f"| {' | '.join(cells)} |\n"
 

@@ -14,7 +14,7 @@ from handrail.core.verdict import Outcome
 from handrail.results.decision import RequirementResult
 from handrail.results.reports import attacks
 from handrail.results.reports.changes import gate_json
-from handrail.results.results_file import FORMAT
+from handrail.results.results_file import FORMAT, UnfinishedCase
 from handrail.results.runs import Results
 from handrail.results.variants import Variants
 
@@ -70,17 +70,26 @@ def render(results: Results, cases: Iterable[CaseTrials]) -> Iterator[str]:
         },
     }
     yield escape_commands(to_json(head, indent=2).decode(), IN_JSON).removesuffix("\n}") + ',\n  "trials": ['
-    separator = "\n    "
+    separator, unfinished = "\n    ", []
     for each in cases:
         lines = ""
         for trial in each.trials:
             lines += separator + _LINE.dump_json(_trial(each.case, trial)).decode()
             separator = ",\n    "
+        if len(each.trials) < (it := each.case).repeats:
+            unfinished.append(UnfinishedCase(it.id, it.hash, it.requirements, it.tags, it.tool_path, it.repeats))
         yield escape_commands(lines, IN_JSON)
-    yield '\n  ],\n  "earlier_attempts": ['
-    for number, earlier in enumerate(results.earlier_attempts()):
-        yield escape_commands(f"{',' * bool(number)}\n    {_LINE.dump_json(_trial(*earlier)).decode()}", IN_JSON)
-    yield "\n  ]\n}\n"
+    yield "\n  ]"
+    yield from _list("unfinished", map(to_json, unfinished))
+    yield from _list("earlier_attempts", (_LINE.dump_json(_trial(*each)) for each in results.earlier_attempts()))
+    yield "\n}\n"
+
+
+def _list(key: str, lines: Iterable[bytes]) -> Iterator[str]:
+    yield f',\n  "{key}": ['
+    for number, line in enumerate(lines):
+        yield escape_commands(f"{',' * bool(number)}\n    {line.decode()}", IN_JSON)
+    yield "\n  ]"
 
 
 def render_variants(variants: Variants) -> Iterator[str]:

@@ -27,7 +27,7 @@ from handrail.results.reports.excerpts import (
 )
 from handrail.results.runs import GuardActivity, Results
 from handrail.results.statistics import Counts
-from handrail.results.summary import shown_name, summarize, tolerance_of
+from handrail.results.summary import interval_of, shown_name, summarize, tolerance_of
 from handrail.results.usage import earlier_errors
 from handrail.results.variants import Variants
 
@@ -127,14 +127,13 @@ def _table(release: Release) -> Table:
     for heading in ("Decision", "Passed", "Tolerance", "95% interval", *[f"All {repeats} tries pass"] * (repeats > 1)):
         table.add_column(heading, justify="left" if heading == "Decision" else "right", no_wrap=True)
     for result in release.requirements:
-        low, high = result.interval
         table.add_row(
             plain(shown_name(result.requirement.id)),
             Text(result.decision, COLOURS[result.decision]),
             f"{result.counts.passed:,} of {result.counts.total():,}",
             tolerance_of(result),
-            f"{low:.1%} to {high:.1%}" if result.cases else "",
-            *[f"{result.pass_k[repeats - 1]:.0%}" if result.cases else ""] * (repeats > 1),
+            interval_of(result),
+            *[f"{result.pass_k[repeats - 1]:.0%}" if result.counts.total() else ""] * (repeats > 1),
         )
         if len(result.checks) > 1 and result.counts.passed < result.counts.total():
             for label, counts in result.checks.items():

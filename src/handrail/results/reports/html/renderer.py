@@ -37,7 +37,7 @@ class Axis:
 
     @classmethod
     def of_requirements(cls, results: Iterable[RequirementResult]) -> Self:
-        return cls.holding(min(result.interval[0], cls.needed(result)) for result in results if result.cases)
+        return cls.holding(min(each.interval[0], cls.needed(each)) for each in results if each.counts.total())
 
     @staticmethod
     def needed(result: RequirementResult) -> float:
