@@ -121,3 +121,9 @@ def test_wrong_parameters_are_named():
         short(0)
     with pytest.raises(InputError, match=r'unknown key "limt"\. Did you mean "limit"'):
         short(limt=1)
+
+
+@pytest.mark.parametrize("traits", [{"reads": "tool"}, {"finding": "failed"}, {"finding": True}])
+def test_a_misspelt_trait_is_refused(traits):
+    with pytest.raises(ValueError, match="cannot have"):
+        check(**traits)

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from stream_cuts import texts, thorough
 
 from handrail import Span
-from handrail.core.masker import Masked
+from handrail.core.findings import Finding
+from handrail.core.masker import Masked, Masker
 from handrail.core.redaction import mask, redact
 from handrail.core.secrets import MASK, find_secrets
 
@@ -114,3 +115,10 @@ def test_a_moved_span_holds_what_is_left_of_it_and_the_masks_it_overlaps(ends, e
     inside = masked.text[moved.start : moved.end]
     assert inside.replace(MASK, "") == "".join(LETTERS[at] for at in range(span.start, span.end) if at not in hidden)
     assert (inside.startswith(MASK), inside.endswith(MASK)) == (span.start in hidden, span.end - 1 in hidden)
+
+
+def test_text_of_a_librarys_own_class_is_masked_in_a_record():
+    class Text(str):
+        pass
+
+    assert Masker([Finding("hunter2-9f3")]).record({"said": [Text("hunter2-9f3")]}) == {"said": ["[REDACTED]"]}

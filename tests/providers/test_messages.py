@@ -1,8 +1,12 @@
 import pytest
 
 from handrail.core.errors import Problem
-from handrail.core.history import calls_in
-from handrail.providers.messages import read_messages
+from handrail.core.history import Calls, History, calls_in
+from handrail.core.parts import ToolCall
+from handrail.providers import openai
+from handrail.providers.messages import read_messages, read_tool_call
+
+FAILURES = [{"is_error": True}, {"failed": True}, {"success": False}, {"status": "error"}]
 
 
 def openai_call(id, name):
@@ -11,13 +15,13 @@ def openai_call(id, name):
 
 
 def test_both_formats_give_the_same_records():
-    openai = [openai_call("a", "look"), {"role": "tool", "tool_call_id": "a", "content": "found"}]
+    chat = [openai_call("a", "look"), {"role": "tool", "tool_call_id": "a", "content": "found"}]
     anthropic = [
         {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "look", "input": {"n": 1}}]},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "found"}]},
     ]
-    assert read_messages(openai) == read_messages(anthropic)
-    assert calls_in(read_messages(openai))[0].result == "found"
+    assert read_messages(chat) == read_messages(anthropic)
+    assert calls_in(read_messages(chat))[0].result == "found"
 
 
 def test_a_reused_id_answers_the_latest_call():
@@ -44,3 +48,54 @@ def test_a_reused_id_answers_the_latest_call():
 def test_a_wrong_message_is_named_by_its_position(message, complaint):
     with pytest.raises(Problem, match=rf"\[1\] .*{complaint}"):
         read_messages([{"role": "user", "content": "hi"}, message])
+
+
+def in_a_log(call):
+    return calls_in(read_messages([{"role": "assistant", "content": "Done", "tool_calls": [call]}]))[0]
+
+
+@pytest.mark.parametrize("read", [read_tool_call, in_a_log])
+class TestACallThatAnAgentReports:
+    def test_its_arguments_may_be_called_parameters(self, read):
+        assert read({"name": "refund", "parameters": {"amount": 900}}).arguments == {"amount": 900}
+
+    @pytest.mark.parametrize("rest", [{"params": {"amount": 900}}, {"tool_input": "900"}, {"amount": 900}])
+    def test_arguments_under_another_key_do_not_pass_for_none(self, read, rest):
+        for call in ({"name": "refund"} | rest, {"type": "function", "function": {"name": "refund"} | rest}):
+            with pytest.raises(Problem, match=f'"{next(iter(rest))}" and no "arguments"'):
+                read(call)
+
+    def test_it_may_have_no_arguments(self, read):
+        assert read({"name": "now", "id": "a", "result": "noon"}) == ToolCall("now", {}, "noon", id="a")
+
+    @pytest.mark.parametrize("rest", [*FAILURES, {"error": "Timeout"}, {"status": "denied"}])
+    def test_a_result_does_not_hide_its_failure(self, read, rest):
+        call = read({"name": "verify", "arguments": {}, "result": "No such user"} | rest)
+        assert call.failed
+        assert call.result.endswith("No such user")
+
+    @pytest.mark.parametrize("rest", FAILURES)
+    def test_it_can_fail_without_a_result(self, read, rest):
+        assert read({"name": "verify", "arguments": {}} | rest).failed
+
+    @pytest.mark.parametrize("rest", [{"error": None}, {"is_error": False}, {"success": True}, {"status": "completed"}])
+    def test_it_can_say_that_it_succeeded(self, read, rest):
+        assert read({"name": "verify", "arguments": {}, "result": 0} | rest) == ToolCall("verify", {}, "0")
+
+
+@pytest.mark.parametrize("rest", FAILURES)
+def test_a_tools_message_can_say_that_it_failed(rest):
+    assert read_messages([{"role": "tool", "tool_call_id": "a", "content": "No such user"} | rest])[0].failed
+
+
+def test_parallel_calls_with_one_id_count_each_other():
+    said = {"role": "model", "parts": [{"functionCall": {"name": "refund", "args": {"n": n}}} for n in range(3)]}
+    history = History.of(read_messages([said]))
+    assert [len(Calls(history, call)) for call in history[0].tool_calls] == [1, 2, 3]
+
+
+def test_a_streamed_block_of_text_keeps_its_other_fields():
+    stream = openai.Stream()
+    stream.add({"choices": [{"delta": {"content": [{"type": "text", "text": "Hi", "note": "a secret"}]}}]})
+    said = openai.read_reply(stream.reply())[0].message()
+    assert (said.content, [aside.text for aside in said.asides]) == ("Hi", ["note: a secret"])

@@ -35,6 +35,12 @@ def test_only_what_decides_replies_changes_the_identity():
     assert identity != with_secrets("fake", temperature=0).identity()
 
 
+def test_the_key_of_an_azure_function_is_a_credential_and_a_short_code_is_none():
+    settings = ModelSettings(base_url=f"https://models.test/v1?code={'k' * 54}==&code=US", model="m")
+    assert set(settings.credentials()) == {"k" * 54 + "=="}
+    assert settings.identity()["base_url"] == "https://models.test/v1?code=US"
+
+
 def test_a_placeholder_key_is_masked_only_as_a_word():
     assert masked("expired key x", ["x"]) == "expired key [redacted]"
 

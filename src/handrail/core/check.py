@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack, get_type_hints, overload
+from typing import Any, Literal, TypedDict, Unpack, get_args, get_type_hints, overload
 
 from pydantic import Field, create_model
 from pydantic_core import core_schema
@@ -249,6 +249,9 @@ def check(function: Callable[..., Any] | None = None, /, **traits: Unpack[Traits
     """
     if unknown := traits.keys() - Traits.__annotations__:
         raise TypeError(f"check() has no option {unknown.pop()!r}")
+    for name, known in (("reads", get_args(Reads)), ("finding", ("fail", "pass"))):
+        if (given := traits.get(name, known[0])) not in known:
+            raise ValueError(f"check() cannot have {name}={given!r}.{near(given, known)}")
     return CheckKind(function, traits) if function else partial(CheckKind, traits=traits)
 
 

@@ -121,6 +121,8 @@ class Ledger:
         self.turn_start = 0
         """How many of the calls came before the user last spoke."""
         self._turn_context: list[Passage] = []
+        self._sharing_an_id: set[int] = set()
+        """The calls whose id is also another's in the same message. Gemini's have only their tool's name for one."""
         self._changes: list[int] = []
         """The index of each call that has come or been answered, in that order."""
         self._groupings: dict[object, _Grouping] = {}
@@ -134,7 +136,10 @@ class Ledger:
         # Real logs reuse ids, so the latest message's calls have the first claim on a result.
         for index in reversed(range(first, len(self.calls))):
             for call_id in {"", self.calls[index].id}:
-                self._waiting.setdefault(call_id, []).append(index)
+                waiting = self._waiting.setdefault(call_id, [])
+                if call_id and waiting and waiting[-1] >= first:
+                    self._sharing_an_id |= {waiting[-1], index}
+                waiting.append(index)
         for part in message.parts:
             if isinstance(part, ToolResult):
                 self._answer(part.call_id, part.text, part.failed)
@@ -169,6 +174,13 @@ class Ledger:
         if not (own := message.context).is_known:
             return self.context
         return own if own.supplied else Context((*self._turn_context, *own.passages))
+
+    def index_of(self, call: ToolCall) -> int | None:
+        """Which of the unanswered calls this is, if its id tells, or else its arguments do."""
+        if call.id and (index := self.waiting(call.id)) not in self._sharing_an_id:
+            return index
+        twins = list(islice(self.twins_of(call), 2))
+        return twins[0] if len(twins) == 1 else None
 
     def twins_of(self, call: ToolCall) -> Iterator[int]:
         """The indexes of the unanswered calls since the user last spoke that have this tool and these arguments."""
@@ -228,11 +240,8 @@ class Calls(Sequence[ToolCall]):
     @cached_property
     def _undecided(self) -> float:
         """The index of the pending call. From there on, a call with no result is still to be decided."""
-        if (call := self._pending) is None:
-            return inf
-        ledger = self._history.summary(Ledger)
-        twins = [ledger.waiting(call.id)] if call.id else list(islice(ledger.twins_of(call), 2))
-        return inf if len(twins) != 1 or twins[0] is None else twins[0]
+        index = self._history.summary(Ledger).index_of(self._pending) if self._pending else None
+        return inf if index is None else index
 
     def _decided(self, calls: Iterable[tuple[int, ToolCall]]) -> Iterator[ToolCall]:
         return (call for index, call in calls if index < self._undecided or call.result is not None)

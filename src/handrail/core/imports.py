@@ -84,7 +84,8 @@ def _run(file: Path, source: bytes) -> ModuleType:
     known = sys.modules.get(file.stem)
     if known and getattr(known, "__file__", None) == str(file) and not hasattr(known, "__handrail__"):
         return known  # A neighbour has imported it.
-    module = ModuleType(f"{file.stem}_{sha256(bytes(file) + source).hexdigest()[:16]}" if known else file.stem)
+    is_taken = known or file.stem in sys.stdlib_module_names  # A library may yet import `calendar` or `email`.
+    module = ModuleType(f"{file.stem}_{sha256(bytes(file) + source).hexdigest()[:16]}" if is_taken else file.stem)
     vars(module).update(__file__=str(file), __handrail__=True)
     sys.modules[module.__name__] = module
     exec(compile(source, file, "exec", dont_inherit=True), vars(module))

@@ -8,6 +8,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
+from enum import Enum
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar, cast
 from unicodedata import normalize
@@ -109,7 +110,7 @@ class Masker:
         return masked
 
     def _field(self, name: str, value: Any) -> Any:
-        if type(value) is str:
+        if isinstance(value, str) and not isinstance(value, Enum):
             return redact(value) if name in _NAMES else self.masked(value, scraps=name in ("reason", "streamed")).text
         if isinstance(value, Mapping):
             return self._data(value)

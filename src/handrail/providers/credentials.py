@@ -17,6 +17,7 @@ _SECRET_NAME = re.compile(
 )
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key) +(.+)", re.IGNORECASE)
 _PLACEHOLDER_LENGTH = 8
+_FUNCTION_KEY_LENGTH = 32  # Azure Functions take their key as ?code=, and a shorter code is a country's or the like.
 
 
 def names_a_secret(name: object) -> bool:
@@ -59,8 +60,8 @@ def credentials_in_url(url: str) -> Iterator[str]:
     parts = urlsplit(url)
     if password := parts.password or parts.username:  # A user name with no password is a token.
         yield from (password, unquote(password))
-    for name, _, value in (pair.partition("=") for pair in parts.query.split("&")):
-        if value and names_a_secret(name):
+    for pair in filter(_is_secret_pair, parts.query.split("&")):
+        if value := pair.partition("=")[2]:
             yield from (value, unquote_plus(value))
 
 
@@ -75,7 +76,7 @@ def credentials_in_command(command: Sequence[str]) -> Iterator[str]:
 
 def url_without_credentials(url: str) -> str:
     parts = urlsplit(url)
-    query = "&".join(pair for pair in parts.query.split("&") if not names_a_secret(pair.partition("=")[0]))
+    query = "&".join(pair for pair in parts.query.split("&") if not _is_secret_pair(pair))
     return urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query))
 
 
@@ -86,6 +87,11 @@ def masked(text: str, credentials: Iterable[str]) -> str:
         else:  # Local servers are given keys such as "x", which stand inside many a word.
             text = re.sub(rf"(?<!\w){re.escape(credential)}(?!\w)", MASK, text)
     return text
+
+
+def _is_secret_pair(pair: str) -> bool:
+    name, _, value = pair.partition("=")
+    return names_a_secret(name) or (name == "code" and len(value) >= _FUNCTION_KEY_LENGTH)
 
 
 def _is_credential(name: object, value: object) -> bool:

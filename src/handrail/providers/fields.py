@@ -212,7 +212,8 @@ def gather(gathered: Json, more: Mapping[str, Any], *, repeats: bool = False) ->
                 old.pop()
             old.append(value)
         elif isinstance(value, dict) and isinstance(old, dict | None):
-            gather(old if old is not None else _put(gathered, key, {}), value, repeats=repeats)
+            gathered[key] = old = {} if old is None else old
+            gather(old, value, repeats=repeats)
         elif isinstance(value, list) and type(old) is list:
             old += value[len(old) :] if repeats and value[: len(old)] == old else value
         elif value is not None or old is None:
@@ -220,11 +221,6 @@ def gather(gathered: Json, more: Mapping[str, Any], *, repeats: bool = False) ->
                 raise Problem("changes the type of a field in the middle of its stream")
             is_text = isinstance(value, str) and not (value and carries_nothing(key, value))
             gathered[key] = _Pieces([value]) if is_text else list(value) if isinstance(value, list) else value
-
-
-def _put(holder: Json, key: str, value: Json) -> Json:
-    holder[key] = value
-    return value
 
 
 def whole(gathered: Any) -> Any:

@@ -5,7 +5,7 @@ and Responses items, and Anthropic's blocks. Gemini's contents have nothing in c
 The messages of Bedrock and of Vercel's AI SDK are translated first, but only where nothing will be edited in place.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -22,7 +22,7 @@ from handrail.core.passages import read_context
 from handrail.core.text import as_text
 from handrail.providers import bedrock, vercel
 from handrail.providers.contents import parts_of, read_content
-from handrail.providers.draft import Draft, Home, finish_reason_in, read_call
+from handrail.providers.draft import BadCall, Draft, Home, finish_reason_in, read_call
 from handrail.providers.fields import MEDIA, SETTINGS, Json, is_one_word
 
 _ROLES = {
@@ -32,10 +32,12 @@ _ROLES = {
     **dict.fromkeys(["tool", "function"], "tool"),
 }
 _SAYS = ("content", "tool_calls", "function_call", "refusal", "audio")
-_ARGUMENTS = ("arguments", "input", "args")
+_ARGUMENTS = ("arguments", "input", "args", "parameters")
 _CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 _OUTPUTS = ("content", "output", "outputs", "result", "results")
-_REPORTED = ("result", "error")  # in a call that is written by hand
+_REPORTED = ("error", "result")  # in a call that is written by hand
+_FLAGS = ("is_error", "isError", "error", "failed")
+_OF_A_CALL = ("name", "toolName", "type", "index", "status", "success", *_CALL_IDS, *_OUTPUTS, *_FLAGS)
 _SUCCESS = (None, "success", "succeeded", "completed", "ok")
 
 _TEXTS = ("text", "input_text", "output_text", "refusal", "text-plain")
@@ -117,7 +119,7 @@ def read_each(messages: Iterable[Json], read: Reader) -> list[Draft]:
 def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
     """A tool call in any of the formats, or as `{name, arguments}` with perhaps its `result` or `error`."""
     named = call.get("function") or call
-    read = read_call(named.get("name"), named.get(_key(named, _ARGUMENTS)), call.get("id"))
+    read = read_call(named.get("name"), named.get(_arguments_key(named)), call.get("id"))
     return _with_result(read, call)
 
 
@@ -240,7 +242,7 @@ def _read_assistants(message: Json, draft: Draft) -> None:
     for call in message.get("tool_calls") or ():
         _read_call("tool_call", call, (message["tool_calls"], call), draft)
     if legacy := message.get("function_call"):
-        _read_call("tool_call", legacy, (message, "function_call"), draft)
+        _read_call("function_call", legacy, (message, "function_call"), draft)
     if draft.ending[0] is not Ending.COMPLETE:
         draft.doubt_last_call()
     if (context := message.get("context")) is not None:
@@ -284,7 +286,8 @@ def _read_document(block: Json, draft: Draft) -> None:
 def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
     inner = next((key for key in ("function", "custom") if isinstance(block.get(key), Mapping)), "")
     named = block[inner] if inner else block
-    name, key, call_id = named.get("name") or named.get("toolName"), _key(named, _ARGUMENTS), _call_id(block)
+    name, call_id = named.get("name") or named.get("toolName"), _call_id(block)
+    key = _arguments_key(named) if kind == "tool_call" else _key(named, _ARGUMENTS)
     if name and (server := str(block.get("namespace"))).startswith("mcp__"):  # Codex's form of mcp__server__tool.
         name = f"{server.removesuffix('__')}__{name}"
     if kind in _CALLS or (kind.endswith("_tool_use") and kind not in ("server_tool_use", "mcp_tool_use")):
@@ -328,9 +331,18 @@ def _is_for_the_client(kind: str, call: Json) -> bool:
 
 
 def _with_result(call: ToolCall, reported: Mapping[str, Any]) -> ToolCall:
-    if (result := reported.get("error") or reported.get("result")) is None:
+    error, result = map(reported.get, _REPORTED)
+    if result is None and not _is_flagged(reported):
         return call
-    return replace(call, result=as_text(result), failed=bool(reported.get("error")))
+    texts = [as_text(each) for each in (error or None, result) if each is not None]
+    return replace(call, result="\n".join(texts), failed=_is_flagged(reported) or reported.get("status") not in _SUCCESS)
+
+
+def _arguments_key(call: Mapping[str, Any]) -> str:
+    """Arguments under a key that nobody knows must not pass for none."""
+    if call.keys().isdisjoint(_ARGUMENTS) and (key := next((key for key in call if key not in _OF_A_CALL), None)):
+        raise BadCall(f'has a tool call with "{key}" and no "arguments". If it takes none, give it "arguments": {{}}')
+    return _key(call, _ARGUMENTS)
 
 
 def _result_draft(result: Json, tools: Mapping[str, str]) -> Draft:
@@ -367,8 +379,11 @@ def _failed(result: Json) -> bool:
     """Only a status that is known to mean success does."""
     inner = result.get(_key(result, _OUTPUTS))
     is_error = isinstance(inner, Mapping) and "error" in str(inner.get("type"))
-    flagged = any(result.get(key) for key in ("is_error", "isError", "error"))
-    return is_error or flagged or result.get("status") not in _SUCCESS
+    return is_error or _is_flagged(result) or result.get("status") not in _SUCCESS
+
+
+def _is_flagged(result: Mapping[str, Any]) -> bool:
+    return any(map(result.get, _FLAGS)) or result.get("success") is False or result.get("status") in ("error", "failed")
 
 
 def _blocks(holder: Json, key: str = "content") -> list[Json]:
@@ -388,12 +403,7 @@ def _inner(block: Json) -> Json:
 
 def _key(holder: Mapping[str, Any], keys: Sequence[str]) -> str:
     """The first of the keys that has a value, or else that is there."""
-    return next(_present(holder, keys), keys[0])
-
-
-def _present(holder: Mapping[str, Any], keys: Sequence[str]) -> Iterator[str]:
-    yield from (key for key in keys if holder.get(key))
-    yield from (key for key in keys if key in holder)
+    return next(filter(holder.get, keys), None) or next((key for key in keys if key in holder), keys[0])
 
 
 def _call_id(block: Json, keys: Sequence[str] = _CALL_IDS) -> str:

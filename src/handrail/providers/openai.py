@@ -187,9 +187,9 @@ class Choice:
     def add(self, piece: Json) -> None:
         delta = piece.get("delta") or {}
         if isinstance(delta.get("content"), list):  # Mistral's thoughts come as blocks among the text.
-            blocks = delta["content"]
-            thoughts = [each for each in blocks if each["type"] != "text"]
-            text = "".join(each["text"] for each in blocks if each["type"] == "text")
+            blocks = [{**each} for each in delta["content"]]
+            text = "".join(each.pop("text") for each in blocks if each["type"] == "text")
+            thoughts = [each for each in blocks if each != {"type": "text"}]
             delta = piece["delta"] = delta | {"content": text} | ({"thinking_blocks": thoughts} if thoughts else {})
         if "tool_calls" in delta:
             for call in delta["tool_calls"] or ():

@@ -55,3 +55,12 @@ def test_an_unset_variable_can_be_told_from_a_wrong_file():
 def test_yaml_on_which_the_parser_itself_breaks_is_refused_with_its_line(text):
     with pytest.raises(InputError, match=r"^f:[23]: not valid YAML"):
         from_yaml(f"\n{text}", Path("f"))
+
+
+def test_an_error_of_which_the_parser_gives_only_the_context_has_its_line():
+    with pytest.raises(InputError, match=r"^f:\d: not valid YAML: more indented"):
+        from_yaml("a: |\n \n  \n    text\n", Path("f"))
+
+
+def test_yes_is_true_where_a_file_asks_for_the_older_yaml():
+    assert from_yaml("%YAML 1.1\n---\n[yes, On, no, off]", Path("f")).data == [True, True, False, False]

@@ -55,13 +55,14 @@ def parse_yaml(text: str, file: Path) -> tuple[Any, Callable[[Sequence[Key]], in
             _refuse_false_spaces(root, file)
         return _build(root), partial(_line_of, root)
     except MarkedYAMLError as error:
-        advice = next((advice for sign, advice in _ADVICE.items() if sign in error.problem), "")
-        line = error.problem_mark.line + 1
+        # For some errors in a block of text, ruamel.yaml gives only the context.
+        problem, line = error.problem or error.context, (error.problem_mark or error.context_mark).line + 1
+        advice = next((advice for sign, advice in _ADVICE.items() if sign in problem), "")
         began = error.context_mark.line + 1 if error.context_mark else line
         context = f" ({error.context} from line {began})" if began != line else ""
         if (at := text.find(":\xa0")) >= 0 and (near := text.count("\n", 0, at) + 1) in (line - 1, line, began):
             advice = f" Line {near} has a no-break space after a colon. Type a plain space there."
-        raise InputError(f"{file}:{line}: not valid YAML: {error.problem}{context}.{advice}") from None
+        raise InputError(f"{file}:{line}: not valid YAML: {problem}{context}.{advice}") from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{file}:{line}: YAML cannot hold the control character {error.character:#04x}.") from None
@@ -172,7 +173,7 @@ def _build(node: Node) -> Any:
         case "null":
             return None
         case "bool":
-            return node.value.lower() == "true"
+            return node.value.lower() in ("true", "yes", "y", "on")  # The others are those of `%YAML 1.1`.
         case "int" | "float":
             return number(node.value)
     return well_formed(node.value)
