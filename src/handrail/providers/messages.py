@@ -335,7 +335,9 @@ def _with_result(call: ToolCall, reported: Mapping[str, Any]) -> ToolCall:
     if result is None and not _is_flagged(reported):
         return call
     texts = [as_text(each) for each in (error or None, result) if each is not None]
-    return replace(call, result="\n".join(texts), failed=_is_flagged(reported) or reported.get("status") not in _SUCCESS)
+    return replace(
+        call, result="\n".join(texts), failed=_is_flagged(reported) or reported.get("status") not in _SUCCESS
+    )
 
 
 def _arguments_key(call: Mapping[str, Any]) -> str:
