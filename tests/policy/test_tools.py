@@ -3,10 +3,12 @@ import inspect
 import traceback
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import date
 from enum import Enum
 
 import pytest
+from pydantic import BaseModel
 
 from handrail import Blocked, Guard, checks
 
@@ -149,6 +151,36 @@ def test_arguments_and_results_are_redacted_and_keep_their_shape():
     assert note("To:\ndesk@shop.test") == {"owner": "[REDACTED]", "count": 2}
     assert given == ["To:\n[REDACTED]", untouched]
     assert guard.decide_tool("pay", {"card": 4111111111111111}).action == "deny"
+
+
+def test_a_redacted_argument_keeps_its_type():
+    @dataclass(frozen=True)
+    class Line:
+        text: str
+        day: date
+
+    class Note(BaseModel):
+        lines: tuple[Line, ...]
+
+    guard = Guard({"guards": {"g": {"check": checks.no_pii, "stages": ["tool_call"], "on_fail": "redact"}}})
+    given = Note(lines=(Line("To desk@shop.test", date.min),))
+    assert guard.tool(lambda note: note)(given) == Note(lines=(Line("To [REDACTED]", date.min),))
+    assert given.lines[0].text == "To desk@shop.test"
+
+
+def test_a_model_that_cannot_take_its_masks_is_passed_on_as_data():
+    class Open(BaseModel, extra="allow"): ...
+
+    guard = Guard({"guards": {"g": {"check": checks.no_pii, "stages": ["tool_call"], "on_fail": "redact"}}})
+    assert "desk@" not in guard.tool(lambda note: repr(note))(Open(to="desk@shop.test"))
+
+
+def test_a_later_turn_has_the_context_that_it_is_given():
+    guard = Guard({"guards": {"g": checks.grounded_figures()}})
+    with guard.conversation(context=["Shipping: $5"]) as conversation:
+        assert guard.decide("It is $5.").action == "allow"
+    with guard.conversation(conversation, context=["Shipping: $9"]):
+        assert [guard.decide(text).action for text in ("It is $5.", "It is $9.")] == ["deny", "allow"]
 
 
 def test_a_blocked_result_is_withheld_and_the_call_still_counts():

@@ -3,6 +3,8 @@
 import json
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
+from contextlib import suppress
+from copy import copy
 from dataclasses import asdict, is_dataclass
 from enum import Enum
 from typing import Any
@@ -18,8 +20,8 @@ def as_json(data: object) -> str:
 
 def plain_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A copy that holds only JSON's types, which nobody can change between the decision and its record."""
-    copy: dict[str, Any] = json.loads(as_json(arguments))
-    return copy
+    data: dict[str, Any] = json.loads(as_json(arguments))
+    return data
 
 
 def read_masked(text: str, original: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -29,6 +31,23 @@ def read_masked(text: str, original: Mapping[str, Any]) -> dict[str, Any] | None
     except ValueError:
         return None
     return arguments if isinstance(arguments, dict) and arguments.keys() == original.keys() else None
+
+
+def in_types_of(original: Any, masked: Any) -> Any:
+    """A redacted argument as its function expects it: with the models, dataclasses and tuples that it had."""
+    if _as_data(original) == masked:
+        return original
+    if isinstance(masked, list) and type(original) in (list, tuple):
+        return type(original)(map(in_types_of, original, masked))
+    if not isinstance(masked, dict):
+        return masked
+    if isinstance(original, Mapping):
+        return {key: in_types_of(original.get(key), item) for key, item in masked.items()}
+    twin = copy(original)
+    for key, item in masked.items():
+        with suppress(AttributeError):
+            object.__setattr__(twin, key, in_types_of(getattr(original, key), item))
+    return twin if _as_data(twin) == masked else masked  # A mask may cover a key, or a field that cannot be set.
 
 
 def _as_key(key: object) -> object:

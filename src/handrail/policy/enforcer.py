@@ -49,9 +49,9 @@ class Enforcer:
         tool_path: str,
         approver: Approver | None,
         sink: ReceiptSink | None,
-        server: str = "",
-        rules: Sequence[GuardRule] = (),
-        tally: Tally | None = None,
+        server: str,
+        rules: Sequence[GuardRule],
+        tally: Tally | None,
     ) -> None:
         self._policy, self._boundary, self._tool_path = policy.hash, boundary, tool_path
         self._permissions = policy.permissions_hash if sink is not None else ""

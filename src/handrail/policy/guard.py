@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from handrail.core.caller import CallerLike, given_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
-from handrail.core.passages import ContextLike
+from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
 from handrail.policy.conversation import Conversation, Scope, inside
 from handrail.policy.decision import Decision
 from handrail.policy.engine import Engine, Options
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _TRIAL_ROOT, _TRIAL_STORE = "HANDRAIL_TRIAL_WORKSPACE", "HANDRAIL_TRIAL_STORE"
 
 
-def closing_early(chunks: Iterable[str]) -> Generator[str, None, None]:
+def _closing_early(chunks: Iterable[str]) -> Generator[str, None, None]:
     source = iter(chunks)
     try:
         for chunk in source:  # noqa: UP028 - `yield from` would close only the iterator.
@@ -50,7 +50,7 @@ def closing_early(chunks: Iterable[str]) -> Generator[str, None, None]:
         raise
 
 
-async def aclosing_early(chunks: AsyncIterable[str]) -> AsyncGenerator[str, None]:
+async def _aclosing_early(chunks: AsyncIterable[str]) -> AsyncGenerator[str, None]:
     source = aiter(chunks)
     try:
         async for chunk in source:
@@ -145,7 +145,7 @@ class Guard:
     def _stream(self, chunks: Iterable[str], stage: Stage, around: Surroundings, made: Scope) -> Iterator[str]:
         with (scope := made.or_now()).applied():
             held = self._engine.holdback(stage, around)
-        with closing(closing_early(chunks)) as source:
+        with closing(_closing_early(chunks)) as source:
             for chunk in source:
                 if held.add(chunk) and (piece := finish(held.advance(), held.waits)):
                     yield piece
@@ -166,7 +166,7 @@ class Guard:
     ) -> AsyncIterator[str]:
         with (scope := made.or_now()).applied():
             held = self._engine.holdback(stage, around)
-        async with aclosing(aclosing_early(chunks)) as source:
+        async with aclosing(_aclosing_early(chunks)) as source:
             async for chunk in source:
                 if held.add(chunk) and (piece := await held.advance()):
                     yield piece
@@ -210,8 +210,10 @@ class Guard:
 
         Tasks inherit it. To carry it into a thread or a later turn, pass what it yields to another `conversation`.
         """
-        conversation = messages if isinstance(messages, Conversation) else Conversation(messages, context)
+        conversation = messages if isinstance(messages, Conversation) else Conversation(messages)
         with inside(conversation, given_caller(caller), sys._getframe(2)):
+            if context is not None:
+                conversation.context = read_context(context, NOT_GIVEN)
             yield conversation
 
 

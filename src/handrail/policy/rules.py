@@ -210,7 +210,7 @@ def effect(verdict: GuardVerdict) -> OnFail | None:
 
 
 def has_fired(decision: Decision) -> bool:
-    """Whether anything objected, if only a guard that monitors."""
+    """Whether a guard fired or a rule stood in the way, if only one that monitors."""
     decision = decision.as_enforced
     return decision.action is not Action.ALLOW or any(each.outcome in FIRED for each in decision.verdicts)
 

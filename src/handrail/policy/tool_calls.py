@@ -13,7 +13,7 @@ from handrail.core.history import History
 from handrail.core.parts import ToolCall
 from handrail.core.passages import Context
 from handrail.core.receipt import Cause
-from handrail.policy.arguments import as_json, plain_data
+from handrail.policy.arguments import as_json, in_types_of, plain_data
 from handrail.policy.conversation import current
 from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.engine import Engine
@@ -143,7 +143,7 @@ class GuardedCall:
             raise Blocked(decision) from None
 
     def _record(self, outcome: Literal["succeeded", "failed", "unknown"], detail: str = "") -> None:
-        """What came of a call that was let through. Only the first word counts."""
+        """What came of a call that was let through. Only the first outcome is kept."""
         if (admitted := self._admitted) is not None:
             self._admitted = None
             self._engine.enforcer.end(admitted, outcome, detail)
@@ -222,4 +222,5 @@ def _named(bound: inspect.BoundArguments) -> dict[str, Any]:
 
 def _change(bound: inspect.BoundArguments, changes: Mapping[str, Any]) -> None:
     for name, value in changes.items():
-        (bound.arguments if name in bound.arguments else bound.arguments[str(_extras(bound))])[name] = value
+        holder = bound.arguments if name in bound.arguments else bound.arguments[str(_extras(bound))]
+        holder[name] = in_types_of(holder[name], value)

@@ -47,7 +47,7 @@ class Search:
 AS_GIT_DOES = Search(skips_ignored=True, globs=("!.git/",), by_git=True)
 
 
-class Sieve:
+class FileFilter:
     """One search of one folder."""
 
     def __init__(self, search: Search, folder: str, cwd: str) -> None:

@@ -20,7 +20,7 @@ from handrail.policy.permissions.names import UNKNOWN_PORT
 from handrail.policy.permissions.paths import ON_WINDOWS, beneath, real, slashed, tidy
 from handrail.policy.permissions.patterns import PathPattern
 from handrail.policy.permissions.ruling import Access, CompiledRule, InvalidCall, Kind, Rulebook, strongest_rule
-from handrail.policy.permissions.search import Search, Sieve
+from handrail.policy.permissions.search import FileFilter, Search
 
 MAX_ENTRIES = 100_000
 """How many folder entries one decision may look at."""
@@ -170,11 +170,11 @@ class Survey:
 
     def files(self, folder: str, search: Search) -> Iterator[str]:
         """What a search of a folder comes upon, with links as they are."""
-        sieve, pending = Sieve(search, folder, "/"), [folder]
+        files, pending = FileFilter(search, folder, "/"), [folder]
         while pending:
             for entry in self.entries(parent := pending.pop()):
                 path, is_folder = beneath(parent, entry.name), entry.is_dir() and not is_link(entry)
-                if sieve.skips(path, is_folder=is_folder):
+                if files.skips(path, is_folder=is_folder):
                     continue
                 if is_folder:
                     pending.append(path)
@@ -241,21 +241,21 @@ class Survey:
 
     def _look_inside(self, folder: str, top: Access, search: Search, cwd: str = "/") -> None:
         """Goes through `folder` as if it stood at `top`, and keeps one access for each restricting rule."""
-        sieve, seen = Sieve(search, folder, cwd), set()
-        for path, access in self._walk(folder, top, search, sieve):
+        files, seen = FileFilter(search, folder, cwd), set()
+        for path, access in self._walk(folder, top, search, files):
             rule = self._restricting_rule(access)
             # Few files are restricted, so the slower test comes second.
-            if rule and rule not in seen and not sieve.skips(path):
+            if rule and rule not in seen and not files.skips(path):
                 seen.add(rule)
                 self.accesses.append(access)
 
-    def _walk(self, start: str, top: Access, search: Search, sieve: Sieve) -> Iterator[tuple[str, Access]]:
+    def _walk(self, start: str, top: Access, search: Search, files: FileFilter) -> Iterator[tuple[str, Access]]:
         pending, followed = [(start, top)], set()
         while pending:
             folder, parent = pending.pop()
             if not self._may_hold_restricted(parent, search):
                 continue
-            if parent is not top and sieve.skips(folder, is_folder=True):
+            if parent is not top and files.skips(folder, is_folder=True):
                 continue
             if is_link(folder):
                 if parent.target in followed:
