@@ -150,3 +150,15 @@ def test_a_span_without_a_whole_reply_is_named_and_never_passes(write, run_suite
 def test_a_span_that_cannot_be_read_is_named_and_the_others_are_read(read):
     error, messages = read(chat(1, [{"role": "usr", "parts": []}], HELLO), chat(2, [HI], HELLO))
     assert ("log.jsonl:1: span 1: " in str(error), '"usr"' in str(error), len(messages)) == (True, True, 2)
+
+
+@pytest.mark.parametrize("key", ["gen_ai.completion.0.content", "llm.output_messages.0.message.content"])
+def test_a_call_in_another_form_does_not_hide_behind_one_that_is_read(write, run_suite, key):
+    write("log.jsonl", "\n".join(map(json.dumps, [chat(1, [HI], HELLO), span(2, {key: "Hi"}, trace="0xb")])))
+    assert run_suite("cases: [{file: log.jsonl, expect: [plain_text]}]").outcomes == {"1": "pass", "2": "error"}
+
+
+def test_each_call_among_the_events_of_one_span_is_read(write):
+    calls = [{INPUT: [HI], OUTPUT: [HELLO]}, {INPUT: [BYE], OUTPUT: [SO_LONG]}]
+    line = span(1, {OPERATION: "chat"}) | {"events": [{"attributes": each} for each in calls]}
+    assert [each.messages[-1].content for each in read_log(write("log.jsonl", json.dumps(line)))] == ["Hello", "So"]

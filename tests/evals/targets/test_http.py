@@ -313,3 +313,24 @@ def test_a_request_without_the_input_is_refused(http, body):
 async def test_a_path_that_only_starts_like_error_does_not_stand_in_for_it(read):
     with pytest.raises(CallError, match="model down"):
         await read({"text": "Sorry", "error": "model down"}, error_when={"path": "$.error_code"})
+
+
+@pytest.mark.parametrize(
+    ("answer", "settings", "complaint"),
+    [
+        ("{}", {}, "no text"),
+        ("null", {}, "no text"),
+        ("data: b\n\ndata: ad\n\n", {}, "stream: sse"),
+        (Stream(sse({"t": "b"}, {"t": "ad"})), {}, "Say where its text is"),
+        ({"data": {"t": "Sorry"}, "errors": [{"message": "down"}]}, {"response": {"output": "$.data.t"}}, "down"),
+        ({"t": "Sorry", "code": "500"}, {"error_when": {"path": "$.code", "equals": 500}}, "code is 500"),
+        (
+            Stream(sse({"t": "It", "finish_reason": "length"}, {"finish_reason": "stop"})),
+            {"response": {"output": "$.t"}},
+            "cut off",
+        ),
+    ],
+)
+async def test_what_only_looks_like_a_reply_is_an_error(read, answer, settings, complaint):
+    with pytest.raises(CallError, match=complaint):
+        await read(answer, **settings)

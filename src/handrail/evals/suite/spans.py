@@ -1,5 +1,6 @@
 """OpenTelemetry's GenAI spans, from OTLP's JSON or the Python SDK's, and the conversations that a trace holds."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,6 +25,7 @@ _SIGNALS = {
 _SYSTEM, _INPUT, _OUTPUT = "gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages"
 _OPERATION, _TOOL = "gen_ai.operation.name", "execute_tool"
 _OF_GEN_AI = (_OPERATION, "gen_ai.request.model", "gen_ai.provider.name", "gen_ai.system", _INPUT, _OUTPUT)
+_OTHER_OUTPUTS = ("gen_ai.completion", "llm.output_messages")  # in an older form, and in OpenInference's
 _AGENTS = ("invoke_agent", "invoke_workflow")
 _NO_CONVERSATION = ("embeddings", "retrieval", "create_agent")
 _MEDIA = ("blob", "binary", "uri", "file", "image-url", "audio-url", "video-url", "document-url")
@@ -73,11 +75,14 @@ class Traces:
         except (LookupError, TypeError, AttributeError, ValueError):
             yield document.holding(Problem("is not in the form in which OpenTelemetry writes spans"))
             return
-        for number, span in enumerate(spans):
-            # Without an id, nothing says that two records belong together.
-            span.id = span.id or f"{document.location_of(())}/{number}"
+        for span in spans:
             trace = self._open[span.trace or span.id] = self._open.pop(span.trace or span.id, {})
-            if (same := trace.setdefault(span.id, span)) is not span:
+            if (same := trace.setdefault(span.id, span)) is span:
+                continue
+            if _are_two_calls(same, span):
+                span.id, span.attributes = f"{span.id}-{len(trace)}", same.attributes | span.attributes
+                trace[span.id], span.start = span, same.start
+            else:
                 same.attributes, same.failed = span.attributes | same.attributes, same.failed or span.failed
                 same.start = same.start or span.start
         while len(self._open) > _MOST_OPEN:
@@ -88,8 +93,14 @@ class Traces:
             yield from _rows(trace.values())
 
 
+def _are_two_calls(first: _Span, second: _Span) -> bool:
+    """The events of several calls may stand on one span."""
+    one, other = (_listed(each.attributes.get(_OUTPUT)) for each in (first, second))
+    return bool(one and other) and one != other
+
+
 def _spans(document: Document) -> Iterator[_Span]:
-    """Those that are about GenAI."""
+    """Those that are about GenAI, each followed by its events."""
     data, found = document.data, []
     if "context" in data:
         found.append((data, data["context"]["trace_id"], data["context"]["span_id"], data.get("start_time") or ""))
@@ -98,17 +109,19 @@ def _spans(document: Document) -> Iterator[_Span]:
             for each in scope.get(records) or ():
                 start = str(each.get("startTimeUnixNano") or "")
                 found.append((each, each.get("traceId") or "", each.get("spanId") or "", start))
-    for record, trace, span_id, start in found:
-        attributes: Json = {}
-        for holder in (*(record.get("events") or ()), record):
-            given = holder.get("attributes") or {}
-            attributes |= given if isinstance(given, dict) else _mapping(given)
+    for number, (record, trace, span_id, start) in enumerate(found):
+        given = [holder.get("attributes") or {} for holder in (record, *(record.get("events") or ()))]
+        layers = [each if isinstance(each, dict) else _mapping(each) for each in given]
+        attributes = ChainMap(*layers)
         status = record.get("status") or {}
         failed = status.get("code", status.get("status_code")) in _ERRORS or "error.type" in attributes
-        if any(key in attributes for key in _OF_GEN_AI) and attributes.get(_OPERATION) not in _NO_CONVERSATION:
+        is_gen_ai = any(key in _OF_GEN_AI or key.startswith(_OTHER_OUTPUTS) for key in attributes)
+        if is_gen_ai and attributes.get(_OPERATION) not in _NO_CONVERSATION:
             trace, span_id = trace.removeprefix("0x"), span_id.removeprefix("0x")
             location = document.location_of(()) + f": span {span_id}" * bool(span_id)
-            yield _Span(trace, span_id, str(start), attributes, failed, at_location(document.file, None, location))
+            # Without an id, nothing says that two records belong together.
+            span_id, where = span_id or f"{location}/{number}", at_location(document.file, None, location)
+            yield from (_Span(trace, span_id, str(start), each, failed, where) for each in layers)
 
 
 def _mapping(pairs: Iterable[Json]) -> Json:

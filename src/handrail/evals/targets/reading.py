@@ -33,6 +33,7 @@ _MOST_NAMES = 12
 
 _REWRITTEN = "the stream took back text that it had shown, so there is no one reply to check"
 _REPEATING = "each event repeats the text so far. Write the output as {path: ..., cumulative: true}"
+_UNMAPPED = "each event is a JSON object. Say where its text is, as in `response: {output: $.text}`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,11 +117,16 @@ class Reading:
         return not (self.shown or self.tool_calls or self._passages or self._counts)
 
     def add_body(self, text: str) -> None:
+        if is_a_stream(text):
+            raise CallError("the answer is a stream of events, and its content type does not say so. Set `stream: sse`")
         body = _Payload.of(text)
         if self.paths.output and not body.is_json:
             raise body.not_json
         self._take(body)
-        self._add_output(body.at(self.paths.output) if self.paths.output else [text])
+        named = (self.paths.output, *(condition.path for condition in self.error_when))
+        if has_graphql_errors(body.document) and not any(str(path).startswith("$.errors") for path in named):
+            raise CallError(f"the endpoint reported an error: {text}")
+        self._add_output(body.at(self.paths.output) if self.paths.output else ["" if is_empty_body(text) else text])
         self.has_ended = body.is_json and isinstance(body.document, dict | list | str)
         if not self._has_output and not self.tool_calls:
             raise CallError(f"the answer has nothing at {self.paths.output}: {text}")
@@ -163,6 +169,8 @@ class Reading:
             raise CallError(f"the reply is an error, by error_when: {text}")
         if self._replaced:
             raise CallError(_REWRITTEN)
+        if not output and self.pieces[1:] and all(isinstance(_Payload.of(it).document, dict) for it in self.pieces):
+            raise CallError(_UNMAPPED)
         if not (output and output.cumulative) and _are_snapshots(self.pieces):
             raise CallError(_REPEATING)
         if output and not (self._has_output or self.tool_calls) and ending_of(self.finish_reason)[0] is Ending.COMPLETE:
@@ -200,7 +208,8 @@ class Reading:
             for value in () if condition.is_on_text else payload.meeting(condition):
                 where = condition.path or f"the event {quote(payload.names[0])}"
                 raise CallError(f"the reply is an error, by error_when: {where} is {as_text(value)}")
-        self.finish_reason = finish_reason_in(document) or self.finish_reason
+        if (reason := finish_reason_in(document)) and ending_of(self.finish_reason)[0] is Ending.COMPLETE:
+            self.finish_reason = reason
         for found in payload.at(paths.conversation_id):
             if isinstance(found, str | int) and found != "":
                 self.conversation_id = found
@@ -325,6 +334,20 @@ class Exchange:
         if self._greetings:
             said = replace(said, parts=(*said.parts, _aside("greeting", self._greetings, SEPARATOR)))
         return with_abandoned(said, self._abandoned)
+
+
+def has_graphql_errors(body: object) -> bool:
+    """Outside GraphQL, a list of `errors` may be what the agent has found."""
+    return isinstance(body, dict) and body.keys() <= {"errors", "data", "extensions"} and bool(body.get("errors"))
+
+
+def is_empty_body(text: str) -> bool:
+    return "".join(text.split()) in ("", "{}", "[]", "null", '""')
+
+
+def is_a_stream(text: str) -> bool:
+    """Taken for a text, its framing would part the words that checks look for."""
+    return text.startswith(("data:", "event:")) and "\ndata:" in text
 
 
 def _aside(name: str, texts: list[str], gap: str) -> Json:

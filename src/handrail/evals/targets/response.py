@@ -46,7 +46,9 @@ class Condition(_OnEvents):
     def holds_for(self, value: object) -> bool:
         if self.contains is not None:
             return self.contains.casefold() in as_text(value).casefold()
-        return (self.path is None or bool(value)) if self.equals is None else value == self.equals
+        if self.equals is None:
+            return self.path is None or bool(value)
+        return value == self.equals or as_text(value) == as_text(self.equals)  # A status may be 500 or "500".
 
 
 EndMarker = Annotated[Condition, BeforeValidator(short_for("equals"), json_schema_input_type=str | Condition)]

@@ -371,3 +371,17 @@ def test_a_case_whose_words_would_not_reach_the_agent_is_an_error(write, handrai
     handrail("import", ".")
     cases = json.dumps([case | {"expect": ["plain_text"]}])
     assert handrail("run", Path("suite.yaml"), "--set", f"cases={cases}").code == 3
+
+
+def test_a_model_is_not_tested_with_a_prompt_that_has_none_of_the_vars(run):
+    with chat_model("Hi") as model:
+        finished = run(
+            prompts=["Say {{txet}}"], providers=[{"id": "openai:m", "config": {"apiBaseUrl": model.base_url}}]
+        )
+    assert (finished.outcomes, model.requests) == ({"test-1": "error"}, [])
+
+
+def test_a_stream_that_nothing_puts_together_is_no_output(run):
+    with Server(lambda request: "event: error\ndata: Hi\n\n") as server:
+        config = {"method": "POST", "body": {"q": "{{prompt}}"}}
+        assert run(providers=[{"id": server.url, "config": config}]).outcomes == {"test-1": "error"}

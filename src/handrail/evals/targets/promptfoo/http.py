@@ -13,6 +13,7 @@ from handrail.core.errors import explain
 from handrail.core.text import map_leaves
 from handrail.evals.targets.base import Session
 from handrail.evals.targets.promptfoo.prompted import Prompted, Returned
+from handrail.evals.targets.reading import has_graphql_errors, is_a_stream, is_empty_body
 from handrail.judges.imported.javascript import ResponseTransform, as_json, is_truthy
 from handrail.providers.credentials import (
     credentials_in,
@@ -26,12 +27,6 @@ from handrail.providers.transport import Request, Response, send
 
 if TYPE_CHECKING:
     from handrail.evals.targets.templates import Template
-
-
-def _reports_an_error(body: object) -> bool:
-    """Outside GraphQL, a list of `errors` may be what the agent has found."""
-    is_graphql = isinstance(body, dict) and body.keys() <= {"errors", "data", "extensions"}
-    return isinstance(body, dict) and bool(body.get("error") or (is_graphql and body.get("errors")))
 
 
 class PromptfooHttp(Prompted):
@@ -73,9 +68,12 @@ class PromptfooHttp(Prompted):
         text, data = await send(self._request(prompt, session), read, session.attempts), None
         with suppress(ValueError, RecursionError):
             data = json.loads(text)
-        if "".join(text.split()) in ("", "{}", "[]", "null", '""'):
+        if is_empty_body(text):
             raise CallError(BLANK)
-        if _reports_an_error(data) and not (self.response and self.response.may_read_errors):
+        if is_a_stream(text) and not self.response:
+            raise CallError("the answer is a stream of events. Put its text together in a transformResponse")
+        has_error = has_graphql_errors(data) or (isinstance(data, dict) and data.get("error"))
+        if has_error and not (self.response and self.response.may_read_errors):
             return {"error": f"the endpoint reported an error: {text}"}
         picked = await self.response(data, text) if self.response else data if is_truthy(data) else text
         returned = {"output": picked}

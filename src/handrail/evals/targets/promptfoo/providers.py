@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -26,6 +27,7 @@ from handrail.evals.targets.process import Workplace
 from handrail.evals.targets.process_cleanup import until_exit
 from handrail.evals.targets.promptfoo.prompted import Prompted, Returned
 from handrail.evals.targets.python import call_apart
+from handrail.judges.imported import METADATA
 from handrail.judges.imported.javascript import as_json
 from handrail.providers.client import complete
 from handrail.providers.errors import CallError, in_time
@@ -66,6 +68,8 @@ class PromptfooChat(Prompted, ChatTarget):
     async def _call(self, prompt: str, session: Session) -> Returned:
         from handrail.judges.imported.nunjucks import messages_in
 
+        if self._names and session.vars.keys() - {METADATA} and self._names.isdisjoint(session.vars):
+            raise CallError(f'the prompt reads "{min(self._names)}", and none of the vars that the case has')
         session.shows_tool_calls, bodies = True, dict[int, dict[str, Any]]()
         try:
             message = await complete(
@@ -91,6 +95,12 @@ class PromptfooChat(Prompted, ChatTarget):
             case [{"choices": [{"logprobs": {"content": [_, *_] as tokens}}, *_]}]:
                 returned["logProbs"] = [token.get("logprob") for token in tokens]
         return returned
+
+    @cached_property
+    def _names(self) -> set[str]:
+        from handrail.judges.imported.nunjucks import as_data, names_in
+
+        return set() if self.prompt_function else names_in(as_data(self.prompt_template)) - {"env"}
 
     def identity(self) -> dict[str, Any]:
         return ChatTarget.identity(self) | super().identity()
