@@ -181,6 +181,14 @@ async def test_a_guard_redacts_the_command_before_it_runs(workspace):
     assert ran.stdout == b"to [REDACTED]\n"
 
 
+@pytest.mark.parametrize("packing", ["gzip", "iconv -t utf-16le"])
+async def test_output_that_guards_cannot_read_is_withheld(workspace, packing):
+    engine = workspace.engine({}, guards={"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}})
+    with pytest.raises(Blocked, match="no UTF-8 text"):
+        await run_sandboxed(engine, ["sh", "-c", f"echo kim@shop.test | {packing}"])
+    assert (await run_sandboxed(engine, ["printf", r"one\0kim@shop.test\0"])).stdout == b"one\0[REDACTED]\0"
+
+
 async def test_endless_output_is_cut_and_says_so(workspace):
     ran = await run_sandboxed(workspace.engine({}), ["head", "-c", "17000000", "/dev/zero"])
     assert len(ran.stdout) == 16_000_000

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shlex
 import stat
 import sys
@@ -9,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
-from handrail.core.receipt import RuleKind
+from handrail.core.receipt import Cause, RuleKind
 from handrail.gateways.host_proxy import HostDecision, HostProxy
 from handrail.gateways.sandbox import bubblewrap
 from handrail.gateways.sandbox.mounts import SandboxRefused, plan_mounts
+from handrail.policy.decision import denial
 from handrail.policy.engine import Engine
 from handrail.policy.permissions import Boundary, Permissions, Ruling
 from handrail.policy.permissions.boundary import and_by_name, decide_accesses
@@ -21,6 +23,8 @@ TOOL = "run_command"
 
 TIMED_OUT = 124
 """The exit code of a command that ran out of time, as in timeout(1)."""
+
+_NO_TEXT = re.compile(r"\ufffd|\0.\0.\0", re.DOTALL)  # as in archives and in UTF-16
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,5 +130,9 @@ def _as_words(line: str) -> list[str]:
 
 async def _checked(engine: Engine, output: bytes) -> bytes:
     text = output.decode(errors="replace")
+    # A NUL after each name, as from `find -print0`, hides nothing.
+    if "\0" in text and _NO_TEXT.search(text) and engine.would_enforce("tool_result", TOOL):
+        why = "The command's output is no UTF-8 text, so it cannot be checked."
+        engine.refuse(denial("tool_result", Cause.ERROR, "error", why, TOOL))
     decision = await engine.enforce(text, "tool_result", {"tool": TOOL})
     return output if decision.text == text else decision.text.encode()
