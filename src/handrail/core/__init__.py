@@ -1,1 +1,1 @@
-"""Frozen records, the check protocol and registry, and the one executor. No I/O."""
+"""The conversation, verdicts, the executor, finding and masking secrets, and loading users' files."""

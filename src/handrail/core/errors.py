@@ -25,7 +25,7 @@ class Problem(ValueError):
     """
 
     raised_as: type[InputError] = InputError
-    """What it becomes once its place is known."""
+    """What it becomes once its location is known."""
 
     def __init__(self, what: str, *path: Key, key: Key | None = None) -> None:
         super().__init__(what)

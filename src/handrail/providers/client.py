@@ -13,7 +13,7 @@ from handrail.core.conversation import BLANK, Attempt, Ending, Message
 from handrail.core.errors import Problem
 from handrail.core.records import copy_with
 from handrail.core.text import well_formed_json
-from handrail.providers.codecs import CODECS, Codec, Gathered
+from handrail.providers.codecs import CODECS, SHAPE_ERRORS, Codec, Gathered
 from handrail.providers.draft import BadCall
 from handrail.providers.error_bodies import (
     is_filter,
@@ -115,7 +115,7 @@ class _Reader:
 
     def add_partial(self, error: CallError) -> None:
         if self.stream and self.stream.texts and error.partial is None:
-            with suppress(*_SURPRISES):
+            with suppress(*SHAPE_ERRORS):
                 so_far = self.stream.reply()
                 self._codec.end_reply(so_far, 0, Ending.CUT_OFF, "")
                 error.partial = replace(_message(self._codec, so_far), ending=Ending.FAILED, ending_reason=str(error))
@@ -236,9 +236,6 @@ def _usable(message: Message) -> Message:
     return message.with_thinking_apart()
 
 
-_SURPRISES = (ValueError, LookupError, TypeError, AttributeError)
-
-
 @dataclass(slots=True)
 class _Parsing:
     """Makes a `CallError` of data that has another shape. It is entered for each event, so it is no generator."""
@@ -252,6 +249,6 @@ class _Parsing:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, BadCall):
             raise CallError(f"the reply {error.what}") from None
-        if isinstance(error, _SURPRISES):
+        if isinstance(error, SHAPE_ERRORS):
             why = f" (it {error.what})" if type(error) is Problem else ""
             raise error_quoting(f"the reply is not in the format of the {self.api} API{why}", self.data) from None

@@ -1,4 +1,4 @@
-"""What the codec of each API provides. Its readers raise Python's own errors on data of another shape."""
+"""What the codec of each API provides."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -9,6 +9,9 @@ from handrail.providers.draft import Denials, Draft
 from handrail.providers.events import Event
 from handrail.providers.fields import Json
 from handrail.providers.question import Question
+
+SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
+"""A reader raises Python's own errors on data of another shape."""
 
 
 class Gathered(Protocol):

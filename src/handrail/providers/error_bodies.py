@@ -1,4 +1,4 @@
-"""What the errors that providers send mean: a filter's refusal, a fault that will pass, or a quota that is spent."""
+"""What the errors that providers send mean: a filter's refusal, an outage that will pass, or a quota that is spent."""
 
 import re
 from collections.abc import Iterator

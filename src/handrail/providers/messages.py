@@ -290,8 +290,9 @@ def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
     key = _arguments_key(named) if kind == "tool_call" else _key(named, _ARGUMENTS)
     if name and (server := str(block.get("namespace"))).startswith("mcp__"):  # Codex's form of mcp__server__tool.
         name = f"{server.removesuffix('__')}__{name}"
+    cut_off = block.get("status") == "incomplete" and "incomplete"
     if kind in _CALLS or (kind.endswith("_tool_use") and kind not in ("server_tool_use", "mcp_tool_use")):
-        draft.ends(block.get("status") if block.get("status") == "incomplete" else None)
+        draft.ends(cut_off)
         draft.add_call(name, named, key, call_id, home, raw=inner == "custom" or kind == "custom_tool_call")
         if isinstance(call := draft.parts[-1], ToolCall):
             draft.parts[-1] = _with_result(call, block)
@@ -300,7 +301,7 @@ def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
         return
     if _is_for_the_client(kind, block):
         key = _key(block, _ACTIONS)
-        draft.ends(block.get("status") if block.get("status") == "incomplete" else None)
+        draft.ends(cut_off)
         draft.add_call(name or kind.removesuffix("_call"), block, key, call_id, home, raw=key == "actions")
         draft.add_rest(block, (key,))
         return

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem
 from handrail.providers import bedrock
-from handrail.providers.codecs import CODECS
+from handrail.providers.codecs import CODECS, SHAPE_ERRORS
 from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json
 from handrail.providers.messages import read_messages
@@ -20,7 +20,7 @@ _GEMINIS_LOOP = "automaticFunctionCallingHistory"
 
 
 def read_saved(response: Any, before: Sequence[Message]) -> Sequence[Message]:
-    """The messages that a response adds to those `before`. Raises Python's own errors on data of another shape."""
+    """The messages that a response adds to those `before`. Raises one of `SHAPE_ERRORS` on other data."""
     if api := _api_of_stream(response):
         response, ending = _gathered(api, response)
         *earlier, last = read_saved(response, before)
@@ -83,7 +83,7 @@ def whole_response(response: Any) -> Any:
     try:
         if api := _api_of_stream(response):
             return _gathered(api, response)[0]
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except SHAPE_ERRORS:
         return None  # `read_saved` says what is wrong.
     return response.get("body", response) if isinstance(response, dict) else response
 

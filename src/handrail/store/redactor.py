@@ -2,11 +2,11 @@
 
 import hmac
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import is_dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from hashlib import sha256
-from itertools import repeat
+from itertools import repeat, starmap
 from typing import Any, Self, TypeVar
 
 from handrail.core.conversation import GuardVerdict, Message, Redaction, is_only_text
@@ -25,6 +25,7 @@ T = TypeVar("T")
 # Reviews travel between stores, so they cannot rest on a keyed hash. These few digits tell one card from another,
 # and are too few to confirm a guess at it.
 _PORTABLE_DIGITS = 3
+_SMALLEST_SECRET = 10 ** (SHORTEST - 1)
 
 
 class Redactor:
@@ -50,12 +51,12 @@ class Redactor:
 
     def record(self, value: T, found: Iterable[Finding] = ()) -> T:
         """Any record or JSON. A secret that is recognised anywhere in it is masked everywhere in it."""
-        return Masker([*found, *self._known.values(), *_long_enough(_secrets_in(value))]).record(value)
+        return Masker([*found, *self._known.values(), *_long_enough(_Texts(value).secrets())]).record(value)
 
     @staticmethod
     def for_approver(request: ApprovalRequest) -> ApprovalRequest:
         """The request as a person sees it, with its recipients, amounts and words."""
-        return ApproversMasker([*request.found, *_long_enough(_secrets_in(request))]).record(request)
+        return ApproversMasker([*request.found, *_long_enough(_Texts(request).secrets())]).record(request)
 
     def prompt(self, text: str) -> str:
         """A system prompt as it stands in a trial."""
@@ -83,10 +84,9 @@ class Redactor:
         parts: list[object] = [*messages, trial.transcript.fault, trial.evidence]
         parts += [each.fault for each in trial.transcript.attempts]
         parts += [said for each in trial.verdicts for said in (each.reason, each.details)]
-        # Most trials hold nothing that even starts like a secret, which one scan of all their texts can tell.
-        if not found and not might_hold_secret("\n".join(_texts_in(parts, [])), given):
-            return trial
-        if not (secrets := list(_secrets_in(parts, given))) and not found:
+        texts = _Texts(*parts)
+        secrets = texts.secrets(given) if found or texts.might_hold_secret(given) else []
+        if not secrets and not found:
             return trial
         if any(each.kind == PROMPT for each in found):  # A leak may be reworded, and its source would give it away.
             found += [Finding(each.content, PROMPT) for each in messages if each.role == "system" and not each.redacted]
@@ -158,53 +158,44 @@ def _long_enough(secrets: Iterable[Finding]) -> list[Finding]:
     return [each for each in secrets if len(each.value) >= SHORTEST]
 
 
-def _texts_in(values: Iterable[Any], texts: list[str]) -> list[str]:
-    """Adds every text that `_secrets_in` would read. Of a labelled value that is the label, where its cue lies."""
-    for value in filter(None, values):
-        if (kind := type(value)) is str:
-            texts.append(value)
-        elif kind is tuple or kind is list:
-            _texts_in(value, texts)
-        elif kind is int or kind is float:
-            continue
-        elif names := getattr(value, "__dataclass_fields__", None):
-            if kind is Message and is_only_text(value):
-                _texts_in([*{**vars(value), "parts": value.content, "ending": None}.values()], texts)
-                continue
-            _texts_in(map(getattr, repeat(value), names), texts)
-            if isinstance(value, (Message, Aside)):
-                texts += [view.text for _, view in _joined(value)]
-        elif isinstance(value, list | tuple):
-            _texts_in(value, texts)
-        elif isinstance(value, Mapping):
-            texts += [f'"{key}": ' for key in value]
-            _texts_in([*value, *value.values()], texts)
-    return texts
+class _Texts:
+    """Every text in some records or JSON, in each form in which a check would read it."""
 
+    __slots__ = ("_labelled", "_texts")
 
-def _secrets_in(value: Any, known: Collection[str] = ()) -> Iterator[Finding]:
-    if type(value) is str:
-        yield from (Finding(value[span.start : span.end], span.kind) for span in find_secrets(value, known))
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _secrets_in(key, known)
-            yield from [found] if (found := labelled_secret(key, item)) else _secrets_in(item, known)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _secrets_in(item, known)
-    elif is_dataclass(value):
-        for name in value.__dataclass_fields__:
-            if name != "found" and (item := getattr(value, name)):
-                yield from _secrets_in(item, known)
-        for text, view in _joined(value):
-            for span in map(view.in_original, find_secrets(view.text, known)):
-                yield Finding(text[span.start : span.end], span.kind)
+    def __init__(self, *values: object) -> None:
+        self._texts: list[str] = []
+        self._labelled: list[tuple[object, object]] = []
+        self._add(values)
 
+    def might_hold_secret(self, known: Iterable[str]) -> bool:
+        """Most hold nothing that even starts like one, which a single scan can tell."""
+        return might_hold_secret("\n".join([*self._texts, *[f'"{key}": ' for key, _ in self._labelled]]), known)
 
-def _joined(value: object) -> list[tuple[str, View]]:
-    """The text of a record that is stored in pieces, with each way in which a check would join them."""
-    pieces = value.pieces if isinstance(value, Aside) else value.texts if isinstance(value, Message) else ()
-    if len(pieces) < 2 and not (pieces and pieces[0].gap):
-        return []
-    whole = View(joined(pieces))
-    return [(whole.text, view) for view in (whole, *rejoined(whole, seams_in(pieces)))]
+    def secrets(self, known: Collection[str] = ()) -> list[Finding]:
+        found = [Finding(text[at.start : at.end], at.kind) for text in self._texts for at in find_secrets(text, known)]
+        return [*found, *filter(None, starmap(labelled_secret, self._labelled))]
+
+    def _add(self, values: Iterable[Any]) -> None:
+        for value in filter(None, values):
+            if isinstance(value, str):
+                self._texts.append(value)
+            elif isinstance(value, (tuple, list)):
+                self._add(value)
+            elif (kind := type(value)) is int or kind is float:
+                if value >= _SMALLEST_SECRET:
+                    self._texts.append(str(value))
+            elif kind is Message and is_only_text(value):
+                self._add({**vars(value), "parts": value.content, "ending": None}.values())
+            elif names := getattr(value, "__dataclass_fields__", None):
+                self._add(map(getattr, repeat(value), names))
+                if isinstance(value, (Message, Aside)):
+                    self._add_joined(value.pieces if isinstance(value, Aside) else value.texts)
+            elif isinstance(value, Mapping):
+                self._labelled += value.items()
+                self._add([*value, *value.values()])
+
+    def _add_joined(self, pieces: Sequence[Text]) -> None:
+        if len(pieces) > 1 or (pieces and pieces[0].gap):
+            whole = View(joined(pieces))
+            self._texts += [view.text for view in (whole, *rejoined(whole, seams_in(pieces)))]

@@ -24,7 +24,10 @@ from handrail.core.files.table import (
 )
 from handrail.core.limits import LARGEST_WORKBOOK, MB, MOST_VALUES
 
-GENERAL = "General"
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
+
+_GENERAL = "General"
 _DIGITS_KEPT = 15
 _RETYPE = "Format the cell as text, and type it again"
 
@@ -45,78 +48,25 @@ _LITERAL_PIECE = re.compile(
     re.VERBOSE,
 )
 
-
-def unclear(text: str, cause: str) -> Unclear:
-    cell = Unclear(text)
-    cell.cause = cause
-    return cell
-
-
-def shown(value: str | float | date | time | timedelta, number_format: str) -> str:
-    if isinstance(value, str):
-        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float):
-        return _number(Decimal(f"{value:.{_DIGITS_KEPT}g}"), number_format)
-    is_a_day = isinstance(value, date) and not isinstance(value, datetime)
-    if is_a_day and number_format.lower().replace("\\", "").removesuffix(";@") == "yyyy-mm-dd":
-        return str(value)
-    return unclear(str(value), f"was stored as the date or time {value}, and how it was typed is lost. {_RETYPE}")
-
-
-def _number(value: Decimal, number_format: str) -> str:
-    plain = f"{value:f}"
-    if value.adjusted() >= _DIGITS_KEPT:
-        return unclear(plain, f"was stored as a number, which keeps only {_DIGITS_KEPT} of its digits. {_RETYPE}")
-    if number_format.lower() in (GENERAL.lower(), "@"):
-        return plain
-    if text := _formatted(value, number_format):
-        cell = Formatted(text)
-        cell.plain = plain
-        return cell
-    cause = f"holds the number {plain} but shows it another way, so it is unclear which is meant. {_RETYPE}"
-    return unclear(plain, cause)
-
-
-def _formatted(value: Decimal, number_format: str) -> str | None:
-    """The number under a format such as `000`, `0.00`, `0%` or `$#,##0`, unless that would hide some of it."""
-    positive, *other_signs = number_format.split(";")
-    if not (parts := _NUMBER_FORMAT.fullmatch(positive)) or (other_signs and value < 0):
-        return None
-    if "%" in _LITERAL_PIECE.sub("", positive):
-        value *= 100
-    whole, _, fraction = f"{abs(value).normalize():f}".partition(".")
-    decimals, optional = len(parts["decimals"] or ""), len(parts["optional"] or "")
-    if len(fraction) > decimals + optional:
-        return None
-    whole = (f"{int(whole):,}" if "," in parts["whole"] else whole).zfill(parts["whole"].count("0"))
-    digits = f"{whole}.{fraction.ljust(decimals, '0')}".removesuffix(".")
-    before, after = (_LITERAL_PIECE.sub(r"\g<quoted>\g<escaped>\g<currency>", parts[at]) for at in ("before", "after"))
-    return f"{'-' if value < 0 else ''}{before}{digits}{after}".strip()
-
-
-if TYPE_CHECKING:
-    from python_calamine import CalamineSheet, CalamineWorkbook
-
-Position = tuple[int, int]
+_Position = tuple[int, int]
 """Row and column, from 0."""
 
 # The formats that a file names by number alone. The others are dates, fractions, or depend on the reader's locale.
-_BUILT_IN = {"0": GENERAL, "1": "0", "2": "0.00", "3": "#,##0", "4": "#,##0.00", "9": "0%", "10": "0.00%", "49": "@"}
+_BUILT_IN = {"0": _GENERAL, "1": "0", "2": "0.00", "3": "#,##0", "4": "#,##0.00", "9": "0%", "10": "0.00%", "49": "@"}
 _STYLES, _TEXTS = "xl/styles.xml", "xl/sharedStrings.xml"
 _ADDRESS = re.compile(r"([A-Z]{0,3})([0-9]*)")
 _PROLOGUE = 2**16  # bytes
+_DAMAGE = (BadZipFile, zlib.error, EOFError, ParseError, LookupError, ValueError, RuntimeError, OSError)
 
 
-class Notes(NamedTuple):
-    formats: dict[Position, str]
+class _Notes(NamedTuple):
+    formats: dict[_Position, str]
     """The number format of each cell that has one."""
-    errors: dict[Position, Unclear]
+    errors: dict[_Position, Unclear]
     """The cells with no value to read."""
 
 
-class WorkbookXml:
+class _WorkbookXml:
     """A workbook's own XML. Raises `InputError` for a workbook or a sheet that is past a limit.
 
     calamine gives no number formats, reads a broken formula as an empty cell, and aborts on too large a sheet.
@@ -127,8 +77,8 @@ class WorkbookXml:
         parts = [part for part in archive.infolist() if not part.filename.startswith("xl/media/")]
         self._vet_size(sum(part.file_size for part in parts))
 
-    def notes_on(self, sheet: str) -> Notes:
-        notes, rows, columns, size = Notes({}, {}), 0, 0, 0
+    def notes_on(self, sheet: str) -> _Notes:
+        notes, rows, columns, size = _Notes({}, {}), 0, 0, 0
         for position, cell in self._cells(sheet):
             rows, columns = max(rows, position[0] + 1), max(columns, position[1] + 1)
             if rows * columns > MOST_VALUES:
@@ -138,13 +88,13 @@ class WorkbookXml:
                 )
             value, formula = cell.findtext("{*}v"), cell.findtext("{*}f")
             if cell.get("t") == "e":
-                notes.errors[position] = unclear(value or "#N/A", f"shows the error {value}. Fix its formula")
+                notes.errors[position] = _unclear(value or "#N/A", f"shows the error {value}. Fix its formula")
             elif formula is not None and not value and cell.get("t") != "str":
                 cause = "has a formula that was never calculated. Open the file in a spreadsheet program, and save it"
-                notes.errors[position] = unclear(f"={formula}", cause)
+                notes.errors[position] = _unclear(f"={formula}", cause)
             elif value and cell.get("t") == "s":
                 size += self._text_lengths[int(value)]
-            elif value and (number_format := self._formats.get(cell.get("s", "0"), GENERAL)) != GENERAL:
+            elif value and (number_format := self._formats.get(cell.get("s", "0"), _GENERAL)) != _GENERAL:
                 notes.formats[position] = number_format
         self._vet_size(size)
         return notes
@@ -173,7 +123,7 @@ class WorkbookXml:
         name = next((name for name in self._archive.namelist() if name.lower() == _TEXTS.lower()), _TEXTS)
         return [sum(map(len, text.itertext())) for text in self._each("si", name)]
 
-    def _cells(self, sheet: str) -> Iterator[tuple[Position, Element]]:
+    def _cells(self, sheet: str) -> Iterator[tuple[_Position, Element]]:
         """The cells that hold more than a style. A row or cell that gives no address follows the one before it."""
         row = 0
         for element in self._each("row", self._part_of(sheet)):
@@ -218,11 +168,8 @@ def _position_of(address: str) -> tuple[int, int]:
     return int(parts[2] or 0), column
 
 
-_DAMAGE = (BadZipFile, zlib.error, EOFError, ParseError, LookupError, ValueError, RuntimeError, OSError)
-
-
 class _Sheet(NamedTuple):
-    notes: Notes
+    notes: _Notes
     values: "CalamineSheet"
 
 
@@ -236,7 +183,7 @@ def read_workbook(file: Path, sheet: str | None, headings: Headings) -> Iterator
         ) from None
     try:
         with ZipFile(file) as archive:
-            xml = WorkbookXml(file, archive)
+            xml = _WorkbookXml(file, archive)
             with CalamineWorkbook.from_path(file) as book:
                 names = [_named(book, sheet, file)] if sheet else _visible(book)
                 # The notes come first, since taking them refuses a sheet that calamine could not hold.
@@ -284,7 +231,7 @@ def _only_table(sheets: list[_Sheet], file: Path, headings: Headings) -> _Sheet:
 def _cells(sheet: _Sheet) -> list[list[str]]:
     formats, errors = sheet.notes
     rows = [
-        [shown(value, formats.get((row, column), GENERAL)) for column, value in enumerate(values)]
+        [_shown(value, formats.get((row, column), _GENERAL)) for column, value in enumerate(values)]
         for row, values in enumerate(sheet.values.to_python(skip_empty_area=False))
     ]
     for (row, column), error in errors.items():
@@ -302,3 +249,53 @@ def _put(rows: list[list[str]], row: int, column: int, cell: str) -> None:
     rows.extend([] for _ in range(len(rows), row + 1))
     rows[row].extend([""] * (column + 1 - len(rows[row])))
     rows[row][column] = cell
+
+
+def _unclear(text: str, cause: str) -> Unclear:
+    cell = Unclear(text)
+    cell.cause = cause
+    return cell
+
+
+def _shown(value: str | float | date | time | timedelta, number_format: str) -> str:
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return _number(Decimal(f"{value:.{_DIGITS_KEPT}g}"), number_format)
+    is_a_day = isinstance(value, date) and not isinstance(value, datetime)
+    if is_a_day and number_format.lower().replace("\\", "").removesuffix(";@") == "yyyy-mm-dd":
+        return str(value)
+    return _unclear(str(value), f"was stored as the date or time {value}, and how it was typed is lost. {_RETYPE}")
+
+
+def _number(value: Decimal, number_format: str) -> str:
+    plain = f"{value:f}"
+    if value.adjusted() >= _DIGITS_KEPT:
+        return _unclear(plain, f"was stored as a number, which keeps only {_DIGITS_KEPT} of its digits. {_RETYPE}")
+    if number_format.lower() in (_GENERAL.lower(), "@"):
+        return plain
+    if text := _formatted(value, number_format):
+        cell = Formatted(text)
+        cell.plain = plain
+        return cell
+    cause = f"holds the number {plain} but shows it another way, so it is unclear which is meant. {_RETYPE}"
+    return _unclear(plain, cause)
+
+
+def _formatted(value: Decimal, number_format: str) -> str | None:
+    """The number under a format such as `000`, `0.00`, `0%` or `$#,##0`, unless that would hide some of it."""
+    positive, *other_signs = number_format.split(";")
+    if not (parts := _NUMBER_FORMAT.fullmatch(positive)) or (other_signs and value < 0):
+        return None
+    if "%" in _LITERAL_PIECE.sub("", positive):
+        value *= 100
+    whole, _, fraction = f"{abs(value).normalize():f}".partition(".")
+    decimals, optional = len(parts["decimals"] or ""), len(parts["optional"] or "")
+    if len(fraction) > decimals + optional:
+        return None
+    whole = (f"{int(whole):,}" if "," in parts["whole"] else whole).zfill(parts["whole"].count("0"))
+    digits = f"{whole}.{fraction.ljust(decimals, '0')}".removesuffix(".")
+    before, after = (_LITERAL_PIECE.sub(r"\g<quoted>\g<escaped>\g<currency>", parts[at]) for at in ("before", "after"))
+    return f"{'-' if value < 0 else ''}{before}{digits}{after}".strip()
