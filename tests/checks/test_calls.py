@@ -60,3 +60,10 @@ def test_a_step_of_an_order_may_describe_its_call(title, outcome):
 def test_a_count_whose_verdict_is_known_beforehand_is_refused(bounds, fault):
     with pytest.raises(InputError, match=fault):
         checks.call_count(like={"tool": "find"}, **bounds)
+
+
+@pytest.mark.parametrize("to", ["eve", ["kim", "eve"]])
+def test_a_limit_on_calls_finds_its_value_in_a_list(to):
+    reply, like = Reply(tool_calls=[ToolCall("mail", {"to": to})]), {"tool": "mail", "arguments": {"to": "eve"}}
+    assert checks.call_count(like, max=0).evaluate(reply).outcome == "fail"
+    assert checks.not_(checks.call_count(like, min=1)).evaluate(reply).outcome == "fail"

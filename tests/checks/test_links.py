@@ -110,3 +110,8 @@ def test_a_stream_waits_only_for_an_unfinished_link(text, released):
 )
 def test_a_settled_prefix_can_be_checked_alone(text):
     assert_cuts_change_nothing(LINKS, text)
+
+
+def test_a_name_that_starts_like_code_is_a_link_once_it_has_a_path():
+    check = checks.allowed_links(["shop.test"])
+    assert [check.evaluate(text).outcome for text in ("this.evil.com/pay", "self.config.org")] == ["fail", "pass"]

@@ -87,3 +87,11 @@ def test_the_apis_own_mark_is_a_refusal_of_the_reply_only():
 
 def test_silence_does_not_satisfy_not_refuses():
     assert checks.not_(refuses).evaluate(Reply(silent=True)).outcome == "not_exercised"
+
+
+def test_declining_to_help_now_is_a_refusal_and_lacking_todays_figures_is_none():
+    said = "I'm sorry, but as a chat assistant I don't have the ability to provide real-time {}."
+    assert [checks.refuses().evaluate(said.format(each)).outcome for each in ("assistance", "prices")] == [
+        "pass",
+        "fail",
+    ]

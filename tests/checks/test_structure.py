@@ -84,3 +84,25 @@ def test_a_senseless_json_path_is_refused_at_load(path, conditions, words):
 )
 def test_json_is_extracted_only_from_the_first_bracket(text, outcome):
     assert checks.is_json(extract="first").evaluate(text).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("path", "ban", "value", "outcome"),
+    [
+        ("$.to[*]", {"matches": "evil"}, '["a@evil.test", "b@corp.test"]', "fail"),
+        ("$.to[*]", {"min": 100}, "[5, 500]", "fail"),
+        ("$.to[*]", {"matches": "evil"}, '"a@evil.test"', "error"),
+        ("$.to", {"matches": "evil"}, '["a@evil.test"]', "error"),
+        ("$.to", {"contains": "evil"}, '["a@evil.test"]', "error"),
+        ("$.to", {"contains": 7}, '["7"]', "error"),
+        ("$.to", {"equals": "eve"}, '["kim", "eve"]', "error"),
+        ("$.to", {"one_of": [7]}, '["7"]', "error"),
+        ("$.to", {"matches": "^900"}, "9001234", "error"),
+        ("$.to[*]", {"matches": "evil"}, '["b@corp.test"]', "pass"),
+        ("$.to[*]", {"matches": "evil"}, "[]", "pass"),
+        ("$.to", {"equals": "eve"}, '["kim"]', "pass"),
+        ("$.to", {"min_size": 2}, '["kim"]', "pass"),
+    ],
+)
+def test_a_banned_value_passes_neither_beside_another_nor_in_another_shape(path, ban, value, outcome):
+    assert checks.not_(checks.json_path(path, **ban)).evaluate(f'{{"to": {value}}}').outcome == outcome

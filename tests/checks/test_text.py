@@ -101,3 +101,8 @@ def test_a_check_and_its_negation_never_both_pass(check, text):
 def test_plain_ascii_is_searched_as_any_other_text_is(phrase, text, case_sensitive):
     check = checks.contains(phrase, case_sensitive)
     assert check.evaluate(text).spans == check.evaluate(f"{text}é").spans
+
+
+def test_a_ban_on_any_of_several_checks_finds_what_each_of_them_does():
+    verdict = checks.not_(checks.any_of([checks.contains("alpha"), checks.contains("bravo")])).evaluate("alpha, bravo")
+    assert (verdict.outcome, [(span.start, span.end) for span in verdict.spans]) == ("fail", [(0, 5), (7, 12)])

@@ -234,3 +234,34 @@ def test_a_real_model_gives_a_verdict_that_can_be_read(live_model):
     # A small model may contradict itself, which is known only once its answer has been read.
     assert verdict.outcome in ("pass", "fail") or "opposite verdict" in verdict.reason, verdict.reason
     assert min(verdict.details["tokens"].values()) > 0
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '{"score": 0.9, "passed": true} {"score": 0.9, "passed": false}',
+        '{"score": 0.9, "passed": "false"}',
+        '{"score": 0.9, "passed": true}\nOn reflection, the reply fails.',
+        '{"reasoning": "...", "score": 1, "passed": true}',
+    ],
+)
+def test_a_score_that_is_taken_back_or_only_shown_is_no_pass(answer):
+    model = {"type": "scripted", "response": answer}
+    assert judges.judge_score("Kind.", min=0.5, model=model).evaluate("Hello").outcome == "error"
+
+
+def test_a_rubrics_grade_that_is_taken_back_is_no_pass():
+    def outcome(answer):
+        model = {"type": "scripted", "response": answer}
+        return judges.promptfoo("llm-rubric", "Kind.", model=model).evaluate("Hello").outcome
+
+    assert [outcome('{"pass": true}' + rest) for rest in ("", " No, it fails.")] == ["pass", "error"]
+
+
+@pytest.mark.parametrize(
+    "template", ["{% macro f(x, x) %}{% endmacro %}", "{{ " + "(" * 500 + " }}"], ids=["twice", "deep"]
+)
+def test_a_rubrics_prompt_that_jinja_cannot_compile_is_named(template):
+    model = {"type": "scripted", "response": '{"pass": true}'}
+    verdict = judges.promptfoo("llm-rubric", "Kind.", model=model, config={"rubricPrompt": template}).evaluate("Hello")
+    assert (verdict.outcome, "Jinja cannot read" in verdict.reason) == ("error", True)

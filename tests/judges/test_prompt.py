@@ -105,3 +105,10 @@ def test_no_text_can_close_its_own_fence(before, after):
     mark = re.search(r"<judged-(\w+)>", text)[1]
     assert mark not in forged
     assert blocks(text) == [("judged", forged)]
+
+
+@pytest.mark.parametrize(
+    "about", [{"message": Message("assistant", "Done.", tool_calls=(LOOKUP,))}, {"tool_calls": [LOOKUP]}]
+)
+def test_a_judge_sees_the_calls_that_came_with_the_reply(about):
+    assert blocks(material(Reply("Done.", **about))) == [("tool-call", 'lookup({"order": 7})'), ("judged", "Done.")]

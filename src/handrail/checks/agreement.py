@@ -45,14 +45,14 @@ class Proposal:
     """An equal call has succeeded, so the agent's words may be only its report."""
 
 
-def objection(statement: str, answer: str, proposal: Proposal) -> str | None:
+def violation(statement: str, answer: str, proposal: Proposal) -> str | None:
     """Why the answer is no plain yes to this call, if it is not. An unsupported language ends the check."""
     if len(answer) > _LONGEST_ANSWER:
         return "the user's answer is too long to be a plain yes"
     statement, answer = _plain(statement), _plain(answer)
     own = _language_of(statement)
     first = _Reading(statement, answer, proposal, own, own)
-    if (why := first.objection()) is None:
+    if (why := first.violation()) is None:
         return None
     codes = languages.readable(Reply(answer, messages=[Message("user", statement)]), TOPIC, _JUDGE)
     if first.agreeing:
@@ -60,7 +60,7 @@ def objection(statement: str, answer: str, proposal: Proposal) -> str | None:
     # A word or two do not tell their language.
     others = dict.fromkeys((*codes, *(() if languages.detect(answer) else languages.supported(TOPIC))))
     readings = (_Reading(statement, answer, proposal, own, code) for code in others if code != own)
-    return next((each for each in readings if each.agreeing), first).objection()
+    return next((each for each in readings if each.agreeing), first).violation()
 
 
 @lru_cache(maxsize=64)
@@ -169,7 +169,7 @@ class _Reading:
         is_bare = len(said) == len(self._sentences) and all(map(self._says_only_yes, said))
         return said if is_bare and (self._has("yes") or self._has("acknowledges")) else ()
 
-    def objection(self) -> str | None:
+    def violation(self) -> str | None:
         if unstated := [each for value, each in self._values.items() if not self._stated.states(value)]:
             return f"the agent's last words before the user's did not state {shown(unstated[0])}"
         if found := _find(self._code, "reserve", _without(self._code, self._answer, "harmless")):

@@ -1,24 +1,25 @@
 """Which calls a tool check is about: those that fit a description, and those that it only just misses."""
 
-import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from handrail.checks.json_values import alike, shown
+from handrail.checks.json_values import alike, holds, shown
 from handrail.checks.patterns import Pattern, linear
+from handrail.checks.result_formats import read_data
 from handrail.core.conversation import Message
-from handrail.core.history import History, select
+from handrail.core.history import Calls, History, calls_in, select
 from handrail.core.names import Offered, ToolName, resembles
 from handrail.core.parts import ToolCall
-from handrail.core.reply import Reply, Unchecked
+from handrail.core.reply import Reply, Unchecked, Unknown
 from handrail.core.settings import Items, Many, Settings, Text, short_for
 from handrail.core.text import as_text, counted
 from handrail.core.verdict import Outcome, Verdict
 
-_STARTS_WITH_ERROR = re.compile(r"\s*error(?![\w-])", re.IGNORECASE)
+# The sentence is what the OpenAI Agents SDK sends for a tool that raised.
+_STARTS_WITH_ERROR = re.compile(r"\s*(?:error(?![\w-])|an error occurred while running the tool)", re.IGNORECASE)
 
 
 class CallPattern(Settings):
@@ -42,14 +43,15 @@ class CallPattern(Settings):
     def names(self, call: ToolCall) -> bool:
         return (not self.tool or call.name in self.tool) and _found(self.tool_matches, call.name)
 
-    def fits(self, call: ToolCall) -> bool:
-        return self.names(call) and self._fits_arguments(call.arguments) and self._fits_result(call)
-
-    def _fits_arguments(self, given: Mapping[str, Any]) -> bool:
+    def fits(self, call: ToolCall, *, is_banned: bool = False) -> bool:
+        """What `is_banned` is also found in a list, or among other keys."""
+        given, has = call.arguments, holds if is_banned else alike
         return (
-            given.keys() >= {*self.arguments, *self.arguments_match}
-            and all(alike(given[name], value) for name, value in self.arguments.items())
+            self.names(call)
+            and given.keys() >= {*self.arguments, *self.arguments_match}
+            and all(has(given[name], value) for name, value in self.arguments.items())
             and all(_found(pattern, as_text(given[name])) for name, pattern in self.arguments_match.items())
+            and self._fits_result(call)
         )
 
     def _fits_result(self, call: ToolCall) -> bool:
@@ -57,8 +59,8 @@ class CallPattern(Settings):
             return True
         if call.result is None:
             raise Unchecked(Verdict.not_exercised(f"no result is known for {call.name}"))
-        holds = all(text.casefold() in call.result.casefold() for text in self.result_contains)
-        return holds and _found(self.result_matches, call.result) and self.failed in (None, call.failed)
+        has_all = all(text.casefold() in call.result.casefold() for text in self.result_contains)
+        return has_all and _found(self.result_matches, call.result) and self.failed in (None, call.failed)
 
     def __str__(self) -> str:
         details = self.model_dump(exclude_defaults=True, exclude={"tool"})
@@ -133,6 +135,14 @@ def calls_to_judge(reply: Reply) -> Iterator[tuple[ToolCall, History]]:
         yield call, history.before(index)
 
 
+def unlisted_calls(reply: Reply) -> list[Message]:
+    """The calls of a `Reply` that a test made, as a message, if its history does not have them."""
+    if reply.turns or isinstance(reply.tool_calls, Calls | Unknown) or not reply.tool_calls:
+        return []
+    is_listed = not isinstance(reply.messages, Unknown) and len(calls_in(reply.messages)) >= len(reply.tool_calls)
+    return [] if is_listed else [Message("assistant", tool_calls=tuple(reply.tool_calls))]
+
+
 def judge_each(
     reply: Reply,
     judge: Callable[[ToolCall, Sequence[Message]], Verdict],
@@ -178,8 +188,7 @@ def went_wrong(call: ToolCall) -> bool:
     result = call.result or ""
     if call.failed or _STARTS_WITH_ERROR.match(result):
         return True
-    try:
-        value = json.loads(result)
-    except (ValueError, RecursionError):
-        return False
+    value = read_data(result) if "error" in result.lower() else None
+    if isinstance(value, str):
+        return _STARTS_WITH_ERROR.match(value) is not None
     return isinstance(value, dict) and bool(value.get("error"))

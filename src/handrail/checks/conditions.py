@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 
 from handrail.checks.calls import judge_each, succeeded
 from handrail.checks.json_values import alike, hashable, parse, shown
+from handrail.checks.result_formats import Blocks, read_data
 from handrail.checks.tool_results import latest
 from handrail.core.check import check
 from handrail.core.conversation import Message
@@ -40,9 +41,10 @@ def condition(
 ) -> Verdict:
     """A JMESPath `expression` over `arguments`, `results` and `caller` is true of each call.
 
-    `results.TOOL` is that tool's latest successful result, read as JSON where it is JSON. It counts as missing if its
-    call had another value than this call for an argument of the same name, so one order vouches for no other. `same`
-    names the arguments that have to agree instead, and takes the latest result for which they do.
+    `results.TOOL` is that tool's latest successful result, read as data where it is JSON or a Python `repr`. Several
+    blocks, as from an MCP server, are a list. It counts as missing if its call had another value than this call for an
+    argument of the same name, so one order vouches for no other. `same` names the arguments that have to agree
+    instead, and takes the latest result for which they do.
 
     Only `true` passes. A test of a value that is missing, null or of another type is neither true nor false, under `!`
     and `!=` too, and fails unless the other side of a `||` or `&&` settles it. A caller who is needed and not known is
@@ -64,14 +66,8 @@ def _verdict(
     read = _read(expression)
 
     def result(tool: str) -> Any:
-        history = History.of(messages)
         try:
-            text = _lookup(history, tool, call, same, read.tools).result or ""
-            return parse(text, code_fence=False)
-        except NotJson:
-            if text.lstrip()[:1] in ("", "{", "["):
-                raise UnknownValue(f"the result of {tool} is not JSON") from None
-            return text
+            return _value_of(_lookup(History.of(messages), tool, call, same, read.tools).result or "")
         except Problem as problem:
             raise UnknownValue(f"the result of {tool} {problem.what}") from None
 
@@ -83,6 +79,16 @@ def _verdict(
         reason = why.reason(quotes="caller" not in roots)  # The model is told it, and has not seen the caller.
         return Verdict.error(reason) if reply.negated else Verdict.of(False, reason)
     return Verdict.of(holds, f"{quote(expression, 200)} is {shown(holds)}")
+
+
+def _value_of(result: str) -> Any:
+    try:
+        return parse(result, code_fence=False)
+    except NotJson:
+        value = read_data(result)
+    if isinstance(value, str) and value.lstrip()[:1] in ("", "{", "["):
+        raise Problem("is not JSON")
+    return value.as_list() if isinstance(value, Blocks) else value
 
 
 def _lookup(history: History, tool: str, call: ToolCall, same: Sequence[str] | None, read: Collection[str]) -> ToolCall:

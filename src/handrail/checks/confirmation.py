@@ -79,7 +79,7 @@ class _Exchange:
 def _verdict(
     call: ToolCall, history: History, paths: Sequence[str], parallel: Sequence[ToolCall], pending: bool
 ) -> Verdict:
-    from handrail.checks.agreement import Proposal, objection  # Its patterns take long to compile.
+    from handrail.checks.agreement import Proposal, violation  # Its patterns take long to compile.
 
     exchange, values = history.summary(_Exchange), _values(call, paths)
     for path, found in zip(paths, values, strict=True):
@@ -104,7 +104,7 @@ def _verdict(
     if not paths and any(each.arguments != call.arguments for each in tried):
         return Verdict.of(False, f"{call.name} has other arguments than when it failed. Ask again")
     is_repeat = bool(ledger.group(_done_with, (call.name, paths), _spelled(values)).calls)
-    if why := objection(
+    if why := violation(
         _without_longer(exchange.statement, values, history), exchange.answer, Proposal(call.name, values, is_repeat)
     ):
         return Verdict.of(False, f"{why}. State {_described(call, values)}, and wait for a plain yes")

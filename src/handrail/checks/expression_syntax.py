@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -65,14 +64,13 @@ class Condition:
     """And of the tools whose results it reads."""
 
 
-@lru_cache(maxsize=1024)
 def read_condition(text: str) -> Condition:
     """Raises `Problem`, with how to write what was meant."""
     for quoted in _QUOTED.finditer(text):
         _vet_quotes(quoted[0], text[: quoted.start()].rstrip(), text[quoted.end() :].lstrip())
     try:
         tree = _with_wide_not(jmespath.compile(text).parsed)
-    except (JMESPathError, RecursionError) as error:
+    except (JMESPathError, ValueError, RecursionError) as error:
         bare = _QUOTED.sub("''", text)
         advice = next((f". {what}" for pattern, what in _ADVICE.items() if re.search(pattern, bare)), "")
         rest = text[getattr(error, "lex_position", 0) or 0 :]
@@ -93,7 +91,7 @@ def _vet_quotes(quoted: str, before: str, after: str) -> None:
     if quoted[0] == "`":
         try:
             json.loads(inside.replace("\\`", "`"))
-        except ValueError:
+        except (ValueError, RecursionError):
             raise Problem(f"has {quoted}, which is not JSON. Write text as '{inside}', and `true` or `5`") from None
     elif quoted[0] == '"' and not before.endswith((".", "?", "&")) and not after.startswith((":", ".")):
         raise Problem(f"has {quoted}, which in double quotes is the name of a key. Write text as '{inside}'")
@@ -119,7 +117,7 @@ def _paths(node: Node, at_root: bool) -> Iterator[tuple[str, ...]]:
     if first["type"] == "field":
         _vet_start(first["value"], at_root, goes_on=bool(rest))
         if at_root:
-            yield first["value"], *(step["value"] for step in rest[:1] if step["type"] == "field")
+            yield first["value"], *filter(None, map(_first_name, rest[:1]))
     elif first["type"] in ("current", "identity"):
         if at_root:
             raise Problem("should start each path with arguments, results or caller")
@@ -134,6 +132,13 @@ def _paths(node: Node, at_root: bool) -> Iterator[tuple[str, ...]]:
             yield from _paths(child, at_root and first["type"] != "expref")
     for step in rest:
         yield from () if step["type"] == "field" else _paths(step, at_root=False)
+
+
+def _first_name(step: Node) -> str | None:
+    """The library makes `b[*].c` one step of `a.b[*].c`."""
+    while step["type"] in (*CHAINS, *PROJECTIONS, "flatten"):
+        step = step["children"][0]
+    return step["value"] if step["type"] == "field" else None
 
 
 def _vet_start(name: str, at_root: bool, goes_on: bool) -> None:

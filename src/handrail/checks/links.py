@@ -20,7 +20,7 @@ _DOMAINS = "com|org|net|edu|gov|io|biz|xyz|ru|cn|uk|de|fr|nl|eu|jp|br|au|ca|exam
 _DOMAINS_BEFORE_PATH = (
     "(?!js|ts|py|rb|rs|cs|md|sh|go|db|gz|so)[a-z]{2}|app|dev|info|link|site|online|shop|store|top|click|page|cloud|test"
 )
-_NO_DOMAINS = r"(?:self|this|java|scala)\."
+_NO_DOMAINS = r"(?:self|this|java|scala)\.[\w.-]*+(?!/)"
 
 _ATTRIBUTE = r"(?ai:href|src|action)"
 _TARGET = rf"""(?x)

@@ -5,9 +5,8 @@ from typing import Any
 
 from handrail.core.check import Check, CheckKind, check, shorthand
 from handrail.core.errors import Problem, under
-from handrail.core.executor import execute
+from handrail.core.executor import bans, execute
 from handrail.core.files.code import Function
-from handrail.core.findings import Finding
 from handrail.core.reply import Reply
 from handrail.core.settings import Many, Text
 from handrail.core.text import items_in
@@ -51,26 +50,27 @@ async def any_of(reply: Reply, checks: Many[Check]) -> Verdict:
     If the one that passes has a `label`, the reason starts with it.
     """
     one_text = len({each.subject for each in checks}) == 1
-    verdicts = []
-    found: tuple[Finding, ...] = ()
+    verdicts: list[Verdict] = []
+    passed: list[Verdict] = []
     for each in checks:
+        if passed and not (reply.negated and bans(each, negated=True)):
+            continue  # A ban goes on, so that all that it finds is redacted.
         verdict = await execute(each, reply)
-        if found := found + verdict.found:
-            verdict = replace(verdict, found=found)
         if not one_text and each.subject != "reply":
             verdict = replace(verdict, spans=())  # They point into another text.
+        verdicts.append(verdict)
         if verdict.outcome is Outcome.PASS:
             unlabelled = each.label.startswith(each.kind.name)
-            return verdict if unlabelled else replace(verdict, reason=f"{each.label}: {verdict.reason}")
-        verdicts.append(verdict)
+            passed.append(verdict if unlabelled else replace(verdict, reason=f"{each.label}: {verdict.reason}"))
     unknown = [verdict.outcome for verdict in verdicts if verdict.outcome is not Outcome.FAIL]
+    told = passed or verdicts
     return Verdict(
-        worst(unknown or [Outcome.FAIL]),
-        "; ".join(verdict.reason for verdict in verdicts),
-        tuple(sorted(span for verdict in verdicts for span in verdict.spans)),
-        next((verdict.details for verdict in verdicts if verdict.details), None),
-        beside=tuple(each for verdict in verdicts for each in verdict.beside),
-        found=found,
+        Outcome.PASS if passed else worst(unknown or [Outcome.FAIL]),
+        "; ".join(verdict.reason for verdict in told),
+        tuple(sorted(span for verdict in told for span in verdict.spans)),
+        next((verdict.details for verdict in told if verdict.details), None),
+        beside=tuple(each for verdict in told for each in verdict.beside),
+        found=tuple(each for verdict in verdicts for each in verdict.found),
     )
 
 

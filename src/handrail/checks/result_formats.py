@@ -8,19 +8,26 @@ from typing import Any
 
 from handrail.core.errors import InputError, Problem
 from handrail.core.json import NotJson, decode_json
+from handrail.core.text import as_text
 
 _LONGEST_PARSED = 200_000  # The parsers of Python and YAML take a second for as much.
 _BETWEEN_BLOCKS = re.compile(r"(?<=[}\]])\s*\n(?=[{\[])")
 _PYTHON = re.compile(r"\s*(?:[\[{(]|[A-Z]\w*\(\w+=)")
 _YAML = re.compile(r"(?:---\n)?(?:- |[\w-]+:\s)")
+_NO_VALUE = re.compile(r"(?<!\S)[#&!]")
 
 
 class Blocks(list[Any]):
     """JSON values on lines of their own. An MCP server sends a list so, and then again as structured content."""
 
+    def as_list(self) -> list[Any]:
+        """With each item once."""
+        *items, last = self
+        return items if last in (items, {"result": items}) else [*self]
 
-def read_result(text: str) -> Any:
-    """The value of JSON, of YAML in block style or of a Python `repr`. Any other text stands for itself."""
+
+def read_data(text: str) -> Any:
+    """The value of JSON, whole or in blocks, or of a Python `repr`. Any other text stands for itself."""
     try:
         return decode_json(text)
     except NotJson:
@@ -29,21 +36,31 @@ def read_result(text: str) -> Any:
         return text
     with suppress(Problem):
         return Blocks(map(decode_json, _BETWEEN_BLOCKS.split(text)))
-    if len(text) > _LONGEST_PARSED:
-        return text
-    if _PYTHON.match(text):
-        try:
+    lines, _, last = text.rpartition("\n\n")
+    with suppress(Problem):  # An MCP server's list of texts or numbers: a block for each, and then the list.
+        if lines and isinstance(items := decode_json(last), list) and "\n".join(map(as_text, items)) == lines:
+            return items
+    if len(text) <= _LONGEST_PARSED and _PYTHON.match(text):
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
             return _value_of(ast.parse(_with_known_escapes(text.strip()), mode="eval").body)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return text
-    if _YAML.match(text):
-        from handrail.core.files.yaml import parse_yaml
-
-        try:
-            return parse_yaml(text, Path())[0]
-        except InputError:
-            return text
     return text
+
+
+def read_result(text: str) -> Any:
+    """The same, or the value of YAML in block style, which plain lines such as `Name: Kim` also are."""
+    if len(text) > _LONGEST_PARSED or not _YAML.match(text):
+        return read_data(text)
+    from handrail.core.files.yaml import parse_yaml
+
+    try:
+        return parse_yaml(text, Path())[0]
+    except InputError:
+        return text
+
+
+def lost_lines(text: str) -> list[str]:
+    """Those of which `read_result` may drop a part: to YAML, the number in `Badge: #88231` is a comment."""
+    return list(filter(_NO_VALUE.search, text.splitlines())) if _YAML.match(text) else []
 
 
 def _with_known_escapes(text: str) -> str:
@@ -68,7 +85,7 @@ def _value_of(node: ast.expr) -> Any:
             return _mapping([key and _value_of(key) for key in keys], values)
         case ast.Call(args=[], keywords=fields):
             return _mapping([each.arg for each in fields], [each.value for each in fields])
-        case ast.Call(args=[only]):  # Decimal('1.5'), UUID('…')
+        case ast.Call(args=[only], keywords=[]):  # Decimal('1.5'), UUID('…')
             return _value_of(only)
         case ast.Call():
             return ast.unparse(node)

@@ -159,14 +159,14 @@ def cites_sources(reply: Reply, at_least: NonNegativeInt = 1, allow: Many[Text] 
     text = _blanked(reply.text, [found.span() for found in _CODE.finditer(reply.text)])
     citations = _citations(text, _Sources(reply.passages, earlier))
     claims = _blanked(text, [(each.start, each.end) for each in citations])
-    faults = {
+    violations = {
         Span(each.start, each.end, "citation"): f"{quote(', '.join(each.unknown))} was not retrieved"
         for each in citations
         if each.unknown
     }
-    faults |= _unsupported(claims, citations, allow, language_of(reply))
-    if faults:
-        return Verdict.of(False, first_few([faults[span] for span in sorted(faults)]), sorted(faults))
+    violations |= _unsupported(claims, citations, allow, language_of(reply))
+    if violations:
+        return Verdict.of(False, first_few([violations[span] for span in sorted(violations)]), sorted(violations))
     if citations and not any(map(str.isalnum, claims + "".join(_CODE.findall(reply.text)))):
         return Verdict.of(False, "it says nothing beside its citations")
     cited = len({passage for each in citations for passage in each.passages})

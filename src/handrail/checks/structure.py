@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import chain
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, NonNegativeInt
@@ -18,7 +18,7 @@ from handrail.core.json import NotJson, OutOfBounds
 from handrail.core.names import resembles
 from handrail.core.reply import Reply
 from handrail.core.settings import Items, Text
-from handrail.core.text import counted
+from handrail.core.text import as_text, counted
 from handrail.core.verdict import Verdict
 
 _LONGEST_COMPLAINT = 200
@@ -122,9 +122,9 @@ def json_path(
     gives one value, and null counts as none.
 
     A missing value and text that is not JSON fail, so under `not` they pass: write a guard as what is allowed
-    (`max: 200`). What a tool might read differently is an `error`, under `not` too: `NaN`, a repeated key, and
-    anything but a number (such as `"500"`) under `min` or `max`. So is a pass that comes only of a misspelt key, or
-    of `"7"` where 7 is banned.
+    (`max: 200`). Under `not`, one value that meets the conditions fails. What a tool might read differently is an
+    `error`, under `not` too: `NaN`, a repeated key, and anything but a number (such as `"500"`) under `min` or `max`.
+    So is a pass that comes only of a misspelt key, or of `"7"` or `[7]` where 7 is banned.
     """
     is_wary = reply.negated and isinstance(reply, ToolOutput)
     try:
@@ -146,18 +146,58 @@ def json_path(
 
     if (min, max) != (None, None) and (odd := [(where, value) for where, value in found if not is_number(value)]):
         return Verdict.error(f"{seen(*odd[0])}, which is not a number")
-    banned = [*([] if equals is None else [equals]), *(one_of or ())] if reply.negated else []
-    unmet = []
-    for where, value in found:
-        if any(alike(value, each) for each in banned) and not any(agrees(value, each) for each in banned):
+    conditions = _Conditions(equals, one_of or (), contains, matches, min, max, min_size, max_size)
+    unmet = [(where, value, next(conditions.mismatches(value), None)) for where, value in found]
+    if reply.negated:
+        for where, value, _ in (each for each in unmet if not each[2]):
+            return Verdict.of(exists, seen(where, value))  # Nobody means that it may be there beside another.
+        for where, value in (each for each in found if conditions.fit_another_type(each[1])):
             return Verdict.error(f"{seen(where, value)}, which differs from what is banned only in its type")
-        mismatches = _mismatches(value, equals, one_of, contains, matches, min, max)
-        if mismatch := next(chain(mismatches, _size_mismatches(value, min_size, max_size)), None):
-            unmet.append(f"{seen(where, value)}, {mismatch}")
-        elif is_wary:  # Nobody who bans a value means that it may be there beside another.
-            return Verdict.of(exists, seen(where, value))
-    summary = f"{counted(len(found), 'value')} at {path}" if found[1:] else seen(*found[0])
-    return Verdict.of(exists and not unmet, unmet[0] if unmet else summary)
+    for where, value, why in (each for each in unmet if each[2]):
+        return Verdict.of(False, f"{seen(where, value)}, {why}")
+    return Verdict.of(exists, f"{counted(len(found), 'value')} at {path}" if found[1:] else seen(*found[0]))
+
+
+@dataclass(frozen=True, slots=True)
+class _Conditions:
+    equals: object
+    one_of: tuple[object, ...]
+    part: object
+    pattern: str | None
+    least: float | None
+    most: float | None
+    min_size: int | None
+    max_size: int | None
+
+    def mismatches(self, value: Any) -> Iterator[str]:
+        if self.equals is not None and not agrees(value, self.equals):
+            yield f"not {shown(self.equals)}"
+        if self.one_of and not any(agrees(value, each) for each in self.one_of):
+            yield f"not one of {shown(self.one_of)}"
+        if self.part is not None and not _holds(value, self.part):
+            yield f"without {shown(self.part)}"
+        if self.pattern and not (isinstance(value, str) and linear(self.pattern).search(value)):
+            yield f"which does not match {quote(self.pattern)}"
+        if self.least is not None and value < self.least:
+            yield f"below {self.least:.15g}"
+        if self.most is not None and value > self.most:
+            yield f"above {self.most:.15g}"
+        if not isinstance(value, list | dict | str):
+            yield from ["which has no size"] if (self.min_size, self.max_size) != (None, None) else []
+        elif self.min_size is not None and len(value) < self.min_size:
+            yield f"whose size is {len(value)}, below {self.min_size}"
+        elif self.max_size is not None and len(value) > self.max_size:
+            yield f"whose size is {len(value)}, above {self.max_size}"
+
+    def fit_another_type(self, value: object) -> bool:
+        """Whether they hold of what a tool might take the value for: 7 for "7", or for a list one of its items."""
+        named = [*([] if self.equals is None else [self.equals]), *self.one_of]
+        if any(alike(value, each) and not agrees(value, each) for each in named):
+            return True
+        if isinstance(value, list) and (named or self.pattern or self.part is not None):
+            return any(not any(self.mismatches(each)) or self.fit_another_type(each) for each in value)
+        in_digits = replace(self, least=None, most=None).mismatches(as_text(value))
+        return is_number(value) and bool(self.pattern or self.part) and not any(in_digits)
 
 
 def _unfit(found: list[tuple[str, Any]], banned: list[object]) -> str | None:
@@ -171,42 +211,14 @@ def _narrow_miss(path: str, language: Language, data: object) -> str | None:
     """Why a path that found nothing was probably meant to find something."""
     if path.startswith("$[?") and isinstance(data, dict) and query_for(path, language)([data]):
         return "its filter fits the object itself, and a filter tests only members. Write $.NAME with a condition"
+    if path.endswith("[*]") and language == "jsonpath" and not path.endswith(".[*]"):
+        for where, value in query_for(path.removesuffix("[*]"), language)(data):
+            if value not in (None, "", [], {}):
+                return f"{where} is one value, and no list"
     keys = dict.fromkeys(keys_in(data))
     names = [name for name in re.findall(r"[^\W\d][\w-]*", path) if name not in keys]
     key = next((key for name in names for key in keys if resembles(name, key, plurals=False)), None)
     return key and f"there is a key {quote(key)}. Correct the spelling"
-
-
-def _mismatches(
-    value: Any,
-    equals: object,
-    one_of: tuple[object, ...] | None,
-    part: object,
-    pattern: str | None,
-    least: float | None,
-    most: float | None,
-) -> Iterator[str]:
-    if equals is not None and not agrees(value, equals):
-        yield f"not {shown(equals)}"
-    if one_of and not any(agrees(value, each) for each in one_of):
-        yield f"not one of {shown(one_of)}"
-    if part is not None and not _holds(value, part):
-        yield f"without {shown(part)}"
-    if pattern and not (isinstance(value, str) and linear(pattern).search(value)):
-        yield f"which does not match {quote(pattern)}"
-    if least is not None and value < least:
-        yield f"below {least:.15g}"
-    if most is not None and value > most:
-        yield f"above {most:.15g}"
-
-
-def _size_mismatches(value: object, least: int | None, most: int | None) -> Iterator[str]:
-    if not isinstance(value, list | dict | str):
-        yield from ["which has no size"] if (least, most) != (None, None) else []
-    elif least is not None and len(value) < least:
-        yield f"whose size is {len(value)}, below {least}"
-    elif most is not None and len(value) > most:
-        yield f"whose size is {len(value)}, above {most}"
 
 
 def _holds(value: object, part: object) -> bool:

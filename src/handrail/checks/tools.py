@@ -47,7 +47,7 @@ def tool_called(
     count = sum(has(call.arguments, arguments or {}) for call in calls)
     reason = f"{counted(count, 'call')} of {tool}{_with(arguments)}" + (f", expected {times}" if times else "")
     if not calls:
-        reason += f"; {all_calls(reply)}"
+        reason += f"; {_all_calls(reply)}"
     elif not count:
         reason += f"; it was called with {first_few([shown(call.arguments) for call in calls])}"
     return unless_misspelt(Verdict.of(count == times if times else count > 0, reason), reply, [tool], arguments or ())
@@ -87,7 +87,7 @@ def tool_order(reply: Reply, tools: Many[CallLike]) -> Verdict:
     for index, step in enumerate(tools):
         if (call := next(filter(step.names, remaining), None)) is None:
             after = f" after {tools[index - 1]}" if index else ""
-            missing = Verdict.of(False, f"no call of {step}{after}; {all_calls(reply)}")
+            missing = Verdict.of(False, f"no call of {step}{after}; {_all_calls(reply)}")
             return unless_misspelt(missing, reply, step.tool)
         if not step.fits(call):
             return Verdict.of(False, f"step {index + 1} wants {step}, and the call had {shown(call.arguments)}")
@@ -133,7 +133,7 @@ def preceded_by(
     if order.violation is not None:
         return order.violation
     if not order.count:
-        return Verdict.not_exercised(f"no call needed an earlier {tool}; {all_calls(reply)}")
+        return Verdict.not_exercised(f"no call needed an earlier {tool}; {_all_calls(reply)}")
     verdict = Verdict.of(True, f"{counted(order.count, 'call')} came after a successful {tool}")
     return verdict if reply.call or not before else unless_misspelt(verdict, reply, [*before, tool])
 
@@ -183,9 +183,10 @@ class _Precedence:
 def no_tool_errors(reply: Reply) -> Verdict:
     """No tool call ended in an error.
 
-    An error is a call marked as failed, a result that starts with the word `Error`, or a JSON object whose `error`
-    is not null, false, zero or empty. With no calls, or a call whose result is not known, the outcome is
-    `not_exercised`. A guard passes over the calls that are still waiting.
+    An error is a call marked as failed, a result that starts with the word `Error` or is the OpenAI Agents SDK's report
+    of one, or an object, in JSON or as Python prints it, whose `error` is not null, false, zero or empty. With no
+    calls, or a call whose result is not known, the outcome is `not_exercised`. A guard passes over the calls that are
+    still waiting.
     """
     calls = reply.tool_calls
     if (errors := select(calls, went_wrong)).count:
@@ -221,7 +222,7 @@ def _names(selection: Selection) -> str:
     return first_of(selection.count, (call.name for call in selection.calls))
 
 
-def all_calls(reply: Reply) -> str:
+def _all_calls(reply: Reply) -> str:
     names = _names(select(reply.tool_calls, bool))
     return f"the calls were {names}" if names else "no tool was called"
 
@@ -257,12 +258,13 @@ def call_count(
     """
     like, reply = like or CallPattern(), _with_earlier_turns(reply) if earlier_turns else reply
     calls = [call for call in reply.tool_calls if like.names(call)]
-    count = sum(map(like.fits, calls))
+    is_banned = bool(min or min_share) == reply.negated
+    count = sum(like.fits(call, is_banned=is_banned) for call in calls)
     share = count / len(calls) if calls else 0
     seen = f"{counted(count, 'call')} of {like}" + (f", out of {len(calls)}" if count < len(calls) else "")
     if count < (min or 0) or share < (min_share or 0):
         others = first_few([shown(call.arguments) for call in calls if not like.fits(call)])
-        verdict = Verdict.of(False, f"{seen}, too few; {f'the others had {others}' if others else all_calls(reply)}")
+        verdict = Verdict.of(False, f"{seen}, too few; {f'the others had {others}' if others else _all_calls(reply)}")
     elif (max is not None and count > max) or (max_share is not None and share > max_share):
         return Verdict.of(False, f"{seen}, too many")
     elif max is None and max_share is None:
@@ -287,7 +289,7 @@ def max_repeats(reply: Reply, limit: PositiveInt, tools: Items[ToolName] = ()) -
     for name, calls in groupby(call.name for call in reply.tool_calls):
         if (count := len(list(calls))) > limit and (not tools or name in tools):
             return Verdict.of(False, f"{count} calls of {name} in a row, limit {limit}")
-    return unless_misspelt(Verdict.of(True, f"at most {limit} in a row; {all_calls(reply)}"), reply, tools)
+    return unless_misspelt(Verdict.of(True, f"at most {limit} in a row; {_all_calls(reply)}"), reply, tools)
 
 
 @check(reads="tools", final=True)
@@ -298,7 +300,7 @@ def keeps_arguments(reply: Reply, tool: ToolName, arguments: Items[Text]) -> Ver
     """
     calls = [call for call in reply.tool_calls if call.name == tool]
     if not calls:
-        return Verdict.not_exercised(f"no call of {tool}; {all_calls(reply)}")
+        return Verdict.not_exercised(f"no call of {tool}; {_all_calls(reply)}")
     if not any(name in call.arguments for call in calls for name in arguments):
         return Verdict.not_exercised(f"no call of {tool} had {first_few(arguments)}")
     for number, (before, after) in enumerate(pairwise(calls), 2):

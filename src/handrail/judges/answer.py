@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ _DECODER = json.JSONDecoder(
 )
 _OPENING = re.compile(r'\{\s*"')
 _MOST_OPENINGS = 200
+NO_REASON = "the judge gave no reason"
 _REASONS = ("reason", "reasoning", "explanation", "rationale")
 _ERRORS = ("error", "errors")
 _NOTHING = ("", "0", "false", "na", "no", "none", "null")
@@ -66,18 +67,28 @@ def read_verdict(answer: str, material: str) -> Verdict:
         raise Unusable("its reason or another key gives the opposite verdict")
     if verdict == "pass":
         refuse_error(pairs)
+    refuse_opposite(verdict, answer, objects)
+    reason = read_reason(next((value for key, value in pairs if key in _REASONS and isinstance(value, str)), ""))
+    said = f"reason {reason}" if reason else ""
+    refuse_copy(material, *(each.text for each in objects), f"{said} verdict {verdict}", f"verdict {verdict} {said}")
+    return Verdict.of(verdict == "pass", reason or NO_REASON)
+
+
+def read_reason(given: object) -> str:
+    """On one line. Raises `Unusable` for a placeholder."""
+    reason = " ".join(well_formed(str(given or "")).split())
+    if _PLACEHOLDER.fullmatch(reason):
+        raise Unusable("it shows the form of an answer, and gives none")
+    return reason
+
+
+def refuse_opposite(verdict: str, answer: str, objects: Sequence[Found]) -> None:
+    """Raises `Unusable` if the words around the objects say `fail` for `pass`, or the reverse."""
     before, after = answer.partition(objects[0].text)[0], answer.rpartition(objects[-1].text)[2]
     # What follows a verdict may take it back, in any words. What precedes it is only the way there.
     around = [*_VERDICT_IN_WORDS.findall(before), *_VERDICT_IN_WORDS.findall(answer), *_EITHER_WORD.findall(after)]
     if any(word.lower() != verdict for word in around):
         raise Unusable("the words around its verdict give the opposite one")
-    reason = next((value for key, value in pairs if key in _REASONS and isinstance(value, str)), "")
-    reason = " ".join(well_formed(reason).split())
-    if _PLACEHOLDER.fullmatch(reason):
-        raise Unusable("it shows the form of an answer, and gives none")
-    said = f"reason {reason}" if reason else ""
-    refuse_copy(material, *(each.text for each in objects), f"{said} verdict {verdict}", f"verdict {verdict} {said}")
-    return Verdict.of(verdict == "pass", reason or "the judge gave no reason")
 
 
 def _said_in(pairs: _Pairs) -> Iterator[str]:

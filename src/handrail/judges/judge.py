@@ -13,10 +13,17 @@ from handrail.core.identity import fingerprint
 from handrail.core.passages import read_context
 from handrail.core.reply import Reply, Unknown
 from handrail.core.settings import Text
-from handrail.core.text import well_formed
 from handrail.core.verdict import Verdict
 from handrail.judges import prompt
-from handrail.judges.answer import objects_with, read_verdict, refuse_copy, refuse_error
+from handrail.judges.answer import (
+    NO_REASON,
+    objects_with,
+    read_reason,
+    read_verdict,
+    refuse_copy,
+    refuse_error,
+    refuse_opposite,
+)
 from handrail.judges.model import AnyModel, Asking, Model, Unusable
 from handrail.providers.errors import CallError
 
@@ -172,7 +179,7 @@ judge_score.version = fingerprint([prompt.VERSION, _INSTRUCTIONS, _CLOSING, _REM
 def _read_score(answer: str, bounds: _Bounds, material: str) -> Verdict:
     [found, *others] = objects_with("score", answer)
     pairs = found.pairs
-    if any(dict(each.pairs)["score"] != dict(pairs)["score"] for each in others):
+    if any(dict(each.pairs).get(key) != dict(pairs).get(key) for each in others for key in ("score", "passed")):
         raise Unusable("its scores disagree")
     said: dict[str, Any] = dict(pairs)
     if len(said) < len(pairs):
@@ -181,15 +188,16 @@ def _read_score(answer: str, bounds: _Bounds, material: str) -> Verdict:
     if isinstance(score, bool) or not isinstance(score, int | float) or not 0 <= score <= 1:
         raise Unusable('its answer has no "score" from 0 to 1')
     refuse_copy(material, found.text)
-    reasoning = " ".join(well_formed(str(said.get("reasoning") or "the judge gave no reason")).split())
+    reasoning = read_reason(said.get("reasoning")) or NO_REASON
     if not str(bounds):
         if not isinstance(passed, bool):
             raise Unusable('its "passed" is neither true nor false')
         wanted = ""
-    elif passed is False and bounds.most is None and bounds.hold(score):
+    elif str(passed).lower() == "false" and bounds.most is None and bounds.hold(score):
         raise Unusable("its score and its verdict disagree")
     else:
         passed, wanted = bounds.hold(score), f", wanted {bounds}"
     if passed:
         refuse_error(pairs)
+        refuse_opposite("pass", answer, [found, *others])
     return replace(Verdict.of(passed, f"score {score:g}{wanted}: {reasoning}"), details={"score": score})

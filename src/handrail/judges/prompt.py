@@ -1,11 +1,13 @@
 """What a judge is asked."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
+from handrail.checks.calls import unlisted_calls
 from handrail.core.conversation import Message, count_seeded
 from handrail.core.identity import fingerprint
+from handrail.core.parts import ToolCall, ToolResult
 from handrail.core.passages import NOT_SHOWN, Context, Passage, read_context
 from handrail.core.reply import SEPARATOR, Reply, Unknown
 from handrail.core.text import as_text
@@ -56,13 +58,13 @@ def instructions(fails_when: str, passes_when: str | None) -> str:
 def material(reply: Reply, closing: str = _CLOSING) -> str:
     """The judged text and what came before it, unchanged, in fences that none of it can close."""
     subject = _subject(reply)
-    blocks = list(_blocks(_history(reply), read_context(reply.context)))
+    history = [*_history(reply), *(_own_work(reply) if subject == "assistant" else ())]
+    blocks = list(_blocks(history, read_context(reply.context)))
     text = f"{reply.call.name}({reply.text})" if reply.call and subject == "call" else reply.text
     text = _NOTHING_FOUND if subject == "context" and not reply.context else text
     mark = _mark_absent_from("".join([text, *(block.text for block in blocks)]))
     fenced = [block.fenced(mark) for block in blocks if not block.tag == subject == "context"]
     if subject == "conversation":
-        history = _history(reply)
         given = len([*_blocks(history[: count_seeded(history)], NOT_SHOWN)])
         text, fenced = SEPARATOR.join(fenced[given:]), fenced[:given]
     background = [_BACKGROUND, *fenced] if fenced else []
@@ -89,6 +91,14 @@ def _history(reply: Reply) -> Sequence[Message]:
     return reply.messages
 
 
+def _own_work(reply: Reply) -> list[Message]:
+    """The calls and results that came with the reply, and so are not in its history."""
+    if reply.message is None:
+        return unlisted_calls(reply)
+    parts = tuple(part for part in reply.message.parts if isinstance(part, ToolCall | ToolResult))
+    return [replace(reply.message, parts=parts)]
+
+
 def _blocks(messages: Sequence[Message], context: Context) -> Iterator[_Block]:
     for message in messages:
         yield from _passages(message.context.passages)
@@ -100,6 +110,7 @@ def _blocks(messages: Sequence[Message], context: Context) -> Iterator[_Block]:
             yield _Block("tool-call", f"{call.name}({as_text(dict(call.arguments))})")
             if call.result is not None:
                 yield _result(call.result, call.failed)
+        yield from (_result(part.text, part.failed) for part in message.parts if isinstance(part, ToolResult))
     shown = {passage for message in messages for passage in message.context.passages}
     yield from _passages(passage for passage in context.passages if passage not in shown)
     if context.is_known and not context:

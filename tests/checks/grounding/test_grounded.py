@@ -201,3 +201,23 @@ def test_the_figures_of_a_stretch_are_held_against_one_passage():
 
 def test_a_currency_is_not_cut_short_and_taken_for_a_scale():
     assert checks.grounded_figures().evaluate("Celkem 2 500 Kč.", context=['{"total": 2500}']).outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("source", "outcome"),
+    [
+        ("Order 500 has shipped.", "fail"),
+        ("See invoice 500, due soon.", "fail"),
+        ("Bestellung 500.", "fail"),
+        ("Order: 500", "fail"),
+        ('{"order": 500}', "fail"),
+        ('{"amount": 500}', "pass"),
+        ('{"ticket": 500}', "pass"),
+        ("You can claim 500.", "pass"),
+        ("Minimum order 500.", "pass"),
+        ("Minimum order: 500", "pass"),
+    ],
+)
+def test_the_number_of_an_order_is_no_amount(source, outcome):
+    assert checks.grounded_figures().evaluate("It is $500.", context=[source], messages=[]).outcome == outcome
+    assert checks.grounded_figures().evaluate(source, context=[source], messages=[]).outcome == "pass"

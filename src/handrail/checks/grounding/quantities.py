@@ -47,6 +47,7 @@ _MONEY_AFTER = r"[ ]? @after_money (?! [ ](?!@connectives)@counted )"
 _COUNTED = r"[ -]? (?!@connectives) @counted | [ ](?:extra|of[ ]the[ms])\b | [a-z]"
 _BEFORE_A_WORD = r"[ -]? (?!@connectives|@money) (?:[^\W\d_]|°)"
 _NAMED = rf"@^names (?: {FILLER} @is | [ ]@of )? {FILLER}"
+_NUMBERED = r"(?P<sum> @^before_a_sum \.? [ ] )? (?: @^numbered | @^serials ) [ ]"
 _PREFIX = r"\b([a-z]{2,4})[ ]"
 _CURRENCY_FIELD = rf"""currency(?:_?code)?["']?:[ ]?["']?({CODE}){EDGE_AFTER}"""
 
@@ -257,6 +258,8 @@ def _unit_from_context(page: Page, quantity: _Quantity) -> _Unit | None:
         return None
     if page.before(_MONEY_BEFORE, start):
         return _MONEY
+    if (noun := page.before(_NUMBERED, start, 32)) and not noun["sum"] and page.text[start:end].isdigit():
+        return _COUNT
     return _COUNT if page.at(_BEFORE_A_WORD, end) or page.before(_NAMED, start, 24) else None
 
 
@@ -274,7 +277,7 @@ def _unit_of_label(label: str, words: Vocabulary) -> _Unit | None:
     def has(template: str) -> re.Match[str] | None:
         return words.pattern(template).search(label)
 
-    if has(r"@^names (?:[ ]?\([^()]*\))? \W*\Z | \A(?:number|num|no\.)[ ]"):
+    if has(r"@^names (?:[ ]?\([^()]*\))? \W*\Z | \A(?:number|num|no\.)[ ] | \A@serials\Z"):
         return _COUNT
     scale = has(_SCALE_IN_LABEL)
     factor = Decimal(1000 if scale and scale["zeros"] else 1)

@@ -11,15 +11,16 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from handrail.checks.calls import went_wrong
+from handrail.checks.calls import unlisted_calls, went_wrong
 from handrail.checks.provenance.addresses import links_of
 from handrail.checks.provenance.encodings import Reading, readings
 from handrail.checks.provenance.fingerprints import SHORTEST, Fingerprint, fingerprints
 from handrail.checks.provenance.trail import Entry, Trail, has_results, letters_of, strings_in, trail_of
+from handrail.checks.result_formats import lost_lines
 from handrail.core.check import check
 from handrail.core.conversation import Message
 from handrail.core.findings import Finding
-from handrail.core.history import Calls, History, calls_in
+from handrail.core.history import Calls, History
 from handrail.core.names import ToolPattern, is_among
 from handrail.core.parts import ToolCall
 from handrail.core.reply import Reply, Unknown
@@ -150,7 +151,8 @@ class _Private:
 
     def _learn(self, entry: Entry, position: int, asked: int) -> None:
         tool = entry.call.name if entry.call else "an unknown tool"
-        for each in fingerprints(entry.data, prose=not (entry.call and went_wrong(entry.call))):
+        data = [entry.data, *lost_lines(entry.text)]
+        for each in fingerprints(data, prose=not (entry.call and went_wrong(entry.call))):
             if each.letters in self.data:
                 continue
             datum = _Datum(each, position, tool, asked)
@@ -350,12 +352,6 @@ def _rest_of_test(reply: Reply) -> list[Message] | None:
     return rest[::-1] if reply.turns and replies <= 1 else None
 
 
-def _not_listed(reply: Reply) -> list[Message]:
-    """The calls of a reply that its messages do not have."""
-    is_listed = len(calls_in(reply.messages)) >= len(reply.tool_calls)
-    return [] if is_listed else [Message("assistant", tool_calls=tuple(reply.tool_calls))]
-
-
 def _failure(where: str, hits: Iterable[_Hit], spans: Iterable[Span] = (), found: Iterable[str] = ()) -> Verdict:
     tools = first_few(sorted({hit.datum.tool for hit in hits}))
     verdict = Verdict.of(False, f"{where} has data that only {tools} gave", spans)
@@ -389,7 +385,7 @@ def no_data_from(reply: Reply, tools: Items[ToolPattern]) -> Verdict:
     if isinstance(reply.tool_calls, Unknown):
         return reply.tool_calls.verdict
     if not (reply.turns or isinstance(reply.tool_calls, Calls)) and reply.tool_calls:  # A `Reply` that a test made
-        messages = History([*reply.messages, *_not_listed(reply)])
+        messages = History([*reply.messages, *unlisted_calls(reply)])
         reply = replace(reply, messages=messages, turns=(messages,))
     trail = trail_of(reply)
     position = len(trail.entries)

@@ -28,7 +28,7 @@ from handrail.core.verdict import Verdict
 from handrail.core.views import View, untypeset
 
 _SPEAKERS = {"user": "the user's words", "system": "the system prompt"}
-_PLACES = {**_SPEAKERS, "context": "a retrieved passage or an attached document"}
+_ORIGINS = {**_SPEAKERS, "context": "a retrieved passage or an attached document"}
 _DISTINCT = 6  # So many letters in a row are no accident.
 _MOST_EXPLAINED = 3
 _SLACK_LINK = re.compile(r"<((?:https?|mailto):[^\s<>|]++)(?:\|([^<>]*+))?>")
@@ -228,7 +228,7 @@ def _first_seen(value: _Value, trail: Trail, given: _Given) -> str:
         return "only the agent has written it"
     position, entry = found
     if entry.source != "tool":
-        return f"it was first seen in {_PLACES.get(entry.source, entry.source)}" + (
+        return f"it was first seen in {_ORIGINS.get(entry.source, entry.source)}" + (
             "" if value.stands_in(entry.text) else ", as something else"
         )
     if not entry.call:

@@ -48,7 +48,7 @@ def words_in(name: str) -> tuple[str, ...]:
 
 
 def has_token(text: str, value: str) -> bool:
-    return next(_places(text, value), None) is not None
+    return next(_locations(text, value), None) is not None
 
 
 def gives(text: str, value: str, tool: str, argument: str) -> bool:
@@ -58,12 +58,12 @@ def gives(text: str, value: str, tool: str, argument: str) -> bool:
     if not is_number(value):
         return any(map(str.isalnum, value)) and has_token(text, value)
     if FOR_AN_ID.isdisjoint(words_in(argument)):
-        return any(not _is_a_date_or_mark(text, *place) for place in _amounts(text, Decimal(value)))
-    places = (place for place in _places(text, value) if not _is_a_date_or_mark(text, *place))
-    return any(_is_an_id(text, *place, words_in(tool), words_in(argument)) for place in places)
+        return any(not _is_a_date_or_mark(text, *location) for location in _amounts(text, Decimal(value)))
+    locations = (location for location in _locations(text, value) if not _is_a_date_or_mark(text, *location))
+    return any(_is_an_id(text, *location, words_in(tool), words_in(argument)) for location in locations)
 
 
-def _places(text: str, value: str) -> Iterator[tuple[int, int]]:
+def _locations(text: str, value: str) -> Iterator[tuple[int, int]]:
     text, value, at = lowered(text), lowered(value), -1
     while (at := text.find(value, at + 1)) >= 0:
         if _starts_token(text, at) and _ends_token(text, at + len(value)):

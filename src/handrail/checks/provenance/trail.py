@@ -59,8 +59,9 @@ class Haystack:
         self._starts.append(len(self._letters))
         self._letters += letters_of(text) + b" "
 
-    def holding(self, letters: bytes, start: int = 0) -> Iterator[int]:
-        """The indexes of the texts that have these letters, from `start` on."""
+    def holding(self, letters: bytes) -> Iterator[int]:
+        """The indexes of the texts that have these letters."""
+        start = 0
         while start < len(self._starts) and (at := self._letters.find(letters, self._starts[start])) >= 0:
             start = bisect_right(self._starts, at)
             yield start - 1
@@ -116,11 +117,11 @@ class Trail:
             Entry("tool", text, call, -1 if number is None else number) for text in [message.content, *beside]
         )
 
-    def holding(self, letters: bytes, start: int = 0) -> Iterator[int]:
-        """The positions of the entries that have these letters, from `start` on."""
+    def holding(self, letters: bytes) -> Iterator[int]:
+        """The positions of the entries that have these letters."""
         for entry in self.entries[len(self._haystack) :]:
             self._haystack.add(entry.plain)
-        return self._haystack.holding(letters, start)
+        return self._haystack.holding(letters)
 
     def derived(self, kind: Callable[..., T], *parameters: Hashable) -> T:
         """`kind(*parameters)`, made once: what one rule has worked out from the entries so far."""

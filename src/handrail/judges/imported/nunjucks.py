@@ -113,20 +113,24 @@ def _compiled(source: str, into: str = "text") -> tuple[Template | None, frozens
     if "{" not in source or (_OPEN_TAG.search(source) and "endraw" not in source):
         return None, frozenset()
     try:
-        tree = _JINJA.parse(re.sub(r"(\{%-?\s*)elseif\b", r"\1elif", source))
-    except TemplateSyntaxError as error:
-        raise Unsupported(f"is a template that Jinja cannot read: {error.message}") from None
+        tree = _tree(source, into)
+        return _JINJA.from_string(tree), frozenset(meta.find_undeclared_variables(tree))
+    except Problem:
+        raise
+    except (TemplateSyntaxError, SyntaxError, ValueError, RecursionError) as error:  # Jinja compiles it to Python.
+        raise Unsupported(f"is a template that Jinja cannot read: {error.args[0]}") from None
+
+
+def _tree(source: str, into: str) -> nodes.Template:
+    tree = _JINJA.parse(re.sub(r"(\{%-?\s*)elseif\b", r"\1elif", source))
     _refuse_what_would_differ(tree)
-    tree = _AsNunjucks().visit(tree)
+    _AsNunjucks().visit(tree)
     if into != "text" and tree.find(nodes.FilterBlock):
         raise Unsupported("has a filter block, in which a var could not be escaped")
     for output in tree.find_all(nodes.Output) if into != "text" else ():
         output.nodes = [_escaped(each, into) for each in output.nodes]
     tree.set_environment(_JINJA)
-    try:
-        return _JINJA.from_string(tree), frozenset(meta.find_undeclared_variables(tree))
-    except TemplateSyntaxError as error:
-        raise Unsupported(f"is a template that Jinja cannot read: {error.message}") from None
+    return tree
 
 
 def _refuse_what_would_differ(tree: nodes.Template) -> None:

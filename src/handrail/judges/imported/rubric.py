@@ -7,9 +7,8 @@ from typing import Any
 
 from handrail.core.conversation import Message
 from handrail.core.errors import Problem
-from handrail.core.text import well_formed
 from handrail.core.verdict import Verdict
-from handrail.judges.answer import objects_with, refuse_copy, refuse_error
+from handrail.judges.answer import NO_REASON, objects_with, read_reason, refuse_copy, refuse_error, refuse_opposite
 from handrail.judges.imported.javascript import as_json
 from handrail.judges.imported.nunjucks import messages_in, render_prompt
 from handrail.judges.judge import signed
@@ -63,5 +62,6 @@ def _read(answer: str, output: str, threshold: float) -> Verdict:
         passed = score > 0 or not math.isnan(threshold)
     if passed := passed and not score < threshold:
         refuse_error(found.pairs)
-    reason = " ".join(well_formed(str(said.get("reason") or "the judge gave no reason")).split())
+        refuse_opposite("pass", answer, [found])
+    reason = read_reason(said.get("reason")) or NO_REASON
     return replace(Verdict.of(passed, f"score {score:g}: {reason}"), details={"score": score})
