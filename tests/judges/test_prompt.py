@@ -112,3 +112,11 @@ def test_no_text_can_close_its_own_fence(before, after):
 )
 def test_a_judge_sees_the_calls_that_came_with_the_reply(about):
     assert blocks(material(Reply("Done.", **about))) == [("tool-call", 'lookup({"order": 7})'), ("judged", "Done.")]
+
+
+@pytest.mark.parametrize("turn", [None, 1])
+def test_a_judge_sees_the_calls_after_a_turns_last_reply(turn):
+    messages = (*CONVERSATION[:2], Message("assistant", "Well."), Message("assistant", "Sure."), *CONVERSATION[2:4])
+    check = judges.judge("Rude.", model={"type": "scripted", "response": "-"})
+    *_, last = CheckInputs(Transcript(messages), {}).for_check(check, turn)
+    assert blocks(material(last.reply))[-3:-1] == [("tool-call", 'lookup({"order": 7})'), ("tool-result", "in Leeds")]

@@ -92,11 +92,14 @@ def _history(reply: Reply) -> Sequence[Message]:
 
 
 def _own_work(reply: Reply) -> list[Message]:
-    """The calls and results that came with the reply, and so are not in its history."""
+    """The calls and results that no reply has in its history: this one's own, and those that end its turn."""
     if reply.message is None:
         return unlisted_calls(reply)
-    parts = tuple(part for part in reply.message.parts if isinstance(part, ToolCall | ToolResult))
-    return [replace(reply.message, parts=parts)]
+    last = next(reversed(_history(reply)), None)
+    rests = (turn[at + 1 :] for turn in reply.turns for at, message in enumerate(turn) if message is last)
+    own, *later = next(rests, ()) or [reply.message]
+    parts = tuple(part for part in own.parts if isinstance(part, ToolCall | ToolResult))
+    return [replace(own, parts=parts), *(() if any(each.is_reply for each in later) else later)]
 
 
 def _blocks(messages: Sequence[Message], context: Context) -> Iterator[_Block]:
