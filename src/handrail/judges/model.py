@@ -1,6 +1,5 @@
 """The model that plays a judge or a user, and getting a usable answer out of it."""
 
-import inspect
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ from hashlib import sha256
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
+    AfterValidator,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -19,13 +19,12 @@ from pydantic import (
     PrivateAttr,
     TypeAdapter,
     ValidationInfo,
-    field_validator,
     model_validator,
 )
 
 from handrail.core.conversation import Message, Usage
 from handrail.core.errors import Problem, near, quote
-from handrail.core.files.code import Function
+from handrail.core.files.code import Function, LoadedFunction
 from handrail.core.identity import fingerprint
 from handrail.core.masker import SHORTEST
 from handrail.core.redaction import redact
@@ -136,19 +135,10 @@ class PythonModel(_OwnCode):
     """A function, sync or async, that gets the messages in OpenAI's format and returns text."""
 
     type: Literal["python"]
-    function: Function
+    function: Annotated[Function, AfterValidator(LoadedFunction.taking_messages)]
     """FILE.py:NAME or package.module:NAME."""
     timeout: PositiveFloat = 60
     """Seconds for one answer."""
-
-    @field_validator("function")
-    @classmethod
-    def _takes_the_messages(cls, function: Function) -> Function:
-        try:
-            inspect.signature(function.value).bind([])
-        except (TypeError, ValueError) as error:
-            raise Problem(f"should take (messages): {error}") from None
-        return function
 
     @property
     def name(self) -> str:

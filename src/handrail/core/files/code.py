@@ -1,5 +1,6 @@
 """The setting that names a Python function, with the version of its code."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
 
+from handrail.core.errors import Problem
 from handrail.core.files.sources import hashes_of, imported_by
 from handrail.core.files.text import folder_of
 from handrail.core.identity import fingerprint
@@ -27,6 +29,16 @@ class LoadedFunction:
     folder: Path
     """What the reference is relative to."""
     imports: tuple[Path, ...] = ()
+
+    def taking_messages(self, *optional: str) -> "LoadedFunction":
+        """Raises `Problem` unless it can be called with messages, and with those `optional` keywords that it names."""
+        try:
+            signature = inspect.signature(self.value)
+            signature.bind([], **dict.fromkeys(signature.parameters.keys() & optional))
+        except (TypeError, ValueError) as error:
+            others = "".join(f" or (messages, {name})" for name in optional)
+            raise Problem(f"should take (messages){others}: {error}") from None
+        return self
 
 
 def load_function(reference: object, folder: Path) -> LoadedFunction:

@@ -44,11 +44,7 @@ class PythonTarget(BaseTarget):
     @field_validator("function")
     @classmethod
     def _takes_the_messages(cls, function: Function) -> Function:
-        try:
-            inspect.signature(function.value).bind([], **({"vars": {}} if _takes_vars(function.value) else {}))
-        except (TypeError, ValueError) as error:
-            raise Problem(f"should take (messages) or (messages, vars): {error}") from None
-        return function
+        return function.taking_messages("vars")
 
     async def respond(self, session: Session) -> None:
         await wait_for_turn()
