@@ -15,7 +15,6 @@ from typing import Any, Literal
 from pydantic import PositiveFloat, field_validator
 
 from handrail.core.conversation import BLANK
-from handrail.core.errors import Problem
 from handrail.core.files.code import Function, LoadedFunction, load_function
 from handrail.core.reply import Reply
 from handrail.core.text import well_formed
