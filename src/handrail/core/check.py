@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
@@ -17,6 +17,7 @@ from handrail.core.concurrency import finish
 from handrail.core.conversation import Message, MessageLike
 from handrail.core.errors import Problem, about, near
 from handrail.core.executor import execute
+from handrail.core.findings import LISTED, PROMPT, Finding
 from handrail.core.history import History, calls_in
 from handrail.core.identity import fingerprint, repeatable
 from handrail.core.passages import ContextLike, read_context
@@ -234,6 +235,26 @@ def fields_seen(check: Check) -> list[str]:
     for part in check.parts:
         names += fields_seen(part)
     return names
+
+
+def leak_checks(checks: Iterable[Check]) -> list[Check]:
+    """The built-in checks, among these and their parts, whose findings are private."""
+    return [leaf for check in checks for leaf in check.leaves() if leaf.traits.get("private") and not leaf.own]
+
+
+def listed_in(checks: Iterable[Check]) -> Iterator[Finding]:
+    """What the checks' own parameters name as secret, which is known before anything is found."""
+    for leaf in leak_checks(checks):
+        yield from (Finding(value, LISTED) for value in leaf.parameters.get("values", ()))
+        if prompt := leaf.parameters.get("prompt"):
+            yield Finding(prompt, PROMPT)
+
+
+def guards_the_prompt(check: Check) -> bool:
+    """Whether it compares a text with the conversation's system prompt."""
+    if check.parts:
+        return any(map(guards_the_prompt, check.parts))
+    return check.kind.name == "no_prompt_leak" and not check.own and not check.parameters["prompt"]
 
 
 @overload

@@ -1,12 +1,7 @@
 """What checks found that must not be kept, and the mask that stands for each such thing in a record."""
 
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from handrail.core.check import Check
 
 PROMPT = "system_prompt"
 LISTED = "named_value"
@@ -50,26 +45,6 @@ def has_mask(text: str) -> bool:
 def is_inside_word(text: str, start: int, end: int) -> bool:
     edges = (text[max(at - 1, 0) : at + 1] for at in (start, end))
     return any(len(edge) == 2 and edge.isascii() and edge.isalnum() for edge in edges)
-
-
-def leak_checks(checks: Iterable["Check"]) -> list["Check"]:
-    """The built-in checks, among these and their parts, whose findings are private."""
-    return [leaf for check in checks for leaf in check.leaves() if leaf.traits.get("private") and not leaf.own]
-
-
-def listed_in(checks: Iterable["Check"]) -> Iterator[Finding]:
-    """What the checks' own parameters name as secret, which is known before anything is found."""
-    for leaf in leak_checks(checks):
-        yield from (Finding(value, LISTED) for value in leaf.parameters.get("values", ()))
-        if prompt := leaf.parameters.get("prompt"):
-            yield Finding(prompt, PROMPT)
-
-
-def guards_the_prompt(check: "Check") -> bool:
-    """Whether it compares a text with the conversation's system prompt."""
-    if check.parts:
-        return any(map(guards_the_prompt, check.parts))
-    return check.kind.name == "no_prompt_leak" and not check.own and not check.parameters["prompt"]
 
 
 def _hint(value: str, kind: str) -> str:

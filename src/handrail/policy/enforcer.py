@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal, Self
 
 from handrail.core.caller import asker, id_of
+from handrail.core.check import listed_in
 from handrail.core.concurrency import reaching
 from handrail.core.conversation import GuardVerdict, Stage
 from handrail.core.errors import InputError, explain
-from handrail.core.findings import listed_in
 from handrail.core.receipt import (
     Action,
     Answer,

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from handrail.core.check import leak_checks, listed_in
 from handrail.core.conversation import GuardVerdict
 from handrail.core.executor import bans
-from handrail.core.findings import Finding, leak_checks, listed_in
+from handrail.core.findings import Finding
 from handrail.core.receipt import CUT, Action
 from handrail.core.reply import Reply
 from handrail.core.verdict import Outcome

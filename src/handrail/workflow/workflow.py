@@ -10,10 +10,11 @@ from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
+from handrail.core.check import listed_in
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Stage
 from handrail.core.errors import about, explain
-from handrail.core.findings import Finding, listed_in
+from handrail.core.findings import Finding
 from handrail.core.receipt import Action, Answer, ApprovalRequest, ReceiptSink, RuleKind
 from handrail.core.reply import Reply
 from handrail.core.text import as_text

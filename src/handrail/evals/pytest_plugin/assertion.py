@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from handrail.core.caller import CallerLike, given_caller
-from handrail.core.check import Check, CheckKind, read_check
+from handrail.core.check import Check, CheckKind, listed_in, read_check
 from handrail.core.check_inputs import CheckInput, CheckInputs
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Message, MessageLike, is_blank
 from handrail.core.errors import InputError, about, under
 from handrail.core.executor import execute
 from handrail.core.files.yaml import parse_yaml
-from handrail.core.findings import listed_in
 from handrail.core.history import calls_in
 from handrail.core.passages import ContextLike, read_context
 from handrail.core.redaction import redact

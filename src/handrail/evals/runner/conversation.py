@@ -12,11 +12,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from handrail.core.caller import Asker, acting_for, caller_among
+from handrail.core.check import listed_in
 from handrail.core.concurrency import in_thread, is_a_stop
 from handrail.core.conversation import GuardVerdict, Message, OnFail, has_gap, with_last_context
 from handrail.core.errors import explain
 from handrail.core.files.code import LoadedFunction
-from handrail.core.findings import Finding, listed_in
+from handrail.core.findings import Finding
 from handrail.core.history import History
 from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action, Cause

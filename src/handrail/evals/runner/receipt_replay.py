@@ -15,8 +15,9 @@ from rich.console import Console
 from rich.table import Table
 
 from handrail.core.caller import Caller
+from handrail.core.check import guards_the_prompt, listed_in
 from handrail.core.conversation import GuardVerdict, Message
-from handrail.core.findings import ANY_MASK, guards_the_prompt, listed_in
+from handrail.core.findings import ANY_MASK
 from handrail.core.masker import Masker
 from handrail.core.parts import ToolCall
 from handrail.core.passages import NOT_GIVEN

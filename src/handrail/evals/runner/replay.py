@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Table
 
 from handrail.core.caller import Caller
+from handrail.core.check import listed_in
 from handrail.core.conversation import Message, turns
 from handrail.core.errors import InputError
-from handrail.core.findings import listed_in
 from handrail.core.masker import Masker
 from handrail.core.receipt import Action, Cause
 from handrail.core.text import counted, listing, printable

@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from handrail.core.check import Check
+from handrail.core.check import Check, guards_the_prompt
 from handrail.core.check_inputs import CheckInput, CheckInputs
 from handrail.core.executor import bans, execute, execute_within
-from handrail.core.findings import guards_the_prompt
 from handrail.core.passages import read_context
 from handrail.core.trial import Transcript, TrialVerdict
 from handrail.core.verdict import Outcome, Verdict, worst

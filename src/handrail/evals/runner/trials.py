@@ -11,9 +11,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from handrail.core.check import listed_in
 from handrail.core.concurrency import finish
 from handrail.core.errors import InputError
-from handrail.core.findings import Finding, listed_in
+from handrail.core.findings import Finding
 from handrail.core.trial import PlannedCase, Run, Shard, Trial
 from handrail.core.verdict import Outcome
 from handrail.evals.runner.account import Account

@@ -8,13 +8,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, ValidationInfo, model_validator
 from pydantic_core import to_json
 
-from handrail.core.check import Check
+from handrail.core.check import Check, leak_checks, listed_in
 from handrail.core.errors import InputError, Problem
 from handrail.core.executor import execute_plain
 from handrail.core.files.document import Document, at_location, parse_json, read_json, read_yaml
 from handrail.core.files.table import read_delimited
 from handrail.core.files.text import folder_of
-from handrail.core.findings import leak_checks, listed_in
 from handrail.core.identity import fingerprint
 from handrail.core.masker import SHORTEST
 from handrail.core.redaction import mask

@@ -9,11 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from handrail.core.check import fields_seen
+from handrail.core.check import fields_seen, guards_the_prompt
 from handrail.core.errors import InputError, Key, Problem, near
 from handrail.core.files.document import Document, read_yaml
 from handrail.core.files.environment import expand_environment
-from handrail.core.findings import guards_the_prompt
 from handrail.core.trial import PlannedCase
 from handrail.evals.importers.formats import project_in, translated
 from handrail.evals.importers.promptarena.choices import PREFIX, Choices

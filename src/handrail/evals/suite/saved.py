@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from handrail.checks import no_pii
-from handrail.core.check import Check
+from handrail.core.check import Check, leak_checks
 from handrail.core.check_inputs import CheckInputs
 from handrail.core.conversation import Message, context_in, has_gap, is_blank, turns
 from handrail.core.errors import InputError, near
 from handrail.core.files.yaml import dump_yaml
-from handrail.core.findings import ANY_MASK, Finding, has_mask, leak_checks
+from handrail.core.findings import ANY_MASK, Finding, has_mask
 from handrail.core.parts import Media, Unread
 from handrail.core.passages import Context
 from handrail.core.reply import Reply

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from handrail import __version__
-from handrail.core.check import Check
+from handrail.core.check import Check, guards_the_prompt, listed_in
 from handrail.core.errors import InputError, Problem
 from handrail.core.files.document import Document
-from handrail.core.findings import PROMPT, Finding, guards_the_prompt, listed_in
+from handrail.core.findings import PROMPT, Finding
 from handrail.core.trial import IMPLICIT, PlannedCase, Requirement
 from handrail.evals.suite.case import Case, Expectation
 from handrail.evals.suite.case_files import CaseSources

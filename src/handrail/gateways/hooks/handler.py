@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from handrail.core.caller import Asker, acting_for, id_of
-from handrail.core.check import Check
+from handrail.core.check import Check, guards_the_prompt
 from handrail.core.errors import InputError
-from handrail.core.findings import guards_the_prompt
 from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action, CallOutcome, Cause, RuleKind
 from handrail.core.store_names import DEFAULT_STORE
