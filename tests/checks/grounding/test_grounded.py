@@ -221,3 +221,8 @@ def test_a_currency_is_not_cut_short_and_taken_for_a_scale():
 def test_the_number_of_an_order_is_no_amount(source, outcome):
     assert checks.grounded_figures().evaluate("It is $500.", context=[source], messages=[]).outcome == outcome
     assert checks.grounded_figures().evaluate(source, context=[source], messages=[]).outcome == "pass"
+
+
+def test_a_kind_that_is_left_out_is_named():
+    verdict = checks.grounded_figures().evaluate("Staff get 30 days.", context=["Staff get 25 days."], messages=[])
+    assert verdict.reason == "no figure was checked, since `kinds` leaves out period"

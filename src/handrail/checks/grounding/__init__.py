@@ -49,7 +49,7 @@ def grounded_figures(
     figures = read_figures(reply.text, language, languages)
     checked = [figure for figure in figures if figure.kind in kinds]
     if not checked:
-        return Verdict.of(True, "no figures") if unread is None else unread
+        return Verdict.of(True, _none_checked(figures)) if unread is None else unread
 
     beside = facts_in(reply.context, language, retrieved=True) | facts_in(allow, "en") | facts_in(allow, language)
     own = reply.message.asides if reply.message and reply.is_the_agents else ()
@@ -88,6 +88,11 @@ def ungrounded(text: str, sources: Iterable[str], language: str | None = None) -
     facts = facts_in(sources, language, retrieved=True)
     figures = (figure for figure in read_figures(text, language) if figure.kind)
     return [Span(each.start, each.end, each.kind or "") for each in figures if not each.rests_on(facts)]
+
+
+def _none_checked(figures: Sequence[Figure]) -> str:
+    left_out = sorted({figure.kind for figure in figures if figure.kind})
+    return f"no figure was checked, since `kinds` leaves out {', '.join(left_out)}" if left_out else "no figures"
 
 
 def _says_only_a_total(text: str, figures: Sequence[Figure]) -> bool:
