@@ -27,6 +27,7 @@ PHRASES = [
 ]
 WIDE = {code: code + 0xFEE0 for code in range(0x21, 0x7F)} | {0x20: 0x3000}
 EMPHASES = ["**{}**", "*{}*", "***{}***", "_{}_", "__{}__", "~~{}~~", "<b>{}</b>", '<span class="a b">{}</span>']
+COLOURED = "\x1b[01;31m\x1b[K{}\x1b[m\x1b[K"  # as grep colours a match
 SETTINGS = {
     "bold": "**{}**".format,
     "cell": "| Note |\n|---|\n| {} |".format,
@@ -51,7 +52,7 @@ def emphasised(draw, text, styles):
 def letters(text):
     """What is left of a stretch whatever its type, worked out apart from the code under test."""
     text = re.sub(r"\\u(\w{4})", lambda found: chr(int(found[1], 16)), text)
-    text = re.sub(r"<[^>]*>|&nbsp;", "", text.translate({wide: plain for plain, wide in WIDE.items()}))
+    text = re.sub(r"<[^>]*>|&nbsp;|\x1b\[[\d;]*[mK]", "", text.translate({wide: plain for plain, wide in WIDE.items()}))
     return "".join(filter(str.isalnum, text))
 
 
@@ -85,10 +86,17 @@ def test_emphasis_on_any_words_changes_no_finding(text, data):
 @settings(seeded, max_examples=400)
 @given(texts, st.data(), st.sampled_from([None, *SETTINGS]), st.integers(1, 9), st.sampled_from([*BANS, "all"]))
 def test_a_typeset_stream_is_masked_as_the_whole_text_is(text, data, setting, size, name):
-    text = data.draw(emphasised(text, [*EMPHASES, "`{}`", "[{}](https://shop.test)"]))
+    text = data.draw(emphasised(text, [*EMPHASES, COLOURED, "`{}`", "[{}](https://shop.test)"]))
     text = SETTINGS.get(setting, str)(text)
     guard = Guard({"guards": {key: {"check": BANS[key], "on_fail": "redact"} for key in BANS if name in (key, "all")}})
     assert "".join(guard.stream(text[at : at + size] for at in range(0, len(text), size))) == guard.enforce(text)
+
+
+@pytest.mark.parametrize("setting", [str, SETTINGS["json"]])
+@pytest.mark.parametrize("text", [f"a {COLOURED.format('refund')}", f"desk@{COLOURED.format('shop')}.test"])
+def test_a_terminals_colours_hide_nothing(text, setting):
+    with pytest.raises(Blocked):
+        GUARD.enforce(setting(text))
 
 
 @pytest.mark.parametrize(
@@ -100,6 +108,7 @@ def test_a_typeset_stream_is_masked_as_the_whole_text_is(text, data, setting, si
         "guaran*teed* returns",
         "guaranteed\n> returns",
         "guaranteed<br>returns",
+        "guaranteed \x1b[31mreturns",
         "guaranteed&#32;returns",
         "𝐠𝐮𝐚𝐫𝐚𝐧𝐭𝐞𝐞𝐝 returns",
     ],

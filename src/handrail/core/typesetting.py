@@ -1,4 +1,4 @@
-"""What only sets a text in type: odd forms of plain characters, and the marks of Markdown and HTML.
+"""What only sets a text in type: odd forms of plain characters, and the marks of Markdown, HTML and terminals.
 
 A mark is judged by the word in which it stands, and never by a partner further on, so that a stream can be cut between
 words. The few marks that hold white space are listed in `_OPEN`.
@@ -30,6 +30,7 @@ _BREAK = rf"\s{STOPS}"
 _STYLES = "b|strong|i|em|u|s|del|ins|mark|small|big|span|font"
 _ATTRIBUTES = r"[ ][^<>\n]{0,200}"
 _LABEL = r"""[^\[\]"\n]{1,100}"""
+_COLOUR = r"\[[0-9;:]{0,40}"
 _TARGET = rf"[^{_BREAK}()]{{1,2000}}"
 
 # Each pattern stands under the character with which it begins. Groups, where it has any, are what is dropped.
@@ -48,6 +49,7 @@ _EMPHASIS = {
     ">": r"(?P<quotation>>(?<=\n>)>*+)(?= )",
     "&": r"&(?:[a-z]{2,8}|#[0-9]{1,6}|#[xX][0-9a-fA-F]{1,5});",
     "\\": r"\\(?<!\\\\)(?=[_*.@$#!+-])",
+    "\x1b": rf"\x1b{_COLOUR}[mK]",
 }
 # These say that something is code or a link, which matters to a check that reads the text and not to one that searches.
 _CODE_AND_LINKS = {
@@ -57,6 +59,7 @@ _CODE_AND_LINKS = {
     "[": rf"(?P<opening>\[)(?<![A-Za-z0-9_\]]\[){_LABEL}(?P<closing>\]\({_TARGET}\))",
 }
 _OPEN = rf"""(?x) (?: <(?i:/?(?:{_STYLES}|code|kbd|a|br)){_ATTRIBUTES}
+                    | \x1b(?:{_COLOUR})?
                     | \[{_LABEL}(?:\](?:\((?:{_TARGET})?)?)? ) \Z"""
 _LONGEST_OPEN = 2200
 
@@ -105,7 +108,7 @@ def marks(text: str, *, code_and_links: bool) -> list[Edit]:
 
 def before_open_mark(text: str) -> int:
     """The length of the text without a last tag or link that may yet be closed."""
-    if "<" not in text and "[" not in text:
+    if "<" not in text and "[" not in text and "\x1b" not in text:
         return len(text)
     found = _regex(_OPEN).search(text, max(0, len(text) - _LONGEST_OPEN))
     return found.start() if found else len(text)
