@@ -5,6 +5,7 @@ from handrail.core.history import Calls, History, calls_in
 from handrail.core.parts import ToolCall
 from handrail.providers import openai
 from handrail.providers.messages import read_messages, read_tool_call
+from handrail.providers.saved import read_saved
 
 FAILURES = [{"is_error": True}, {"failed": True}, {"success": False}, {"status": "error"}]
 
@@ -65,6 +66,10 @@ class TestACallThatAnAgentReports:
             with pytest.raises(Problem, match=f'"{next(iter(rest))}" and no "arguments"'):
                 read(call)
 
+    def test_nor_do_arguments_beside_the_function(self, read):
+        with pytest.raises(Problem, match="beside its name"):
+            read({"function": {"name": "refund"}, "arguments": {"amount": 900}})
+
     def test_it_may_have_no_arguments(self, read):
         assert read({"name": "now", "id": "a", "result": "noon"}) == ToolCall("now", {}, "noon", id="a")
 
@@ -86,6 +91,18 @@ class TestACallThatAnAgentReports:
 @pytest.mark.parametrize("rest", FAILURES)
 def test_a_tools_message_can_say_that_it_failed(rest):
     assert read_messages([{"role": "tool", "tool_call_id": "a", "content": "No such user"} | rest])[0].failed
+
+
+def test_an_mcp_result_that_is_passed_on_whole_keeps_its_error():
+    result = {"content": [{"type": "text", "text": "No such user"}], "isError": True}
+    gemini = {"role": "user", "parts": [{"functionResponse": {"name": "verify", "response": result}}]}
+    assert [each.failed for each in read_messages([gemini, {"role": "tool", "content": result}])] == [True, True]
+
+
+def test_a_reply_that_says_it_failed_or_is_not_done_is_not_complete():
+    said = {"role": "assistant", "content": "Sorry"}
+    assert read_messages([said | {"is_error": True}])[0].unfinished
+    assert [bool(read_saved({"message": said, "done": done}, [])[0].unfinished) for done in (False, True)] == [1, 0]
 
 
 def test_parallel_calls_with_one_id_count_each_other():

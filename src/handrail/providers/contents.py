@@ -144,7 +144,7 @@ def _read_own_tool(key: str, used: Json, is_call: bool, home: Home, draft: Draft
 def _read_result(result: Json, tools: Mapping[str, str]) -> Draft:
     name, response = str(result.get("name") or ""), result.get("response")
     call_id = result["id"] if result.get("id") in tools else name
-    failed = isinstance(response, dict) and bool(response.get("error"))
+    failed = isinstance(response, dict) and bool(response.get("error") or response.get("isError"))  # as MCP has it
     draft = Draft("tool", result, call_id=call_id, tool=tools.get(call_id, name) or None, failed=failed)
     draft.put_text = lambda text: setitem(result, "response", {"error": text})
     if isinstance(response, dict) and len(response) == 1 and (key := next(iter(response))) in _WRAPPERS:

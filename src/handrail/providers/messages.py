@@ -119,7 +119,7 @@ def read_each(messages: Iterable[Json], read: Reader) -> list[Draft]:
 def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
     """A tool call in any of the formats, or as `{name, arguments}` with perhaps its `result` or `error`."""
     named = call.get("function") or call
-    read = read_call(named.get("name"), named.get(_arguments_key(named)), call.get("id"))
+    read = read_call(named.get("name"), named.get(_arguments_key(named, call)), call.get("id"))
     return _with_result(read, call)
 
 
@@ -158,9 +158,8 @@ def read_message(message: Json, draft: Draft, *, skips: Sequence[Json] = (), del
         return
     if draft.role == "assistant":
         read |= {*_SAYS} if delivered else {*_SAYS, "context"}
-        for reason in (finish_reason_in(message), message.get("status"), message.get("error") and "failed"):
-            if reason:
-                draft.ends(reason)
+        for reason in (finish_reason_in(message), message.get("status"), any(map(message.get, _FLAGS)) and "failed"):
+            draft.ends(reason)
     _read_content(message, "content", draft, set(map(id, skips)))
     if draft.role == "assistant":
         _read_assistants(message, draft)
@@ -287,7 +286,7 @@ def _read_call(kind: str, block: Json, home: Home, draft: Draft) -> None:
     inner = next((key for key in ("function", "custom") if isinstance(block.get(key), Mapping)), "")
     named = block[inner] if inner else block
     name, call_id = named.get("name") or named.get("toolName"), _call_id(block)
-    key = _arguments_key(named) if kind == "tool_call" else _key(named, _ARGUMENTS)
+    key = _arguments_key(named, block) if kind == "tool_call" else _key(named, _ARGUMENTS)
     if name and (server := str(block.get("namespace"))).startswith("mcp__"):  # Codex's form of mcp__server__tool.
         name = f"{server.removesuffix('__')}__{name}"
     cut_off = block.get("status") == "incomplete" and "incomplete"
@@ -341,11 +340,14 @@ def _with_result(call: ToolCall, reported: Mapping[str, Any]) -> ToolCall:
     )
 
 
-def _arguments_key(call: Mapping[str, Any]) -> str:
+def _arguments_key(named: Mapping[str, Any], call: Mapping[str, Any]) -> str:
     """Arguments under a key that nobody knows must not pass for none."""
-    if call.keys().isdisjoint(_ARGUMENTS) and (key := next((key for key in call if key not in _OF_A_CALL), None)):
-        raise BadCall(f'has a tool call with "{key}" and no "arguments". If it takes none, give it "arguments": {{}}')
-    return _key(call, _ARGUMENTS)
+    if named.keys().isdisjoint(_ARGUMENTS):
+        for key in (*(key for key in named if key not in _OF_A_CALL), *call.keys() & _ARGUMENTS):
+            raise BadCall(
+                f'has a tool call with "{key}" and no "arguments" beside its name. For none, write {{}} there'
+            )
+    return _key(named, _ARGUMENTS)
 
 
 def _result_draft(result: Json, tools: Mapping[str, str]) -> Draft:
@@ -381,7 +383,7 @@ def _read_commands(outputs: list[Json], draft: Draft) -> None:
 def _failed(result: Json) -> bool:
     """Only a status that is known to mean success does."""
     inner = result.get(_key(result, _OUTPUTS))
-    is_error = isinstance(inner, Mapping) and "error" in str(inner.get("type"))
+    is_error = isinstance(inner, Mapping) and ("error" in str(inner.get("type")) or inner.get("isError") is True)
     return is_error or _is_flagged(result) or result.get("status") not in _SUCCESS
 
 

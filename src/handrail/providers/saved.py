@@ -55,6 +55,7 @@ def _opened(response: Mapping[str, Any], before: Sequence[Message]) -> tuple[Seq
     match response:
         case {"output": {"message": message} as holder} | ({"message": {"role": _} as message} as holder):
             # Bedrock's and Ollama's. Whether a call is whole depends on how its message ended.
+            reason = reason or (response.get("done") is False and "not done")
             ended = {"finish_reason": reason} if reason else {}
             messages = read_messages([{"role": "assistant"} | message | ended])
             draft.add_rest({} if holder is response else dict(holder), ("message",))
