@@ -72,6 +72,14 @@ def test_a_later_run_inherits_a_review_only_with_the_same_conversation_and_check
         assert "note pass by tester" in finished.text
 
 
+def test_a_conversation_that_a_person_failed_stays_failed_under_other_checks(run_suite, review, handrail, write):
+    run_suite(suite_of("Short"))
+    review("fail")
+    write("suite.yaml", suite_of("Short", limit=1))
+    assert (handrail("rescore", "latest").code, run_suite(suite_of("Short", limit=5)).code) == (1, 1)
+    assert run_suite(suite_of("Other", limit=5)).code == 0
+
+
 def test_exported_reviews_count_in_a_fresh_store(run_suite, review, handrail):
     run_suite(suite_of())
     review("pass")

@@ -78,6 +78,8 @@ def add_review(
     if not covered_by(trials[0].verdicts, selection.check, selection.requirement, verdict):
         raise InputError(f'The check "{selection.check}" does not count for "{selection.requirement}".')
     signed = _signed(reason, author)
+    # A conversation that a person failed is no better under other checks, such as one that was meant to catch it.
+    is_on_conversation = verdict is Outcome.FAIL and selection.check is None
     return store.add_reviews(
         Review(
             _new_id(),
@@ -88,7 +90,9 @@ def add_review(
             selection.check,
             verdict,
             *signed,
-            subject_of(each.case, trial, selection.check, verdict),
+            conversation_hash(each.case, trial)
+            if is_on_conversation
+            else subject_of(each.case, trial, selection.check, verdict),
             each.case.tool_path,
             requirement=selection.requirement,
         )

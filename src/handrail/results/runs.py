@@ -64,7 +64,8 @@ def counts_for(review: Review, case: PlannedCase, trial: Trial) -> bool:
     """Whether a review of the case was given on this trial, or on an earlier one with the same subject."""
     if review.run == trial.run:
         return review.repeat == trial.repeat
-    return review.subject == subject_of(case, trial, review.check, review.verdict)
+    subjects = conversation_hash(case, trial), subject_of(case, trial, review.check, review.verdict)
+    return review.subject in subjects
 
 
 def reviewed(case: PlannedCase, trial: Trial, reviews: Iterable[Review]) -> Trial:
