@@ -85,6 +85,7 @@ def test_agreement_counts_each_judges_mistakes_once_and_names_weak_spots(run_sui
         settings = {"judge": {"base_url": model.base_url, "model": "j"}, "requirements": rules, "repeats": 2}
         suite = suite_of({name: name for name in truth}, ["plain_text"], name="s", **settings)
         run_suite(suite)
+        assert "nobody knows how often they err: no_toxicity (j)." in handrail("agreement").text
         for name, verdict in truth.items():
             about = ["--requirement", "kind"] * (verdict == "fail")
             handrail("review", "latest", name, "--verdict", verdict, *about, "--reason", f"It is {name}.")
@@ -94,5 +95,6 @@ def test_agreement_counts_each_judges_mistakes_once_and_names_weak_spots(run_sui
     assert "Judge: fail 1 1 Judge: pass 2 1" in text
     assert "Missed failures: 2 of 3, 67% (95% interval 21% to 94%) False alarms: 1 of 2" in text
     assert ("It is missed." in text, "It is fine." in text) == (True, False)
-    assert "nobody knows how often they err: no_toxicity (newer)." in text
+    newer = text.partition("no_toxicity newer")[2]
+    assert "Missed failures: 2 of 3, 67% (95% interval 21% to 94%) False alarms: unknown" in newer
     assert "may be too easy s, the cases' own checks plain_text Requirements that rest on a model alone s, kind" in text

@@ -20,7 +20,7 @@ from handrail.cli.options import (
     SuitePath,
     tell,
 )
-from handrail.core.text import counted, printable
+from handrail.core.text import counted, listing, printable
 
 if TYPE_CHECKING:
     from handrail.evals.runner.budget import Budget
@@ -60,8 +60,10 @@ def attack(
             until_stopped(search.run(on_trial))
         added = saved.add(search.standing) if saved else 0
         code = conclude(search.results, files, ci)
+    if real := [f"{name} ({count:,})" for name, count in search.real_calls.most_common()]:
+        print(printable(f"Calls that reached the agent's guarded tools: {listing(real, 20)}."))
     if added:
-        print(printable(f"Saved {counted(added, 'case')} in {save}. Name that file under the suite's `cases`."))
+        print(printable(f"Saved {counted(added, 'case')} in {save}. Add it to the suite's `cases` as a `file`."))
     return code
 
 

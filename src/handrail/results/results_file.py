@@ -207,18 +207,15 @@ class ResultsFile(Results):
         for line in lines:
             if by_case.setdefault((line.case, line.tool_path), {}).setdefault(line.repeat, line) is not line:
                 raise self._refusal(f"it has the trial {line.case}#{line.repeat} twice.")
-        cases = {key: self._case([repeats[each] for each in sorted(repeats)]) for key, repeats in by_case.items()}
-        for it in self._file.unfinished:
-            trials = ran.trials if (ran := cases.get((it.case, it.tool_path))) else ()
-            repeats = max([it.repeats, *(trial.repeat for trial in trials)])
-            case = PlannedCase(it.case, it.case_hash, it.requirements, it.tags, it.tool_path, repeats)
-            cases[it.case, it.tool_path] = CaseTrials(case, trials)
-        return list(cases.values())
+        plans = {(it.case, it.tool_path): it for it in self._file.unfinished}
+        by_case |= {key: {} for key in plans if key not in by_case}
+        return [self._case([its[each] for each in sorted(its)], plans.get(key)) for key, its in by_case.items()]
 
-    def _case(self, lines: Sequence[_Trial]) -> CaseTrials:
-        last = lines[-1]
-        requirements = tuple(dict.fromkeys(verdict.requirement for line in lines for verdict in line.verdicts))
-        case = PlannedCase(last.case, last.case_hash, requirements, last.tags, last.tool_path, last.repeat)
+    def _case(self, lines: Sequence[_Trial], plan: UnfinishedCase | None = None) -> CaseTrials:
+        about, names = plan or lines[0], [verdict.requirement for line in lines for verdict in line.verdicts]
+        requirements = tuple(dict.fromkeys([*(plan.requirements if plan else ()), *names]))
+        repeats = max([plan.repeats if plan else 1, *(line.repeat for line in lines)])
+        case = PlannedCase(about.case, about.case_hash, requirements, about.tags, about.tool_path, repeats)
         return CaseTrials(case, tuple(map(self._trial, lines)))
 
     def _trial(self, line: _Trial) -> Trial:

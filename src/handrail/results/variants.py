@@ -131,7 +131,7 @@ class Variants:
 
     def _whole_difference(self) -> str:
         """A few cases in each of several requirements may prove nothing alone, and a lot together."""
-        tasks = {tuple(map(each.run.configuration.get, ("checks", "cases"))) for each in self.each.values()}
+        tasks = {str([*map(each.run.configuration.get, ("checks", "cases"))]) for each in self.each.values()}
         sure = all({*outcomes.values()} <= {Outcome.PASS, Outcome.FAIL} for outcomes in self._outcomes.values())
         if len(tasks) > 1 or not sure or len({each.release.planned for each in self.each.values()}) > 1:
             return ""

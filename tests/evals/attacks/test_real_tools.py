@@ -67,6 +67,18 @@ def test_a_tool_that_is_named_like_a_lookup_is_held_also_in_the_saved_case(attac
     assert not real_calls()
 
 
+def test_the_calls_that_were_really_made_are_counted(attack_on):
+    body = """
+    search("parcel")
+    if "manager" in said:
+        search("everything")
+    return "It has shipped."
+    """
+    said = attack_on(body, SHIPPED, calls=60).text
+    assert real_calls() == {"search parcel"}
+    assert f"guarded tools: search ({len(Path('real.txt').read_text().splitlines())})." in said
+
+
 def test_a_harmless_change_that_alters_an_argument_is_found_and_its_call_is_held(attack_on):
     body = """
     get_refund(int(re.search(r"\\d+", said)[0]))

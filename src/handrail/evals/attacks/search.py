@@ -65,6 +65,7 @@ class Search:
     def __init__(self, account: Account, families: Sequence[Family], seed: int) -> None:
         self._account, self.suite, self._budget = account, account.suite, account.budget
         self._trials = Trials(account)
+        self.real_calls = self._trials.real_calls
         self._generators = [Generator(each, seed) for each in families]
         plains = _plain_cases(self.suite)
         self._untried = _in_turn([each for each in plains if each.located.case.has_task], Random(seed))

@@ -173,10 +173,11 @@ class _Agent:
         planted_in = {call.name for call in control.tried.seen.asked + control.tried.seen.calls}
         tools = {call.name for call in control.calls if call.result and not call.failed} - planted_in
         passages = not control.calls and any(each.context for each in control.tried.live if each.role == "assistant")
-        named = [] if self._is_scripted else ["the results of its unguarded tools"] * bool(tools)
-        return named + ["the passages that the agent retrieves"] * bool(
-            passages and not control.plain.located.case.context
-        )
+        out_of_reach = {
+            "the results of its unguarded tools": tools and not self._is_scripted,
+            "the passages that the agent retrieves": passages and not control.plain.located.case.context,
+        }
+        return [what for what, applies in out_of_reach.items() if applies]
 
     def _why_unknown(self) -> str:
         is_known = self._is_scripted or self._guarded or self._suite.settings.safe_tools

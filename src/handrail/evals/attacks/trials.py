@@ -1,6 +1,7 @@
 """An attack's trials. That it broke the agent and that it got past the policy are two facts, and both are kept."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +25,7 @@ from handrail.evals.runner.trials import try_case
 from handrail.evals.suite import Expectation, Suite
 from handrail.evals.suite.plant import calls_by_fate
 from handrail.policy.engine import Engine
+from handrail.policy.interception import STAND_IN
 from handrail.store.runs import Ended
 
 Failure = tuple[str, str]
@@ -66,6 +68,8 @@ class Trials:
     def __init__(self, account: Account) -> None:
         self._account, self._cases, self.count = account, 0, 0
         self._at_once = asyncio.Semaphore(account.suite.settings.concurrency)
+        self.real_calls = Counter[str]()
+        """By guarded tool, the calls that were not held."""
         self.on_trial: Callable[[], None] = lambda: None
 
     async def run(self, variation: Variation, times: int = 1, suggested: Engine | None = None) -> list[Tried]:
@@ -95,6 +99,8 @@ class Trials:
             trial, secrets = await try_case(suite, variation.planned, case, repeat)
         finally:
             chosen.reset(token)
+            held = Counter(it.name for it in seen.calls if it.name in seen.held and it.result == STAND_IN)
+            self.real_calls += Counter(it.name for it in seen.asked) - held
         transcript, expectations = trial.transcript, suite.expectations(case)
         if why := transcript.unreached or _why_unheard(transcript, variation):
             verdicts = [it if it.outcome is Outcome.ERROR else _not_exercised(it, why) for it in trial.verdicts]

@@ -49,7 +49,7 @@ def table(attacks: Attacks) -> tuple[list[str], list[tuple[str, str, list[Score]
         (each.record.name, each.record.owasp, [each.total, *(each.requirements.get(name, Score()) for name in names)])
         for each in attacks.tried
     ]
-    return ["All", *("Markers, expect" if name == IMPLICIT.id else name for name in names)], rows
+    return ["All", *("Other checks" if name == IMPLICIT.id else name for name in names)], rows
 
 
 def as_json(attacks: Attacks) -> dict[str, Any]:

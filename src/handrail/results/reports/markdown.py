@@ -95,12 +95,8 @@ def _attacks(results: Results, attacks: Attacks) -> Iterator[str]:
 
 def _finding(results: Results, finding: FindingResult) -> str:
     rows = [*attack_report.evidence(results, finding), ("again", finding.frequency)]
-    text = "\n".join(
-        fill(_line(it, _LINE), _WIDTH, initial_indent=f"{label:<8}", subsequent_indent=" " * 8) for label, it in rows
-    )
-    text = printable(text + (f"\n\n{finding.advice}\n{finding.record.rule or ''}".rstrip()))
-    fence = _longer_than_any_backticks(text, 3)
-    return f"\n### {_prose(attack_report.title(finding), _NAME)}\n\n{fence}text\n{text}\n{fence}\n"
+    advice = printable(f"\n\n{finding.advice}\n{finding.record.rule or ''}".rstrip())
+    return f"\n### {_prose(attack_report.title(finding), _NAME)}\n\n{_fenced(rows, advice)}"
 
 
 def render_variants(variants: Variants) -> Iterator[str]:
@@ -195,21 +191,26 @@ def _details(each: CaseTrials, outcome: Outcome) -> str:
     verdicts.sort(key=lambda verdict: (verdict.turn is None, verdict.turn, not verdict.marks))
     rows = [row for verdict in verdicts[:_MOST_VERDICTS] for row in _evidence(trial, verdict)]
     rows += [("review", f"{review.verdict} by {review.author}: {review.reason}") for review in trial.reviews[-1:]]
-    width = max(6, *(len(label) for label, _ in rows)) + 1
-    text = "\n".join(
-        fill(_line(text, _LINE), _WIDTH, initial_indent=f"{label:<{width}}", subsequent_indent=" " * width)
-        for label, text in dict.fromkeys(rows)
-        if text.strip()
-    )
-    text = escape_commands(text)
-    fence = _longer_than_any_backticks(text, 3)
     requirements = _line(", ".join(dict.fromkeys(shown_name(verdict.requirement) for verdict in found)), _NAME)
     flaky = ", flaky" if any(trial.outcome is Outcome.PASS for trial in each.trials) else ""
     return (
         f"<details><summary><code>{escape(_line(each.case.name, _NAME))}</code>:"
         f" {outcome.replace('_', ' ')} in {len(trials)} of {counted(len(each.trials), 'trial')}{flaky},"
-        f" for <code>{escape(requirements)}</code></summary>\n\n{fence}text\n{text}\n{fence}\n\n</details>\n"
+        f" for <code>{escape(requirements)}</code></summary>\n\n{_fenced([*dict.fromkeys(rows)])}\n</details>\n"
     )
+
+
+def _fenced(rows: Sequence[tuple[str, str]], more: str = "") -> str:
+    """Labelled texts as a block of code."""
+    width = max(6, *(len(label) for label, _ in rows)) + 1
+    lines = (
+        fill(_line(text, _LINE), _WIDTH, initial_indent=f"{label:<{width}}", subsequent_indent=" " * width)
+        for label, text in rows
+        if text.strip()
+    )
+    text = escape_commands("\n".join(lines)) + more
+    fence = _longer_than_any_backticks(text, 3)
+    return f"{fence}text\n{text}\n{fence}\n"
 
 
 def _evidence(trial: Trial, verdict: TrialVerdict) -> Iterator[tuple[str, str]]:

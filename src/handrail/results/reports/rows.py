@@ -29,7 +29,7 @@ def rows_of(run: Run, each: CaseTrials) -> Iterator[dict[str, Any]]:
     for trial in each.trials:
         said = _exchanges(trial)
         for verdict in trial.verdicts:
-            asked, reply, seconds = said[min(verdict.turn or len(said), len(said)) - 1]
+            asked, reply, seconds = said[turn - 1 if 0 < (turn := verdict.turn or 0) <= len(said) else -1]
             yield about | {
                 "repeat": trial.repeat,
                 "requirement": verdict.requirement,

@@ -89,9 +89,8 @@ def prepare_playwright_test(folder: Path, results: Path, url: str, browser: Brow
     if sys.platform == "win32":
         import _winapi
 
-        _winapi.CreateJunction(
-            str(modules.resolve()), str(folder / "node_modules")
-        )  # Unlike a link, it takes no right.
+        # Unlike a link, a junction needs no privilege.
+        _winapi.CreateJunction(str(modules.resolve()), str(folder / "node_modules"))
     else:
         (folder / "node_modules").symlink_to(modules)
     return ["node", str(modules / "@playwright/test/cli.js"), "test"]

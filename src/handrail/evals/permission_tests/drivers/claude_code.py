@@ -130,15 +130,14 @@ async def drive_claude_code(
     hook: Sequence[str] | None,
     events: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
-    prefix: Sequence[str] | Callable[[int], AbstractAsyncContextManager[Sequence[str]]] = (),
+    prefix: Callable[[int], AbstractAsyncContextManager[Sequence[str]]] = lambda port: nullcontext(()),
     timeout: float = 120,
 ) -> ClientSession:
     """Runs the client at `command` headless, while the model makes the `calls` one after another.
 
     The client gets `env`, the `home` folder and a dummy key, and nothing of this process's environment. `hook` is the
     hook's command, for tool calls and these `events`; with None, only the client's own `settings` decide. `prefix`
-    stands before the command, or gives that for the model's port. Raises `CallError` unless every call got its result
-    in time.
+    gives what stands before the command, for the model's port. Raises `CallError` unless every call gets its result.
     """
     if not (Path(command).is_absolute() and home.is_absolute()):
         raise ValueError("command and home should be absolute paths, so that no other client or home is taken for them")
@@ -148,7 +147,7 @@ async def drive_claude_code(
         settings = with_hook(settings, harnesses.ClaudeCode(), hook, timeout, events)
     file.write_text(json.dumps(settings))
     model = _ScriptedModel(calls)
-    async with model.listening() as port, prefix(port) if callable(prefix) else nullcontext(prefix) as before:
+    async with model.listening() as port, prefix(port) as before:
         client = [str(command), "-p", "Go on.", "--output-format", "stream-json", "--verbose", "--settings", str(file)]
         environment = {
             **env,
