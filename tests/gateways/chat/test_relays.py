@@ -219,3 +219,10 @@ def test_a_burst_gets_the_verdict_of_its_chunks_one_by_one(guards):
                 burst.get((index, "ending")) != "content_filter"
             ):  # How much goes out before a block depends on the split.
                 assert burst.get((index, "content")) == single.get((index, "content"))
+
+
+def test_a_text_that_comes_with_its_ending_goes_out_up_to_a_violation(serve):
+    chunk = {"choices": [{"index": 0, "delta": {"content": "So what the hell is it"}, "finish_reason": "stop"}]}
+    answer = serve(WORDS, Stream(sse(chunk))).post(("openai", True))
+    said = as_a_client_has_them(map(json.loads, re.findall(r"data: (\{.*)", answer.text)))
+    assert said == {(0, "content"): "So what the No.", (0, "ending"): "content_filter"}

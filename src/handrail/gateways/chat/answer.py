@@ -68,6 +68,8 @@ class Answer:
         self.recovery = recovery
         self._rejected: list[tuple[ToolCall, Decision]] = []
         self._held: Holdback | None = None
+        self.last_piece = ""
+        """Of the first text, if `conclude` follows at once. It has to flow only if the whole is stopped."""
         self._used: list[Part] = []
         """The calls and results of the provider's own tools that were cleared ahead of the rest."""
         self.watched = engine.enforces("output")
@@ -89,15 +91,10 @@ class Answer:
         kinds = (Unread, Media, Text) if self.watched else (Unread, Media)
         return bool(draft.asked) or any(isinstance(part, kinds) for part in draft.parts)
 
-    async def flow(self, piece: str, *, is_last: bool = False) -> str:
-        """Takes a piece of the first text, and gives the text that is cleared by now.
-
-        Where it `is_last`, `conclude` follows at once, and only what comes before a violation needs to go out first.
-        """
+    async def flow(self, piece: str) -> str:
+        """Takes a piece of the first text, and gives the text that is cleared by now."""
         held = self._held = self._held or self._engine.holdback("output", self._around)
         cut, cleared = await held.before_violation(piece), ""
-        if is_last and not cut:
-            return ""
         for part in (piece[:cut], piece[cut:]) if cut else (piece,):
             if not held.over and held.add(part):
                 cleared += await held.advance()
@@ -148,7 +145,10 @@ class Answer:
         except Blocked as blocked:
             if longer := await self._recovered(blocked, draft, reply):
                 return replace(await self.conclude(longer, reply), changed=True)
-            parts = _with_text(said, self.released) if parts is None else parts
+            if parts is None:
+                if self.last_piece:
+                    await self.flow(self.last_piece)
+                parts = _with_text(said, self.released)
             beside = await self._beside(without_echoes(parts, said, stopped=True)[start:])
             draft.put([None if isinstance(part, ToolCall) else part for part in beside])
             text = replace(said, parts=tuple(parts)).content

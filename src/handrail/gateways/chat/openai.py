@@ -161,8 +161,10 @@ class _Choice:
         if text and watched:
             if self._thoughts is None:
                 out |= await self._release_thoughts()
-            is_last = bool(piece.get("finish_reason")) and not self._has_calls
-            out["content"] = await self.answer.flow(text, is_last=is_last)
+            if piece.get("finish_reason") and not self._has_calls:
+                self.answer.last_piece = text
+            else:
+                out["content"] = await self.answer.flow(text)
         beside = {
             key: value
             for key, value in piece.items()
