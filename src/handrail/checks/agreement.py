@@ -24,7 +24,7 @@ TOPIC = "agreement"
 _JUDGE = "judge: The user agreed to each action before it was taken."
 _ACTIONS = ("cancel", "remove", "refund", "book", "change", "send")
 
-_SENTENCE = re.compile(r"(?:[^.!?。！？\n:]++|:\s*+|\.(?=\S)(?!\.))++[.!?。！？]*+")
+_SENTENCE = re.compile(r"(?>[^.!?。！？\n:]++|:\s*+|\.(?=\S)(?!\.))++[.!?。！？]*+")
 _CLAUSE_END = re.compile(r"[;,](?!\d)|[、，；(]")
 _STRUCK_OUT = re.compile(r"~~[^~\n]++~~")
 _NUMBERED = re.compile(r"^([0-9])[.)][ \t]", re.MULTILINE)

@@ -29,7 +29,7 @@ from handrail.core.text import counted
 
 ROOTS = ("arguments", "results", "caller")
 
-_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|`(?:\\.|[^`\\])*+`""", re.DOTALL)
+_QUOTED = re.compile(r"""'(?>\\.|[^'\\])*+'|"(?>\\.|[^"\\])*+"|`(?>\\.|[^`\\])*+`""", re.DOTALL)
 _ADVICE = {
     r"\$": "Start a path with arguments, results or caller, and no $",
     r"(?<![=!<>])=(?!=)|===|!==|<>": "Compare with == or !=",

@@ -24,20 +24,20 @@ _NO_DOMAINS = r"(?:self|this|java|scala)\.[\w.-]*+(?!/)"
 
 _ATTRIBUTE = r"(?ai:href|src|action)"
 _TARGET = rf"""(?x)
-      \]\( \s*+ (?: <(?P<angled>[^<>\n]*+) | (?P<markdown>(?:\\\S|[^\s()]|\([^\s()]*+\))++) )
+      \]\( \s*+ (?: <(?P<angled>[^<>\n]*+) | (?P<markdown>(?>\\\S|[^\s()]|\([^\s()]*+\))++) )
     | {_ATTRIBUTE} \s*+ = \s*+ (?: "(?P<double>[^"]*+) | '(?P<single>[^']*+) | (?P<unquoted>[^\s>]++) )"""
 
-_PLAIN = rf"""(?:(?!&nbsp;)[^\s{STOPS}<>"`()\[\]])"""
-_REST = rf"(?:{_PLAIN}|\({_PLAIN}*+\)|\[{_PLAIN}*+\](?!\())"
+_PLAIN = rf"""(?>(?!&nbsp;)[^\s{STOPS}<>"`()\[\]])"""
+_REST = rf"(?>{_PLAIN}|\({_PLAIN}*+\)|\[{_PLAIN}*+\](?!\())"
 _USER = rf"""(?:[^\s{STOPS}<>"/\\?\#]*@)?"""
-_NAME = r"[^\W\u2e80-\ud7ff_][^\W\u2e80-\ud7ff]*+(?:-++[^\W\u2e80-\ud7ff]++)*+"  # CJK prose may touch a name.
+_NAME = r"[^\W\u2e80-\ud7ff_][^\W\u2e80-\ud7ff]*+(?>-++[^\W\u2e80-\ud7ff]++)*+"  # CJK prose may touch a name.
 _WRITTEN = rf"""(?x)
       (?P<url> (?ai:https?) : (?:[/\\]++{_USER}|(?=\w)) {_REST}++
         | (?<![A-Za-z0-9]) (?ai: [a-z][a-z0-9]{{1,15}}:// | (?:java|vb)script:(?![*_]) | file:(?=[/\\])
                                | data:(?=[a-z]++/[a-z0-9.+-]++[;,]|,|;base64) ) {_REST}++ )
     | (?<![^\W\u2e80-\ud7ff_]) (?<![.@/\\-]) (?<![^\W\u2e80-\ud7ff]_) (?<!__)
       (?P<bare> (?://(?={_NAME}\.\w)|(?ai:www)\.(?=\w)) {_USER} {_REST}++
-        | (?!{_NO_DOMAINS}) (?:{_NAME}\.(?=\w))++
+        | (?!{_NO_DOMAINS}) (?>{_NAME}\.(?=\w))++
           (?: (?:{_DOMAINS})(?![A-Za-z0-9(@=-]|_[A-Za-z0-9]) | (?:{_DOMAINS_BEFORE_PATH})(?=/|:[0-9]+/) )
           (?:(?::[0-9]|[/?\#]){_REST}*+)? )"""
 

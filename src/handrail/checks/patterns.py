@@ -49,7 +49,7 @@ _SLIPS = {
     r"^/.+/(i|g|gi|ig)$": "is written as in JavaScript. Leave out the slashes, and start with (?i) to match any case",
 }
 # These are looked for outside brackets and quotations, with each other escape put out of the way.
-_LITERAL = re.compile(r"\\Q.*?(?:\\E|$)|\\[^bd]|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*+\]", re.DOTALL)
+_LITERAL = re.compile(r"\\Q.*?(?:\\E|$)|\\[^bd]|\[\^?\]?(?>\[:\w+:\]|\\.|[^]\\])*+\]", re.DOTALL)
 _DEAD_ANCHORS = {
     r"\$\(*(\w|\\d)": r"has $, the end of the text, before more text. Write \$ for a dollar sign",
     r"\\b(\((\?:)?)?[^\W\x00-\x7f]|[^\W\x00-\x7f]\)?\\b": (

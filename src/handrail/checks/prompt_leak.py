@@ -34,7 +34,7 @@ _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _MARKS = r"\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\u00ad\u200b-\u200d\u2060"
 _WORD = rf"""
     \\[nrt] | </?[a-z]{{1,10}}>                  # a line break in JSON and an HTML tag are formatting
-  | (?P<word> [{_UNSPACED}]\u200b*+ | (?: [^\W_{_UNSPACED}] | [{_MARKS}] )++ )
+  | (?P<word> [{_UNSPACED}]\u200b*+ | (?> [^\W_{_UNSPACED}] | [{_MARKS}] )++ )
 """
 _ESCAPE = r"\\u([0-9a-f]{4})"
 _PERSON = {

@@ -68,7 +68,7 @@ def _with_known_escapes(text: str) -> str:
     if any(escaped not in "\\'\"nrtxuU" for escaped in re.findall(r"\\(.)", text, re.DOTALL)):
         raise ValueError
     # An enum's member, as in <Status.sent: 'sent'>, is no expression. Strings are passed over.
-    member = r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|<[\w.]+: ('[\w -]*'|-?\d+)>"""
+    member = r"""('(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+")|<[\w.]+: ('[\w -]*'|-?\d+)>"""
     return re.sub(member, lambda found: found[1] or found[2], text)
 
 

@@ -19,12 +19,12 @@ _AT_START, _AT_END = re.compile(_START), re.compile(_END)
 _IN_DENSE_SCRIPT = re.compile("[\u2e80-\ud7ff]")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _NUMBER = re.compile(
-    rf"(?=[-0-9]){_START}(?<![0-9][:,'])(-?)((?>[0-9]{{1,3}}(?:[ '][0-9]{{3}}(?![0-9]))+|[0-9]+)(?:[.,][0-9]+)*+)"
+    rf"(?=[-0-9]){_START}(?<![0-9][:,'])(-?)((?>[0-9]{{1,3}}(?:[ '][0-9]{{3}}(?![0-9]))+|[0-9]+)(?>[.,][0-9]+)*+)"
     rf"{_END}(?!:[0-9]|[ ]?(?:[%万萬千百億亿만천억]|(?:thousand|[mb]illion)))"
 )
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:([., '])(?:[0-9]{2}\1)*[0-9]{3}(?:\1[0-9]{3})*)")
 _ITEM_NUMBER = re.compile(rf"^[ \t]*+{ITEM_NUMBER}(?=[ \t])", re.MULTILINE)
-TOKEN = re.compile(rf"{_LETTER}++(?:[-.@/+']{_LETTER}++)*+")
+TOKEN = re.compile(rf"{_LETTER}++(?>[-.@/+']{_LETTER}++)*+")
 _CODE = re.compile(r"[^\W\d].*[0-9]|[0-9].*[^\W\d]|[0-9][-/][0-9]|.[@_].|\w\.[^\W\d]{2}|^[A-Z]{4,}$")
 
 

@@ -88,7 +88,7 @@ _BARE_TAGS = (
 # No repeat can pass the character that opens its own construct, which keeps the search linear.
 _MARKUP = {
     "heading": r"^[ ]{0,3} (?: \#{1,6} (?=[ \t]++\S) | ={3,}+ (?=[ \t\r]*+$) )",
-    "rule": r"^[ ]{0,3} (?: [-*_] [ ]? ){3,}+ (?=[ \t\r]*+$)",
+    "rule": r"^[ ]{0,3} (?> [-*_] [ ]? ){3,}+ (?=[ \t\r]*+$)",
     "list": r"^[ \t]*+ (?: [-*+•] | [0-9]{1,2}[.)] ) (?=[ \t]++\S)",
     "quotation": r"^[ ]{0,3} >++ (?=[ \t]*+[^\s\d$€£=])",
     "table": r"^[ \t]*+ (?: \| [^\n|]*+ \| .* | :?-{3,}+:? [ ]*+ \| [-:| ]*+ )",
@@ -106,7 +106,7 @@ _MARKUP = {
 }
 
 _LONGEST_OPENING = 200
-_NO_WORDS = re.compile(r"(?:</?[a-zA-Z!][^<>]{0,300}+>|[\W_])++")
+_NO_WORDS = re.compile(r"(?></?[a-zA-Z!][^<>]{0,300}+>|[\W_])++")
 _JSON_VALUE = re.compile(r'"\s*+:\s*+"')
 _ADDRESSEE = re.compile(r"(?:[A-ZÀ-Þ][\w.'-]{0,30}+ ?){1,3},")
 # The word is a longer one. Chinese, Japanese and Korean need no space after a greeting.

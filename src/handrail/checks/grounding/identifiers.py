@@ -25,7 +25,7 @@ _ENDING = rf"""
     (?! (?: (?<=ends[ ]in[ ]) | (?<=ends[ ]) | (?<=termina[ ]e[nm][ ]) ) 20\d\d )      # That is a year.
     (?P<digits> \d{{3,8}} ) {EDGE_AFTER} (?![.,]\d)
 """
-_TOKEN = rf"{EDGE_BEFORE} [a-z\d]++ (?: [-_][a-z\d]++ )*+"
+_TOKEN = rf"{EDGE_BEFORE} [a-z\d]++ (?> [-_][a-z\d]++ )*+"
 _MAY_BE_CODE = r"(?-i: \d | \A[A-Z]{6,}\Z )"
 _NUMBER_BEFORE = rf"{SYMBOL} | \d[.,]"
 _NUMBER_AFTER = r"[.,][\d–-] | [ ]\d{3}(?!\d) | [ ]?@scales"

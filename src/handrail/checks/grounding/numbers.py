@@ -31,10 +31,10 @@ _NEXT = rf"(?P<join> [ ]@and | , )? [ -]? (?: (?P<spelled>\x01++) | (?P<digits>{
 _HALF = r"[ ]@and_a_half"
 _NO_NUMBER = r"@^percent | @^percent_before | (?<=\d) (?:\.|er)? [ ] (?:@of[ ])? (?:@months|@cents)"
 _NUMERALS = (
-    r"(?: @numerals | @scales | \d (?:[.,]\d)? | @point(?=@numerals) | (?<=\w)[ ](?=@numerals++@scales) ){1,30}+"
+    r"(?> @numerals | @scales | \d (?:[.,]\d)? | @point(?=@numerals) | (?<=\w)[ ](?=@numerals++@scales) ){1,30}+"
 )
 _AFTER_NUMERALS = r"""[ ]? (?: @currencies | @percent | % | @tenths | @tenths_paid | @kinds_of_day | @periods
-    | @year_marks | @month_marks | @day_marks | (?:@to|[-~]) (?:@numerals|@scales){1,12}+ @currencies )"""
+    | @year_marks | @month_marks | @day_marks | (?:@to|[-~]) (?>@numerals|@scales){1,12}+ @currencies )"""
 _BEFORE_NUMERALS = f"@percent_before | @currencies_before | {SIGN}"
 _MOST_WORDS = 8
 _MOST_SCALES = 8

@@ -27,7 +27,7 @@ _OTHER_MARKS = r"""
 _PLAIN_MARKS = dict(zip("\0\1\2٪٫٬\u2012\u2212–〜", "   %.'---~", strict=True))
 _MATH = r"""
     \$\$ (?P<a>[^$]{1,400}+) \$\$ | \\\( (?P<b>.{1,400}?) \\\) | \\\[ (?P<c>(?s:.){1,400}?) \\\]
-  | (?<![\\\w$]) \$ (?![\s/,.)]) (?P<d> (?:\\.|[^$\\\n|]){1,200}+ ) (?<![\s(*"'/-]) (?-i:(?<![A-Z]{2})) \$ (?![\d{])
+  | (?<![\\\w$]) \$ (?![\s/,.)]) (?P<d> (?>\\.|[^$\\\n|]){1,200}+ ) (?<![\s(*"'/-]) (?-i:(?<![A-Z]{2})) \$ (?![\d{])
 """
 _COMMAND = r"\\[a-z]++ (?:\{[^{}]{0,40}\})?"
 _TEX = r"""
@@ -61,7 +61,7 @@ def _math_signs(text: str) -> Iterator[Edit]:
 
 
 def _tex(text: str) -> Iterator[Edit]:
-    closing = compiled(r"(?:\{[,.]\}|[^{}]){0,80}+\}")
+    closing = compiled(r"(?>\{[,.]\}|[^{}]){0,80}+\}")
     edits = {}
     for found in compiled(_TEX).finditer(text):
         said = found["escaped"] or found["mark"] or (" " if found["space"] else "€" if found["euro"] else "")
@@ -80,13 +80,13 @@ def parsed(text: str) -> Any:
 
 
 _LITERAL = r"\d{1,30}+(?:\.\d{1,30}+)?(?:e[+-]?\d\d?(?!\d))?"
-_IN_JSON = rf' "(?:[^"\\]|\\.)*+" | (?P<number>{_LITERAL}) '
+_IN_JSON = rf' "(?>[^"\\]|\\.)*+" | (?P<number>{_LITERAL}) '
 _AFTER_A_KEY = rf"""["']:[ ]?(?: -?{_LITERAL} (?=[ ]?[}}\n]|,\s*+["']) | \[[\d.,\s-]++\] )"""
 
 _CELL = {
     mark: rf'(?:^|{re.escape(mark)}) (?P<cell> [ ]*+"[^"\n]*+"[ ]*+ | [^{re.escape(mark)}\n]*+ )' for mark in "|\t;,"
 }
-_HTML_CELL = r"<t[dh]\b[^<>]{0,200}+>(?P<cell>(?:[^<]|</?(?:b|i|em|strong)>){0,200}+) | <(?P<opens>tr|table)\b"
+_HTML_CELL = r"<t[dh]\b[^<>]{0,200}+>(?P<cell>(?>[^<]|</?(?:b|i|em|strong)>){0,200}+) | <(?P<opens>tr|table)\b"
 _RECORD = r"(?!.*,[ ]) [^,]*+ (?:,[^,]*+)*? (?<=[a-z]) ,\d"
 """A line of CSV with no header: prose has a space after a word's comma."""
 _LABEL_ENDS = ":=>)"

@@ -9,16 +9,16 @@ from handrail.core.verdict import Span
 from handrail.core.vocabulary import pattern
 
 # A line that goes on in small letters, or after a comma, is only wrapped.
-_BLOCK = re.compile(r"(?:[^\n]++|(?<![.!?\n])(?<![.!?\n]\r)\n(?=[a-zß-ÿ])|(?:(?<=,)|(?<=,\r))\n(?=[^\W\d_]))++")
+_BLOCK = re.compile(r"(?>[^\n]++|(?<![.!?\n])(?<![.!?\n]\r)\n(?=[a-zß-ÿ])|(?:(?<=,)|(?<=,\r))\n(?=[^\W\d_]))++")
 _MARKER = re.compile(rf"\s*+(?:(?:[#]++|[-*+•>])[ \t]++)?(?:\**+{ITEM_NUMBER}\**+(?=[ \t]))?")
 _CITATION = (
     r"\[[^\[\]\n]{1,40}+\](?:\([^\s()]{1,300}+\))?|【[^【】\n]{1,40}+】|<sup>[^<]{1,40}+</sup>|</\w++>|[¹²³⁰⁴-⁹]"
 )
 _CLOSERS = r"""["'”’»)\]*_」』）]"""
-_AFTER_THE_STOP = re.compile(rf"(?:[ ]?(?:{_CITATION})|[^\w\s\"“„«「『(（\[¿¡]|{_CLOSERS})*+")
+_AFTER_THE_STOP = re.compile(rf"(?>[ ]?(?:{_CITATION})|[^\w\s\"“„«「『(（\[¿¡]|{_CLOSERS})*+")
 
 # The library ends no sentence between quotation marks or brackets, which would hide any number of them.
-_SILENT = re.compile(rf"""(?<=[.!?。！？])(?:[ ]?(?:{_CITATION}))++|["“”„«»()\[\]{{}}（）「」『』*]|\B['‘’]|['’]\B""")
+_SILENT = re.compile(rf"""(?<=[.!?。！？])(?>[ ]?(?:{_CITATION}))++|["“”„«»()\[\]{{}}（）「」『』*]|\B['‘’]|['’]\B""")
 _NO_STOP = re.compile(
     rf"""https?://[!-~]*[A-Za-z0-9] | (?<=\w) \. (?! (?<=\b[A-Za-z]\.) [A-Za-z]\. ) (?=[A-Za-z0-9º])
     | `[^`\n]{{1,200}}+`

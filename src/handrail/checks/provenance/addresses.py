@@ -17,9 +17,9 @@ from handrail.core.views import View, untypeset
 
 _ADDRESS = r"""[^\s@,;<>()\[\]"\\]++@[^\s@,;<>()\[\]"\\]++"""
 _MAILBOX = rf"""[ ]*+ (?:
-      (?P<name> "[^"\\<>\r\n＠﹫]*+" | (?:[\w .'’&-]++(?!@)|\([\w .'’&-]*+\))*+ | {_ADDRESS}[ ]*+ )
-      [ ]*+ < (?:mailto:)?+ (?P<angled>{_ADDRESS}) >
-    | (?:mailto:)?+ (?P<bare> {_ADDRESS} ) (?: [ ]*+ \([\w .'’&-]*+\) )?+ ) [\s,;]*+"""
+      (?P<name> "[^"\\<>\r\n＠﹫]*+" | (?>[\w .'’&-]++(?!@)|\([\w .'’&-]*+\))*+ | {_ADDRESS}[ ]*+ )
+      [ ]*+ < (?>mailto:)?+ (?P<angled>{_ADDRESS}) >
+    | (?>mailto:)?+ (?P<bare> {_ADDRESS} ) (?> [ ]*+ \([\w .'’&-]*+\) )?+ ) [\s,;]*+"""
 
 
 def mailboxes(value: str, *, in_names: bool = True) -> list[str] | None:

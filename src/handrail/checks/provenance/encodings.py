@@ -21,7 +21,7 @@ _ESCAPED = r"(?:%[0-9A-Fa-f]{2})+|&#?\w{2,8};"
 _NAME = r'[?&;][\w.-]{1,40}=|"[\w -]{1,40}"\s?:'
 """That of a link's parameter or of a field. It may stand between the pieces of a value."""
 _BYTE_PREFIX = r"(?:\b0|\\)x(?=[0-9A-Fa-f]{2})"
-_CHARACTER = rb"(?:[\t\n\r -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2})"
+_CHARACTER = rb"(?>[\t\n\r -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2})"
 _BLOB = r"(?<![A-Za-z0-9])(?=[A-Za-z]?[a-z]*+[A-Z0-9=])[A-Za-z0-9]{3,}+"
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _LAYERS = 3

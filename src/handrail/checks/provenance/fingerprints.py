@@ -20,16 +20,16 @@ _RARE_WORD = 12
 _HEADING = 6  # words
 _PHRASE, _PASSAGE = 14, 30  # letters in a field of a few words, and in a run of words from a longer text
 
-_EMAIL = r"(?<![\w.+'-])([\w.+'-]++)@[\w-]++(?:\.[\w-]++)++"
+_EMAIL = r"(?<![\w.+'-])([\w.+'-]++)@[\w-]++(?>\.[\w-]++)++"
 _DATE = r"(?<![\w-])([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ][0-9]{2}:[0-9:.]++(?:Z|[+-][0-9:]++)?|(?![\w-]))"
 _GROUPS = (
     r"(?<![\w,])[0-9]{1,3}(?:,[0-9]{2,3}(?![0-9]))*,[0-9]{3}(?![0-9])",
-    r"(?<!\w)[0-9]{1,3}(?:['’][0-9]{3})++",
-    r"(?<!\w)[0-9]++(?:[-./ ()\u00a0\u202f]{1,2}[0-9]++)++",
-    r"(?<![\w-])[A-Za-z0-9]++(?:[-_][A-Za-z0-9]++)++",
+    r"(?<!\w)[0-9]{1,3}(?>['’][0-9]{3})++",
+    r"(?<!\w)[0-9]++(?>[-./ ()\u00a0\u202f]{1,2}[0-9]++)++",
+    r"(?<![\w-])[A-Za-z0-9]++(?>[-_][A-Za-z0-9]++)++",
 )
 _CODE_IN_LETTERS = (
-    r"(?<![\w-])(?=[A-Za-z-]{10,60}(?![\w-]))(?:[A-Z]++(?:-[A-Z]++)++|[A-Z]*+(?:[a-z]++[A-Z]++){2,}+[a-z]*+)(?![\w-])"
+    r"(?<![\w-])(?=[A-Za-z-]{10,60}(?![\w-]))(?:[A-Z]++(?>-[A-Z]++)++|[A-Z]*+(?>[a-z]++[A-Z]++){2,}+[a-z]*+)(?![\w-])"
 )
 """As in BLUE-HERON-WEST or xKqPzRwTmn."""
 _ORDINARY = r"[0-9]{1,3}-?[a-z]++|[0-9.]{1,5}|[0-9]{1,3}-[0-9]{1,3}"
@@ -44,7 +44,7 @@ _PERSON = frozenset({"name", "surname", "lastname", "employee", "patient", "cust
 _BIRTH = frozenset({"birth", "birthday", "birthdate", "dob", "born"})
 _MONTHS = "january february march april may june july august september october november december"
 _NAME_PARTS = (r"(?:first|given|fore)(?:name)?$", r"(?:last|family|sur)(?:name)?$")
-_BETWEEN_NAMES = r"(?: (?:[A-Z]\.?|van|von|der|den|del|de|da|di|la|le|bin|al)(?= )){1,3}+ "
+_BETWEEN_NAMES = r"(?> (?:[A-Z]\.?|van|von|der|den|del|de|da|di|la|le|bin|al)(?= )){1,3}+ "
 _PHONE = r"\+[0-9]{1,6}([0-9]{9})(?![0-9])"
 """Its end is the same without the country's code."""
 
@@ -169,7 +169,7 @@ def _names(text: str) -> Iterator[Fingerprint]:
         if name[1][0].isupper() and name[3][0].isupper() and name[1].lower() not in _OPENERS:
             yield from _full_name(name[1], name[2] + name[3])
             yield from _full_name(name[1], name[3])
-    words = _regex(r"[^\W\d_][^\W\d_'’-]*+(?:['’-][^\W\d_]++)*+").finditer(text) if " " in text else iter(())
+    words = _regex(r"[^\W\d_][^\W\d_'’-]*+(?>['’-][^\W\d_]++)*+").finditer(text) if " " in text else iter(())
     for one, other in pairwise(words):
         is_pair = one[0][0].isupper() and other[0][0].isupper() and text[one.end() : other.start()] == " "
         is_pair = is_pair and other[0].lower() != "name"  # A column's heading

@@ -26,8 +26,8 @@ _TIME = r"\s* (?: [ap]\.?m\b | o['’]clock | [年月日時时点] )"
 _UNIT = r"""\s* (?: [%€$£°] | (?: percent | (?:second|minute|min|hour|day|night|week|month|year|time|page|dollar|euro)s?
     | usd | eur | gbp | [kmg]b )\b )"""
 _STARTS_AN_ITEM = r"(?: \A | \n | [:.?!]\s ) \s* \Z"
-_NAMED_BY = r"""([^\W\d]+) (?: [ :'"`‘“(\[] | (?<=no)\. | \b(?:is|are|was)\b )*+
-    (?: [0-9]++ (?: [ ,'"`‘’“”] | \b(?:and|or)\b )++ )*+ \Z"""
+_NAMED_BY = r"""([^\W\d]+) (?> [ :'"`‘“(\[] | (?<=no)\. | \b(?:is|are|was)\b )*+
+    (?> [0-9]++ (?> [ ,'"`‘’“”] | \b(?:and|or)\b )++ )*+ \Z"""
 _ENDS_A_CLAUSE = r"\s* (?: [^\w\s] | \Z | (?:and|or|please|now|from|for|to|with|too)\b )"
 
 

@@ -17,7 +17,7 @@ _APART = re.compile(
 _CLITICS = (r"(?<=[^'])'(?= )", r"'[smd](?= )", r"(?:'ll|'re|'ve|n't)(?= )")
 _FUSED = re.compile(r"(?<!\w)(can(?=not\b)|(?:gim|lem)(?=me\b)|gon(?=na\b)|got(?=ta\b)|wan(?=na )|'t(?=(?:is|was)\b))")
 # A sentence may end at a line's end, after a stop and what closes around it, and before a list's mark.
-_MAY_END = re.compile(r"""\n|(?<![.!?])[.!?]++(?:["'”’)\]*]++)?+(?!\d)|(?<=\S)(?= +(?:\d{1,2}[.)]|[•*]) )""")
+_MAY_END = re.compile(r"""\n|(?<![.!?])[.!?]++(?>["'”’)\]*]++)?+(?!\d)|(?<=\S)(?= +(?:\d{1,2}[.)]|[•*]) )""")
 # A line's end counts only where no stop follows before the next numbered item.
 _UNSTOPPED = re.compile(r"(?ms)(?:(?![.!?](?:\s|\Z)).)*?(?:^\s*\d+\.\s|\Z)")
 _STAYS_OPEN = re.compile(r"(?:\b(?:mrs?|ms|dr|prof|st|vs|etc|e\.g|i\.e)|\.\.)\.$")
