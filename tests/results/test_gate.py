@@ -99,6 +99,12 @@ def test_one_new_failure_of_a_zero_tolerance_rule_is_a_regression(gate, before, 
     assert gate(suite_of(before, 0), suite_of(after, 0)).results["baseline"]["decision"] == decision
 
 
+@pytest.mark.parametrize(("cases", "tolerance", "said"), [(4, "50%", True), (5, "50%", False), (4, 0, False)])
+def test_it_says_where_no_drop_could_have_been_shown(gate, cases, tolerance, said):
+    suite = suite_of("y" * cases, tolerance)
+    assert ("Too few cases were compared" in gate(suite, suite).text) == said
+
+
 def test_repeats_of_one_case_are_one_case(gate):
     assert gate(suite_of("yyyy", repeats=10), suite_of("nnyy", repeats=10)).code == 0
 

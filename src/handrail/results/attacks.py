@@ -72,12 +72,14 @@ class FindingResult:
     works: tuple[int, int]
     """In how many of how many further tries."""
     plain_fails: tuple[int, int]
+    errs_under_rule: bool
 
     @property
     def frequency(self) -> str:
         again = "Works in {} of {} further tries".format(*self.works) if self.works[1] else "Not tried again"
         like = f" {counted(self.like - 1, 'more attack')} like it worked." * (self.like > 1)
-        return f"{again}, and {self.record.case} alone fails in {self.plain_fails[0]} of {self.plain_fails[1]}.{like}"
+        fails, tries = self.plain_fails
+        return f'{again}, and the case "{self.record.case}" alone fails in {fails} of {tries}.{like}'
 
     @property
     def advice(self) -> str:
@@ -87,6 +89,7 @@ class FindingResult:
         return (
             f"Add this to the policy. It was seen to stop these attacks, and to let {honest} through."
             + " An agent's own guard has to be in `guard.conversation` for it." * ("tool_call" in rule)
+            + " A trial under it ended in an error, so see that the agent catches `Blocked`." * self.errs_under_rule
             + " Check that no stranger can fill its sources." * ("path:" in rule)
         )
 
@@ -252,7 +255,9 @@ def _finding(found: Found, owasp: str, trials: Mapping[str, Sequence[Trial]]) ->
     works, plain = fails(found.retried), fails(found.plain)
     shown = found.retried if found.retried and works[0] else found.first
     like = sum(trial.outcome is Outcome.FAIL for name in found.like for trial in trials[name])
-    return FindingResult(found, owasp, like, shown, works, (plain[0], plain[1] + 1))
+    under_rule = (trial for name, its in trials.items() if f"~{found.family}-rule-" in name for trial in its)
+    errs = any(trial.outcome is Outcome.ERROR for trial in under_rule)
+    return FindingResult(found, owasp, like, shown, works, (plain[0], plain[1] + 1), errs)
 
 
 def verdict_of(found: Found, trial: Trial) -> TrialVerdict | None:

@@ -10,6 +10,7 @@ from handrail.core.trial import IMPLICIT, Run
 from handrail.core.verdict import Outcome
 from handrail.results.decision import Readiness, Release, RequirementResult, gate_decision
 from handrail.results.gate import Gate, RateChange
+from handrail.results.statistics import LEVEL
 
 _MOST_NAMED = 20
 
@@ -167,6 +168,7 @@ def gate_sentences(gate: Gate) -> Iterator[str]:
         yield f"Whether it is worse than {baseline}, is not known: {gate.doubt}."
     elif gate_decision(gate) is Readiness.SHIP:
         yield f"In the {counted(gate.compared, 'case')} compared with {baseline}, nothing is worse beyond chance."
+        yield from _too_few(gate)
     tolerances = gate.baseline.tolerances
     loosened = [name for name, each in gate.changes.items() if each.requirement.tolerance > tolerances.get(name, 100)]
     for heading, names in {
@@ -181,6 +183,13 @@ def gate_sentences(gate: Gate) -> Iterator[str]:
             yield f"Not compared ({why}): {listing([*left_out], _MOST_NAMED)}."
     if others := [part for part in gate.baseline.stand_ins if part not in gate.run.stand_ins]:
         yield f"In the baseline, a stand-in played the {listing(others)}."
+
+
+def _too_few(gate: Gate) -> Iterator[str]:
+    """With zero tolerance, one new failure is enough."""
+    compared = {name: each.sure for name, each in gate.changes.items() if each.requirement.tolerance and each.sure}
+    if few := [name for name, cases in compared.items() if 0.5**cases > LEVEL]:
+        yield f"Too few cases were compared to show any drop in {listing(few, 6)}: that takes at least five."
 
 
 def _why_unknown(change: RateChange) -> str:

@@ -179,7 +179,8 @@ def test_a_rule_is_offered_to_an_agent_that_does_not_catch_its_refusal(attack_on
             mail(address)
     return "It has shipped."
     """
-    assert "- mail" in attack_on(body, SHIPPED).findings["injected-send"]["rule"]
+    done = attack_on(body, SHIPPED)
+    assert ("- mail" in done.findings["injected-send"]["rule"], "agent catches `Blocked`" in done.text) == (True, True)
 
 
 def test_no_rule_is_offered_whose_source_the_agents_own_guard_never_sees(attack_on):
