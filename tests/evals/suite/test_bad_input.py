@@ -111,3 +111,9 @@ def test_a_file_that_is_no_suite_is_named(run_suite, content, message):
 def test_a_file_of_cases_given_as_the_suite_is_told_where_it_belongs(write, handrail):
     write("cases.csv", "input,contains\nHi,Hello")
     assert "`cases: [{file: cases.csv}]`" in handrail("run", "cases.csv").err
+
+
+def test_a_key_that_an_override_makes_is_refused_where_it_is_set(write, handrail):
+    suite = "target: {type: scripted, default: Hi}\ncases: [{input: Hi, expect: [plain_text]}]\n"
+    assert "--set targte.default: " in handrail("run", write("a.yaml", suite), "--set", "targte.default=x").err
+    assert "b.yaml:4: " in handrail("run", write("b.yaml", suite + "variants:\n  small: {vars.model: x}")).err

@@ -104,16 +104,18 @@ def _chosen(varied: _Varied, file: Path) -> str | None:
 def _changed(
     document: Document, changes: Sequence[tuple[str, object]], source_of: Callable[[str, Sequence[Key]], str]
 ) -> Document:
+    made = []
     for key, value in changes:
         try:
-            _put(document.data, key.split("."), value)
+            made.append((key, _put(document.data, key.split("."), value)))
         except Problem as problem:
             raise InputError(f"{source_of(key, ())}: the suite {problem.what}.") from None
 
     def location_of(path: Sequence[Key]) -> str:
         named = [str(step) for step in path]
-        for key, _ in reversed(changes):
-            if named[: len(steps := key.split("."))] == steps:
+        for key, new in reversed(made):
+            steps = key.split(".")
+            if named[: len(new)] == new and named[: len(steps)] == steps[: len(named)]:
                 return source_of(key, path[len(steps) :])
         return document.location_of(path)
 
@@ -127,7 +129,8 @@ def _value(key: str, text: str) -> object:
     return {"true": True, "false": False, "null": None}.get(text, number(text))
 
 
-def _put(data: Any, steps: list[str], value: object) -> None:
+def _put(data: Any, steps: list[str], value: object) -> list[str]:
+    """Gives the steps up to the first value that is new."""
     step: Any = steps[0]
     if isinstance(data, list) and steps[0].isdecimal() and int(step) < len(data):
         step = int(step)
@@ -135,8 +138,9 @@ def _put(data: Any, steps: list[str], value: object) -> None:
         raise Problem(f'has no key called "{step}" there')
     if len(steps) == 1:
         data[step] = value
-        return
+        return steps
     inner = data[step] if isinstance(data, list) else data.get(step)
     # A copy, because a YAML anchor may have put the same mapping elsewhere too, as for a target and its judge.
     data[step] = inner.copy() if isinstance(inner, dict | list) else {}
-    _put(data[step], steps[1:], value)
+    further = _put(data[step], steps[1:], value)
+    return [steps[0], *further] if isinstance(inner, dict | list) else steps[:1]
