@@ -14,8 +14,8 @@ _LONGEST_HEADER = 2000
 _MOST_COLUMNS = 64
 
 _MARKDOWN = _CELL_END + r"(?P<rest>\|[^\n]*+|\r?)\n(?=[ :|]*+-)(?P<rule>[ :-]*+\|[ :|\r-]*+)\n"
-_HTML = _CELL_END + r"</th>(?P<rest>(?:\s*+<th\b[^<>]*+>(?:(?!</t).)*+</th>)*+)\s*+</tr>"
-_CSV = r'"?(?P<rest>(?:[,;][^\s,;][^\n,;()=|.]*+)*+)\r?\n'
+_HTML = _CELL_END + r"</th>(?P<rest>(?>\s*+<th\b[^<>]*+>(?>(?!</t).)*+</th>)*+)\s*+</tr>"
+_CSV = r'"?(?P<rest>(?>[,;][^\s,;][^\n,;()=|.]*+)*+)\r?\n'
 _CSV_BEFORE = rb'([,;])"?\w*\Z'
 
 _Cell = tuple[int, int]
@@ -69,12 +69,12 @@ class Columns:
 
     def _markdown(self, position: int, column: int) -> Iterator[tuple[int, list[_Cell]]]:
         for start, end in self._lines(position, b"|"):
-            cells = _regex(rb"(?:^ *\||\||^)((?:\\\||[^|])*+)").finditer(self._data[start:end])
+            cells = _regex(rb"(?:^ *\||\||^)((?>\\\||[^|])*+)").finditer(self._data[start:end])
             yield end, [(start + cell.start(1), start + cell.end(1)) for cell in cells][column : column + 1]
 
     def _html(self, position: int, after: int) -> Iterator[tuple[int, list[_Cell]]]:
         cells: list[_Cell] = []
-        for found in _regex(rb"<t[dh]\b[^<>]*+>((?:[^<]|<(?!/?t))*+)|</tr>|</ta").finditer(self._data, position):
+        for found in _regex(rb"<t[dh]\b[^<>]*+>((?>[^<]|<(?!/?t))*+)|</tr>|</ta").finditer(self._data, position):
             if found[0] == b"</ta":
                 return
             if found[0] == b"</tr>":
@@ -85,7 +85,7 @@ class Columns:
         yield len(self._data), []
 
     def _csv(self, position: int, mark: bytes, after: int) -> Iterator[tuple[int, list[_Cell]]]:
-        field = _regex(rb'(?:^|%b)((?:"[^"]*+"|[^%b])*+)' % (mark, mark))
+        field = _regex(rb'(?:^|%b)((?>"[^"]*+"|[^%b])*+)' % (mark, mark))
         for start, end in self._lines(position, mark):
             cells = [(start + cell.start(1), start + cell.end(1)) for cell in field.finditer(self._data[start:end])]
             yield end, cells[::-1][after : after + 1]

@@ -14,7 +14,7 @@ from handrail.core.limits import is_too_deep
 MOST_VALUES = 1_000_000  # `[{},{},…]` takes thirty times its size in memory.
 DEEPEST = 128  # What is nested more deeply breaks whatever walks or writes it next.
 
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING = re.compile(r'"(?>[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class NotJson(Problem):

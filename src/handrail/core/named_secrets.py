@@ -21,7 +21,7 @@ _GAP = r"[ \t]{0,64}+"
 _SCHEME = "(?:bearer|basic|token|digest|apikey|negotiate)"
 _TYPE = r"(?:&?str|string|bytes|secretstr|optional\[str\])"
 _CLOSE = r"""(?:\\{0,3}["'`”」]\]?|\*{1,3}|__?)?"""
-_SUFFIX = r"(?:[_-][A-Za-z0-9]{1,20}+|[A-Z][a-z]{1,19}+|[0-9]{1,2}+(?![0-9A-Za-z])){0,3}+"
+_SUFFIX = r"(?>[_-][A-Za-z0-9]{1,20}+|[A-Z][a-z]{1,19}+|[0-9]{1,2}+(?![0-9A-Za-z])){0,3}+"
 
 _VALUE = rf"""(?ix)
     (?:\*\*(?!\*))?
@@ -29,8 +29,8 @@ _VALUE = rf"""(?ix)
     (?P<secret>
         (?P<scheme>(?a:{_SCHEME})[ ]{{1,8}})?
         (?P<value>(?(curly) [^\s{STOPS}”“»」’]++ |(?(quote)
-            (?![\s),;]) (?: (?!(?P=quote)|(?P=mark)) (?:\\.|.) )++  # to its quote, or else the end of the line
-          | (?![=>]) (?: (?![&;,]\w{{1,32}}=|\\[nr"]|</|<br|&nbsp;) [^\s{STOPS}"`] )++  # to a break, or the next field
+            (?![\s),;]) (?> (?!(?P=quote)|(?P=mark)) (?:\\.|.) )++  # to its quote, or else the end of the line
+          | (?![=>]) (?> (?![&;,]\w{{1,32}}=|\\[nr"]|</|<br|&nbsp;) [^\s{STOPS}"`] )++  # to a break, or the next field
         )))
     )"""
 

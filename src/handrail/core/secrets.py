@@ -79,7 +79,7 @@ _RULES = (
     _Rule(
         "private_key",
         _KEY_HEADER,
-        rf"(?P<secret>{_KEY_HEADER}{_KEY_BODY}*+(?:-----END [A-Z0-9 ]{{0,48}}-----)?)",
+        rf"(?P<secret>{_KEY_HEADER}(?>{_KEY_BODY})*+(?:-----END [A-Z0-9 ]{{0,48}}-----)?)",
     ),
     _Rule(
         "api_key",

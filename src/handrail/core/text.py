@@ -80,7 +80,7 @@ def escape_commands(text: str, spelling: str = "\\x{:02x}") -> str:
     return text
 
 
-_SEPARATOR = re.compile(r"(?P<digits>\d++(?:[,，]\d++)++)|\d++|(?P<mark>[,;|\n，、；､،؛])")
+_SEPARATOR = re.compile(r"(?P<digits>\d++(?>[,，]\d++)++)|\d++|(?P<mark>[,;|\n，、；､،؛])")
 # 1,000 and 1,00,000, and 19,99 with its decimal comma. Two long runs of digits are two numbers.
 _ONE_NUMBER = re.compile(r"\d{1,3}(\D\d{2,3})*\D\d{3}|\d+\D\d{1,3}|\d{1,3}\D\d+")
 

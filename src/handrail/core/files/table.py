@@ -209,7 +209,7 @@ class _Punctuation:
         self._separator, self._width = separator, len(header)
         self._spaces_tell = separator != "\t" and f"{separator} " not in typed_header
         self._starts_with_id = header[0].lower() == "id"
-        self._quoted = re.compile(rf'(?<![^{separator}]) *"(?:[^"]|"")*+"')
+        self._quoted = re.compile(rf'(?<![^{separator}]) *"(?>[^"]|"")*+"')
         word = rf'[^\s"{separator}]+'
         self._in_a_sentence = re.compile(rf"(?<![^\s{separator}]){word}{separator} {word}")
 
