@@ -29,7 +29,7 @@ from servers import APIS, Server, Stream, as_events, request_for, route_for, sse
 from typing_extensions import TypedDict
 
 from handrail.core.errors import InputError
-from handrail.evals.runner.replay import replay
+from handrail.evals.replay.logs import replay
 from handrail.evals.suite.logs import read_log
 from handrail.gateways.chat import Proxy, Upstream, listening
 from handrail.policy.engine import Engine

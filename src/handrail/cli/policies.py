@@ -165,8 +165,8 @@ def replay(
     from itertools import chain
 
     from handrail.cli.screen import console
-    from handrail.evals.runner.replay import replay as replay_log
-    from handrail.evals.runner.replay import show_replay, violation_line
+    from handrail.evals.replay.logs import replay as replay_log
+    from handrail.evals.replay.logs import show_replay, violation_line
     from handrail.evals.suite.logs import read_log
 
     if not logs:
@@ -187,7 +187,7 @@ def _replay_receipts(policy: Path, address: str, since: str | None, root: Path |
     import asyncio
 
     from handrail.cli.screen import console
-    from handrail.evals.runner.receipt_replay import UNKNOWN, Change, change_line, replay_receipts, show_receipt_replay
+    from handrail.evals.replay.receipts import UNKNOWN, Change, change_line, replay_receipts, show_receipt_replay
     from handrail.results.receipt_totals import since_in
     from handrail.store import Receipts
 
@@ -222,7 +222,7 @@ def coverage(path: SuitePath = Path(), overrides: Overrides = None, ci: Ci = Fal
     import asyncio
 
     from handrail.cli.screen import console
-    from handrail.evals.runner.coverage import coverage_of, show_coverage
+    from handrail.evals.coverage import coverage_of, show_coverage
     from handrail.evals.suite import load_suite
 
     suite = load_suite(path, overrides or ())

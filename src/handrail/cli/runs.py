@@ -187,8 +187,10 @@ def probe(
     """Derive permission cases from a policy, and run them."""
     from handrail.evals.suite.probes import write_probe
     from handrail.policy.loader import load_policy
+    from handrail.results.reports.formats import ReportFiles
     from handrail.store import Store
 
+    ReportFiles(out, formats).clear()
     loaded = load_policy(policy)
     with Store.open(store_folder, create=True):
         suite, gaps = write_probe(loaded, policy, to or store_folder / "probe")
@@ -218,7 +220,10 @@ def qa(
 ) -> int:
     """Turn a user story into browser tests, and run them."""
     from handrail.workflow import Workflow, load_project
+    from handrail.workflow.qa.report import Report, as_text, report_files
 
+    if out:
+        report_files(out).clear()
     context = load_project(project, policy, base_url=url)
 
     import asyncio
@@ -229,14 +234,12 @@ def qa(
     from handrail.store import Approvals, Receipts, Store
     from handrail.workflow.qa.credentials import account_forms
     from handrail.workflow.qa.pipeline import require_ready, run_story
-    from handrail.workflow.qa.report import Report, as_text, report_files
 
     if not (text := read_text(story)).strip():
         raise InputError(f"{story}: the story is empty.")
     require_ready(context, approve or ())
     report = Report(context, story, text)
     folder = out or store / "qa" / report.id
-    report_files(folder).clear()
 
     def announce(approval: str) -> None:
         print(f"handrail: approval {approval} is needed. See: handrail approvals --store {store}", file=sys.stderr)

@@ -12,7 +12,8 @@ from handrail.core.identity import differences, fingerprint
 from handrail.core.text import counted, listing
 from handrail.core.trial import Run, Shard
 from handrail.store import Store
-from handrail.store.runs import open_copy, stores_in, suite_path
+from handrail.store.artifacts import open_copy, stores_in
+from handrail.store.runs import suite_path
 
 
 @dataclass(frozen=True, slots=True)

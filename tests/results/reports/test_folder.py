@@ -36,6 +36,12 @@ def test_they_go_even_if_the_run_cannot_start(run_suite):
     assert (run_suite({"cases": []}, "--formats", "junit").code, held()) == (2, {})
 
 
+@pytest.mark.parametrize("command", ["probe none.yaml", "qa none.md --url http://127.0.0.1:1 --policy none.yaml"])
+def test_they_go_even_if_another_command_cannot_start(run_suite, handrail, command):
+    run_suite(SHIPS)
+    assert (handrail(*command.split(), "--out", "out").code, held()) == (2, {})
+
+
 def test_a_report_of_the_first_release_is_known(run_suite, write, repository):
     shutil.copy(repository / "tests/compatibility/format-1/results.json", write("out/results.json", ""))
     run_suite(SHIPS, "--formats", "junit")
