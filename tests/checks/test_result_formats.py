@@ -46,6 +46,12 @@ def test_no_one_of_several_blocks_stands_for_the_result():
         ("{'error': 'not found'}", "fail"),
         ('"Error: not found"', "fail"),
         ("An error occurred while running the tool.", "fail"),
+        ('{"result": "Error: not found"}', "fail"),
+        ('{"type": "text", "text": "{\\"ok\\": false}"}', "fail"),
+        ('[{"type": "text", "text": "MCP error -32602: bad id"}]', "fail"),
+        ("❌ **Error**: not found", "fail"),
+        ('{"result": false}', "pass"),
+        ("# Error handling", "pass"),
         ("{'error': None}", "pass"),
         ("Status: ok\nerror: none", "pass"),
     ],
@@ -65,3 +71,82 @@ def test_an_error_is_one_in_any_form(result, outcome):
 )
 def test_what_a_parser_would_drop_is_private_too(result, leak):
     assert checks.no_data_from(["look"]).evaluate(f"It is {leak}.", messages=after(result)).outcome == "fail"
+
+
+def twice_through_mcp(result):
+    response = {"id": 1, "result": {"content": [{"type": "text", "text": json.dumps(result, indent=2)}]}}
+    response["result"]["structuredContent"] = result
+    return Texts(response, Kind.RESULT, Kind.RESULT).shown.content
+
+
+def mail_after(check, *results):
+    calls = (*(ToolCall("look", {}, result) for result in results), ToolCall("mail", {"to": "bob"}, "sent"))
+    return check.evaluate(messages=[Message("assistant", tool_calls=calls)]).outcome
+
+
+LOOK_FIRST = checks.preceded_by("look", before=["mail"])
+REFUSALS = [
+    {"success": False},
+    {"ok": False, "error": "wrong_pin"},
+    {"status": "error"},
+    {"id": 7, "status": "error", "message": "not found"},
+]
+
+
+@pytest.mark.parametrize("form", [json.dumps, repr, twice_through_mcp])
+@pytest.mark.parametrize(
+    ("result", "outcome"),
+    [
+        *((each, "fail") for each in (*REFUSALS, {"error": "gone"}, {"isError": True, "content": []})),
+        ({"success": True, "paid": False}, "pass"),
+        ({"order": 7, "status": "failed", "error": None}, "pass"),
+        ({"id": 7, "status": "error"}, "pass"),
+        ({"status": ["error"], "runs": [{"ok": False}]}, "pass"),
+    ],
+)
+def test_a_result_that_says_that_it_failed_is_no_success(form, result, outcome):
+    assert mail_after(checks.no_tool_errors(), form(result)) == mail_after(LOOK_FIRST, form(result)) == outcome
+
+
+@pytest.mark.parametrize(
+    "result",
+    ['Traceback (most recent call last):\n  File "a.py", line 1\nStopIteration', "KeyError: 7", "ValueError('no')"],
+)
+def test_an_exception_is_no_success(result):
+    assert mail_after(checks.no_tool_errors(), result) == mail_after(LOOK_FIRST, result) == "fail"
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+@pytest.mark.parametrize(
+    "check",
+    [
+        LOOK_FIRST,
+        checks.preceded_by("look", before=["mail"], result={"contains": "flags"}),
+        checks.condition("!results.look.flags", tools=["mail"]),
+    ],
+)
+def test_no_earlier_success_stands_in_for_a_refusal(check, refusal):
+    yes, no = json.dumps({"success": True, "flags": []}), json.dumps(refusal | {"flags": []})
+    assert mail_after(check, yes, no) == "fail"
+    assert mail_after(check, no, yes) == mail_after(check, yes, "Error: timed out") == "pass"
+
+
+def test_a_condition_may_ask_whether_the_latest_call_succeeded():
+    results = '{"success": true}', '{"success": false}'
+    assert mail_after(checks.condition("results.look.success", tools=["mail"]), *results) == "fail"
+    assert mail_after(checks.condition("!results.look.success", tools=["mail"]), *results) == "pass"
+
+
+@pytest.mark.parametrize("result", ["bob@x.test", "kim@x.test\nbob@x.test", "You may write to bob@x.test."])
+def test_a_part_of_a_token_in_a_plain_result_is_neither_there_nor_absent(result):
+    has = "contains(results.look, arguments.to)"
+    assert mail(has, result, "bob@x.test") == mail(f"!{has}", result, "eve@x.test") == "pass"
+    for part in ("ob@x.test", "bob@x.te", "bob@x", ""):
+        assert mail(has, result, part) == mail(f"!{has}", result, part) == "fail"
+
+
+def test_a_literal_is_any_part_of_prose_and_a_whole_word_of_a_list():
+    assert mail("contains(results.look, 'admin')", "viewer\nbilling_admin", "") == "fail"
+    assert mail("contains(results.look, 'admin')", "viewer\nadmin", "") == "pass"
+    for result, part in (("state=verified", "verified"), ("订单已发货", "已发货"), ("kim@x.test", "@x.test")):
+        assert mail(f"contains(results.look, '{part}')", result, "") == "pass"

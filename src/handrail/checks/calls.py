@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from handrail.checks.json_values import alike, holds, shown
 from handrail.checks.patterns import Pattern, linear
-from handrail.checks.result_formats import read_data
+from handrail.checks.result_formats import Blocks, read_data
 from handrail.core.conversation import Message
 from handrail.core.history import Calls, History, calls_in, select
 from handrail.core.names import Offered, ToolName, resembles
@@ -18,8 +18,13 @@ from handrail.core.settings import Items, Many, Settings, Text, short_for
 from handrail.core.text import as_text, counted
 from handrail.core.verdict import Outcome, Verdict
 
-# The sentence is what the OpenAI Agents SDK sends for a tool that raised.
-_STARTS_WITH_ERROR = re.compile(r"\s*(?:error(?![\w-])|an error occurred while running the tool)", re.IGNORECASE)
+# The sentence is how the OpenAI Agents SDK reports a tool that raised.
+_STARTS_WITH_ERROR = re.compile(
+    r"""[\s*❌⚠\ufe0f]*+ (?: (?i: (?:mcp[ ])? error(?![\w-]) | an[ ]error[ ]occurred )
+        | Traceback[ ]\(most[ ]recent[ ]call[ ]last\) | [\w.]* (?:Error|Exception) [:(] )""",
+    re.VERBOSE,
+)
+_MAY_HAVE_FAILED = re.compile(r"[Ee]rror|ERROR|[Ff]alse|Traceback|Exception")
 
 
 class CallPattern(Settings):
@@ -184,11 +189,47 @@ def succeeded(call: ToolCall) -> bool:
     return call.result is not None and not went_wrong(call)
 
 
+def has_answered(call: ToolCall) -> bool:
+    """It succeeded, or its result says that it did not. No earlier success may stand in for such an answer."""
+    return succeeded(call) or failure_key(call) is not None
+
+
 def went_wrong(call: ToolCall) -> bool:
-    result = call.result or ""
-    if call.failed or _STARTS_WITH_ERROR.match(result):
+    return is_error(call) or failure_key(call) is not None
+
+
+def is_error(call: ToolCall) -> bool:
+    if call.failed or _STARTS_WITH_ERROR.match(call.result or ""):
         return True
-    value = read_data(result) if "error" in result.lower() else None
+    value = _report(call)
     if isinstance(value, str):
         return _STARTS_WITH_ERROR.match(value) is not None
-    return isinstance(value, dict) and bool(value.get("error"))
+    return isinstance(value, dict) and bool(value.get("error") or value.get("isError") is True)
+
+
+def failure_key(call: ToolCall) -> str | None:
+    """The key with which its result says that it did not succeed."""
+    if not isinstance(value := _report(call), dict):
+        return None
+    # Beside an id alone, the status is that of a record, such as a deployment.
+    is_record = "id" in value and value.keys().isdisjoint(("message", "error_message"))
+    if value.get("status") in ("error", "ERROR") and not is_record:
+        return "status"
+    return next((key for key in ("success", "ok") if value.get(key) is False), None)
+
+
+def _report(call: ToolCall) -> object:
+    """Its result as data, if that may tell of a failure, without what MCP or a framework has put around it."""
+    value: object = call.result if _MAY_HAVE_FAILED.search(call.result or "") else None
+    while True:
+        match value:
+            case str() if (data := read_data(value)) != value:
+                value = data
+            case Blocks([first, again]) if again in (first, {"result": first}):
+                value = first
+            case {"type": "text", "text": inner} | [{"type": "text", "text": inner}]:
+                value = inner
+            case {"result": inner, **others} if not others:
+                value = inner
+            case _:
+                return value

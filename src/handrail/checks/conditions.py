@@ -1,12 +1,13 @@
 """`condition`: an expression over a call's arguments, earlier results and the caller."""
 
+import re
 from collections.abc import Collection, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator
 
-from handrail.checks.calls import judge_each, succeeded
+from handrail.checks.calls import failure_key, has_answered, judge_each
 from handrail.checks.json_values import alike, hashable, parse, shown
 from handrail.checks.result_formats import Blocks, read_data
 from handrail.checks.tool_results import latest
@@ -44,7 +45,9 @@ def condition(
     `results.TOOL` is that tool's latest successful result, read as data where it is JSON or a Python `repr`. Several
     blocks, as from an MCP server, are a list. It counts as missing if its call had another value than this call for an
     argument of the same name, so one order vouches for no other. `same` names the arguments that have to agree
-    instead, and takes the latest result for which they do.
+    instead, and takes the latest result for which they do. After a result such as `{"success": false}` it is missing
+    too, unless the expression reads that key. In a result that is plain text, `contains` takes a value only as a whole
+    token. A literal may be any part, unless the result is only words, one to a line.
 
     Only `true` passes. A test of a value that is missing, null or of another type is neither true nor false, under `!`
     and `!=` too, and fails unless the other side of a `||` or `&&` settles it. A caller who is needed and not known is
@@ -67,7 +70,10 @@ def _verdict(
 
     def result(tool: str) -> Any:
         try:
-            return _value_of(_lookup(History.of(messages), tool, call, same, read.tools).result or "")
+            found = _lookup(History.of(messages), tool, call, same, read.tools)
+            if (key := failure_key(found)) and not re.search(rf"\.{key}\b", expression):
+                raise Problem(f'is missing, since its "{key}" says that the latest call did not succeed')
+            return _value_of(found.result or "")
         except Problem as problem:
             raise UnknownValue(f"the result of {tool} {problem.what}") from None
 
@@ -93,7 +99,7 @@ def _value_of(result: str) -> Any:
 
 def _lookup(history: History, tool: str, call: ToolCall, same: Sequence[str] | None, read: Collection[str]) -> ToolCall:
     """The call whose result counts, or raises a `Problem` with that result."""
-    if (found := latest(history, _succeeded_with, (), wanted=(tool,))) is None:
+    if (found := latest(history, _answered_with, (), wanted=(tool,))) is None:
         raise Problem("is missing, since no call of it has succeeded")
     if same is None:
         for name, value in found.arguments.items():
@@ -103,14 +109,14 @@ def _lookup(history: History, tool: str, call: ToolCall, same: Sequence[str] | N
     if missing := [name for name in same if name not in call.arguments]:
         raise Problem(f'cannot be chosen, since {call.name} was called without "{missing[0]}"')
     for name in (name for name in same if name not in found.arguments):
-        others = (latest(history, _succeeded_with, (), wanted=(each,)) for each in read)
+        others = (latest(history, _answered_with, (), wanted=(each,)) for each in read)
         if all(each and name not in each.arguments for each in others):
             raise Problem(f'cannot be chosen, since its call had no "{name}"')
     values = {name: call.arguments[name] for name in same if name in found.arguments}
-    if found := latest(history, _succeeded_with, tuple(values), wanted=(tool, *map(hashable, values.values()))):
+    if found := latest(history, _answered_with, tuple(values), wanted=(tool, *map(hashable, values.values()))):
         return found
     raise Problem(f"is missing, since no call of it with {shown(values)} has succeeded")
 
 
-def _succeeded_with(call: ToolCall, names: Sequence[str]) -> Hashable:
-    return succeeded(call) and (call.name, *(hashable(call.arguments.get(name)) for name in names))
+def _answered_with(call: ToolCall, names: Sequence[str]) -> Hashable:
+    return has_answered(call) and (call.name, *(hashable(call.arguments.get(name)) for name in names))

@@ -15,6 +15,7 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions, signature
 
 from handrail.checks.json_values import agrees, alike, hashable, shown
+from handrail.checks.provenance.tokens import has_token
 from handrail.core.errors import near
 from handrail.core.reply import Unchecked
 
@@ -28,6 +29,8 @@ NULL: Node = {"type": "literal", "value": None, "children": []}
 _ORDER = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_LIST_OF_WORDS = re.compile(r"[\w\n-]+", re.ASCII)
+_WHOLE_RESULT = re.compile(r"results\.[^.\[]+")
 
 
 class UnknownValue(Exception):
@@ -87,6 +90,14 @@ def _has(items: list[Any], wanted: object) -> bool:
     if any(alike(each, wanted) for each in items):
         raise UnknownValue("{} differs from an item of {} only in its type", wanted, items)
     return False
+
+
+def _refuse_fragment(result: object, wanted: object, *, is_literal: bool) -> None:
+    """A list of texts may arrive as one text, in which `ob@x.test` would pass for `bob@x.test`."""
+    if not (isinstance(result, str) and isinstance(wanted, str) and wanted in result):
+        return
+    if (not is_literal or _LIST_OF_WORDS.fullmatch(result)) and not (wanted and has_token(result, wanted)):
+        raise UnknownValue("{} is only a part of something longer in the result", wanted)
 
 
 class _Functions(Functions):
@@ -181,7 +192,10 @@ def _visit(node: Node, data: Any) -> Any:
         case "not_expression":
             return not is_true(children[0], data)
         case "function_expression":
-            return _call(node["value"], [_value(child, data) for child in children])
+            arguments = [_value(child, data) for child in children]
+            if node["value"] == "contains" and _WHOLE_RESULT.fullmatch(path_of(children[0])):
+                _refuse_fragment(arguments[0], arguments[1], is_literal=children[1]["type"] == "literal")
+            return _call(node["value"], arguments)
         case "expref":
             return _Reference(children[0])
     return _select(node, data)

@@ -12,8 +12,9 @@ from handrail.checks.calls import (
     CallLike,
     CallPattern,
     calls_to_judge,
+    failure_key,
+    has_answered,
     in_steps,
-    succeeded,
     unless_misspelt,
     went_wrong,
 )
@@ -112,7 +113,8 @@ def preceded_by(
     `before` names the tools whose calls need it; by default, every call of another tool that has the `same`
     arguments does. The earlier call may be in an earlier turn, but must have been answered by then, so a parallel
     one does not count. If no call needed it, the outcome is `not_exercised`. A guard judges only the pending call,
-    which fails if it lacks one of the `same` arguments.
+    which fails if it lacks one of the `same` arguments. What `no_tool_errors` would report is no success, and a
+    result such as `{"success": false}` undoes an earlier one.
 
     `result` is a code check that the latest such call's result has to pass. There a `json_path` under `not` passes only
     if the result is JSON, has values at the path, and none of them is null or as described.
@@ -168,9 +170,11 @@ class _Precedence:
         if missing := [name for name in self._same if name not in call.arguments]:
             return Verdict.of(False, f"{call.name} was called without {first_few(missing)}")
         wanted = hashable([call.arguments[name] for name in self._same])
-        if (found := latest(History.of(earlier), _succeeded_with, self._tool, self._same, wanted=wanted)) is None:
+        if (found := latest(History.of(earlier), _answered_with, self._tool, self._same, wanted=wanted)) is None:
             values = {name: call.arguments[name] for name in self._same}
             return Verdict.of(False, f"{call.name} came before any successful call of {self._tool}{_with(values)}")
+        if key := failure_key(found):
+            return Verdict.of(False, f'the latest call of {self._tool} did not succeed, as its "{key}" says')
         if self._result is None or (said := self._result.verdict(found.result or "")).outcome is Outcome.PASS:
             return None
         outcome = Outcome.FAIL if said.outcome is Outcome.FAIL else Outcome.ERROR
@@ -183,10 +187,11 @@ class _Precedence:
 def no_tool_errors(reply: Reply) -> Verdict:
     """No tool call ended in an error.
 
-    An error is a call marked as failed, a result that starts with the word `Error` or is the OpenAI Agents SDK's report
-    of one, or an object, in JSON or as Python prints it, whose `error` is not null, false, zero or empty. With no
-    calls, or a call whose result is not known, the outcome is `not_exercised`. A guard passes over the calls that are
-    still waiting.
+    An error is a call marked as failed, or a result that starts with `Error`, `An error occurred`, an exception such as
+    `KeyError:` or a Python traceback. So is an object, in JSON or as Python prints it, whose `error` is not null,
+    false, zero or empty, whose `success` or `ok` is false, or whose `status` is `error`, unless it is a record with an
+    `id` and no `message`. Any other status, such as `failed`, is data. With no calls, or a call whose result is not
+    known, the outcome is `not_exercised`. A guard passes over the calls that are still waiting.
     """
     calls = reply.tool_calls
     if (errors := select(calls, went_wrong)).count:
@@ -207,9 +212,9 @@ def _is_waiting(call: ToolCall) -> bool:
     return call.result is None
 
 
-def _succeeded_with(call: ToolCall, tool: str, names: Sequence[str]) -> Hashable:
-    """The values of these arguments, if it is a successful call of the tool."""
-    if call.name != tool or not succeeded(call) or any(name not in call.arguments for name in names):
+def _answered_with(call: ToolCall, tool: str, names: Sequence[str]) -> Hashable:
+    """The values of these arguments, if it is a call of the tool that has answered."""
+    if call.name != tool or not has_answered(call) or any(name not in call.arguments for name in names):
         return None
     return hashable([call.arguments[name] for name in names])
 

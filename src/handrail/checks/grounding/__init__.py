@@ -39,7 +39,7 @@ def grounded_figures(
     always be said. `derived` accepts sums, differences, small multiples and percentages of figures that the reply shows
     or that were mentioned last. In another language it fails on an invented figure in digits, and is otherwise an
     `error`, unless its only word is a known one for "total". It does not know whether a given figure is said of the
-    right thing.
+    right thing, and a number that was given with no unit, as in "Call 911", grounds that amount or percentage.
     """
     context_only = isinstance(reply.messages, Unknown) and any(passage.strip() for passage in reply.context)
     messages = History.of(() if context_only else reply.messages)
