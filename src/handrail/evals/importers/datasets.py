@@ -51,7 +51,7 @@ _SIGNS = (
 )
 _ROLES = {"human": "user", "ai": "assistant"}
 _SOURCED = re.compile(r"deepeval_source=(.*?),deepeval_context=(.*)", re.DOTALL)
-_STRING = r"""(?:'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")"""
+_STRING = r"""(?:'(?>\\.|[^'\\])*+'|"(?>\\.|[^"\\])*+")"""
 
 Layout = Mapping[str, str]
 """What each column of one library's rows stands for."""
