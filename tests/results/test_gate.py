@@ -92,11 +92,26 @@ def test_only_a_change_beyond_chance_blocks_and_errors_hide_none(gate, before, a
         ("yyy", "yyyn", "block"),
         ("eyyy", "nyyy", "block"),
         ("yyyy", "eyyy", "inconclusive"),
+        ("yyy", "yyye", "inconclusive"),
         ("nyyy", "nyyy", "ship"),
     ],
 )
 def test_one_new_failure_of_a_zero_tolerance_rule_is_a_regression(gate, before, after, decision):
     assert gate(suite_of(before, 0), suite_of(after, 0)).results["baseline"]["decision"] == decision
+
+
+@pytest.mark.parametrize("edit", ["the case", "a check", "a requirement"])
+def test_an_unknown_outcome_of_a_zero_tolerance_rule_is_not_excused_by_an_edit(gate, edit):
+    after, unknown = suite_of("eyyy" if edit == "the case" else "yyyy", 0), {"contains": "yes", "sees": "context"}
+    if edit == "the case":
+        after["cases"][0]["input"] += " please"
+    elif edit == "a check":
+        after["requirements"]["agrees"]["checks"].append(unknown)
+    else:
+        after["requirements"]["finds"] = {"checks": [unknown], "everywhere": True, "tolerance": 0}
+    run = gate(suite_of("yyyy", 0), after)
+    assert run.results["baseline"]["decision"] == "inconclusive"
+    assert "an unknown outcome may hide a new failure in c0" in run.text
 
 
 @pytest.mark.parametrize(("cases", "tolerance", "said"), [(4, "50%", True), (5, "50%", False), (4, 0, False)])

@@ -80,6 +80,13 @@ def test_a_conversation_that_a_person_failed_stays_failed_under_other_checks(run
     assert run_suite(suite_of("Other", limit=5)).code == 0
 
 
+def test_a_failure_that_a_person_found_outlasts_the_name_of_its_requirement(run_suite, review):
+    rule = {"checks": ["no_pii"], "everywhere": True, "tolerance": "zero"}
+    run_suite(suite_of("Short", requirements={"safe": rule}))
+    review("fail", "--requirement", "safe")
+    assert run_suite(suite_of("Short", requirements={"private": rule})).requirement("private")["decision"] == "block"
+
+
 def test_exported_reviews_count_in_a_fresh_store(run_suite, review, handrail):
     run_suite(suite_of())
     review("pass")

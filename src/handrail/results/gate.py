@@ -56,7 +56,7 @@ class RateChange:
     """The same, if each unknown outcome and each edit hides the worst."""
     sure: int = 0
     """The cases that have such a repeat."""
-    doubtful: list[str] = field(default_factory=list)
+    doubtful: dict[str, None] = field(default_factory=dict)
     """The cases in which an unknown outcome may hide a new failure."""
     edited: list[str] = field(default_factory=list)
     """The cases that may do worse, but were edited or have other checks."""
@@ -75,7 +75,7 @@ class RateChange:
         self.moves[pair.move] += 1
         self.sure += pair.is_sure
         if pair.is_doubtful:
-            self.doubtful.append(case)
+            self.doubtful[case] = None
         return pair.is_sure
 
     def add_worst(self, case: str, then: Sequence[Outcome], now: Sequence[Outcome], *, is_edited: bool) -> None:
@@ -201,8 +201,10 @@ class Gate:
     ) -> bool:
         """Whether the case has a sure outcome of the same checks in both runs."""
         change, then = self.changes[requirement], earlier.get(requirement, {})
-        if _fails(now) and not _fails(then):
+        if _outcome(now) is Outcome.FAIL and _outcome(then) is not Outcome.FAIL:
             change.newly_failing.append(case)
+        if not change.requirement.tolerance and _may_hide_failure(_outcome(then), _outcome(now)):
+            change.doubtful[case] = None  # A failure would block in a new case or check too, which has no pair.
         if is_new := requirement not in self.baseline.tolerances:  # It may only have a new name.
             removed = (checks for other, checks in earlier.items() if other not in self.changes)
             then = max(removed, key=lambda checks: len(checks.keys() & now.keys() - {""}), default={})
@@ -261,8 +263,9 @@ class Gate:
         return None
 
 
-def _fails(checks: _Checks) -> bool:
-    return any(Outcome.FAIL[0] in initials for initials in checks.values())
+def _outcome(checks: _Checks) -> Outcome:
+    """The worst of all checks and repeats. What was not tested had nothing against it."""
+    return worst([Outcome.PASS, *map(_OUTCOMES.__getitem__, set("".join(checks.values())))])
 
 
 def by_repeat(checks: _Checks, shared: set[str]) -> list[Outcome]:

@@ -83,7 +83,9 @@ def reviewed(case: PlannedCase, trial: Trial, reviews: Iterable[Review]) -> Tria
 
 
 def _overruled(verdicts: tuple[TrialVerdict, ...], review: Review) -> tuple[TrialVerdict, ...]:
-    covered = covered_by(verdicts, review.check, review.requirement, review.verdict)
+    # A failure of a requirement that has since been renamed is one of the trial.
+    requirement = review.requirement if any(each.requirement == review.requirement for each in verdicts) else None
+    covered = covered_by(verdicts, review.check, requirement, review.verdict)
 
     def overruled(verdict: TrialVerdict) -> TrialVerdict:
         is_new = review.verdict is Outcome.FAIL and verdict.outcome is not Outcome.FAIL

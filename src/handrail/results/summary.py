@@ -197,4 +197,4 @@ def _why_unknown(change: RateChange) -> str:
         return f"only {change.sure:,} of {counted(change.cases, 'case')} had a sure outcome in both runs"
     if change.edited and change.could_be_worse:
         return f"it may pass less often in {listing(change.edited, 5)}, where a case or a check was edited too"
-    return f"an unknown outcome may hide a new failure in {listing(change.doubtful, 5)}"
+    return f"an unknown outcome may hide a new failure in {listing([*change.doubtful], 5)}"

@@ -46,7 +46,7 @@ def gate_json(gate: Gate) -> dict[str, Any]:
                 "cases": each.cases,
                 "p_value": each.one_sided if each.sure else None,
                 "newly_failing": each.newly_failing,
-                "doubtful": each.doubtful,
+                "doubtful": [*each.doubtful],
             }
             for name, each in gate.changes.items()
         ],
