@@ -1,5 +1,6 @@
 import pytest
 
+from handrail import Guard
 from handrail.core.errors import Problem
 from handrail.core.history import Calls, History, calls_in
 from handrail.core.parts import ToolCall
@@ -116,3 +117,58 @@ def test_a_streamed_block_of_text_keeps_its_other_fields():
     stream.add({"choices": [{"delta": {"content": [{"type": "text", "text": "Hi", "note": "a secret"}]}}]})
     said = openai.read_reply(stream.reply())[0].message()
     assert (said.content, [aside.text for aside in said.asides]) == ("Hi", ["note: a secret"])
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "pay", "params": {"n": 900}}]},
+        {"role": "assistant", "content": [{"type": "tool-call", "toolName": "pay", "argsText": '{"n": 900}'}]},
+        {"role": "model", "parts": [{"functionCall": {"name": "pay", "arguments": {"n": 900}}}]},
+    ],
+)
+def test_a_typed_calls_misnamed_arguments_do_not_pass_for_none(said):
+    with pytest.raises(Problem, match=r'"pay" with .* in place of'):
+        read_messages([said])
+
+
+def test_vercels_call_that_did_not_fit_its_schema_keeps_its_arguments():
+    part = {"type": "tool-pay", "toolCallId": "c", "state": "output-error", "rawInput": {"n": 900}, "errorText": "No"}
+    assert calls_in(read_messages([{"role": "assistant", "parts": [part]}]))[0].arguments == {"n": 900}
+
+
+@pytest.mark.parametrize("key", ["content", "source"])
+@pytest.mark.parametrize("result", [{"result": "ok"}, {"output": {"type": "text", "value": "ok"}}])
+def test_vercels_result_keeps_what_stands_beside_it(result, key):
+    part = {"type": "tool-result", "toolCallId": "c", key: [{"type": "text", "text": "a secret"}]} | result
+    [read] = read_messages([{"role": "tool", "content": [part]}])
+    assert read.content == "ok"
+    assert any("a secret" in aside.text for aside in read.asides)
+
+
+def test_ollamas_result_names_its_tool():
+    assert read_messages([{"role": "tool", "tool_name": "look", "content": "found"}])[0].parts[0].source == "tool:look"
+
+
+def test_a_response_that_is_a_list_of_blocks_is_one_reply():
+    blocks = [{"type": "text", "text": text} for text in ("It is ", "noon.")]
+    assert [each.content for each in read_saved(blocks, [])] == ["It is noon."]
+
+
+def test_a_raw_stream_does_not_pass_for_a_reply():
+    with pytest.raises(Problem, match="raw stream"):
+        read_saved('data: {"choices": [{"delta": {"content": "Hi"}}]}\n\ndata: [DONE]\n\n', [])
+
+
+@pytest.mark.parametrize(
+    "text", ['{"choices": ["a", "b"]}', '{"output": []}', "{oops", "User(name='Al', role='admin')", "data: none"]
+)
+def test_a_reply_that_is_data_stays_text(text):
+    assert read_saved(text, [])[0].content == text
+
+
+def test_a_check_of_the_conversation_reads_the_seams_between_blocks():
+    hi, blocks = {"role": "user", "content": "Hi"}, [{"type": "text", "text": text} for text in ("Go to", "hell")]
+    history = [hi, {"role": "assistant", "content": blocks}, hi]
+    guard = Guard({"guards": {"rule": {"check": {"banned_words": "hell", "sees": "conversation"}}}})
+    assert guard.decide("Fine.", messages=history).action == "deny"

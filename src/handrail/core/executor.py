@@ -20,7 +20,7 @@ from handrail.core.findings import CREDENTIALS, PERSONAL, Finding, is_inside_wor
 from handrail.core.history import History, Ledger
 from handrail.core.parts import Aside, Media, Text, Unread, seams_in
 from handrail.core.records import copy_with
-from handrail.core.reply import Reply, Sees, Unchecked
+from handrail.core.reply import SEPARATOR, Reply, Sees, Unchecked
 from handrail.core.text import counted
 from handrail.core.typesetting import before_open_mark
 from handrail.core.verdict import Outcome, Span, Verdict, outermost
@@ -194,7 +194,7 @@ async def _on_all_text(check: Executable, reply: Reply, scope: Sequence[Message]
     elif not bans(check, reply.negated) and any(each.ending in (Ending.CUT_OFF, Ending.FAILED) for each in scope):
         return Verdict.error("")  # `_doubted` says why. No judge is paid to read half a reply.
     else:
-        verdict = await _on_text(check, reply, [piece for message in scope for piece in message.texts])
+        verdict = await _on_text(check, reply, _pieces(scope))
     is_open = verdict.outcome in (_wanted(reply), Outcome.NOT_EXERCISED)
     others = []
     for aside in _asides(reply, scope) if bans(check, reply.negated) else ():
@@ -206,6 +206,15 @@ async def _on_all_text(check: Executable, reply: Reply, scope: Sequence[Message]
             verdict = replace(said, reason=f"{said.reason}, in {quote(aside.name)}", spans=(), beside=beside)
             is_open = False
     return _keeping(verdict, others)
+
+
+def _pieces(scope: Sequence[Message]) -> list[Text]:
+    """Those that the text of these messages is made of."""
+    pieces: list[Text] = []
+    for message in scope:
+        if (texts := message.texts) and (len(scope) == 1 or message.is_reply):
+            pieces += [replace(texts[0], gap=SEPARATOR + texts[0].gap), *texts[1:]] if pieces else texts
+    return pieces
 
 
 async def _on_text(check: Executable, reply: Reply, pieces: Sequence[Text]) -> Verdict:

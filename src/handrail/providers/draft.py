@@ -1,6 +1,7 @@
 """A message as it stands in a body: its parts, and where each of them is, so that it can be edited in place."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +21,7 @@ REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking", 
 ECHOES = ("logprobs", "logprobsResult", "token_ids", "__verbose")
 """Fields that can spell a reply again, even in numbers."""
 
+_LIKE_ARGUMENTS = re.compile("arg|param|input", re.I)
 _REASONS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _COMPLETE = frozenset(
     {"stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete", "completed"}
@@ -169,6 +171,9 @@ class Draft:
         if len(self.asked) == MOST_CALLS:
             raise Problem(f"has more than {MOST_CALLS:,} tool calls")
         try:
+            for other in () if given or raw else filter(_LIKE_ARGUMENTS.search, holder.keys() - {key}):
+                if holder[other] and as_text(holder[other]).startswith("{"):
+                    raise BadCall(f'has a call of "{name}" with "{other}" in place of "{key}"')
             if self.ending[0] is not Ending.COMPLETE and given in ("", None):
                 raise BadCall("has a call whose arguments never came")
             call = read_call(name, {"input": given} if raw else given, call_id)

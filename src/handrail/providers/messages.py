@@ -5,6 +5,7 @@ and Responses items, and Anthropic's blocks. Gemini's contents have nothing in c
 The messages of Bedrock and of Vercel's AI SDK are translated first, but only where nothing will be edited in place.
 """
 
+import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,7 +20,7 @@ from handrail.core.history import History
 from handrail.core.limits import TOO_DEEP
 from handrail.core.parts import Media, Reasoning, Retrieval, ToolCall, ToolResult, Unread
 from handrail.core.passages import read_context
-from handrail.core.text import as_text
+from handrail.core.text import as_text, map_leaves
 from handrail.providers import bedrock, vercel
 from handrail.providers.contents import parts_of, read_content
 from handrail.providers.draft import BadCall, Draft, Home, finish_reason_in, read_call
@@ -31,6 +32,7 @@ _ROLES = {
     "assistant": "assistant",
     **dict.fromkeys(["tool", "function"], "tool"),
 }
+_MESSAGES = ("message", "human", "ai", "system", "tool", "constructor")  # All but the first are LangChain's dumps.
 _SAYS = ("content", "tool_calls", "function_call", "refusal", "audio")
 _ARGUMENTS = ("arguments", "input", "args", "parameters")
 _CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
@@ -53,6 +55,7 @@ _DATA = (
     *("configuration_update", "compaction_trigger", "current_time_reminder", "reasoning_deadline"),
 )
 _KNOWN = frozenset({*_TEXTS, *_DOCUMENTS, *_THOUGHTS, *_CALLS, *_RESULTS, *_DATA, *MEDIA})
+_PRINTED_BLOCK = re.compile(r"\w+Block(?:\[\S+\])?\(\w+=")
 
 Reader = Callable[[Json, dict[str, str]], list[Draft]]
 
@@ -129,7 +132,7 @@ def drafts_of(message: Json, tools: dict[str, str] | None = None) -> list[Draft]
     if _is_plain(message):
         read_message(message, draft := Draft(message["role"]))
         return [draft]
-    if "parts" in message and "content" not in message and not any("type" in each for each in parts_of(message)):
+    if _is_geminis(message):
         return read_content(message, tools)
     if "role" not in message or message.get("type") in _DATA:
         drafts = [_read_item(message, tools)]
@@ -204,9 +207,22 @@ def _is_plain(message: Json) -> bool:
     return is_pair and message.get("role") in ("system", "user", "assistant")
 
 
+def _is_geminis(message: Json) -> bool:
+    """It may leave out a user's role. Pydantic AI's messages have parts and no role too, whoever speaks."""
+    has_parts = "parts" in message and "content" not in message and ("role" in message or len(message) == 1)
+    return has_parts and not any("type" in each for each in parts_of(message))
+
+
 def _translated(message: Json, tools: dict[str, str]) -> list[Draft]:
+    if not isinstance(content := message.get("content"), str | None):
+        message = {**message, "content": map_leaves(_dumped, content)}
     own = next((each for each in (vercel, bedrock) if each.is_message(message)), None)
     return [draft for each in (own.translate(message) if own else [message]) for draft in drafts_of(each, tools)]
+
+
+def _dumped(value: Any) -> Any:
+    """An agent's loop keeps the blocks of a reply as the objects that its SDK made."""
+    return value.model_dump(mode="json", warnings=False) if hasattr(value, "model_dump") else value
 
 
 def _drafts_at(index: int, message: Any, tools: dict[str, str], read: Reader) -> list[Draft]:
@@ -222,7 +238,7 @@ def _drafts_at(index: int, message: Any, tools: dict[str, str], read: Reader) ->
 
 def _read_item(item: Json, tools: Mapping[str, str]) -> Draft:
     """In the Responses format, calls and their results stand between the messages, and have no role."""
-    if not isinstance(kind := item.get("type"), str) or kind == "message":
+    if not isinstance(kind := item.get("type"), str) or kind in _MESSAGES:
         raise Problem('needs a "role"')
     if kind.endswith("_output"):
         return _read_result(item, tools)
@@ -252,6 +268,8 @@ def _read_content(holder: Json, key: str, draft: Draft, skips: Container[int] = 
     if not isinstance(content := holder.get(key), list):
         draft.add_text(holder, key)
         return
+    if draft.role == "assistant" and any(isinstance(each, str) and _PRINTED_BLOCK.match(each) for each in content):
+        raise Problem("has an SDK's blocks as they are printed. Give each one's model_dump()")
     blocks = _blocks(holder, key)
     # A tool may well answer with a list of records that each have a "type".
     is_typed = draft.role != "tool" and all("type" in each for each in blocks)
@@ -352,7 +370,7 @@ def _arguments_key(named: Mapping[str, Any], call: Mapping[str, Any]) -> str:
 
 def _result_draft(result: Json, tools: Mapping[str, str]) -> Draft:
     call_id = _call_id(result, _CALL_IDS[:-1])
-    named = (call_id and tools.get(call_id)) or result.get("name") or result.get("toolName")
+    named = (call_id and tools.get(call_id)) or result.get(_key(result, ("name", "toolName", "tool_name")))
     return Draft("tool", result, call_id=call_id, tool=str(named) if named else None, failed=_failed(result))
 
 

@@ -1,6 +1,8 @@
 """A response as an application saved it: from any API, whole or as its stream's events, or as an SDK's object."""
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem
+from handrail.core.json import decode_json
 from handrail.providers import bedrock
 from handrail.providers.codecs import CODECS, SHAPE_ERRORS
 from handrail.providers.draft import Draft, finish_reason_in
@@ -17,17 +20,25 @@ from handrail.providers.messages import read_messages
 _TRANSPORT = ("headers", "ResponseMetadata", "$metadata", "sdkHttpResponse")
 """What a client adds about the HTTP exchange."""
 _GEMINIS_LOOP = "automaticFunctionCallingHistory"
+_PRINTED = re.compile(
+    r"""(?:event: \S+\s+)?data: ?\{"|(?=\[?(?:\{'|[\w\[\]]+\(\w+=|\w+=))"""
+    r".*(?:role(?:=|': )'(?:assistant|model)'|object(?:=|': )'response'|additional_kwargs(?:=|': )|TextBlock\()",
+    re.S,
+)
+"""A stream as it came, or what `str` makes of an SDK's object."""
 
 
 def read_saved(response: Any, before: Sequence[Message]) -> Sequence[Message]:
     """The messages that a response adds to those `before`. Raises one of `SHAPE_ERRORS` on other data."""
-    if api := _api_of_stream(response):
+    if api := _api_of_stream(response := _decoded(response)):
         response, ending = _gathered(api, response)
         *earlier, last = read_saved(response, before)
         return [*earlier, ended_as(last, ending)]
     match response := _as_on_the_wire(response):
         case Message():
             return [response]
+        case str() if _PRINTED.match(response):
+            raise Problem("is a printed object or a raw stream. Log the response or its events as JSON")
         case str() | None:
             return [Message("assistant", response)]
         case {"choices": [_, _, *_]} | {"candidates": [_, _, *_]}:
@@ -39,6 +50,8 @@ def read_saved(response: Any, before: Sequence[Message]) -> Sequence[Message]:
             return [*loop, CODECS[api].read_reply(body)[0].message()]
         case {"role": _}:
             return read_messages([response])
+        case [*blocks] if any(isinstance(each, dict) and each.get("type") == "text" for each in blocks):
+            return read_messages([{"role": "assistant", "content": blocks}])
     messages, beside = _opened(response if isinstance(response, Mapping) else {"output": response}, before)
     if messages and messages[-1].role == "assistant":
         return [*messages[:-1], ended_as(messages[-1], beside)]
@@ -82,7 +95,7 @@ def _opened(response: Mapping[str, Any], before: Sequence[Message]) -> tuple[Seq
 def whole_response(response: Any) -> Any:
     """The body of a response, or the one that its events spell. What is neither stays as it is."""
     try:
-        if api := _api_of_stream(response):
+        if api := _api_of_stream(response := _decoded(response)):
             return _gathered(api, response)[0]
     except SHAPE_ERRORS:
         return None  # `read_saved` says what is wrong.
@@ -94,6 +107,24 @@ def ended_as(reply: Message, beside: Message) -> Message:
     ended = reply if reply.unfinished else beside
     parts, usage = (*reply.parts, *beside.parts), reply.usage or beside.usage
     return replace(reply, parts=parts, usage=usage, ending=ended.ending, ending_reason=ended.ending_reason)
+
+
+def _decoded(response: Any) -> Any:
+    """A response that was saved as JSON text. Any other text, JSON or not, is what the agent said."""
+    with suppress(Problem):
+        match data := decode_json(response) if isinstance(response, str) and response.startswith("{") else None:
+            case (
+                {"choices": [{"message": {"role": _}}, *_]}
+                | {"candidates": [{"content": {"parts": _}}, *_]}
+                | {"object": "response"}
+                | {"role": "assistant", "content": _}
+                | {"role": "model", "parts": _}
+                | {"type": "ai", "content": _}
+                | {"message": {"role": "assistant"}}
+                | {"output": {"message": {"role": _}}}
+            ):
+                return data
+    return response
 
 
 def _api_of(response: object) -> str | None:

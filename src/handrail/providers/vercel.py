@@ -16,6 +16,7 @@ _OF_A_UI_MESSAGE = ("parts", "toolInvocations", "experimental_attachments")
 _ARRIVING = ("streaming", "input-streaming", "partial-call")
 _UNANSWERED = ("call", "input-available", "approval-requested", "approval-responded", *_ARRIVING)
 _OUTPUTS = ("output", "result", "errorText")
+_RENAMED = {"content": "result_content", "source": "result_source"}
 _STEP = {"type": "step-start"}
 
 
@@ -62,7 +63,8 @@ def _block(part: Json) -> Json:
 
 
 def _result(part: Json) -> Json:
-    result = _without(part, "output") | {"type": "tool_result"}
+    # Version 4 has a "content" beside the result, which some providers are sent in place of that.
+    result = {_RENAMED.get(key, key): part[key] for key in part if key != "output"} | {"type": "tool_result"}
     match part.get("output", part.get("result")):
         case {"type": "content", "value": [*content], **rest} if "output" in part:
             return result | {"content": list(map(_block, content)), "source": rest}
@@ -131,6 +133,8 @@ def _call_and_result(part: Json) -> list[Json]:
     """Only a state that is known to mean success does."""
     state, name = part.get("state"), part.get("toolName") or part["type"].removeprefix("tool-")
     named = {"toolCallId": part.get("toolCallId"), "toolName": name}
+    if part.get("input") is None and isinstance(part.get("rawInput"), dict):  # It did not fit the tool's schema.
+        part = _without(part, "rawInput") | {"input": part["rawInput"]}
     call = _block(_without(part, "state", *_OUTPUTS) | named | {"type": "tool-call"})
     outputs = [as_text(part[key]) for key in _OUTPUTS if part.get(key) is not None]
     if state in _UNANSWERED and not outputs:
