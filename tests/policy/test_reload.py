@@ -155,6 +155,12 @@ def test_a_file_that_is_cut_after_a_whole_line_loses_no_rule(write, lines, edit)
     assert (watched.policy is before, bool(watched.refusal)) == (True, True)
 
 
+def test_a_file_that_is_cut_inside_a_new_line_loses_no_rule(write):
+    watched = watch(file := write("policy.yaml", TWO))
+    file.write_text(TWO[: TWO.index("  words")] + "    message: That is too lo")
+    assert (denies(watched, "hell"), "guards.words is gone" in watched.refusal) == (True, True)
+
+
 def test_the_last_guard_is_removed_by_a_file_that_marks_its_end_or_is_renamed_into_place(write):
     first = TWO[: TWO.index("  words")]
     watched = watch(file := write("policy.yaml", TWO))

@@ -1,8 +1,10 @@
 import asyncio
 import inspect
+import sqlite3
 import traceback
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum
@@ -200,6 +202,38 @@ def results(on_fail="block"):
 )
 def test_no_container_carries_a_result_past_its_guards(result):
     assert not goes_through(tool(results(), "get", lambda: result))
+
+
+class Customer:
+    def __init__(self, note):
+        self.note = note
+
+
+@dataclass(slots=True)
+class Update(Customer):
+    """As LangGraph's `Command` does, it has both slots and a `__dict__`."""
+
+    text: str
+
+
+def rows(text):
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        return db.execute("SELECT ? AS note", [text]).fetchall()
+
+
+@pytest.mark.parametrize("holding", [rows, Update, Customer, lambda text: {"rows": map(str, [text])}])
+def test_no_object_carries_a_result_past_its_guards(holding):
+    assert not goes_through(tool(results(), "get", lambda: holding("damn")))
+    assert goes_through(tool(results(), "get", lambda: holding("fine"))) == (holding in (rows, Update))
+
+
+@pytest.mark.parametrize("holding", [Customer, lambda text: iter([text])])
+def test_a_private_result_that_cannot_be_read_is_withheld(holding):
+    guard = Guard({"guards": {"it": {"check": {"no_data_from": ["payroll"]}}}})
+    with guard.conversation():
+        assert not goes_through(tool(guard, "payroll", lambda: holding("DE44-5001")))
+        assert goes_through(tool(guard, "weather", lambda: holding("rain")))
 
 
 def test_data_whose_keys_are_not_text_goes_through_unchanged():

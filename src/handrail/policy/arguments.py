@@ -1,21 +1,37 @@
 """A tool call's arguments, and results that are data, as the text that checks are shown."""
 
 import json
+import re
 from collections import deque
-from collections.abc import Mapping, Set, ValuesView
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from copy import copy
-from dataclasses import asdict, is_dataclass
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
 
 _SCALARS = (str, int, float, type(None))
+_LAZY = (Iterator, AsyncIterator, Awaitable)
+_PLACEHOLDER = re.compile(r"<\S+ .*>")
 
 
-def as_json(data: object) -> str:
-    return json.dumps(_as_data(data), ensure_ascii=False)
+class Unreadable(Exception):
+    """Names the type of an object whose text is not what it holds, such as a generator or an HTTP response."""
+
+
+def as_json(data: object, other: Callable[[object], str] = str) -> str:
+    """`other` gives the text of an object that is no data."""
+    return json.dumps(_as_data(data, other), ensure_ascii=False)
+
+
+def own_text(value: object) -> str:
+    """Raises `Unreadable`."""
+    text = str(value)
+    if isinstance(value, _LAZY) or (type(value).__str__ is object.__str__ and _PLACEHOLDER.fullmatch(text)):
+        raise Unreadable(type(value).__name__)
+    return text
 
 
 def plain_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,17 +70,20 @@ def _as_key(key: object) -> object:
     return plain if isinstance(plain := _as_data(key), _SCALARS) else str(key)
 
 
-def _as_data(value: object) -> object:
+def _as_data(value: object, other: Callable[[object], str] = str) -> object:
     if isinstance(value, _SCALARS):
         return value
     if isinstance(value, Enum):  # Rules name the value, which is what the model sent.
-        return _as_data(value.value)
+        return _as_data(value.value, other)
+    if isinstance(value, Sequence) and hasattr(value, "keys"):  # A database's row.
+        value = dict(zip(value.keys(), value, strict=False))
     if isinstance(value, Mapping):
-        return {_as_key(key): _as_data(item) for key, item in value.items()}
+        return {_as_key(key): _as_data(item, other) for key, item in value.items()}
     if isinstance(value, list | tuple | Set | deque | ValuesView):
-        return [_as_data(item) for item in value]
+        return [_as_data(item, other) for item in value]
     if isinstance(value, BaseModel):
-        return _as_data(value.model_dump())
+        return _as_data(value.model_dump(), other)
     if is_dataclass(value) and not isinstance(value, type):
-        return _as_data(vars(value) if hasattr(value, "__dict__") else asdict(value))
-    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
+        declared = {each.name: getattr(value, each.name, None) for each in fields(value)}  # They may be in slots.
+        return _as_data(declared | getattr(value, "__dict__", {}), other)
+    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else other(value)

@@ -135,7 +135,8 @@ def _may_be_cut(new: _Version, old: _Version) -> bool:
     if not new.content or not old.content or new.inode != old.inode or new == old:
         return False
     was, now = ([line.split(b":")[0] for line in each.rstrip().splitlines()] for each in (old.content, new.content))
-    return any(edit == "delete" for edit, *_ in SequenceMatcher(None, was, now).get_opcodes()[-1:])
+    cuts = ("delete",) if new.content.endswith(b"\n") else ("delete", "replace")  # The cut may be in a new line.
+    return any(edit in cuts for edit, *_ in SequenceMatcher(None, was, now).get_opcodes()[1:][-1:])
 
 
 def _require_whole(file: Path, new: bytes | None, old: bytes | None) -> None:

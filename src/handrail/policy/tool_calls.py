@@ -2,18 +2,20 @@
 
 import inspect
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Literal, Protocol, Self, TypeVar, cast
 
+from handrail.core.check import leak_checks
 from handrail.core.conversation import Message
 from handrail.core.errors import explain
 from handrail.core.history import History
+from handrail.core.names import is_among
 from handrail.core.parts import ToolCall
 from handrail.core.passages import Context
 from handrail.core.receipt import Cause
-from handrail.policy.arguments import as_json, in_types_of, plain_data
+from handrail.policy.arguments import Unreadable, as_json, in_types_of, own_text, plain_data
 from handrail.policy.conversation import current
 from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.engine import Engine
@@ -21,8 +23,6 @@ from handrail.policy.interception import aintercepted, guarded_functions, interc
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.rules import effect
 from handrail.policy.surroundings import Surroundings
-
-_LAZY = (Iterator, AsyncIterator, Awaitable)
 
 
 class CallLog(Protocol):
@@ -103,12 +103,13 @@ class GuardedCall:
         if not self._conversation and not rules:
             self._end("", failed)
             return result
-        if isinstance(result, _LAZY) and self._engine.would_enforce("tool_result", self._call.name):
-            why = f"It is a {type(result).__name__}, which cannot be checked. The tool should return what it holds."
+        try:
+            text = result if isinstance(result, str) else as_json(result, own_text if self._is_relied_on() else str)
+        except Unreadable as kind:
+            why = f"An object of type {kind} cannot be checked. The tool should return what it holds."
             self._engine.refuse(denial("tool_result", Cause.ERROR, "error", why, self._call.name))
             self._end("", failed)
             return result
-        text = result if isinstance(result, str) else as_json(result)
         decision = await self.clear(text, failed=failed)
         if decision.text == text:
             return result
@@ -116,6 +117,13 @@ class GuardedCall:
             with suppress(ValueError):
                 return json.loads(decision.text)
         return decision.text
+
+    def _is_relied_on(self) -> bool:
+        """Whether a guard could let something through, now or later, for not having read the result."""
+        name, guards = self._call.name, self._engine.policy.guards.values()
+        leaves = leak_checks(guard.check for guard in guards if guard.on_fail != "monitor")
+        is_private = any(is_among(name, each.parameters["tools"]) for each in leaves if "tools" in each.parameters)
+        return is_private or self._engine.would_enforce("tool_result", name)
 
     async def clear(self, result: str | Message, *, failed: bool = False) -> Decision:
         """`deliver` for a result that is a text or a message, with the whole decision on it."""

@@ -45,6 +45,12 @@ def test_a_grant_matches_as_written_and_a_restriction_in_any_spelling(boundary, 
         assert ruling.action == (action if matches else "defer")
 
 
+@pytest.mark.parametrize("command", ["git commit -n", "git -C src commit -anm x", "rm -Rf a", "git push origin +main"])
+def test_a_denial_quotes_the_command_as_it_was_written(boundary, command):
+    decider = boundary(commands={"deny": ["git commit … --no-verify", "rm -rf", "git push … --force"]}, otherwise="ask")
+    assert decider.decide_command(command).reason.startswith(f'Running "{command}" is denied')
+
+
 @pytest.mark.parametrize("program", ["git.exe", "GIT.EXE", r"'C:\Program Files\Git\cmd\git.exe'", "git.cmd"])
 def test_a_denial_holds_for_a_programs_name_on_windows(boundary, program):
     decider = boundary(commands={"deny": ["git push"]}, otherwise="defer")

@@ -94,6 +94,10 @@ class Survey:
     def command(self, words: Sequence[str], *, grant: bool = True, doubt: str = "") -> None:
         self.accesses.append(Access("command", shlex.join(words), grant, doubt, words=tuple(words)))
 
+    def spelling(self, written: Sequence[str], words: Sequence[str]) -> None:
+        """Other words for a command, which `deny` and `ask` rules match too. A reason quotes it as written."""
+        self.accesses.append(Access("command", shlex.join(written), needs_grant=False, words=tuple(words)))
+
     def url(self, url: str, *, grant: bool = True) -> None:
         try:
             origin = parse_origin(url)

@@ -309,6 +309,18 @@ def test_the_branch_and_the_top_are_read_from_the_repository(decide, git):
 
 
 @pytest.mark.slow
+def test_restoring_a_folder_is_denied_where_it_would_change_the_policy(decide, git, root):
+    def denied(*commands):
+        return [decide(each).rule == "protected" for each in commands]
+
+    assert not any(denied("git restore .", "git checkout .", "git checkout -- .", "git checkout main -- src"))
+    assert all(denied("git checkout HEAD~1 -- .", "git checkout main conf", "git restore -s HEAD~1 ."))
+    (root / "conf/policy.yaml").write_text("permissions: {otherwise: deny}\n")
+    assert all(denied("git restore .", "git checkout .", "git checkout -- conf", "git -C src restore .."))
+    assert not any(denied("git restore src", "git restore --staged .", "git checkout main"))
+
+
+@pytest.mark.slow
 def test_git_clean_is_denied_where_it_would_remove_the_policy(decide, git, root):
     assert [decide(each).action for each in ("git clean -fd", "git clean -fdx")] == ["ask", "deny"]
     assert decide("git stash --all").rule == "protected"

@@ -383,7 +383,7 @@ class _Flow:
         if self._state.environment:
             access = Access("command", "", words=(*plain, *self._state.environment))
             if any(pattern.matches(access) for pattern in self._restricted_commands):
-                self._survey.command(access.words, grant=False)
+                self._survey.spelling([*self._state.environment, *words], access.words)
         if "/" in slashed(words[0]):
             run.mention(words[0])
         # The command that a wrapper runs answers for its own arguments.

@@ -10,7 +10,7 @@ from handrail.policy.permissions.search import AS_GIT_DOES, Search
 from handrail.policy.permissions.shell.arguments import GIT_VALUED
 from handrail.policy.permissions.shell.invocation import Invocation, Options
 from handrail.policy.permissions.shell.programs import copies, searched
-from handrail.policy.permissions.shell.repository import top_of, tracked_in
+from handrail.policy.permissions.shell.repository import Stamp, top_of, tracked_in
 from handrail.policy.permissions.shell.values import Name, Text
 
 _VALUED_IN = {
@@ -53,7 +53,7 @@ def survey_git(run: Invocation) -> list[str]:
             replace(inner, cwd=top_of(inner.cwd) or run.survey.root).mention(word.rpartition(":")[2].lstrip("/"))
     _survey_subcommand(subcommand, inner)
     if plain := _in_plain_words(subcommand, arguments, options.values("-c")):
-        run.survey.command(["git", *plain], grant=False)
+        run.survey.spelling(["git", *run.arguments], ["git", *plain])
     return options.operands
 
 
@@ -125,6 +125,24 @@ def _clean(run: Invocation, options: Options) -> None:
     return None
 
 
+def _restores(run: Invocation, names: list[str], *, from_index: bool) -> None:
+    """In a folder, it changes the files that were edited. From a commit, it may change any that is tracked."""
+    for folder in map(real, filter(os.path.isdir, run.paths(names))):
+        tracked = tracked_in(top) if (top := top_of(folder)) else {}
+        if tracked is None:
+            run.removes([folder], grant=False)
+            continue
+        inside = (path for path in tracked if path.startswith(f"{folder}/"))
+        run.writes((path for path in inside if not from_index or _stamp_of(path) != tracked[path]), grant=False)
+
+
+def _stamp_of(path: str) -> Stamp | None:
+    try:
+        return int((stat := os.lstat(path)).st_mtime), stat.st_size
+    except OSError:
+        return None
+
+
 def _survey_subcommand(subcommand: str, run: Invocation) -> None:
     options = Options.parse(run.arguments, f"-e --output {_VALUED_IN.get(subcommand, '')}")
     run.writes(options.values("--output -o" if subcommand == "archive" else "--output"))
@@ -137,11 +155,17 @@ def _survey_subcommand(subcommand: str, run: Invocation) -> None:
         case "mv":
             copies(run, moves=True)
         case "restore":
-            run.writes(options.operands, grant=options.has("-W --worktree") or not options.has("-S --staged"))
+            run.writes(
+                options.operands, grant=(on_disk := options.has("-W --worktree") or not options.has("-S --staged"))
+            )
+            if on_disk:
+                _restores(run, options.operands, from_index=not options.has("-s --source -S --staged"))
         case "checkout":
             paths = run.arguments[run.arguments.index("--") :] if "--" in run.arguments else []
             for name in options.operands:  # Any other is a branch.
                 run.writes([name], grant=name in paths or os.path.lexists(run.path(name)))
+            from_index = all(name in paths or os.path.lexists(run.path(name)) for name in options.operands)
+            _restores(run, options.operands, from_index=from_index)
         case "clone" | "fetch" | "pull" | "push" | "ls-remote" | "remote" | "submodule":
             run.mention_hosts()
         case "ls-files":

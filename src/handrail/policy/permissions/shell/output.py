@@ -265,7 +265,7 @@ def _git_names(subcommand: str, run: Invocation, top: str) -> Value | None:
     tracked = repository.tracked_in(top)
     if tracked is None or not _has_only(options, known) or any(re.search(r"^[:/]|\.\.|[\\\[]", each) for each in specs):
         return None
-    paths = tracked | set(run.survey.files(here, AS_GIT_DOES))
+    paths = {*tracked, *run.survey.files(here, AS_GIT_DOES)}
     perhaps = set(_restricted_beside(paths, run)) - paths if from_history else set()
     folder, globs = beneath(here, ""), [tidy(each) for each in specs or ["."]]
     names = [path.removeprefix(folder) for path in paths if path.startswith(folder)]

@@ -53,7 +53,7 @@ def _removes(run: Invocation, valued: str = "") -> None:
 def _rm(run: Invocation) -> None:
     _removes(run)
     if flags := Options.parse(run.arguments).synonyms("-r -R --recursive", "-f --force"):
-        run.survey.command(["rm", *run.arguments, *flags], grant=False)
+        run.survey.spelling(["rm", *run.arguments], ["rm", *run.arguments, *flags])
 
 
 def _changes_modes(run: Invocation) -> None:
