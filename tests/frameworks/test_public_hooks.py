@@ -13,8 +13,8 @@ ADAPTERS = sorted((PACKAGE / "frameworks").glob("*.py"))
 PRIVATE = re.compile(r"_[a-z]\w*", re.IGNORECASE)
 
 FOR_SUBCLASSES = {
-    "langchain.py": {"_generate", "_agenerate", "_stream", "_astream", "_llm_type"},
-    "pydantic_ai.py": {"_get_event_iterator", "_parts_manager"},
+    "langchain_model.py": {"_generate", "_agenerate", "_stream", "_astream", "_llm_type"},
+    "pydantic_model.py": {"_get_event_iterator", "_parts_manager"},
 }
 """What these frameworks tell the author of a model to implement or use, in spite of the underscore."""
 WITHOUT_A_HOOK = {"openai_agents.py": {"_fetch_response"}}
@@ -55,7 +55,7 @@ def test_an_adapter_touches_no_private_name(file):
     assert trespasses(file.read_text()) - FOR_SUBCLASSES.get(file.name, set()) == WITHOUT_A_HOOK.get(file.name, set())
 
 
-@pytest.mark.parametrize("module", ["openai_agents", "pydantic_ai", "langchain"])
+@pytest.mark.parametrize("module", [each.stem for each in ADAPTERS if each.stem != "__init__"])
 def test_an_adapter_overrides_no_private_method(module):
     adapter = pytest.importorskip(f"handrail.frameworks.{module}")
     overridden = {

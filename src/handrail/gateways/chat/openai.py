@@ -9,7 +9,6 @@ from handrail.gateways.chat.answer import Answer
 from handrail.gateways.chat.errors import cut_short
 from handrail.providers import openai
 from handrail.providers.draft import ECHOES
-from handrail.providers.events import Event
 from handrail.providers.fields import Json, carries_nothing, is_one_word, whole
 from handrail.providers.openai import CALLS, TEXTS, write_event
 
@@ -22,6 +21,7 @@ class Relay(relay.Relay):
     """Passes each chunk on with only its cleared text. The rest of a choice goes out just before its ending."""
 
     text_key = "content"
+    read = staticmethod(openai.parse_event)
 
     def __init__(self, request: Json, new_answer: Callable[[], Answer]) -> None:
         self._new_answer, self._asked = new_answer, openai.choices_asked(request)
@@ -35,11 +35,6 @@ class Relay(relay.Relay):
         self._counts: Json = {}
         """The chunk with the usage, while a choice is deferred."""
 
-    def read(self, event: Event) -> Json | None:
-        if chunk := openai.parse_event(event):
-            chunk.pop("obfuscation", None)  # Padding for a text of another length, by which every chunk would differ.
-        return chunk
-
     def text_delta(self, chunk: Json) -> Json | None:
         match chunk.get("choices"):
             case [choice] if not (choice.get("finish_reason") or choice.get("logprobs")):
@@ -51,7 +46,7 @@ class Relay(relay.Relay):
         (choice,) = text["choices"]
         match data.get("choices"):
             case [{"finish_reason": str(reason)}] if reason and not data.get("usage"):
-                if data == text | {"choices": [choice | {"delta": {}, "finish_reason": reason}]}:
+                if relay.are_alike(data, text | {"choices": [choice | {"delta": {}, "finish_reason": reason}]}):
                     choice["finish_reason"] = reason
                     return True
         return False

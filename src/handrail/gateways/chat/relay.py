@@ -138,6 +138,11 @@ def index_of(piece: Json) -> int:
     return index
 
 
+def are_alike(one: Json, other: Json) -> bool:
+    """But for OpenAI's padding, which is another in each event."""
+    return one | {"obfuscation": ""} == other | {"obfuscation": ""}
+
+
 async def relay_stream(body: StreamReader, relay: Relay, channel: Channel, received: list[bytes] | None) -> None:
     """`received` is given each chunk as it came, and is left empty if they come to more than a whole reply may."""
     parser, size, unfinished = ServerSentEvents(), 0, 0
@@ -225,7 +230,7 @@ class _Run:
 
     def add(self, event: Json, delta: Json) -> bool:
         text, delta[self._key] = delta[self._key], self._texts[0]
-        if is_alike := event == self.event:
+        if is_alike := are_alike(event, self.event):
             self._texts.append(text)
         delta[self._key] = text
         return is_alike
