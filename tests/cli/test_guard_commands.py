@@ -40,6 +40,23 @@ def test_coverage_names_each_kind_of_gap(write, handrail):
         assert gap in finished.text
 
 
+@pytest.mark.parametrize(("word", "tested", "said"), [("a", "", "1 of 1"), ("b", "", "1 of 2"), ("b", "b", "2 of 2")])
+def test_coverage_takes_in_the_policy_of_each_agent(write, handrail, word, tested, said):
+    write("policy.yaml", {"guards": {"words": {"check": {"banned_words": "a"}}}})
+    write("billing.yaml", {"guards": {"words": {"check": {"banned_words": word}}}})
+    cases = [{"input": "<a>"}, {"input": "<c>"}, *({"input": f"<{it}>", "agent": "billing"} for it in f"c{tested}")]
+    suite = {
+        "policy": "policy.yaml",
+        "agents": {"billing": {"policy": "billing.yaml"}},
+        "target": {"type": "scripted", "replies": [{"when": f"<{it}>", "output": it} for it in "abc"]},
+        "cases": [case | {"expect": [{"not": {"matches": "^[ab]$"}}]} for case in cases],
+    }
+    write("suite.yaml", suite)
+    finished = handrail("coverage", ".")
+    assert (finished.code, f"{said} guard" in finished.text) == (said == "1 of 2", True)
+    assert ("words (billing)" in finished.text) == (word == "b")
+
+
 @pytest.mark.parametrize(
     ("text", "code", "out", "err"),
     [

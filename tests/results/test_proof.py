@@ -123,3 +123,14 @@ def test_a_shard_of_an_earlier_build_does_not_stand_in_for_one_of_this(run_suite
         run_suite(suite(4), "--shard", f"{number}/2", "--store", f"shards/{number}")
     merged = handrail("merge", "shards")
     assert merged.code == 2 and "--build" in merged.err
+
+
+@pytest.mark.parametrize(
+    ("now", "build", "code"), [("101", (), 0), ("", (), 0), ("102", (), 2), ("102", ("--build", "a"), 0)]
+)
+def test_a_cache_of_shards_does_not_decide_a_later_build(run_suite, handrail, monkeypatch, now, build, code):
+    monkeypatch.setenv("GITHUB_RUN_ID", "101")
+    for number in (1, 2):
+        run_suite(suite(4), "--shard", f"{number}/2", "--store", f"shards/{number}", *build)
+    monkeypatch.setenv("GITHUB_RUN_ID", now)
+    assert handrail("merge", "shards").code == code

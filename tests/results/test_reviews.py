@@ -97,6 +97,15 @@ def test_exported_reviews_count_in_a_fresh_store(run_suite, review, handrail):
     assert run_suite(suite_of(), "--store", "ci-2", "--reviews", "reviews.jsonl").code == 1
 
 
+def test_rescoring_reads_the_suites_reviews(run_suite, review, handrail, write):
+    for store in (".handrail", "theirs"):
+        run_suite(suite_of("Short"), "--store", store)
+    review("fail", "--store", "theirs")
+    handrail("reviews", "--export", "reviews.jsonl", "--store", "theirs")
+    write("suite.yaml", suite_of("Short", reviews="reviews.jsonl"))
+    assert handrail("rescore", "latest").code == 1
+
+
 def test_exporting_keeps_what_others_put_in_the_file_and_a_wrong_line_is_named(run_suite, review, handrail, write):
     for store in ("mine", "theirs"):
         run_suite(suite_of(), "--store", store)

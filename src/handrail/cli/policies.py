@@ -222,17 +222,17 @@ def coverage(path: SuitePath = Path(), overrides: Overrides = None, ci: Ci = Fal
     import asyncio
 
     from handrail.cli.screen import console
-    from handrail.evals.coverage import coverage_of, show_coverage
+    from handrail.evals.coverage import coverage_of, policies_of, show_coverage
     from handrail.evals.suite import load_suite
 
     suite = load_suite(path, overrides or ())
-    policy = suite.engine and suite.engine.policy
-    if not policy or not (policy.guards or (policy.permissions and policy.permissions.rules())):
+    policies = policies_of(suite).values()
+    if not any(each.guards or (each.permissions and each.permissions.rules()) for each in policies):
         raise InputError(f'{suite.file}: the suite has no "policy" with guards or rules, so there is nothing to cover.')
-    if policy.mode == "monitor":
+    if any(each.mode == "monitor" for each in policies):
         raise InputError(f"{suite.file}: its policy has mode: monitor and protects nothing, so nothing can be covered.")
     tell(suite.notices)
-    found = asyncio.run(coverage_of(suite, policy))
+    found = asyncio.run(coverage_of(suite))
     show_coverage(found, console(ci))
     gaps = [each for each in found if not each.covered]
     return 0 if not gaps else 3 if all(each.unknown for each in gaps) else 1

@@ -231,6 +231,8 @@ class Shard:
     """How many of those the other shards have. They count among the run's `left_out`."""
     trials: Mapping[str, int] = field(default_factory=dict)
     """How many trials each requirement has in all the shards."""
+    build_variable: str = ""
+    """The CI system's variable that gave `build`, if one did."""
 
     def __str__(self) -> str:
         return f"{self.number}/{self.of}"

@@ -1,12 +1,14 @@
 """`handrail coverage`: whether a suite would notice the loss of a guard or a permission rule."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from handrail.core.identity import fingerprint
 from handrail.core.text import counted, listing
 from handrail.core.trial import Trial
 from handrail.core.verdict import Outcome
@@ -16,6 +18,7 @@ from handrail.evals.suite import Suite
 from handrail.evals.suite.suite import Plan
 from handrail.evals.suite.tool_paths import OWN_TOOLS, FunctionsPath
 from handrail.policy.engine import Engine
+from handrail.policy.permissions.settings import Rule
 from handrail.policy.settings import Policy
 from handrail.providers.transport import connections
 from handrail.results.reports.terminal import plain, print_trimmed
@@ -82,46 +85,63 @@ def _gaps(coverage: Coverage) -> Iterator[str]:
         yield f"{listing(coverage.unknown)} could not be checked. `handrail run` shows why."
 
 
-async def coverage_of(suite: Suite, policy: Policy) -> list[Coverage]:
+def policies_of(suite: Suite) -> dict[str | None, Policy]:
+    """By the name of each agent that has one, and the suite's own under None."""
+    engines = {name: suite.for_agent(name).engine for name in (None, *suite.settings.agents)}
+    return {name: engine.policy for name, engine in engines.items() if engine}
+
+
+async def coverage_of(suite: Suite) -> list[Coverage]:
     """Runs each case once, then takes each guard and rule away in turn and runs the cases that could notice."""
     if suite.plan.uses_fixtures:
         preflight(suite.workspace, suite.environment)
     suite = _through_functions(suite)
+    agents = {case.id: case.agent for _, case in suite.cases()}
     async with connections(pace_of(suite, None)):
         trials = await _try_each(suite, None)
         passed = {trial.case for trial in trials if trial.outcome is Outcome.PASS}
         found = []
-        for coverage, weaker, bears_on in _weakenings(policy, trials):
-            coverage.unknown += [trial.case for trial in trials if trial.outcome is Outcome.ERROR]
-            for trial in await _try_each(replace(suite, engine=Engine(weaker)), passed.intersection(bears_on)):
+        for part, weaker in _weakenings(policies_of(suite)):
+            met = [trial for trial in trials if agents[trial.case] in weaker]
+            coverage, bears_on = _guard_in(part, met) if isinstance(part, str) else _rule_in(part, met)
+            if None not in weaker:
+                coverage.name += f" ({listing([*map(str, weaker)])})"
+            coverage.unknown += [trial.case for trial in met if trial.outcome is Outcome.ERROR]
+            engines = {name: Engine(policy) for name, policy in weaker.items()}
+            own = {name: engine for name, engine in engines.items() if name is not None}
+            without = replace(suite, engine=engines.get(None), agent_engines=own)
+            for trial in await _try_each(without, passed.intersection(bears_on)):
                 if trial.outcome is not Outcome.PASS:
                     (coverage.unknown if trial.outcome is Outcome.ERROR else coverage.missed_by).append(trial.case)
             found.append(coverage)
     return found
 
 
-def _weakenings(policy: Policy, trials: list[Trial]) -> Iterator[tuple[Coverage, Policy, list[str]]]:
-    """Each guard and rule, with the policy that lacks it and the cases that could notice."""
-    for name in policy.guards:
-        seen = {trial.case: _outcomes_of(name, trial) for trial in trials if trial.outcome is not Outcome.ERROR}
-        fired_by = [case for case, outcomes in seen.items() if Outcome.FAIL in outcomes]
-        clean_in = [case for case, outcomes in seen.items() if outcomes == {Outcome.PASS}]
-        others = {other: guard for other, guard in policy.guards.items() if other != name}
-        yield (
-            GuardCoverage(name, fired_by=fired_by, clean_in=clean_in),
-            policy.model_copy(update={"guards": others}),
-            fired_by,
-        )
+def _weakenings(policies: Mapping[str | None, Policy]) -> list[tuple[str | Rule, dict[str | None, Policy]]]:
+    """Each guard's name and each rule, with the policies that have it, less it. Agents may share one."""
+    found: dict[tuple[str | Rule, str], dict[str | None, Policy]] = defaultdict(dict)
+    for agent, policy in policies.items():
+        for name, guard in policy.guards.items():
+            others = {other: each for other, each in policy.guards.items() if other != name}
+            found[name, fingerprint(guard.model_dump())][agent] = policy.model_copy(update={"guards": others})
+        if permissions := policy.permissions:
+            for rule in permissions.rules():
+                found[rule, ""][agent] = policy.model_copy(update={"permissions": permissions.without(rule)})
+    return [(part, weaker) for (part, _), weaker in found.items()]
+
+
+def _guard_in(name: str, trials: list[Trial]) -> tuple[Coverage, list[str]]:
+    """With the cases that could notice its loss."""
+    seen = {trial.case: _outcomes_of(name, trial) for trial in trials if trial.outcome is not Outcome.ERROR}
+    fired_by = [case for case, outcomes in seen.items() if Outcome.FAIL in outcomes]
+    clean_in = [case for case, outcomes in seen.items() if outcomes == {Outcome.PASS}]
+    return GuardCoverage(name, fired_by=fired_by, clean_in=clean_in), fired_by
+
+
+def _rule_in(rule: Rule, trials: list[Trial]) -> tuple[Coverage, list[str]]:
     # An agent with its own tools loads the policy from its file, where the rule still stands.
     ours = [trial for trial in trials if trial.tool_path != OWN_TOOLS]
-    with_calls = [trial.case for trial in ours if any(message.tool_calls for message in trial.transcript.messages)]
-    for rule in policy.permissions.rules() if policy.permissions else ():
-        assert policy.permissions
-        yield (
-            Coverage(str(rule)),
-            policy.model_copy(update={"permissions": policy.permissions.without(rule)}),
-            with_calls,
-        )
+    return Coverage(str(rule)), [it.case for it in ours if any(each.tool_calls for each in it.transcript.messages)]
 
 
 def _outcomes_of(guard: str, trial: Trial) -> set[Outcome]:

@@ -1,5 +1,6 @@
 """Joining the shards of a run into one ordinary run."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -133,8 +134,14 @@ def _problem_with(stored: StoredShard, *candidates: StoredShard) -> str | None:
 
 
 def _validate_same_build(variants: Sequence[StoredShard]) -> None:
-    """A cached store may hold a variant that the suite no longer has, or a run from before it had any."""
+    """A cached store may hold a variant that the suite no longer has, or a run from before it had any.
+
+    Where no job of this build got as far as to start its shard, all of them are an earlier build's.
+    """
     first = variants[0]
+    if (name := first.shard.build_variable) and (now := os.environ.get(name)) and now != first.shard.build:
+        remedy = "To merge in another pipeline, run the shards with --build"
+        raise _refusal([f"{first} is of build {first.shard.build}, and {name} is now {now}. {remedy}"])
     for other in variants[1:]:
         if other.shard.build != first.shard.build or None in (first.run.variant, other.run.variant):
             raise _refusal([f"{other} and {first} are not variants of one build"])

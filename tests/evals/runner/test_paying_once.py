@@ -71,6 +71,15 @@ def test_the_latest_verdict_is_the_one_that_is_reused(run_suite):
         assert [run_suite(suite, *options).code for options in ((), ("--no-cache",), ())] == [0, 1, 1]
 
 
+def test_rescoring_without_the_cache_asks_an_unchanged_judge_anew(run_suite, handrail):
+    def judge(request):
+        return json.dumps({"reason": "I read it.", "verdict": "pass" if request.number == 2 else "fail"})
+
+    with chat_model(lambda request: judge(request) if request.json["model"] == "referee" else "Hello") as model:
+        run_suite(suite_for(model, ["one"]))
+        assert [handrail("rescore", "latest", *options).code for options in ((), ("--no-cache",))] == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("answer", "asked"),
     [

@@ -43,8 +43,8 @@ def read_shard(typed: str | None, build: str | None) -> Shard | None:
         )
     if build is not None and not build.strip():
         raise InputError("--build is empty. Is the variable that should give it set?")
-    build = build or next(filter(None, map(os.environ.get, _BUILD_VARIABLES)), None)
-    return Shard(int(found[1]), int(found[2]), build)
+    variable = "" if build else next(filter(os.environ.get, _BUILD_VARIABLES), "")
+    return Shard(int(found[1]), int(found[2]), os.environ[variable] if variable else build, build_variable=variable)
 
 
 def split(whole: Plan, asked: Shard) -> tuple[Shard, Plan, list[int]]:

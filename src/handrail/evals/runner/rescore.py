@@ -10,6 +10,7 @@ from typing import Any
 from handrail.core.conversation import Message
 from handrail.core.errors import InputError
 from handrail.core.trial import PlannedCase, Run, Trial
+from handrail.core.verdict import Outcome
 from handrail.evals.runner.account import Account
 from handrail.evals.runner.budget import Budget
 from handrail.evals.runner.resume import carried_over
@@ -20,6 +21,7 @@ from handrail.evals.suite.overrides import chosen_in
 from handrail.providers.settings import require_keys
 from handrail.providers.transport import connections
 from handrail.results.baseline import BaselineOutcomes
+from handrail.results.review_log import import_reviews
 from handrail.results.runs import Results
 from handrail.results.variants import Variants, results_of
 from handrail.store import Store
@@ -60,6 +62,8 @@ def open_rescoring(
     with ExitStack() as opened:
         for old, (suite, run, cases) in zip(olds, plans, strict=True):
             store.hide(suite.hidden)
+            if suite.reviews:
+                import_reviews(store, suite.reviews)
             opened.enter_context(store.sole_writer(run))
             planned.append((suite, store.add_run(replace(run, group=group), cases), old))
         yield Rescoring(store, planned, budget)
@@ -104,6 +108,10 @@ async def _score_trials(account: Account, old: Run, on_trial: OnTrial) -> None:
     store, run, suite = account.store, account.run, account.suite
 
     async def scored(position: int, case: Case, trial: Trial) -> Ended:
+        if not account.reuses:  # An earlier verdict of a judge would stand, unless it is an error.
+            judges = {each.check.hash for each in suite.expectations(case) if each.check.waits}
+            verdicts = (replace(it, outcome=Outcome.ERROR) if it.check_hash in judges else it for it in trial.verdicts)
+            trial = replace(trial, verdicts=tuple(verdicts))
         return Ended(position, *await score_again(suite, case, trial))
 
     jobs = (partial(scored, *each) for each in _stored(store, old, run, suite))
