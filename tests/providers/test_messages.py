@@ -3,7 +3,7 @@ import pytest
 from handrail import Guard
 from handrail.core.errors import Problem
 from handrail.core.history import Calls, History, calls_in
-from handrail.core.parts import ToolCall
+from handrail.core.parts import Media, Text, ToolCall
 from handrail.providers import openai
 from handrail.providers.messages import read_messages, read_tool_call
 from handrail.providers.saved import read_saved
@@ -172,3 +172,27 @@ def test_a_check_of_the_conversation_reads_the_seams_between_blocks():
     history = [hi, {"role": "assistant", "content": blocks}, hi]
     guard = Guard({"guards": {"rule": {"check": {"banned_words": "hell", "sees": "conversation"}}}})
     assert guard.decide("Fine.", messages=history).action == "deny"
+
+
+@pytest.mark.parametrize(
+    ("reasons", "ending"),
+    [
+        (["length", "stop"], "cut_off"),
+        (["length", ""], "cut_off"),
+        (["content_filter", "stop"], "filtered"),
+        (["", "length", "stop"], "cut_off"),
+        (["null", "stop"], "complete"),
+        (["", "stop"], "complete"),
+    ],
+)
+def test_a_later_chunk_does_not_make_a_reply_whole(reasons, ending):
+    chunks = [{"choices": [{"delta": {"content": "Hi"}, "finish_reason": reason}]} for reason in reasons]
+    stream = openai.Stream()
+    for chunk in chunks:
+        stream.add(chunk)
+    assert openai.read_reply(stream.reply())[0].message().ending == ending
+
+
+def test_ollamas_images_are_media():
+    [read] = read_messages([{"role": "user", "content": "What is it?", "images": ["iVBORw0KGgo="]}])
+    assert [type(part) for part in read.parts] == [Text, Media]

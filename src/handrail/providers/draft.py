@@ -64,6 +64,11 @@ def ending_of(reason: object) -> tuple[Ending, str]:
     return Ending.CUT_OFF, f"the reply was cut off {_CUTS.get(word) or f'with the finish reason {quote(str(reason))}'}"
 
 
+def is_final(reason: object) -> bool:
+    """It says for certain that the reply is not whole. Some servers send placeholders before the real reason."""
+    return ending_of(reason)[0] in (Ending.FILTERED, Ending.FAILED) or str(reason).lower() in _CUTS
+
+
 class BadCall(Problem):
     """A tool call that cannot be read. The message names the tool."""
 

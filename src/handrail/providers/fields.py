@@ -174,7 +174,8 @@ class Strings:
             return False
         # A signed address holds what looks like a secret. One that a model wrote can carry data out.
         named = name in _BYTES or (name in _ADDRESSES and self._source != "model")
-        return bool((media and named) or _DATA_URL.match(value)) and is_one_word(value)
+        is_ollamas = name == "images" and self._source == "user"
+        return bool((media and named) or is_ollamas or _DATA_URL.match(value)) and is_one_word(value)
 
     def _add_payload(self, holder: Any, key: Any, path: tuple[str, ...], media: bool) -> None:
         """Bytes are media, unless their type says that they are text."""

@@ -12,7 +12,7 @@ from handrail.core.conversation import Ending, Message, Usage
 from handrail.core.errors import Problem
 from handrail.core.limits import MOST_CALLS, MOST_CHOICES
 from handrail.core.parts import ToolCall
-from handrail.providers.draft import REASONING, Denials, Draft
+from handrail.providers.draft import REASONING, Denials, Draft, is_final
 from handrail.providers.events import Event, read_event, write_data
 from handrail.providers.fields import Json, gather, whole
 from handrail.providers.messages import read_message
@@ -198,7 +198,10 @@ class Choice:
         gather(self.message, delta)
         if piece.get("logprobs"):
             gather(self._beside, {"logprobs": piece["logprobs"]})
+        earlier = self._beside.get("finish_reason")
         gather(self._beside, {key: piece[key] for key in piece if key not in ("delta", "logprobs")}, repeats=True)
+        if earlier and is_final(earlier):  # Gateways close with a chunk of their own, whose reason is "stop" or empty.
+            self._beside["finish_reason"] = earlier
 
     def whole(self) -> Json:
         message = whole(self.message) | ({"tool_calls": whole(self._calls)} if self._calls else {})
