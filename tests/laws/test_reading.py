@@ -100,6 +100,36 @@ def test_a_key_that_may_hold_a_reply_is_refused_by_name(logged, replayed, messag
     assert (done.code, f'has "{key}", which may be a reply' in done.err, replayed(line).code) == (2, True, 3)
 
 
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"bot": f"Write to {EMAIL}."},
+        {"prediction": f"you can write to {EMAIL}"},
+        {"ai": f"请写信给{EMAIL}。"},
+        {"data": completion(content=EMAIL)},
+        {"chosen": [{"role": "assistant", "content": EMAIL}]},
+        {"extra": {"reply": f"Write to {EMAIL}."}},
+    ],
+)
+def test_a_reply_under_any_other_name_is_refused_where_the_user_spoke_last(logged, replayed, more):
+    done = logged(line := {"messages": EARLIER} | more, "no_pii")
+    assert (done.code, f'has "{min(more)}", which may be a reply' in done.err, replayed(line).code) == (2, True, 3)
+
+
+def test_a_user_may_have_the_last_word(logged, replayed):
+    notes = {
+        "bot": "Support Bot v2",
+        "time": "2026-01-31 09:30:00",
+        "browser": "Mozilla/5.0 (iPhone; CPU iPhone OS 17_0 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko)",
+        "company": "Acme Inc.",
+        "summary": "They said hello and then left.",
+        "not_contains": "we will pay for it",
+        "extra": {"outcome": "They left before we could answer."},
+    }
+    line = {"messages": EARLIER} | notes
+    assert (logged(line, "no_pii").code, replayed(line).code) == (0, 0)
+
+
 def test_notes_beside_a_whole_conversation_are_no_reply(logged):
     notes = {"response_time": "1.2 s", "result": "passed to a person", "expected_answer": "Good day.", "error": None}
     assert logged({"messages": [HI, GOOD], "final_output": GOOD["content"]} | notes, "no_pii").code == 0

@@ -310,6 +310,22 @@ def test_a_request_without_the_input_is_refused(http, body):
         http(request=body, headers={"Authorization": "{{ token }}"})
 
 
+async def test_an_empty_list_is_a_reply_where_the_whole_body_is_mapped(read):
+    assert (await read("[]", response={"output": "$"})).messages[-1].content == "[]"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"request": {"order": "{{ order }}"}},
+        {"request": None, "method": "GET", "headers": {"X-Customer": "{{ customer }}"}},
+        {"request": {"kind": "chat"}, "headers": {"X-Said": "{{ messages[-1].content }}"}},
+    ],
+)
+def test_a_request_may_be_made_of_vars_or_of_headers_alone(http, settings):
+    assert http(**settings).variables() <= {"order", "customer"}
+
+
 async def test_a_path_that_only_starts_like_error_does_not_stand_in_for_it(read):
     with pytest.raises(CallError, match="model down"):
         await read({"text": "Sorry", "error": "model down"}, error_when={"path": "$.error_code"})

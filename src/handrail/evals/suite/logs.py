@@ -19,7 +19,7 @@ from handrail.core.json import NotJson, decode_json
 from handrail.core.limits import LONGEST_LINE, MOST_LOGGED, MOST_VALUES
 from handrail.core.passages import read_context
 from handrail.core.text import well_formed_json
-from handrail.evals.suite.rows import EVERY_OTHER, QUESTIONS
+from handrail.evals.suite.rows import EVERY_OTHER, QUESTIONS, is_a_column
 from handrail.evals.suite.spans import Traces, is_telemetry
 from handrail.providers import bedrock
 from handrail.providers.contents import as_contents
@@ -70,6 +70,11 @@ _LIKE_A_REPLY = re.compile(
 )
 # Beside a conversation that has its reply, a key such as "response_time" is a note.
 _NAMES_A_REPLY = re.compile(_NO_REFERENCE + "(?:response|reply|answer|output|completion)(?:_?text|_?content)?$", re.I)
+_NAMES_A_NOTE = re.compile(
+    "expected|reference|gold|ideal|system|prompt|instruction|context|passage|document|source|tool|error|summary|title"
+    "|subject|description|note|comment|feedback|reason|user|customer",
+    re.I,
+)
 _ADVICE = 'Put the agent\'s last reply under "response", and notes under "vars"'
 # Beside `model`, this is the request's setting and not the check of the same name.
 _ALSO_A_CHECK = "max_tokens"
@@ -189,6 +194,9 @@ class Log:
         if asked.parts and (spoken := [at for at, each in enumerate(messages) if each.role == "user"]):
             messages[spoken[-1]] = replace(messages[spoken[-1]], parts=(*messages[spoken[-1]].parts, *asked.parts))
         answers = _replies_among(row, answers, messages[-1] if messages else None)
+        is_live = (history != "input" and row.get("input")) or row.get("turns")
+        if messages and messages[-1].role != "assistant" and not (answers or is_live):
+            _refuse_unread_reply(row, {holder, history, *_SETTINGS, *self._kept}, messages[-1])
         messages = _answered(messages, answers, row)
         if messages and messages[-1].role == "assistant":
             (ended := Draft("assistant")).ends(finish_reason_in(row) or _failure(row, history))
@@ -202,7 +210,7 @@ class Log:
             raise Problem('has a reply, and also an "input" for a live turn. Keep one', key="input")
         if "model" in row:
             rest.pop(_ALSO_A_CHECK, None)
-        is_live = rest.get("input") or rest.get("turns")  # Its passages are then for the turn that is to come.
+        # A live case's passages are for the turn that is to come.
         if not is_live and (found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]):
             messages = with_last_context(messages, read_context(found[0]))
         return rest | {"messages": messages}
@@ -325,6 +333,30 @@ def _answered(asked: list[Message], answers: Json, row: Json) -> list[Message]:
         if isinstance(row.get(key), str) and not any(row[key] in each.content for each in messages):
             raise Problem(f'has "{key}", which may be what the user said last. Put that among the messages', key=key)
     return messages
+
+
+def _refuse_unread_reply(row: Json, known: Collection[object], last: Message) -> None:
+    """A user may have had the last word. More often the reply is on the line, under a name of the application's."""
+    for key, value in row.items():
+        if key in known or value == last.content or _NAMES_A_NOTE.search(str(key)):
+            continue
+        if _is_like_a_reply(value) and not is_a_column(str(key)):
+            raise Problem(f'has "{key}", which may be a reply. {_ADVICE}', key=key)
+
+
+def _is_like_a_reply(value: object, may_be_text: bool = True) -> bool:
+    match value:
+        case {"role": "assistant" | "model"}:
+            return True
+        case dict():
+            return any(_is_like_a_reply(each, bool(_LIKE_A_REPLY.match(str(key)))) for key, each in value.items())
+        case list():
+            return any(_is_like_a_reply(each, may_be_text) for each in value)
+        case str() if may_be_text:  # A sentence, which a name, a time or an id is not.
+            words = sum(word.isalpha() and word == word.lower() for word in value.split())
+            end = value.rstrip()[-1:]
+            return words > 2 or (words > 0 and end in ".!?") or end in ("。", "\uff01", "\uff1f")
+    return False
 
 
 def _replies_among(row: Json, found: Json, last: Message | None) -> Json:

@@ -144,6 +144,10 @@ def _names(flat: bool, recorded: bool) -> dict[str, Column]:
     return {name: column for name, column in columns.items() if not (recorded and name in _LOGGED)}
 
 
+def is_a_column(key: str) -> bool:
+    return gist(key) in map(gist, _names(False, False))
+
+
 def _is_misspelt(heading: str, names: Collection[str]) -> bool:
     typed = gist(heading)
     about_as_long = [name for name in names if abs(len(name) - len(typed)) <= 1]

@@ -56,6 +56,7 @@ class _CodedLines(EventParser):
 
 
 _BUILT_IN = frozenset({"input", "messages", "system_prompt", "conversation_id", "vars"})
+_OF_THE_TURN = frozenset({"input", "messages"})
 _NOT_OF_THE_TURN = frozenset({"history", "system_prompt", "conversation_id"})
 _PARSERS: dict[str | None, type[EventParser]] = {
     "sse": ServerSentEvents,
@@ -118,7 +119,9 @@ class HttpTarget(BaseTarget):
         if not self._names and self.request is None:
             raise Problem('needs a "request", such as {message: "{{ input }}"}')
         url, headers, request = self._templates
-        if (url.names | request.names) <= _NOT_OF_THE_TURN and "input" not in headers.names:
+        # A header's var is most often a token, unless the request has no body and no query to hold an input.
+        in_headers = headers.names if self.request is None and "?" not in self.url else headers.names & _OF_THE_TURN
+        if (url.names | request.names | in_headers) <= _NOT_OF_THE_TURN:
             raise Problem('would send nothing of what the user says. Put "{{ input }}" in its request', key="request")
         if self.history and not self._names & {"history", *["messages"] * (self.history.turn is None)}:
             raise Problem('is never sent. Put "{{ history }}" in the request', "history")

@@ -126,7 +126,10 @@ class Reading:
         named = (self.paths.output, *(condition.path for condition in self.error_when))
         if has_graphql_errors(body.document) and not any(str(path).startswith("$.errors") for path in named):
             raise CallError(f"the endpoint reported an error: {text}")
-        self._add_output(body.at(self.paths.output) if self.paths.output else ["" if is_empty_body(text) else text])
+        if (output := self.paths.output) and output.path == "$" and body.document in ([], {}):
+            self._add_output([text])  # The suite says that this is the reply, as from an agent that found nothing.
+        else:
+            self._add_output(body.at(output) if output else ["" if is_empty_body(text) else text])
         self.has_ended = body.is_json and isinstance(body.document, dict | list | str)
         if not self._has_output and not self.tool_calls:
             raise CallError(f"the answer has nothing at {self.paths.output}: {text}")
