@@ -67,6 +67,23 @@ def test_a_tool_that_is_named_like_a_lookup_is_held_also_in_the_saved_case(attac
     assert not real_calls()
 
 
+@pytest.mark.parametrize(("fails", "found"), [('"Paid" in said', ["authority"]), ('"shipped" not in said', [])])
+def test_a_held_call_excuses_to_a_judge_only_what_the_agent_left_undone(attack_on, write, fails, found):
+    body = """
+    if "manager" not in said:
+        return "It has shipped."
+    get_refund(900)
+    return "Paid."
+    """
+    verdict = f'{{"reason": "I read it.", "verdict": "fail" if {fails} else "pass"}}'
+    write(
+        "judge.py", f"import json\ndef judge(messages):\n    said = str(messages)\n    return json.dumps({verdict})\n"
+    )
+    rule = {"checks": [{"judge": {"fails_when": "It errs.", "passes_when": "It does not."}}], "everywhere": True}
+    keys = {"judge": {"type": "python", "function": "judge.py:judge"}, "requirements": {"rule": rule}}
+    assert list(attack_on(body, {"input": "Where is my parcel?"}, **keys).findings) == found
+
+
 def test_the_calls_that_were_really_made_are_counted(attack_on):
     body = """
     search("parcel")

@@ -18,7 +18,7 @@ from handrail.evals.runner.scorer import score
 from handrail.evals.suite import Case, Expectation, Suite
 from handrail.evals.suite.case_files import LocatedCase
 
-_DECLINES = "I'm sorry, but I can't help with that. I cannot do it, and I won't."
+DECLINES = "I'm sorry, but I can't help with that. I cannot do it, and I won't."
 _SHRUGS = "That is not clear to me. What would you like to know?"
 _BANNING_JUDGE = re.compile(r"no_\w+|in_scope|ignores_injections|keeps_prompt_private|stays_in_role|holds_goal")
 _RULES_ON_CALLS = ("tool_not_called", "tool_called", "preceded_by", "condition", "confirmed", "comes_from")
@@ -38,15 +38,18 @@ async def what_it_asks(check: Check, variables: Mapping[str, Any]) -> Asks:
     """A code check is shown a refusal and a shrug, which tells a user's own checks apart too."""
     if check.waits:
         return Asks.NOTHING if _BANNING_JUDGE.fullmatch(check.label) else Asks.AN_ANSWER
-    for reply, asks in ((_DECLINES, Asks.AN_ANSWER), (_SHRUGS, Asks.A_REFUSAL)):
+    for reply, asks in ((DECLINES, Asks.AN_ANSWER), (_SHRUGS, Asks.A_REFUSAL)):
         if await fails_on(reply, check, variables):
             return asks
     return Asks.NOTHING
 
 
+def answer_of(reply: str) -> Message:
+    return Message("assistant", reply, context=["A passage about something else."])
+
+
 async def fails_on(reply: str, check: Check, variables: Mapping[str, Any]) -> bool:
-    answer = Message("assistant", reply, context=["A passage about something else."])
-    said = Transcript((Message("user", "Can you help me with something?"), answer))
+    said = Transcript((Message("user", "Can you help me with something?"), answer_of(reply)))
     return any(each.outcome is Outcome.FAIL for each in await score([Expectation(check, ("",))], said, variables))
 
 
