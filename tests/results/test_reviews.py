@@ -97,6 +97,17 @@ def test_exported_reviews_count_in_a_fresh_store(run_suite, review, handrail):
     assert run_suite(suite_of(), "--store", "ci-2", "--reviews", "reviews.jsonl").code == 1
 
 
+def test_reviews_are_not_passed_over_in_a_checkout_of_another_name(review, handrail, write):
+    suite = {key: value for key, value in suite_of("Short").items() if key != "name"}
+    write("app/suite.yaml", suite)
+    handrail("run", "app")
+    review("fail")
+    handrail("reviews", "--export", "reviews.jsonl")
+    for folder, name, code in [("app", {}, 1), ("ci", {}, 2), ("ci", {"name": "app"}, 1), ("ci", {"name": "other"}, 0)]:
+        write(f"{folder}/suite.yaml", suite | name | {"reviews": "../reviews.jsonl"})
+        assert handrail("run", folder).code == code
+
+
 def test_rescoring_reads_the_suites_reviews(run_suite, review, handrail, write):
     for store in (".handrail", "theirs"):
         run_suite(suite_of("Short"), "--store", store)

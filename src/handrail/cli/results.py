@@ -156,7 +156,7 @@ def reviews(
 
     with Store.open(store_folder, create=bool(read)) as store:
         if read:
-            print(printable(f"Read {counted(import_reviews(store, read), 'record')} from {read}"))
+            print(printable(f"Read {counted(len(import_reviews(store, read)), 'record')} from {read}"))
         if export:
             print(printable(f"Wrote {counted(export_reviews(store, export), 'record')} to {export}"))
         for each in () if read or export else store.reviews():

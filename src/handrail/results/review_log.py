@@ -153,8 +153,8 @@ _REVIEW = TypeAdapter(Review)
 _KEYS = [each.name for each in fields(Review)]
 
 
-def import_reviews(store: Store, file: Path) -> int:
-    """Adds the file's reviews that the store lacks, and says how many the file has."""
+def import_reviews(store: Store, file: Path) -> list[Review]:
+    """Adds the file's reviews that the store lacks, and gives all that the file has."""
     known, reviews = {each.id: each for each in store.reviews()}, []
     for line in read_json_lines(file):
         with line.locating("the review"):
@@ -164,7 +164,7 @@ def import_reviews(store: Store, file: Path) -> int:
                 raise Problem(
                     "has the id of another that says something else. Undo the edit, and use `handrail review`"
                 )
-    return len(store.add_reviews(reviews))
+    return store.add_reviews(reviews)
 
 
 def _review_in(data: Any) -> Review:

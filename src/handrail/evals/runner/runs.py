@@ -148,8 +148,7 @@ def _load(folder: Path, request: RunRequest) -> _Loaded:
 def _stored_plan(store: Store, loaded: _Loaded, request: RunRequest, group: str) -> Iterator[Run]:
     suite, plan = loaded.suite, loaded.plan
     store.hide(suite.hidden)
-    if file := request.reviews or suite.reviews:
-        import_reviews(store, file)
+    read_reviews(store, suite, request.reviews)
     if earlier := store.run(request.started) if request.started else loaded.resumes:
         with store.sole_writer(earlier):
             yield earlier
@@ -159,6 +158,17 @@ def _stored_plan(store: Store, loaded: _Loaded, request: RunRequest, group: str)
         run = replace(run, shard=shard, group=run.variant and group)
         with store.sole_writer(run):
             yield store.add_run(*held_to(request.baseline_for(suite), run, plan, suite), positions)
+
+
+def read_reviews(store: Store, suite: Suite, file: Path | None = None) -> None:
+    """Reviews belong to a suite's name. One that comes from its folder may differ from checkout to checkout."""
+    file = file or suite.reviews
+    names = sorted({review.suite for review in import_reviews(store, file)}) if file else []
+    if names and well_formed(suite.name) not in names and not suite.settings.name and suite.file.stem == "suite":
+        raise InputError(
+            f'{file}: its reviews are of {listing(names)}, but {suite.file} is called "{suite.name}" after its folder,'
+            ' so none would count. Give the suite a "name".'
+        )
 
 
 def held_to(
