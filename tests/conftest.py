@@ -9,6 +9,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import possessive
 import pytest
 import systems
 from fork_server import *  # noqa: F403
@@ -18,6 +19,7 @@ from hypothesis import HealthCheck, settings
 from handrail.cli.entry import main
 
 pytest.register_assert_rewrite("conformance")
+possessive.refuse_possessive_groups()
 build_commands_once()
 systems.skip_without_links()
 collect_ignore = [] if sys.platform == "linux" else ["drills", "gateways/sandbox"]

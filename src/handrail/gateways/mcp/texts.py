@@ -76,7 +76,7 @@ _PROTOCOL = (OPAQUE | set(FORMS) | _ENUMS | _FREE_FORM | _SCHEMAS | _BY_ID | _OF
 _TOKEN = re.compile(r"[^\s@]*")
 _BASE64 = re.compile(r"[\w+/\r\n-]*+[=\r\n]*", re.ASCII)
 _CANONICAL_BASE64 = re.compile(r"[A-Za-z0-9+/]*+={0,2}")
-_JSON_VALUE = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?:{re.escape(MASK)}|[\w.+-])++', re.DOTALL)
+_JSON_VALUE = re.compile(rf'"(?>[^"\\]|\\.)*+"|(?>{re.escape(MASK)}|[\w.+-])++', re.DOTALL)
 _BLOB_IN_JSON = re.compile(r'("(?:blob|data)"\s*:\s*")([^"]+)')
 _MEDIA = ("image", "audio")
 _WRAPPERS = (["content"], ["result"])  # How the official SDKs repeat a text as structured content.
