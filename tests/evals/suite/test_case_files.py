@@ -231,3 +231,17 @@ def test_the_passages_of_a_live_turn_are_not_those_of_its_history(load):
 def test_a_list_of_passages_in_a_cell_may_be_indented(load):
     [(_, case)] = load("c.csv", 'input,context\nHi,"[\n  ""A"",\n  ""B""\n]"\n', expect=["plain_text"]).cases()
     assert case.context == ("A", "B")
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "code"),
+    [
+        *(("banned_words", cell, 1) for cell in ("'damn', 'hell'", "“damn”", "- damn\n- hell")),
+        ("not_contains", "['damn']", 1),
+        ("not_contains", "['damn', 'hell']", 2),
+    ],
+)
+def test_a_lists_quotes_and_bullets_are_no_part_of_a_ban(write, run_suite, column, cell, code):
+    write("cases.csv", f'input,{column}\nHi,"{cell}"\n')
+    target = {"type": "scripted", "default": "Oh damn."}
+    assert run_suite({"target": target, "cases": [{"file": "cases.csv"}]}).code == code

@@ -336,6 +336,20 @@ async def test_a_path_that_only_starts_like_error_does_not_stand_in_for_it(read)
     [
         ("{}", {}, "no text"),
         ("null", {}, "no text"),
+        *(
+            (Stream(sse({"t": "It"}, last)), {"response": {"output": "$.t"}}, complaint)
+            for last, complaint in [
+                ({"candidates": [{"finishReason": "MAX_TOKENS"}]}, "token limit"),
+                ({"type": "response.failed", "response": {}}, "reported an error"),
+                ({"type": "response.incomplete", "response": {}}, "cut off"),
+                ({"event": "workflow_finished", "data": {"status": "failed"}}, "by an error"),
+            ]
+        ),
+        (
+            {"t": "It", "status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}},
+            {"response": {"output": "$.t"}},
+            "token limit",
+        ),
         ("data: b\n\ndata: ad\n\n", {}, "stream: sse"),
         (Stream(sse({"t": "b"}, {"t": "ad"})), {}, "Say where its text is"),
         ({"data": {"t": "Sorry"}, "errors": [{"message": "down"}]}, {"response": {"output": "$.data.t"}}, "down"),

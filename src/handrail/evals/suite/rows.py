@@ -169,6 +169,8 @@ def _twice(first: str, second: str, column: Column) -> str:
 
 _MARKS = {"yes": True, "true": True, "x": True, "1": True, "no": False, "false": False, "0": False}
 _LIST = re.compile(r"""\[\s*["'{\]]""")
+_BULLET = re.compile(r"^[-*•] +")
+_QUOTED = re.compile(r"""^["'\u201c\u2018]([^"]+)["'\u201d\u2019]$""")
 _TAKEN_WHOLE = ("contains", "equals", "matches")
 _GIVE_CHECKS = ("requirements", "expect", "expected_response", "restrictions")
 _STARTS = ("input", "turns", "simulate", "messages", "attempt")
@@ -299,6 +301,8 @@ def _check_in(column: str, value: object) -> object:
     wanted, kind = not column.startswith("not_"), _kind_of(column)
     if _needs_no_parameter(kind) and str(value).lower() in _MARKS:
         wanted, value = wanted == _MARKS[str(value).lower()], {}
+    elif column == "not_contains" and isinstance(value, str) and value.startswith(('["', "['")) and value.endswith("]"):
+        value = _yaml(value, column)  # As pandas writes a list. Taken whole, it would ban nothing.
     elif isinstance(value, str) and kind.name not in _TAKEN_WHOLE:
         first = next(iter(kind.model.model_fields.values()), None)
         if isinstance(value, Formatted):
@@ -306,7 +310,7 @@ def _check_in(column: str, value: object) -> object:
         elif value.startswith(("{", "[")):
             value = _yaml(value, column)
         elif first and get_origin(first.annotation) is tuple:
-            value = items_in(value)
+            value = [_QUOTED.sub(r"\1", _BULLET.sub("", each)) for each in items_in(value)]
     return {kind.name: value} if wanted else {"not": {kind.name: value}}
 
 

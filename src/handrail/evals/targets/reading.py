@@ -22,7 +22,7 @@ from handrail.providers.events import Event
 from handrail.providers.openai import END_MARKER
 
 _ENDS = {"done", "end", "finish", "complete", "message_stop", "message_end", "response.completed"}
-_ERRORS = {"error", "abort", "RUN_ERROR"}
+_ERRORS = {"error", "abort", "RUN_ERROR", "response.failed"}
 _COUNTS = {
     "input": ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "promptTokenCount", "input"),
     "output": ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output"),
@@ -211,7 +211,7 @@ class Reading:
             for value in () if condition.is_on_text else payload.meeting(condition):
                 where = condition.path or f"the event {quote(payload.names[0])}"
                 raise CallError(f"the reply is an error, by error_when: {where} is {as_text(value)}")
-        if (reason := finish_reason_in(document)) and ending_of(self.finish_reason)[0] is Ending.COMPLETE:
+        if (reason := _finish_reason(document)) and ending_of(self.finish_reason)[0] is Ending.COMPLETE:
             self.finish_reason = reason
         for found in payload.at(paths.conversation_id):
             if isinstance(found, str | int) and found != "":
@@ -351,6 +351,20 @@ def is_empty_body(text: str) -> bool:
 def is_a_stream(text: str) -> bool:
     """Taken for a text, its framing would part the words that checks look for."""
     return text.startswith(("data:", "event:")) and "\ndata:" in text
+
+
+def _finish_reason(document: object) -> object:
+    """Also that of Gemini, of the Responses API and of Dify's workflows, whose answers an endpoint may pass on."""
+    match document:
+        case {"candidates": [first, *_]} if reason := finish_reason_in(first):
+            return reason
+        case {"type": "response.incomplete", "response": response}:
+            return _finish_reason(response) or "incomplete"
+        case {"status": "incomplete", "incomplete_details": {"reason": reason}}:
+            return reason
+        case {"event": "workflow_finished", "data": {"status": "failed" | "stopped"}}:
+            return "failed"
+    return finish_reason_in(document)
 
 
 def _aside(name: str, texts: list[str], gap: str) -> Json:
