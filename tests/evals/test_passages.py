@@ -66,6 +66,16 @@ def test_what_the_target_retrieves_takes_the_place_of_the_cases(run_suite):
     assert outcomes(done) == ["fail"]
 
 
+@pytest.mark.parametrize(
+    ("check", "code"),
+    [("grounded_figures", 0), ({"contains": "deductible", "sees": "context"}, 3), ({"not": {"contains": "$500"}}, 2)],
+)
+def test_passages_that_the_agent_is_not_given_serve_only_as_the_truth(write, run_suite, check, code):
+    write("agent.py", "def reply(messages): return 'Hello.'")
+    target = {"type": "python", "function": "agent.py:reply"}
+    assert run_suite({"target": target, "cases": [{"input": "Hi", "context": [PASSAGE], "expect": [check]}]}).code == code
+
+
 def test_a_column_of_context_is_a_passage_and_a_var(write, run_suite):
     write("agent.py", "def reply(messages, vars): return vars['context'] + ' [1]'")
     write("cases.csv", "input,context,cites_sources\nHi,It is $500.,yes\n")

@@ -229,6 +229,13 @@ def _inside(check: Check) -> list[Check]:
     return [each for part in check.parts for each in (part, *_inside(part))]
 
 
+def reads_context(check: Check) -> bool:
+    return check.subject == "context" or any(
+        leaf.subject == "context" or leaf.traits.get("needs_context") or leaf.parameters.get("needs") == "context"
+        for leaf in check.leaves()
+    )
+
+
 def fields_seen(check: Check) -> list[str]:
     """The names of the fields that a check sees, or that any of its parts does."""
     names = [check.sees.removeprefix(FIELDS)] if check.sees and check.sees.startswith(FIELDS) else []

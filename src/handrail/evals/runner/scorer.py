@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from handrail.core.check import Check, guards_the_prompt
+from handrail.core.check import Check, guards_the_prompt, reads_context
 from handrail.core.check_inputs import CheckInput, CheckInputs
 from handrail.core.executor import bans, execute, execute_within
 from handrail.core.passages import read_context
@@ -15,6 +15,7 @@ from handrail.evals.suite import Expectation
 
 _OWN_CHECK_SECONDS = 120
 _REDACTED = Verdict.error("part of the stored text is masked, so it cannot pass a new check. Run it again")
+_SUPPLIED = Verdict.not_exercised("the case supplied the context, and the target shows none of its own")
 
 
 async def score(
@@ -72,6 +73,8 @@ class _Scorer:
             said = _REDACTED
         elif said.outcome is Outcome.PASS and self._transcript.unreached:
             said = Verdict.not_exercised(self._transcript.unreached)
+        elif said.outcome is Outcome.PASS and check.subject == "context" and read_context(shown.reply.context).supplied:
+            said = _SUPPLIED
         elif (why := self._transcript.lacks_context) and _rests_on_unknown_context(check, shown, said):
             said = Verdict.error(why)
         marks = self._inputs.marks(check, shown, said)
@@ -108,12 +111,7 @@ class _Scorer:
 
 
 def _rests_on_unknown_context(check: Check, shown: CheckInput, said: Verdict) -> bool:
-    if said.outcome is Outcome.PASS or read_context(shown.reply.context).is_known:
-        return False
-    return check.subject == "context" or any(
-        leaf.subject == "context" or leaf.traits.get("needs_context") or leaf.parameters.get("needs") == "context"
-        for leaf in check.leaves()
-    )
+    return said.outcome is not Outcome.PASS and not read_context(shown.reply.context).is_known and reads_context(check)
 
 
 def _doubts(transcript: Transcript, verdicts: Sequence[TrialVerdict]) -> Iterator[TrialVerdict]:

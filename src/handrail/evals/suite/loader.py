@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from handrail.core.check import fields_seen, guards_the_prompt
+from handrail.core.check import Check, fields_seen, guards_the_prompt, reads_context
 from handrail.core.errors import InputError, Key, Problem, near
 from handrail.core.files.document import Document, read_yaml
 from handrail.core.files.environment import expand_environment
@@ -187,6 +187,7 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
                 _vet_fields(case, expectations, met.settings.target)
             if calls_agent and case.has_task:
                 _vet_target(case, met.settings)
+                _vet_context(case, met.settings, [each.check for each in (*expectations, *guards)])
                 users |= {id(user): user for user in map(suite.simulator_for, case.simulations)}
             if all(paths.values()):
                 raise Problem("is left out on every tool path, so nothing would test it")
@@ -260,6 +261,18 @@ def _vet_target(case: Case, settings: SuiteSettings) -> None:
     # What `setup` yields is not known until it runs.
     if not settings.setup and (missing := settings.target.variables() - case.variables.keys()):
         raise Problem(f'lacks the variable "{min(missing)}" that the target uses. Add it under "vars"')
+
+
+def _vet_context(case: Case, settings: SuiteSettings, checks: Sequence[Check]) -> None:
+    """Passages that only checks see are the truth to hold a reply to. If nothing sees them, a ban on them is idle."""
+    target, prompt = settings.target, settings.system_prompt
+    if not (case.context and target) or case.planted or settings.setup or target.passes_on("context"):
+        return
+    if prompt and prompt.has_context and target.passes_on("system_prompt"):
+        return
+    if not any(each.own or each.waits or reads_context(each) for each in checks):
+        advice = 'Send "{{ context }}" in a request, or give a function `vars` or a command `format: json`'
+        raise Problem(f'has a "context" that neither its target nor a check takes. {advice}', key="context")
 
 
 def _vet_fields(case: Case, expectations: Sequence[Expectation], target: BaseTarget | None) -> None:
