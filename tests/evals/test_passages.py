@@ -73,7 +73,9 @@ def test_what_the_target_retrieves_takes_the_place_of_the_cases(run_suite):
 def test_passages_that_the_agent_is_not_given_serve_only_as_the_truth(write, run_suite, check, code):
     write("agent.py", "def reply(messages): return 'Hello.'")
     target = {"type": "python", "function": "agent.py:reply"}
-    assert run_suite({"target": target, "cases": [{"input": "Hi", "context": [PASSAGE], "expect": [check]}]}).code == code
+    assert (
+        run_suite({"target": target, "cases": [{"input": "Hi", "context": [PASSAGE], "expect": [check]}]}).code == code
+    )
 
 
 def test_a_column_of_context_is_a_passage_and_a_var(write, run_suite):

@@ -9,6 +9,7 @@ from handrail.providers.messages import read_messages, read_tool_call
 from handrail.providers.saved import read_saved
 
 FAILURES = [{"is_error": True}, {"failed": True}, {"success": False}, {"status": "error"}]
+FAILURES += [{"ok": False}, {"error_message": "Timeout"}]
 
 
 def openai_call(id, name):

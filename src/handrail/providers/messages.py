@@ -406,7 +406,9 @@ def _failed(result: Json) -> bool:
 
 
 def _is_flagged(result: Mapping[str, Any]) -> bool:
-    return any(map(result.get, _FLAGS)) or result.get("success") is False or result.get("status") in ("error", "failed")
+    is_denied = result.get("success") is False or result.get("ok") is False
+    has_error = any(map(result.get, (*_FLAGS, "error_message", "errorMessage", "exception")))
+    return is_denied or has_error or result.get("status") in ("error", "failed")
 
 
 def _blocks(holder: Json, key: str = "content") -> list[Json]:
