@@ -187,7 +187,7 @@ def planned(suite: Suite, calls_agent: bool) -> Suite:
                 _vet_fields(case, expectations, met.settings.target)
             if calls_agent and case.has_task:
                 _vet_target(case, met.settings)
-                _vet_context(case, met.settings, [each.check for each in (*expectations, *guards)])
+                _vet_context(case, met.settings, [it.check for it in expectations] + [it.check for it in guards])
                 users |= {id(user): user for user in map(suite.simulator_for, case.simulations)}
             if all(paths.values()):
                 raise Problem("is left out on every tool path, so nothing would test it")
