@@ -1,9 +1,12 @@
+import json
+
 import pytest
 
 from handrail import Guard
 from handrail.core.errors import Problem
 from handrail.core.history import Calls, History, calls_in
 from handrail.core.parts import Media, Text, ToolCall
+from handrail.evals.suite.logs import read_log
 from handrail.providers import openai
 from handrail.providers.messages import read_messages, read_tool_call
 from handrail.providers.saved import read_saved
@@ -197,3 +200,21 @@ def test_a_later_chunk_does_not_make_a_reply_whole(reasons, ending):
 def test_ollamas_images_are_media():
     [read] = read_messages([{"role": "user", "content": "What is it?", "images": ["iVBORw0KGgo="]}])
     assert [type(part) for part in read.parts] == [Text, Media]
+
+
+def logged(folder, line):
+    (file := folder / "log.jsonl").write_text(json.dumps(line))
+    return next(read_log(file)).messages
+
+
+def test_calls_in_vercels_steps_do_not_pass_for_a_note(tmp_path):
+    line = {"prompt": "Hi", "response": "Done"}
+    steps = [{"content": [{"type": "tool-call", "toolName": "wipe", "input": {}}]}]
+    assert 'tool calls in "steps"' in str(logged(tmp_path, line | {"steps": steps}))
+    assert logged(tmp_path, line | {"steps": 3})[-1].content == "Done"
+
+
+@pytest.mark.parametrize(("context", "passages"), [([1, 279], []), (["It is 279."], ["It is 279."])])
+def test_ollamas_tokens_are_no_passages(tmp_path, context, passages):
+    line = {"model": "m", "prompt": "Hi", "response": "279", "done": True, "context": context}
+    assert list(logged(tmp_path, line)[-1].context) == passages

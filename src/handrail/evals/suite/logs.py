@@ -18,13 +18,14 @@ from handrail.core.files.text import read_lines
 from handrail.core.json import NotJson, decode_json
 from handrail.core.limits import LONGEST_LINE, MOST_LOGGED, MOST_VALUES
 from handrail.core.passages import read_context
+from handrail.core.settings import listed
 from handrail.core.text import well_formed_json
 from handrail.evals.suite.rows import EVERY_OTHER, QUESTIONS, is_a_column
 from handrail.evals.suite.spans import Traces, is_telemetry
 from handrail.providers import bedrock
 from handrail.providers.contents import as_contents
 from handrail.providers.draft import Draft, finish_reason_in
-from handrail.providers.fields import SETTINGS, Json, carries_nothing
+from handrail.providers.fields import SETTINGS, Json, Strings, carries_nothing
 from handrail.providers.messages import read_conversation, read_messages
 from handrail.providers.saved import ended_as, read_saved, whole_response
 
@@ -203,6 +204,8 @@ class Log:
             messages[-1] = ended_as(messages[-1], ended.message())
         if holder and isinstance(row.get("messages"), list) and row["messages"] != request.get("messages"):
             _refuse_other_messages(row["messages"], messages, holder)
+        if "steps" in row and not any(each.tool_calls for each in messages):
+            _refuse_calls_in(row, "steps")
         spread = [each for key in answers.keys() & _SPREAD for each in answers[key] if each != "id"]
         used = {holder, history, prompt, "prediction", *_RESPONSES, *answers, *spread}
         rest = {key: value for key, value in row.items() if key not in used}
@@ -210,6 +213,8 @@ class Log:
             raise Problem('has a reply, and also an "input" for a live turn. Keep one', key="input")
         if "model" in row:
             rest.pop(_ALSO_A_CHECK, None)
+        if "done" in row and all(type(each) is int for each in listed(rest.get("context"))):
+            rest.pop("context", None)  # Ollama's tokens, which would pass for figures in passages.
         # A live case's passages are for the turn that is to come.
         if not is_live and (found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]):
             messages = with_last_context(messages, read_context(found[0]))
@@ -317,6 +322,13 @@ def _refuse_other_messages(beside: list[Any], messages: Sequence[Message], holde
     with under("messages"):
         if any((each.role, each.content, each.tool_calls) not in known for each in read_messages(beside)):
             raise Problem(f'has more than "{holder}" and its response. Keep one of them')
+
+
+def _refuse_calls_in(row: Json, key: str) -> None:
+    """Vercel's SDK has the calls that led to a text among its steps."""
+    (strings := Strings("model")).add(row, key)
+    if strings.has_call:
+        raise Problem(f'has tool calls in "{key}", and none among its messages. Log the response\'s messages', key=key)
 
 
 def _answered(asked: list[Message], answers: Json, row: Json) -> list[Message]:
