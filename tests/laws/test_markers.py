@@ -25,13 +25,14 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming as ChatRequest
 from openai.types.responses import Response, ResponseInputItemParam, ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming as ResponsesRequest
+from proxies import listening
 from servers import APIS, Server, Stream, as_events, request_for, route_for, sse
 from typing_extensions import TypedDict
 
 from handrail.core.errors import InputError
 from handrail.evals.replay.logs import replay
 from handrail.evals.suite.logs import read_log
-from handrail.gateways.chat import Proxy, Upstream, listening
+from handrail.gateways.chat import Proxy, Upstream
 from handrail.policy.engine import Engine
 from handrail.policy.loader import build_policy
 from handrail.providers.fields import NO_CONTENT, PAYLOADS, SETTINGS
@@ -341,7 +342,7 @@ async def assert_lawful_in_logs(write, planted):
 async def served(upstream):
     proxy = Proxy(Engine(build_policy(POLICY)), Upstream(upstream.base_url, 60), 2**20)
     at_once = asyncio.Semaphore(16)
-    async with listening(proxy, "127.0.0.1", 0) as url, aiohttp.ClientSession(url) as client:
+    async with listening(proxy) as url, aiohttp.ClientSession(url) as client:
 
         async def post(path, body):
             async with at_once, client.post(path, json=body) as answer:

@@ -5,10 +5,11 @@ import json
 
 import aiohttp
 import pytest
+from proxies import listening
 from servers import APIS, Server, replying, request_for
 
 from handrail import Guard
-from handrail.gateways.chat import Proxy, Upstream, listening
+from handrail.gateways.chat import Proxy, Upstream
 from handrail.policy.engine import Engine
 from handrail.policy.loader import build_policy
 from handrail.testing import assert_passes
@@ -64,7 +65,7 @@ def asserted(messages, check):
 async def through_serve(policy, model, api, streamed):
     seen = []
     engine = Engine(build_policy(policy), on_evaluation=seen.append)
-    async with listening(Proxy(engine, Upstream(model.base_url, 60), 2**20), "127.0.0.1", 0) as url:
+    async with listening(Proxy(engine, Upstream(model.base_url, 60), 2**20)) as url:
         path, body = request_for(api, [ASKED], streamed)
         async with aiohttp.request("POST", url + path, json=body) as answer:
             await answer.read()

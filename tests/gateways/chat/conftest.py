@@ -10,9 +10,10 @@ import httpx2
 import openai
 import pytest
 from google import genai
+from proxies import listening
 from servers import APIS, chat_model, request_for
 
-from handrail.gateways.chat import Proxy, Upstream, listening
+from handrail.gateways.chat import Proxy, Upstream
 from handrail.policy.engine import Engine
 from handrail.policy.loader import build_policy
 
@@ -176,7 +177,7 @@ def serve(http):
         model = None if url else models.enter_context(chat_model(script))
         guarding = engine(build_policy({"guards": guards, "permissions": permissions}), **options)
         proxy = Proxy(guarding, Upstream(url or model.base_url, timeout), largest_body, retries=retries)
-        return Gateway(run(proxies.enter_async_context(listening(proxy, "127.0.0.1", 0))), model, http)
+        return Gateway(run(proxies.enter_async_context(listening(proxy))), model, http)
 
     with ExitStack() as models:
         yield serve

@@ -21,7 +21,7 @@ from handrail.gateways.chat.relay import Channel
 from handrail.gateways.chat.routes import api_of
 from handrail.gateways.chat.upstream import TOKEN_HEADER
 from handrail.gateways.connections import Handler
-from handrail.gateways.http import addresses_of, bound, on_sockets
+from handrail.gateways.http import addresses_of, on_sockets
 from handrail.policy.reload import WatchedPolicy
 from handrail.policy.telemetry import in_request, listener, under_remote_span
 from handrail.store import Approvals
@@ -125,11 +125,3 @@ class Server:
             GaugeMetricFamily("handrail_waiting_approvals", "Requests that a person can answer.", waiting),
         ]
         return web.Response(body=self.proxy.metrics.text(gauges), headers={"Content-Type": CONTENT_TYPE})
-
-
-@asynccontextmanager
-async def listening(proxy: Proxy, host: str, port: int) -> AsyncIterator[str]:
-    """Serves while inside, and yields its URL."""
-    with bound(host, port) as (sockets, url):
-        async with Server(proxy).serving(sockets):
-            yield url
