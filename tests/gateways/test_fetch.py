@@ -3,6 +3,8 @@ import gzip
 import socket
 import subprocess
 import sys
+import zlib
+from base64 import a85encode
 
 import pytest
 from aiohttp import web
@@ -22,6 +24,11 @@ def answer(request):
         "/utf-16": web.Response(body="mail kim@shop.test".encode("utf-16"), content_type="text/csv"),
         "/latin": web.Response(body="In Zürich".encode("latin-1"), content_type="text/html", charset="ISO-8859-1"),
         "/mislabelled": web.Response(body=b"In Bern \xff", content_type="text/html", charset="cp037"),
+        "/meta": web.Response(body='In Москве <meta charset="windows-1251">'.encode("cp1251")),
+        "/feed": web.Response(body="In Москве <?xml version='1.0' encoding='KOI8-R'?>".encode("koi8-r")),
+        "/unlabelled": web.Response(body="In Zürich".encode("cp1252"), content_type="text/csv"),
+        "/broken": web.Response(body="In Москве ".encode() + b"\xd0"),
+        "/pdf": web.Response(body=b"%PDF-1.3\nstream\n" + a85encode(zlib.compress(b"(kim@shop.test) Tj"))),
         "/picture": web.Response(body=PICTURE, content_type="image/png"),
         "/slow": Stream(["start"], ends="hang"),
     }.get(request.path, "mail kim@shop.test")
@@ -129,15 +136,16 @@ def test_guards_see_what_is_sent_and_what_comes_back(get, first):
 
 def test_a_body_that_guards_cannot_read_is_withheld(get, first):
     guard = guard_for(first, guards={"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}})
-    with pytest.raises(Blocked, match="no UTF-8 text"):
-        get(guard, f"{first.url}/utf-16")
+    for page in ("utf-16", "pdf"):
+        with pytest.raises(Blocked, match="no UTF-8 text"):
+            get(guard, f"{first.url}/{page}")
     assert get(guard, f"{first.url}/picture").body == PICTURE
     assert get(guard_for(first), f"{first.url}/utf-16").body.decode("utf-16") == "mail kim@shop.test"
 
 
-@pytest.mark.parametrize("page", ["latin", "mislabelled"])
+@pytest.mark.parametrize("page", ["latin", "mislabelled", "meta", "feed", "unlabelled", "broken"])
 def test_a_page_in_another_charset_is_read(get, first, page):
-    words = {"check": {"banned_words": ["Zürich", "Bern"]}, "stages": ["tool_result"], "on_fail": "redact"}
+    words = {"check": {"banned_words": ["Zürich", "Bern", "Москве"]}, "stages": ["tool_result"], "on_fail": "redact"}
     assert get(guard_for(first, guards={"words": words}), f"{first.url}/{page}").text.startswith("In [REDACTED]")
 
 

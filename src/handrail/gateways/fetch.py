@@ -32,7 +32,9 @@ _REDIRECTS = {301, 302, 303, 307, 308}
 # Any other header may be a credential.
 _FOR_ANY_ORIGIN = {"accept", "accept-language", "content-type", "range", "user-agent"}
 _FROM_THE_REQUEST_ITSELF = {"host", "content-length", "transfer-encoding"}
-_CHARSET = re.compile(r'(?i)charset="?([\w-]+)')
+_CHARSET = re.compile(r"""(?i)(?:charset|encoding)=["']?([\w-]+)""")
+_HEAD = 4096  # The bytes in which a page or a feed names its charset.
+_STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 _ASCII = bytes(range(32, 127))
 _UNREAD = "It is no image, no audio and no UTF-8 text, so it cannot be checked."
 
@@ -58,16 +60,20 @@ class Fetched:
 
     @property
     def text(self) -> str:
-        """The body as UTF-8, or if it is none, in the charset that its header names. An image or audio has none."""
+        """What guards read: the body as UTF-8, or else in the charset that its header or its start names.
+
+        If Python knows no such charset, bytes that are no UTF-8 are taken for Windows-1252, and guards miss words in
+        any other script. An image or audio has no text.
+        """
         with suppress(UnicodeError):
             return self.body.decode()
         if _media_in(self):
             return ""
         with suppress(LookupError, ValueError):
-            named = _CHARSET.search(self.headers.get("Content-Type", ""))
+            named = _CHARSET.search(f"{self.headers.get('Content-Type', '')} {self.body[:_HEAD].decode('latin-1')}")
             if named and _ASCII.decode(named[1]) == _ASCII.decode():  # Any other would hide plain words from guards.
                 return self.body.decode(named[1], errors="replace")
-        return self.body.decode(errors="replace")
+        return self.body.decode(errors="surrogateescape").translate(_STRAY_BYTES)
 
 
 def fetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fetched:
@@ -114,8 +120,9 @@ async def afetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fet
         text, media = fetched.text, _media_in(fetched)
         shown = Message("tool", parts=(media,)) if media and not text else text
         cleared = (await call.clear(shown)).text
-    # UTF-16 and archives hold NUL bytes. Read as UTF-8, they would hide every word from the guards.
-    if b"\0" in fetched.body and not media and engine.would_enforce("tool_result", FETCH):
+    # Read as text, these would hide every word from the guards. UTF-16 and archives hold NUL bytes, and a PDF need not.
+    is_binary = b"\0" in fetched.body or fetched.body.startswith(b"%PDF-")
+    if is_binary and not media and engine.would_enforce("tool_result", FETCH):
         engine.refuse(denial("tool_result", Cause.ERROR, "error", _UNREAD, FETCH))
     return fetched if cleared == text else replace(fetched, body=cleared.encode())
 
