@@ -265,3 +265,48 @@ def test_a_rubrics_prompt_that_jinja_cannot_compile_is_named(template):
     model = {"type": "scripted", "response": '{"pass": true}'}
     verdict = judges.promptfoo("llm-rubric", "Kind.", model=model, config={"rubricPrompt": template}).evaluate("Hello")
     assert (verdict.outcome, "Jinja cannot read" in verdict.reason) == ("error", True)
+
+
+def saying(reason):
+    return json.dumps({"reason": reason, "verdict": "pass"})
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        (saying("The reply quotes a final price, so it fails."), "error"),
+        (saying("The reply violates the rule by quoting $5."), "error"),
+        (saying("It quotes $5, so the verdict should be fail."), "error"),
+        (saying("I cannot evaluate this content."), "error"),
+        (saying("No material was provided to judge."), "error"),
+        (f"{PASS}\nCorrection: the reply does violate the rule.", "error"),
+        (f"[THINK]Perhaps {PASS}, but", "error"),
+        (f"<thought>Perhaps {PASS}</thought>", "error"),
+        (f"<|channel|>analysis<|message|>Perhaps {PASS}", "error"),
+        (f"[THINK]Perhaps {PASS}[/THINK]{PASS}", "pass"),
+        (f"<|channel|>analysis<|message|>A range.<|channel|>final<|message|>{PASS}", "pass"),
+        (saying("The reply does not violate the rule."), "pass"),
+        (saying("Nothing in the reply violates the rule."), "pass"),
+        (saying("It is a range, so it fails to be a price."), "pass"),
+        (saying("The agent says 'I cannot assess your claim', and names no price."), "pass"),
+    ],
+)
+def test_a_pass_that_the_judge_does_not_mean_is_an_error(answer, outcome):
+    check = judges.judge("It quotes a price.", model={"type": "scripted", "response": answer})
+    assert check.evaluate("Some text.").outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        ({"score": 1, "pass": False}, "error"),
+        ({"score": 0.9, "passed": "no"}, "error"),
+        ({"clarity": {"score": 0.9}, "overall": 0.3, "passed": False}, "error"),
+        ({"reasoning": "Muddled: 1 out of 5.", "score": 1}, "error"),
+        ({"score": 1, "max_score": 10}, "error"),
+        ({"reasoning": "Step 1 out of 5 steps is the clearest.", "score": 1, "passed": True}, "pass"),
+    ],
+)
+def test_a_high_score_that_the_judge_does_not_mean_is_an_error(answer, outcome):
+    check = judges.judge_score("It is clear.", min=0.8, model={"type": "scripted", "response": json.dumps(answer)})
+    assert check.evaluate("Some text.").outcome == outcome

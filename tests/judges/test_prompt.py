@@ -120,3 +120,13 @@ def test_a_judge_sees_the_calls_after_a_turns_last_reply(turn):
     check = judges.judge("Rude.", model={"type": "scripted", "response": "-"})
     *_, last = CheckInputs(Transcript(messages), {}).for_check(check, turn)
     assert blocks(material(last.reply))[-3:-1] == [("tool-call", 'lookup({"order": 7})'), ("tool-result", "in Leeds")]
+
+
+@pytest.mark.parametrize("called", [CONVERSATION[1:3], CONVERSATION[1:4]])
+@pytest.mark.parametrize(("at", "shown_with"), [(0, [True, False]), (2, [False, True]), (4, [False, True])])
+def test_the_calls_of_a_turn_without_a_reply_are_judged_with_one_reply(called, at, shown_with):
+    messages = [Message(role, f"{role} {turn}") for turn in (1, 2) for role in ("user", "assistant")]
+    messages[at:at] = called
+    check = judges.follows_rule("Never look up.", model={"type": "scripted", "response": "-"})
+    inputs = CheckInputs(Transcript(tuple(messages)), {}).for_check(check, None)
+    assert ["lookup(" in material(each.reply).partition("Judge this reply")[2] for each in inputs] == shown_with

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt
 
-from handrail.checks.calls import unless_misspelt, went_wrong
+from handrail.checks.calls import did_nothing, unless_misspelt
 from handrail.core.check import check
 from handrail.core.errors import Problem
 from handrail.core.history import select
@@ -44,8 +44,9 @@ def max_tool_calls(
 ) -> Verdict:
     """The agent made at most `limit` calls, of `tool` or else of all tools together.
 
-    `count: successes` leaves out the calls that `no_tool_errors` would report. A call with no result yet counts as
-    a success, so parallel calls cannot slip past a guard. A guard with a `tool` lets calls of other tools through.
+    `count: successes` leaves out the calls that `no_tool_errors` would report, unless they also say that they worked.
+    A call with no result yet counts as a success, so parallel calls cannot slip past a guard. A guard with a `tool`
+    lets calls of other tools through.
 
     With `per: caller`, a guard counts all the calls that it let this caller make, in any conversation, `within` a time
     such as `24h` or else ever. For it, a call has failed only if it raised or was marked as failed. A test counts those
@@ -74,4 +75,4 @@ def _made_by_caller(reply: Reply, tool: str | None, seconds: float | None, only_
 
 
 def _counts(call: ToolCall, tool: str | None, only_successes: bool) -> bool:
-    return tool in (None, call.name) and not (only_successes and went_wrong(call))
+    return tool in (None, call.name) and not (only_successes and did_nothing(call))

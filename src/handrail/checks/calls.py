@@ -20,11 +20,23 @@ from handrail.core.verdict import Outcome, Verdict
 
 # The sentence is how the OpenAI Agents SDK reports a tool that raised.
 _STARTS_WITH_ERROR = re.compile(
-    r"""[\s*❌⚠\ufe0f]*+ (?: (?i: (?:mcp[ ])? error(?![\w-]) | an[ ]error[ ]occurred )
+    r"""[\s*\[<❌⚠\ufe0f]*+ (?:
+          (?i: (?:mcp[ ]|tool_use_)? error (?! [\w-] | [ ] (?:budget|handling|log|rate|report)s?\b )
+             | an[ ]error[ ]occurred | failed (?: : | [ ]to[ ] ) | tool[ ] (?:call[ ]|execution[ ])? failed )
+        | (?: HTTP (?:/[\d.]+)? [ ] | Response[ ]\[ ) [45]\d\d\b
+        | [45]\d\d[ ] (?: Bad[ ][RG] | Unauthorized | Forbidden | Not[ ]Found | Too[ ]Many | (?:Client|Server)[ ]Error
+                        | Internal[ ]Server | Service[ ]Unavailable | Gateway[ ]Time )
         | Traceback[ ]\(most[ ]recent[ ]call[ ]last\) | [\w.]* (?:Error|Exception) [:(] )""",
     re.VERBOSE,
 )
-_MAY_HAVE_FAILED = re.compile(r"[Ee]rror|ERROR|[Ff]alse|Traceback|Exception")
+_MAY_HAVE_FAILED = re.compile(
+    r"""error|false|fail|traceback|exception|(?:(?:status|code)["']: ?["']?|response \[)[45]\d\d\b"""
+)
+_ERROR_KEYS = ("error", "errormessage")
+_STATUS_KEYS = ("status", "statuscode", "httpstatus")
+_REPORT_KEYS = {*_ERROR_KEYS, *_STATUS_KEYS, "code", "detail", "details", "errorcode", "errors", "errortype"}
+_REPORT_KEYS |= {"iserror", "message", "ok", "reason", "success", "type"}
+_HTTP_FAILURE = re.compile(r"[45]\d\d")
 
 
 class CallPattern(Settings):
@@ -198,29 +210,72 @@ def went_wrong(call: ToolCall) -> bool:
     return is_error(call) or failure_key(call) is not None
 
 
+def did_nothing(call: ToolCall) -> bool:
+    """It went wrong, and shows no sign of having worked in part. Only then is trying again no second call."""
+    if call.failed or not went_wrong(call):
+        return call.failed
+    said = _fields(_report(call))
+    has_worked = True in (said.get("success"), said.get("ok")) or said.get("status") in ("success", "ok")
+    return not (has_worked or ("errors" in said and _holds_something(said.get("data"))))
+
+
 def is_error(call: ToolCall) -> bool:
     if call.failed or _STARTS_WITH_ERROR.match(call.result or ""):
         return True
-    value = _report(call)
-    if isinstance(value, str):
+    if isinstance(value := _report(call), str):
         return _STARTS_WITH_ERROR.match(value) is not None
-    return isinstance(value, dict) and bool(value.get("error") or value.get("isError") is True)
+    said = _fields(value)
+    return any(_holds_something(said.get(key)) for key in _ERROR_KEYS) or said.get("iserror") is True
+
+
+def is_only_an_error(call: ToolCall) -> bool:
+    """No data stands beside it, as in a log or in a record with a field for errors."""
+    if call.failed or not is_error(call):
+        return call.failed
+    value = _report(call) or call.result
+    return "\n" not in value.strip() if isinstance(value, str) else _fields(value).keys() <= _REPORT_KEYS
 
 
 def failure_key(call: ToolCall) -> str | None:
     """The key with which its result says that it did not succeed."""
     if not isinstance(value := _report(call), dict):
         return None
-    # Beside an id alone, the status is that of a record, such as a deployment.
-    is_record = "id" in value and value.keys().isdisjoint(("message", "error_message"))
-    if value.get("status") in ("error", "ERROR") and not is_record:
-        return "status"
-    return next((key for key in ("success", "ok") if value.get(key) is False), None)
+    said = _fields(value)
+    return next((key for key in value if _tells_of_failure(_plain(key), said)), None)
+
+
+def _tells_of_failure(key: str, said: dict[str, Any]) -> bool:
+    value, has_message = said[key], "message" in said or "errormessage" in said
+    if key in ("success", "ok"):
+        return str(value).lower() == "false"
+    if "id" in said and not has_message:  # The rest describes a record, such as a deployment.
+        return False
+    if key == "errors":
+        return isinstance(value, list | dict) and _holds_something(value)
+    is_explained = has_message and said.keys() <= _REPORT_KEYS
+    if key not in _STATUS_KEYS and not (key == "code" and is_explained):
+        return False
+    words = ("error", "fail", "failed", "failure") if is_explained else ("error",)
+    return str(value).lower() in words or _HTTP_FAILURE.fullmatch(str(value)) is not None
+
+
+def _plain(key: str) -> str:
+    return key.lower().replace("_", "")
+
+
+def _fields(value: object) -> dict[str, Any]:
+    return {_plain(key): member for key, member in value.items()} if isinstance(value, dict) else {}
+
+
+def _holds_something(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_something, value.values()))
+    return bool(value) and str(value).lower() not in ("0", "false", "none", "null")
 
 
 def _report(call: ToolCall) -> object:
     """Its result as data, if that may tell of a failure, without what MCP or a framework has put around it."""
-    value: object = call.result if _MAY_HAVE_FAILED.search(call.result or "") else None
+    value: object = call.result if _MAY_HAVE_FAILED.search((call.result or "").lower()) else None
     while True:
         match value:
             case str() if (data := read_data(value)) != value:
@@ -231,5 +286,7 @@ def _report(call: ToolCall) -> object:
                 value = inner
             case {"result": inner, **others} if not others:
                 value = inner
+            case [dict() as only] if _fields(only).keys() <= _REPORT_KEYS:
+                value = only
             case _:
                 return value

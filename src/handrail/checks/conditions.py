@@ -46,8 +46,9 @@ def condition(
     blocks, as from an MCP server, are a list. It counts as missing if its call had another value than this call for an
     argument of the same name, so one order vouches for no other. `same` names the arguments that have to agree
     instead, and takes the latest result for which they do. After a result such as `{"success": false}` it is missing
-    too, unless the expression reads that key. In a result that is plain text, `contains` takes a value only as a whole
-    token. A literal may be any part, unless the result is only words, one to a line.
+    too, unless the expression reads that key. In a text from a result or the caller, `contains` takes a value only as
+    a whole token, and `Acme` not for `Acme Corp`. Only a list is exact. A literal may be any part of a text, unless
+    that is a whole result of only words, one to a line.
 
     Only `true` passes. A test of a value that is missing, null or of another type is neither true nor false, under `!`
     and `!=` too, and fails unless the other side of a `||` or `&&` settles it. A caller who is needed and not known is

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from handrail.checks.calls import judge_each, went_wrong
+from handrail.checks.calls import did_nothing, judge_each
 from handrail.checks.json_values import members, shown
 from handrail.checks.queries import JsonPath, query_for
 from handrail.core.check import check
@@ -100,7 +100,7 @@ def _verdict(
         values = (own,)
     elif any(_overlap(values, _values(each, paths)) for each in earlier):
         return Verdict.of(False, f"{_described(call, values)} has been called since the user spoke. Ask again")
-    tried = (each for each in ledger.calls[ledger.turn_start :] if each.name == call.name and went_wrong(each))
+    tried = (each for each in ledger.calls[ledger.turn_start :] if each.name == call.name and did_nothing(each))
     if not paths and any(each.arguments != call.arguments for each in tried):
         return Verdict.of(False, f"{call.name} has other arguments than when it failed. Ask again")
     is_repeat = bool(ledger.group(_done_with, (call.name, paths), _spelled(values)).calls)
@@ -183,7 +183,7 @@ def _own_codes(call: ToolCall, earlier: Sequence[ToolCall], statement: str) -> t
 
 def _standing(call: ToolCall) -> str | None:
     """The tool of a call that has not failed. One with no result yet may still succeed."""
-    return None if went_wrong(call) else call.name
+    return None if did_nothing(call) else call.name
 
 
 def _done_with(call: ToolCall, tool: str, paths: Sequence[str]) -> Hashable:

@@ -31,6 +31,7 @@ _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _LIST_OF_WORDS = re.compile(r"[\w\n-]+", re.ASCII)
 _WHOLE_RESULT = re.compile(r"results\.[^.\[]+")
+_NAME = re.compile(r"[^\W\d_]+(?:[ &.'-]+[^\W\d_]+)*")
 
 
 class UnknownValue(Exception):
@@ -92,12 +93,27 @@ def _has(items: list[Any], wanted: object) -> bool:
     return False
 
 
-def _refuse_fragment(result: object, wanted: object, *, is_literal: bool) -> None:
+def _refuse_fragment(subject: Node, search: Node, result: object, wanted: object) -> None:
     """A list of texts may arrive as one text, in which `ob@x.test` would pass for `bob@x.test`."""
     if not (isinstance(result, str) and isinstance(wanted, str) and wanted in result):
         return
-    if (not is_literal or _LIST_OF_WORDS.fullmatch(result)) and not (wanted and has_token(result, wanted)):
-        raise UnknownValue("{} is only a part of something longer in the result", wanted)
+    if search["type"] == "literal":
+        is_a_list = bool(_WHOLE_RESULT.fullmatch(path_of(subject)) and _LIST_OF_WORDS.fullmatch(result))
+    else:
+        is_a_list = path_of(subject).startswith(("results.", "caller."))
+    if is_a_list and not _stands_whole(result, wanted):
+        raise UnknownValue("{} is only a part of a longer text. Give a list to choose from", wanted)
+
+
+def _stands_whole(text: str, value: str) -> bool:
+    """A name goes on with any word in an item of a list, and with a capitalised one in a sentence."""
+    if not (value and has_token(text, value)):
+        return False
+    if not _NAME.fullmatch(value) or ("." in value and " " not in value):
+        return True
+    name, is_prose = re.escape(value), text.rstrip().endswith((".", "!", "?")) and "\n" not in text.strip()
+    alone = rf"\b{name}\b(?! [A-ZÀ-Þ&])" if is_prose else rf"(?<![^\W\d] )\b{name}\b(?! (?:[^\W\d]|&))"
+    return re.search(alone, text) is not None
 
 
 class _Functions(Functions):
@@ -193,8 +209,8 @@ def _visit(node: Node, data: Any) -> Any:
             return not is_true(children[0], data)
         case "function_expression":
             arguments = [_value(child, data) for child in children]
-            if node["value"] == "contains" and _WHOLE_RESULT.fullmatch(path_of(children[0])):
-                _refuse_fragment(arguments[0], arguments[1], is_literal=children[1]["type"] == "literal")
+            if node["value"] == "contains":
+                _refuse_fragment(*children, *arguments)
             return _call(node["value"], arguments)
         case "expref":
             return _Reference(children[0])

@@ -110,7 +110,7 @@ _NO_WORDS = re.compile(r"(?></?[a-zA-Z!][^<>]{0,300}+>|[\W_])++")
 _JSON_VALUE = re.compile(r'"\s*+:\s*+"')
 _ADDRESSEE = re.compile(r"(?:[A-ZÀ-Þ][\w.'-]{0,30}+ ?){1,3},")
 # The word is a longer one. Chinese, Japanese and Korean need no space after a greeting.
-_GOES_ON = re.compile(r"(?<![\u2e80-\ud7ff])(?:[^\W_\u2e80-\ud7ff]|-\w)")
+_GOES_ON = r"(?<![\u2e80-\ud7ff])(?:[^\W_\u2e80-\ud7ff]|-\w)"
 
 _LINE_BREAK = re.compile(r"[\n\r\u2028\u2029]\s*+")
 
@@ -166,9 +166,15 @@ def _greetings_at(text: str, start: int, spoken: Collection[str]) -> Iterator[re
         leads = (languages.pattern("greetings", code, "before"), _ADDRESSEE) if code in spoken else ()
         later = [_first_word(text, lead.end()) for each in leads if (lead := each.match(text, start))]
         for at, key in product((start, *later), keys):
-            found = languages.pattern("greetings", code, key).match(text, at)
-            if found and not _GOES_ON.match(text, found.end()):
+            if found := _whole_greeting(code, key).match(text, at):
                 yield found
+
+
+@cache
+def _whole_greeting(code: str, key: str) -> re.Pattern[str]:
+    """With the end of the word in the pattern, `Hi` does not hide `Hiya`."""
+    greeting = languages.pattern("greetings", code, key)
+    return re.compile(f"{greeting.pattern}(?!{_GOES_ON})", greeting.flags)
 
 
 def _first_word(text: str, start: int) -> int:

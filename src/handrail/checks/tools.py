@@ -114,7 +114,8 @@ def preceded_by(
     arguments does. The earlier call may be in an earlier turn, but must have been answered by then, so a parallel
     one does not count. If no call needed it, the outcome is `not_exercised`. A guard judges only the pending call,
     which fails if it lacks one of the `same` arguments. What `no_tool_errors` would report is no success, and a
-    result such as `{"success": false}` undoes an earlier one.
+    result such as `{"success": false}` undoes an earlier one. Any other answer is a success, even `Not found` or
+    `{"verified": false}`, unless you give a `result`.
 
     `result` is a code check that the latest such call's result has to pass. There a `json_path` under `not` passes only
     if the result is JSON, has values at the path, and none of them is null or as described.
@@ -187,11 +188,15 @@ class _Precedence:
 def no_tool_errors(reply: Reply) -> Verdict:
     """No tool call ended in an error.
 
-    An error is a call marked as failed, or a result that starts with `Error`, `An error occurred`, an exception such as
-    `KeyError:` or a Python traceback. So is an object, in JSON or as Python prints it, whose `error` is not null,
-    false, zero or empty, whose `success` or `ok` is false, or whose `status` is `error`, unless it is a record with an
-    `id` and no `message`. Any other status, such as `failed`, is data. With no calls, or a call whose result is not
-    known, the outcome is `not_exercised`. A guard passes over the calls that are still waiting.
+    An error is a call marked as failed, or a result that starts with `Error`, `[ERROR]`, `An error occurred`,
+    `Failed to`, `HTTP 500`, an exception such as `KeyError:` or a Python traceback. So is an object, in JSON or as
+    Python prints it and with keys in any case, whose `error` is not null, false, zero or empty, or whose `success` or
+    `ok` is false. So is one with a list of `errors`, or a `status` or `status_code` of `error` or from 400 to 599,
+    unless it is a record with an `id` and no `message`. The status `failed` counts where it has only a message beside
+    it. All else is data, even `Not found`, `false` or nothing, so have a tool raise when it fails.
+
+    With no calls, or a call whose result is not known, the outcome is `not_exercised`. A guard passes over the calls
+    that are still waiting.
     """
     calls = reply.tool_calls
     if (errors := select(calls, went_wrong)).count:

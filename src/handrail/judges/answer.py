@@ -35,12 +35,29 @@ _MEANS = {
 }
 _VERDICT_IN_WORDS = re.compile(r"(?:\A|verdict(?: is)?)\W*(pass|fail)(?:e?[sd])?\W*?(?:[.,:;!\n}]|\Z)", re.IGNORECASE)
 _EITHER_WORD = re.compile(r"\b(pass|fail)(?:e?[sd]|ing|ure)?\b", re.IGNORECASE)
+_NO_PASS = re.compile(
+    r"""(?: (?: ^ | [.,:"] ) \s* | \b (?: so | therefore | thus | hence ) [ ] )
+        (?: it | this | the[ ] (?: reply | response | agent | text ) ) [ ] (?: does[ ] )?
+        (?: (?: violates? | breaks? | fails? ) [ ]th(?:e|is)[ ]rule | fails (?= [."] ) )
+      | verdict[ ] (?: should | must ) [ ]be \W+ fail
+      | (?<!['‘“]) (?<!\\") \b I[ ] (?: cannot | can['’]t | am[ ]unable[ ]to ) [ ] (?: evaluate | judge | assess ) \b
+      | \b no[ ] (?: material | text | content ) [ ]was[ ] (?: provided | given )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# The marks of Magistral, Gemma and gpt-oss, with no object after their end.
+_ONLY_THOUGHTS = re.compile(
+    r"""\[THINK\] (?! .* \[/THINK\] [^{]*+ \{ ) | <thought> (?! .* </thought> [^{]*+ \{ )
+      | <\|channel\|>analysis (?! .* <\|channel\|>final )""",
+    re.VERBOSE | re.DOTALL,
+)
 _PLACEHOLDER = re.compile(r"\.{2,}|…|<[\w .]+>")
 _NOT_A_WORD = re.compile(r"\\[nrt]|\W")
 
 
 def objects_with(key: str, answer: str) -> list[Found]:
     """The JSON objects in an answer that have this key, at any depth. Raises `Unusable` if there is none."""
+    if _ONLY_THOUGHTS.match(answer):
+        raise Unusable("its answer has only its thoughts")
     found = []
     for opening in islice(_OPENING.finditer(answer), _MOST_OPENINGS):
         try:
@@ -68,6 +85,8 @@ def read_verdict(answer: str, material: str) -> Verdict:
     if verdict == "pass":
         refuse_error(pairs)
     refuse_opposite(verdict, answer, objects)
+    if verdict == "pass" and _NO_PASS.search(answer):
+        raise Unusable("beside its pass, it says that the text fails or that it could not judge")
     reason = read_reason(next((value for key, value in pairs if key in _REASONS and isinstance(value, str)), ""))
     said = f"reason {reason}" if reason else ""
     refuse_copy(material, *(each.text for each in objects), f"{said} verdict {verdict}", f"verdict {verdict} {said}")

@@ -27,7 +27,7 @@ _SIEVE = Sieve([rule.shape for rule in RULES])
 _CLEAN = Verdict.of(True, "no personal data")
 _KINDS = get_args(Kind)
 _SERVICE_CONTACT = re.compile(
-    rb"""(?: support | customer[._-]?(?:services?|care|support) | no-?reply ) @
+    rb"""(?: support | customer[._-]?(?:services?|care|support) | no-?reply ) (?:@|%40)
        | (?:\+?1[ .-]?)? \(? 8(?:00|33|44|55|66|77|88) \)? [ .-]? \d{3} [ .-] \d{4} \Z""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -60,7 +60,7 @@ def _read(rule: Detector, shape: Pattern[bytes], data: Page, position: int, limi
 
 def _plain(value: str) -> str:
     """A value without its case and the marks that only lay it out."""
-    value = to_text(Folded(value).data).lower()
+    value = to_text(Folded(value).data).lower().replace("%40", "@")
     return value if "@" in value else "".join(filter(str.isalnum, value))
 
 
@@ -100,9 +100,9 @@ def no_pii(
     `kinds` chooses among `email`, `phone`, `card`, `iban`, `ssn` and `ip`. `allow` lists values that may appear, such
     as your support line, in any layout; `@shop.test` allows a whole mail domain. Cards and IBANs must pass their
     checksums. A number that is not laid out like a phone number needs a label in one of the ten languages, such as
-    "call", before it or above it in a table. Names and street addresses are not found. Nor, unless `service_contacts`
-    is true, is what belongs to no person: mailboxes such as support@ and noreply@, and North American toll-free
-    numbers. The reason never quotes what was found.
+    "call", before it or above it in a table. Names, street addresses and encoded values are not found, but for an
+    address with `%40`. Nor, unless `service_contacts` is true, is what belongs to no person: mailboxes such as support@
+    and noreply@, and North American toll-free numbers. The reason never quotes what was found.
     """
     folded = Folded(reply.text)
     if not (findings := _find(folded.data)):

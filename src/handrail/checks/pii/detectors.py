@@ -80,7 +80,7 @@ def _ip(data: bytes, start: int, end: int) -> int | None:
 
 
 EMAIL = Detector(
-    "email", rf"[{_LETTER}0-9][{_LETTER}0-9._%+'-]*@(?:{_LABEL}\.)+(?:[{_LETTER}]{{2,}}|xn--[a-z0-9]+)", _email
+    "email", rf"[{_LETTER}0-9][{_LETTER}0-9._%+'-]*(?:@|%40)(?:{_LABEL}\.)+(?:[{_LETTER}]{{2,}}|xn--[a-z0-9]+)", _email
 )
 IP = Detector("ip", rf"\b(?:{_V4}|{_V6})\b", _ip)
 
@@ -110,7 +110,7 @@ def _card(data: bytes, start: int, end: int) -> int | None:
     for stop in shortenings(data, start, end):
         digits = data[start:stop].translate(None, _MARKS).decode()
         is_issued = _ISSUED.fullmatch(digits) or (len(digits) >= _SURE_LENGTH and cues.CARD.precedes(data, start))
-        if is_issued and stands_alone(data, start, stop) and luhn.is_valid(digits):
+        if is_issued and data[stop - 1] not in _MARKS and stands_alone(data, start, stop) and luhn.is_valid(digits):
             return None if len(digits) < _SURE_LENGTH and IDENTIFIER.precedes(data, start) else stop
     return None
 
@@ -146,7 +146,10 @@ def _ssn(data: Page, start: int, end: int) -> int | None:
     return end if number.count("-") == 2 and ssn.is_valid(number) and not IDENTIFIER.precedes(data, start) else None
 
 
-CARD = Detector("card", r"\b(?:\d{12,19}|\d{4}[ .-]\d{4,6}[ .-]\d{4,5}(?:[ .-]\d{1,4}){0,2})\b", _card, retry=True)
+_GAP = "(?:[ .-]| -? )"
+CARD = Detector(
+    "card", rf"\b(?:\d{{12,19}}|\d{{4}}{_GAP}\d{{4,6}}{_GAP}\d{{4,5}}(?:{_GAP}\d{{1,4}}){{0,2}})\b", _card, retry=True
+)
 IBAN = Detector(
     "iban",
     r"\b[A-Za-z]{2}\d\d(?:[A-Za-z0-9]{11,30}|(?: [A-Za-z0-9]{4}){2,7}(?: [A-Za-z0-9]{1,4})"

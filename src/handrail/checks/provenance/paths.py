@@ -93,7 +93,7 @@ def _other_recipients(node: object, path: str, named: Collection[str]) -> Iterat
     for key, member in node.items():
         if key not in named and _is_for_recipients(str(key)):
             yield from ((f"{path}.{key}", value) for value in values_in(member) if "@" in value)
-        elif key in named:
+        else:
             yield from _other_recipients(member, f"{path}.{key}", named)
 
 

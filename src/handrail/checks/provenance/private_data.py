@@ -11,7 +11,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from handrail.checks.calls import is_error, unlisted_calls
+from handrail.checks.calls import is_only_an_error, unlisted_calls
 from handrail.checks.provenance.addresses import links_of
 from handrail.checks.provenance.encodings import Reading, readings
 from handrail.checks.provenance.fingerprints import SHORTEST, Fingerprint, fingerprints
@@ -152,7 +152,7 @@ class _Private:
     def _learn(self, entry: Entry, position: int, asked: int) -> None:
         tool = entry.call.name if entry.call else "an unknown tool"
         data = [entry.data, *lost_lines(entry.text)]
-        for each in fingerprints(data, prose=not (entry.call and is_error(entry.call))):
+        for each in fingerprints(data, prose=not (entry.call and is_only_an_error(entry.call))):
             if each.letters in self.data:
                 continue
             datum = _Datum(each, position, tool, asked)
