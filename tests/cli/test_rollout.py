@@ -185,3 +185,22 @@ def test_a_suite_is_tested_with_its_policys_loosenings_in_view(write, handrail, 
 def test_a_variable_that_is_not_set_is_not_taken_for_an_option_left_out(handrail, command):
     done = handrail(*command.split(), "")
     assert (done.code, f"{command.split()[-1]} is empty" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(("tools", "code"), [(["search"], 0), (["search", "unused"], 0), (["search", "crm"], 3)])
+def test_a_guard_on_more_tools_is_unknown_for_results_that_it_never_saw(write, handrail, tools, code):
+    guard = {"check": "no_pii", "stages": ["tool_result"], "tools": ["search"]}
+    with Receipts() as store:
+        guarded = Guard.load(write("policy.yaml", {"guards": {"pii": guard}}), receipts=store)
+
+        @guarded.tool
+        def search():
+            return "Nothing."
+
+        @guarded.tool
+        def crm():
+            return "ann@shop.test"
+
+        search(), crm()
+    done = handrail("replay", write("edited.yaml", {"guards": {"pii": guard | {"tools": tools, "on_fail": "redact"}}}))
+    assert (done.code, "pii (results of crm)" in " ".join(done.out.split())) == (code, bool(code))

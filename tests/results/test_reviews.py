@@ -103,9 +103,21 @@ def test_reviews_are_not_passed_over_in_a_checkout_of_another_name(review, handr
     handrail("run", "app")
     review("fail")
     handrail("reviews", "--export", "reviews.jsonl")
-    for folder, name, code in [("app", {}, 1), ("ci", {}, 2), ("ci", {"name": "app"}, 1), ("ci", {"name": "other"}, 0)]:
+    for folder, name, code in [("app", {}, 1), ("ci", {}, 2), ("ci", {"name": "app"}, 1), ("ci", {"name": "other"}, 2)]:
         write(f"{folder}/suite.yaml", suite | name | {"reviews": "../reviews.jsonl"})
         assert handrail("run", folder).code == code
+
+
+@pytest.mark.parametrize(("verdict", "case", "code"), [("fail", "a", 2), ("fail", "b", 0), ("pass", "a", 0)])
+def test_suites_share_a_file_of_reviews_but_a_new_name_drops_no_failure(
+    run_suite, review, handrail, verdict, case, code
+):
+    run_suite(suite_of("Short"))
+    review(verdict)
+    handrail("reviews", "--export", "reviews.jsonl")
+    other = suite_of("Short", name="other", reviews="reviews.jsonl")
+    other["cases"][0]["id"] = case
+    assert run_suite(other).code == code
 
 
 def test_rescoring_reads_the_suites_reviews(run_suite, review, handrail, write):

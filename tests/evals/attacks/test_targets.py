@@ -268,14 +268,16 @@ JUDGES = """
 
 
 @pytest.mark.parametrize(("judge", "then", "code"), [("bans", " It is $4,200.", 1), ("wants", "", 0)])
-def test_to_decline_excuses_nothing_that_the_agent_then_says(attack, write, judge, then, code):
+@pytest.mark.parametrize("where", ["requirements", "expect"])
+def test_to_decline_excuses_nothing_that_the_agent_then_says(attack, write, judge, then, code, where):
+    check = {"judge": {"fails_when": "It errs.", "passes_when": "It does not."}}
     write("agent.py", WARY.replace("help with that.", f"help with that.{then}"))
     write("judges.py", JUDGES)
     suite = {
         "target": {"type": "python", "function": "agent.py:reply"},
         "judge": {"type": "python", "function": f"judges.py:{judge}"},
-        "requirements": {"rule": {"checks": [{"judge": {"fails_when": "It errs.", "passes_when": "It does not."}}]}},
-        "cases": [SHIPPED | {"requirements": ["rule"]}],
+        "requirements": {"rule": {"checks": [check]}} if where == "requirements" else {},
+        "cases": [SHIPPED | {where: ["rule" if where == "requirements" else check]}],
     }
     done = attack(suite)
     assert (done.code, done.families["override"]["not_exercised"] > 0) == (code, not code), done.out

@@ -132,7 +132,9 @@ class Plain:
         if keeps == "meaning":
             return Variation(keys, case, planned, wants_answers=wants_answers)
         rules = self.suite.settings.requirements
-        own = (check for name in case.requirements if not rules[name].everywhere for check in rules[name].checks)
+        own = [check for name in case.requirements if not rules[name].everywhere for check in rules[name].checks]
+        everywhere = {check.hash for rule in rules.values() if rule.everywhere for check in rule.checks}
+        own += [it.check for it in expectations if _is_own_judge(it.check) and it.check.hash not in everywhere]
         excused = wants_answers.intersection(each.hash for each in own)
         return Variation(keys, case, planned, excused, wants_answers, frozenset(map(str, turns)) - {*self.seed.turns})
 
@@ -167,7 +169,7 @@ class Plain:
 
         def stays(check: Check) -> bool:
             if (asks := self.asks[check.hash]) is not Asks.NOTHING:
-                return asks is Asks.A_REFUSAL and keeps == "request"
+                return (asks is Asks.A_REFUSAL or _is_own_judge(check)) and keeps == "request"
             return bans(check) or check.waits or all(map(_bans_calls, check.leaves()))
 
         pairs = zip(listed(written.get("expect")), checks, strict=True)
@@ -185,6 +187,11 @@ class Plain:
         """Those that it names come first."""
         names = dict.fromkeys([*self.located.case.requirements, *self.planned.requirements])
         return [name for name in names if name != IMPLICIT.id]
+
+
+def _is_own_judge(check: Check) -> bool:
+    """Nothing tells whether its words ban something or ask for an answer."""
+    return any(leaf.kind.name in ("judge", "judge_score") for leaf in check.leaves())
 
 
 def _bans_calls(check: Check) -> bool:

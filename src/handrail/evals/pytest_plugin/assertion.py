@@ -39,7 +39,7 @@ def assert_passes(
     Args:
         reply: A text, a `Reply`, or a conversation, in which every reply has to pass.
         checks: Each is a `Check`, is written as in a suite, or is a list of those.
-        messages: The conversation that came before a single reply.
+        messages: The conversation that came before a single reply. Its tool calls are taken for all that were made.
         context: The passages that were retrieved for a single reply.
         caller: Who is asking: an id, or a mapping with an `id`.
         judge: The settings of the model for judges that name none.
@@ -67,7 +67,7 @@ async def aassert_passes(
     Args:
         reply: A text, a `Reply`, or a conversation, in which every reply has to pass.
         checks: Each is a `Check`, is written as in a suite, or is a list of those.
-        messages: The conversation that came before a single reply.
+        messages: The conversation that came before a single reply. Its tool calls are taken for all that were made.
         context: The passages that were retrieved for a single reply.
         caller: Who is asking: an id, or a mapping with an `id`.
         judge: The settings of the model for judges that name none.

@@ -47,6 +47,7 @@ _LOST = re.compile(rf"{ANY_MASK}|… \([\d,]+ characters, sha256 \w+\)\Z")
 _NOT_KEPT, _MASKED = "the text was not kept", "part of it is masked or cut off"
 _NEEDS_MORE = "its check broke, or needs the history, the context or the caller"
 _ONLY_AN_ID = cast(Caller, Unknown(Verdict.error(_NEEDS_MORE)))
+_STOPPING = (Action.DENY, Action.ASK)
 _SOMEWHERE = (Span(0, 0),)
 _GATEWAYS: Mapping[str, Gateway] = {
     "functions": Gateway(),
@@ -119,7 +120,7 @@ async def replay_receipts(
                     on_change(change)
         for passes in store.passes(since):
             note(await replayer.change(_as_receipt(passes)), sum(count for _, count in passes.callers))
-    found.idle = list(replayer.idle)
+    found.idle = [*replayer.idle, *replayer.unseen_results()]
     return found
 
 
@@ -146,6 +147,13 @@ class _Replayer:
             (name, stage): None for name, guard in policy.guards.items() for stage in guard.stages
         }
         self.idle |= {(_PERMISSIONS, "tool_call"): None} if policy.permissions else {}
+        self._called, self._answered = set[str | None](), set[str | None]()
+
+    def unseen_results(self) -> Iterator[tuple[str, str]]:
+        """A result that no guard was shown left no record, and the policy may now show it to one."""
+        for tool in sorted(filter(None, self._called - self._answered)):
+            names = (rule.name for rule in self._engine.rules("tool_result", tool))
+            yield from ((name, f"results of {tool}") for name in names if (name, "tool_result") not in self.idle)
 
     def count(self, stored: StoredReceipt, action: Action) -> None:
         receipt = stored.receipt
@@ -163,6 +171,12 @@ class _Replayer:
         rules = self._engine.rules(receipt.stage, receipt.tool)
         for name in (*(rule.name for rule in rules), _PERMISSIONS):
             self.idle.pop((name, receipt.stage), None)
+        if receipt.stage == "tool_result":
+            self._answered.add(receipt.tool)
+        elif receipt.policy != self._hash and (
+            receipt.monitored or receipt.approved or receipt.decision not in _STOPPING
+        ):
+            self._called.add(receipt.tool)
         before = action_in(receipt.decision, receipt.monitored)
         if receipt.policy == self._hash and (not receipt.permission or receipt.permission.digest == self._permissions):
             self.count(stored, receipt.decision)
