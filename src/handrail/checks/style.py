@@ -34,9 +34,9 @@ def _characters_left(prefix: str, limit: int) -> dict[str, int]:
 def max_words(reply: Reply, limit: NonNegativeInt) -> Verdict:
     """The text has at most `limit` words.
 
-    `don't`, `well-known`, `$25,000.50`, `U.S.` and a URL are one word each. A dash or an ellipsis parts words. List
-    markers, emoji and lone punctuation are not words. Each Chinese or Japanese character counts as one; other
-    scripts are parted only at white space.
+    `don't`, `well-known`, `$25,000.50`, `U.S.` and a URL are one word each. A dash, an ellipsis or a tag such as `<br>`
+    parts words. List markers, emoji and lone punctuation are not words. Each Chinese or Japanese character counts as
+    one; other scripts are parted only at white space.
     """
     count = prose.count_words(reply.text)
     excess = next(prose.word_spans(reply.text, skip=limit)).start if count > limit else None

@@ -15,6 +15,7 @@ ITEM_NUMBER = r"[0-9]{1,2}[.)]"
 # passes in C, where a pattern over the text itself takes many times as long as `str.split`.
 _WORD = re.compile(rb"(?:(?<!\.)\.++)?(?:c\.*|a[a.]*)")
 _NUMBERED_LINE = re.compile(rf"\n[ \t]*+{ITEM_NUMBER}(?=[ \t])")
+_BREAKING_TAG = re.compile(r"</?(?:br|hr|p|div|li|[ou]l|t[rdh]|table|h[1-6])(?:/?>|(?=\s))", re.IGNORECASE)
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _RANGE_DASH = re.compile(r"–(?<=[0-9]–)(?=[$€£]?[0-9])")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "IDEOGRAPHIC")
@@ -34,8 +35,14 @@ def _stand_in(character: str) -> str:
 _OUTLINE_OF_ASCII = ("c" + "".join(map(_stand_in, map(chr, range(1, 128)))).replace("'", ".")).encode().ljust(256)
 
 
+def _blanked(found: re.Match[str]) -> str:
+    return " " * len(found[0])
+
+
 def _outline(text: str) -> bytes:
-    text = _NUMBERED_LINE.sub(lambda number: " " * len(number[0]), "\n" + text)[1:]
+    text = _NUMBERED_LINE.sub(_blanked, "\n" + text)[1:]
+    if "<" in text:
+        text = _BREAKING_TAG.sub(_blanked, text)
     text = text.replace(_STANDS_ALONE, "'").replace("--", "  ").replace("...", ".. ")
     if not text.isascii():
         text = _NON_ASCII.sub(lambda run: "".join(map(_stand_in, run[0])), _RANGE_DASH.sub("-", text))
