@@ -28,6 +28,8 @@ def as_json(data: object, other: Callable[[object], str] = str) -> str:
 
 def own_text(value: object) -> str:
     """Raises `Unreadable`."""
+    if hasattr(value, "to_image_content") or hasattr(value, "to_audio_content"):  # An MCP server's media has no text.
+        return type(value).__name__
     text = str(value)
     if isinstance(value, _LAZY) or (type(value).__str__ is object.__str__ and _PLACEHOLDER.fullmatch(text)):
         raise Unreadable(type(value).__name__)

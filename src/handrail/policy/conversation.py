@@ -6,19 +6,48 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
+from itertools import chain
 from types import CodeType, FrameType
 from typing import NamedTuple, Self
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
+from pydantic import BaseModel
+
 from handrail.core.caller import Asker, Caller, CallerLike, asker, id_of, read_caller
 from handrail.core.conversation import Message, MessageLike
-from handrail.core.errors import InputError
+from handrail.core.errors import InputError, Problem
 from handrail.core.history import History, Ledger
 from handrail.core.parts import ToolCall
 from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
 from handrail.policy.tally import Tally, trial_tally
-from handrail.providers.messages import read_messages
+from handrail.providers.messages import MessageReader, read_messages
+
+
+class _GivenList:
+    """A program's own list of messages, to which it may go on adding."""
+
+    def __init__(self, messages: list[MessageLike]) -> None:
+        self._messages, self._seen, self._reader = messages, list(messages), MessageReader()
+
+    def added(self) -> list[Message]:
+        """Since the last look. One that cannot be read may be the user's, and so stands as a blank one of theirs."""
+        given, seen, reader = self._messages, self._seen, self._reader
+        if len(given) >= len(seen) and (not seen or given[len(seen) - 1] is seen[-1]):
+            seen += (new := given[len(seen) :])
+        else:  # It was trimmed.
+            known, self._seen = set(map(id, seen)), list(given)
+            new = [each for each in self._seen if id(each) not in known]
+        reader.messages, reader.after_thoughts = [], False
+        for each in new:
+            try:
+                reader.add([each.model_dump(exclude_none=True) if isinstance(each, BaseModel) else each])
+            except Problem:
+                reader.messages.append(_BLANK)
+        return reader.messages
+
+
+_BLANK = Message("user", "")
 
 
 class Conversation:
@@ -27,28 +56,56 @@ class Conversation:
     def __init__(
         self, messages: Iterable[MessageLike] = (), context: ContextLike | None = None, caller: CallerLike | None = None
     ) -> None:
+        self._given = _GivenList(messages) if isinstance(messages, list) else None
         self._messages = list(read_messages(messages))
         self._history = History(self._messages)
         self.context = read_context(context, NOT_GIVEN)
         self.caller = read_caller(caller)
         self.id = uuid4().hex
         self._begun: set[str] = set()
-        self._lock = threading.Lock()
+        self._guarded: set[str] = set()
+        self._announced: dict[str, ToolCall] = {}
+        self._last_added = ""
+        self._lock = threading.RLock()
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        return tuple(self._messages)
+        return tuple(self.history)
 
     @property
     def history(self) -> History:
-        return self._history.before(len(self._messages))
+        with self._lock:
+            for message in self._given.added() if self._given else ():
+                self._messages += self._not_yet_entered(message)
+                self._last_added = message.role
+            return self._history.before(len(self._messages))
+
+    def _not_yet_entered(self, message: Message) -> list[Message]:
+        """A guarded tool enters its own call and result. Any other's call is entered once its result shows it made."""
+        is_after_a_call = self._begun and (self._messages[-1].role == "tool" or self._messages[-1].open_calls)
+        if message.role == "user" and is_after_a_call and self._last_added != "tool":
+            return [_BLANK]  # A loop may hand over a result as the user's message, which must vouch for nothing.
+        if message.role == "tool":
+            call = self._announced.pop(message.tool_call_id, None)
+            ledger = self._history.before(len(self._messages)).summary(Ledger)
+            name = call.name if call else ledger.tool_of(message)
+            if name in self._guarded or (self._begun and name is None):
+                return []
+            if call and (entered := next(ledger.twins_of(call), None)) is not None:  # by `enforce_tool`
+                return [replace(message, tool_call_id=ledger.calls[entered].id)]
+            return [Message("assistant", tool_calls=(call,)), message] if call else [message]
+        calls = [call for call in message.open_calls if call.result is None or call.name in self._guarded]
+        self._announced |= {call.id: call for call in calls}
+        rest = tuple(part for part in message.parts if part not in calls)
+        return [replace(message, parts=rest)] if rest or not calls else []
 
     def begin(self, call: ToolCall) -> tuple[ToolCall, History]:
         """Enters a call before it is decided, so that parallel calls count each other. Gives it with the history."""
         with self._lock:
             ledger = self.history.summary(Ledger)
             twins = (ledger.calls[index] for index in ledger.twins_of(call))
-            asked = next((each for each in twins if each.id not in self._begun), None)
+            alike = chain(twins, _short_of_defaults(ledger, call))
+            asked = next((each for each in alike if each.id not in self._begun), None)
             call = replace(call, id=asked.id if asked else f"guarded_{len(self._messages)}")
             if asked is None:
                 self._messages.append(Message("assistant", tool_calls=(call,)))
@@ -57,10 +114,30 @@ class Conversation:
 
     def end(self, call: ToolCall, result: str, failed: bool, original: str | None = None) -> None:
         """`result` is what the agent got, and `original` what the tool gave, where a guard has changed that."""
-        self._messages.append(Message("tool", result, tool_call_id=call.id, failed=failed))
+        with self._lock:
+            self._guarded.add(call.name)
+            self._messages.append(Message("tool", result, tool_call_id=call.id, failed=failed))
+
+    def refuse(self, call: ToolCall, why: str) -> None:
+        """Ends a call of a tool whose results only the program's own list has."""
+        with self._lock:
+            alike = (key for key, each in self._announced.items() if replace(each, id=call.id) == call)
+            self._announced.pop(next(alike, ""), None)
+            self._messages.append(Message("tool", why, tool_call_id=call.id, failed=True))
 
     def abandon(self, call: ToolCall) -> None:
         self.end(call, "No result came back.", failed=True)
+
+
+def _short_of_defaults(ledger: Ledger, call: ToolCall) -> Iterator[ToolCall]:
+    """The unanswered calls of this turn that may be this one before its function's defaults were filled in."""
+    for index in ledger.group(_unanswered, (), call.name).waiting:
+        if index >= ledger.turn_start and ledger.calls[index].arguments.items() <= call.arguments.items():
+            yield ledger.calls[index]
+
+
+def _unanswered(call: ToolCall) -> str | None:
+    return call.name if call.result is None else None
 
 
 current: ContextVar[Conversation | None] = ContextVar("handrail_conversation", default=None)

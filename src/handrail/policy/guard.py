@@ -14,7 +14,7 @@ from collections.abc import (
     Iterator,
     Mapping,
 )
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -22,13 +22,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from handrail.core.caller import CallerLike, given_caller
 from handrail.core.concurrency import finish
 from handrail.core.conversation import MessageLike, Stage
+from handrail.core.parts import ToolCall
 from handrail.core.passages import NOT_GIVEN, ContextLike, read_context
+from handrail.policy.arguments import plain_data
 from handrail.policy.conversation import Conversation, Scope, inside
-from handrail.policy.decision import Decision
+from handrail.policy.decision import Blocked, Decision
 from handrail.policy.engine import Engine, Options
 from handrail.policy.loader import build_policy, load_policy
 from handrail.policy.settings import Policy
-from handrail.policy.surroundings import Surroundings
+from handrail.policy.surroundings import Surroundings, conversation_of
 from handrail.policy.telemetry import logger
 from handrail.policy.tool_calls import guarded
 
@@ -73,6 +75,22 @@ def _refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
             raise TypeError(f'Guard got an unexpected keyword argument "{name}". It takes {", ".join(known)}.')
+
+
+@contextmanager
+def _in_the_history(name: str, arguments: Mapping[str, Any], around: Surroundings) -> Iterator[Surroundings]:
+    """A call that is decided on the conversation's history joins it, or no limit would count it."""
+    conversation, call = None, None
+    with suppress(Exception):  # The decision meets the same error, and denies.
+        if around.get("messages") is None and isinstance(name, str) and (conversation := conversation_of(around)):
+            call, history = conversation.begin(ToolCall(name, plain_data(arguments)))
+            around |= {"messages": history, "call_id": call.id}
+    try:
+        yield around
+    except Blocked as blocked:
+        if conversation and call:
+            conversation.refuse(call, blocked.message)
+        raise
 
 
 class Guard:
@@ -186,16 +204,22 @@ class Guard:
 
     def enforce_tool(self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]) -> dict[str, Any]:
         """For a loop of your own: the arguments to make the call with, after any approval, or raises `Blocked`."""
-        enforcing = self._engine.enforce_tool(name, arguments, self._checked(around), blocking=True)
-        return dict(self._engine.finish(enforcing).arguments or {})
+        with _in_the_history(name, arguments, self._checked(around)) as around:
+            enforcing = self._engine.enforce_tool(name, arguments, around, blocking=True)
+            return dict(self._engine.finish(enforcing).arguments or {})
 
     async def aenforce_tool(
         self, name: str, arguments: Mapping[str, Any], **around: Unpack[Surroundings]
     ) -> dict[str, Any]:
-        return dict((await self._engine.enforce_tool(name, arguments, self._checked(around))).arguments or {})
+        with _in_the_history(name, arguments, self._checked(around)) as around:
+            return dict((await self._engine.enforce_tool(name, arguments, around)).arguments or {})
 
     def tool(self, function: F) -> F:
-        """Guards a sync or async function as a tool of that name. A call that is denied raises `Blocked`."""
+        """Guards a sync or async function as a tool of that name. A call that is denied raises `Blocked`.
+
+        A result that is data is checked as JSON. Any other object is checked as its `str`, which is what frameworks
+        show a model, so convert a data frame or an ORM's object inside the tool if the model is to see more of it.
+        """
         return guarded(self._engine, function)
 
     @contextmanager
@@ -207,6 +231,9 @@ class Guard:
         caller: CallerLike | None = None,
     ) -> Iterator[Conversation]:
         """Sets the history for guarded tools, and adds their calls to it. The list that is given is not changed.
+
+        What you append to that list joins the history too. A user's message straight after a guarded call, with no
+        tool's message between, may be that call's result: it ends a yes, and its words count for nothing.
 
         Tasks inherit it. To carry it into a thread or a later turn, pass what it yields to another `conversation`.
         """

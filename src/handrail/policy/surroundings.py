@@ -12,7 +12,7 @@ from handrail.core.receipt import Action
 from handrail.core.records import copy_with
 from handrail.core.reply import NO_HISTORY, Reply
 from handrail.policy.approval import conversation_keys
-from handrail.policy.conversation import current
+from handrail.policy.conversation import Conversation, current
 from handrail.policy.decision import Decision
 from handrail.providers.messages import read_messages
 
@@ -37,12 +37,19 @@ def is_alone(around: Surroundings) -> bool:
     return not around and current.get() is None and asker.get().caller is None
 
 
+def conversation_of(around: Surroundings) -> Conversation | None:
+    """One person's yes, and what the tools said about them, vouch for nobody else."""
+    if (conversation := current.get()) is None:
+        return None
+    own, given = asker.get().caller, around.get("caller")
+    return conversation if own is None or given is None or id_of(own) == id_of(given_caller(given)) else None
+
+
 def reply_for(text: str, stage: Stage, around: Surroundings, call: ToolCall | None = None) -> Reply:
     messages, context, given = around.get("messages"), around.get("context"), around.get("caller")
     own = asker.get().caller
     caller = own if given is None or given is own else given_caller(given)
-    # One person's yes, and what the tools said about them, vouch for nobody else.
-    if (conversation := current.get()) and (own is None or id_of(own) == id_of(caller)):
+    if conversation := conversation_of(around):
         messages = conversation.history if messages is None else messages
         context = conversation.context if context is None else context
     passages = NOT_GIVEN if context is None else read_context(context, NOT_GIVEN)

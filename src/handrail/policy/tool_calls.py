@@ -68,7 +68,7 @@ class GuardedCall:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._record("failed" if isinstance(error, Exception) else "unknown", type(error).__name__)
         if error and not self._ended:
-            self._end(error.message if isinstance(error, Blocked) else explain(error), failed=True)
+            self._end(_text_of(error), failed=True)
 
     def abandon(self) -> None:
         """In place of leaving `with`: no result will come, and nobody knows what became of the call."""
@@ -142,7 +142,7 @@ class GuardedCall:
     async def clear_error(self, error: Exception) -> None:
         """Frameworks show the model a tool's exception, so one that fails a guard gives way to `Blocked`."""
         self._record("failed", type(error).__name__)
-        text = error.message if isinstance(error, Blocked) else explain(error)
+        text = _text_of(error)
         try:
             decision = await self.clear(text, failed=True)
         except Blocked as blocked:
@@ -162,6 +162,12 @@ class GuardedCall:
             test.rewritten(self._call, result)
         if self._conversation:
             self._conversation.end(self._call, result, failed, original)
+
+
+def _text_of(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):  # as a `TaskGroup` raises
+        return "\n".join([explain(error), *map(_text_of, error.exceptions)])
+    return error.message if isinstance(error, Blocked) else explain(error)
 
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -36,6 +36,14 @@ import pytest
         ("git branch -D", "git branch -d old", False, False),
         ("pip install", "python3.12 -m pip install x", False, True),
         ("pip install", "py -m pip install x", False, True),
+        ("pip install", "uv -q pip install x", False, True),
+        ("pip install", "uv pip list", False, False),
+        ("npm install", "npm i x", False, True),
+        ("npm i … -g", "npm --prefix src add -g x", False, True),
+        ("npm install", "npm run i", False, False),
+        ("npm install", "npm ci", False, False),
+        ("pnpm add", "pnpm -w install x", False, True),
+        ("npm uninstall", "npm rm x", False, True),
         ("find … -ls", "find input -links 1", False, False),
     ],
 )
@@ -49,6 +57,23 @@ def test_a_grant_matches_as_written_and_a_restriction_in_any_spelling(boundary, 
 def test_a_denial_quotes_the_command_as_it_was_written(boundary, command):
     decider = boundary(commands={"deny": ["git commit … --no-verify", "rm -rf", "git push … --force"]}, otherwise="ask")
     assert decider.decide_command(command).reason.startswith(f'Running "{command}" is denied')
+
+
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ("pg_restore -h prod.shop.test dump", "deny"),
+        ("psql 'dbname=shop host=prod.shop.test'", "deny"),
+        ("mongosh mongodb://a.shop.test:1,prod.shop.test:2/shop", "deny"),
+        ("ssh -L 5433:prod.shop.test:5432 gate", "deny"),
+        ("ssh -L5433:dev.shop.test:5432 gate", "defer"),
+        (r"curl 'http://docs.shop.test\@prod.shop.test/'", "deny"),
+        ("curl 'https://{docs,prod}.shop.test/'", "ask"),
+    ],
+)
+def test_a_denied_host_is_found_where_its_client_finds_it(boundary, command, action):
+    decider = boundary(hosts={"allow": ["*.shop.test"], "deny": ["prod.shop.test"]}, otherwise="defer")
+    assert decider.decide_command(command).action == action
 
 
 @pytest.mark.parametrize("program", ["git.exe", "GIT.EXE", r"'C:\Program Files\Git\cmd\git.exe'", "git.cmd"])

@@ -190,7 +190,8 @@ FETCH = "fetch"
 
 
 def rule_on_url(boundary: Boundary, rules: Permissions, tool: str, arguments: Mapping[str, Any]) -> Ruling:
-    return and_by_name(boundary.decide_url(arguments["url"]), boundary, rules, tool)
+    url = arguments["url"].replace("\\", "/")  # Handrail's own requests go where a browser's would.
+    return and_by_name(boundary.decide_url(url), boundary, rules, tool)
 
 
 def and_by_name(ruling: Ruling, boundary: Boundary, rules: Permissions, tool: str) -> Ruling:

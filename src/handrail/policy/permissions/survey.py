@@ -38,6 +38,7 @@ _FILE_URI_ON_WINDOWS = re.compile(
 _HOST = re.compile(
     r"(?:[\w+.:-]+://)?(?:[^@/\s]*@)?(?P<host>\[[\da-fA-F:.]+\]|[\w.-]+)(?::(?P<port>\d+)(?=[/?]|$)|[:/?]|$)"
 )
+_BACKSLASH_IN_A_LOGIN = re.compile(r"[^/]*//[^/?#\\]*\\[^/?#]*@")
 _HAS_OTHER_FORMS = re.compile(r"[^\0-\x7f]|[K;`]")  # These three have twins too, such as the kelvin sign.
 _THROUGH_A_PROCESS = re.compile(r"/+proc/.*/(?:cwd|root|fd)(?:/|$)|/+dev/fd/.*/", re.IGNORECASE)
 _BY_NUMBER = re.compile(r"/\.(?:vol|nofollow|resolve)/", re.IGNORECASE)  # as macOS has them
@@ -99,6 +100,8 @@ class Survey:
         self.accesses.append(Access("command", shlex.join(written), needs_grant=False, words=tuple(words)))
 
     def url(self, url: str, *, grant: bool = True) -> None:
+        if _BACKSLASH_IN_A_LOGIN.match(url):  # A browser ends the host there, and curl and httpx read on to the @.
+            self.url(url.replace("\\", "%5C"), grant=grant)
         try:
             origin = parse_origin(url)
         except BadUrl as error:
@@ -106,6 +109,8 @@ class Survey:
                 raise InvalidCall(f"the URL {quote(url)} {error.what}") from None
         else:
             self.accesses.append(Access("host", str(origin), grant, origin=origin))
+            if grant and "," in origin.host:  # as in curl's {a,b}.shop.test
+                self.unknown(url, "may stand for several hosts", may_change=False)
 
     def host(self, word: str) -> None:
         """A word that may name a host in any protocol, as `user@host:path` does. It needs no grant."""

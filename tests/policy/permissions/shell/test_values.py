@@ -62,7 +62,7 @@ def lines(text):
     export PYTHONPATH="$PWD/src:$PYTHONPATH" DATABASE_URL=sqlite://; pytest
     for f in src/*.py; do mv "$f" "${f%.py}.pyi"; done
     find src -name '*.py' -exec sh -c 'head "$1"' _ {} \;
-    git stash -u -m 'all of it'
+    git stash -m 'all of it'
     git clean -ndx
     git config --global user.name
     """),
@@ -314,10 +314,16 @@ def test_restoring_a_folder_is_denied_where_it_would_change_the_policy(decide, g
         return [decide(each).rule == "protected" for each in commands]
 
     assert not any(denied("git restore .", "git checkout .", "git checkout -- .", "git checkout main -- src"))
+    discarding = "git stash", "git -C src stash push -m x", "git reset --hard", "git checkout -f", "git switch -f main"
+    assert not any(denied(*discarding, "git stash -u"))
     assert all(denied("git checkout HEAD~1 -- .", "git checkout main conf", "git restore -s HEAD~1 ."))
     (root / "conf/policy.yaml").write_text("permissions: {otherwise: deny}\n")
     assert all(denied("git restore .", "git checkout .", "git checkout -- conf", "git -C src restore .."))
     assert not any(denied("git restore src", "git restore --staged .", "git checkout main"))
+    assert all(denied(*discarding, "git stash save wip", "git stash -- conf/policy.yaml"))
+    assert not any(denied("git stash list", "git stash push src", "git stash -m x -- src", "git reset HEAD~1"))
+    git("rm", "-f", "--cached", "conf/policy.yaml")
+    assert denied("git stash", "git stash -u") == [False, True]
 
 
 @pytest.mark.slow

@@ -380,6 +380,8 @@ class _Flow:
         self._disk_as_seen = False
         plain = [words[0], *survey_git(run)] if program == "git" else words
         self._survey.command(plain, grant=grant)
+        for spelling in wrappers.other_spellings(program, run.arguments):
+            self._survey.spelling(words, spelling)
         if self._state.environment:
             access = Access("command", "", words=(*plain, *self._state.environment))
             if any(pattern.matches(access) for pattern in self._restricted_commands):

@@ -136,6 +136,30 @@ def _restores(run: Invocation, names: list[str], *, from_index: bool) -> None:
         run.writes((path for path in inside if not from_index or _stamp_of(path) != tracked[path]), grant=False)
 
 
+def _takes_back_edits(subcommand: str, options: Options, run: Invocation) -> None:
+    if subcommand not in ("checkout", "reset", "stash", "switch") or not (top := top_of(run.cwd)):
+        return
+    names_files = "--" in run.arguments or any(map(os.path.lexists, run.paths(options.operands)))
+    if subcommand == "stash":
+        _stashes(run, top)
+    elif options.has("--hard -f --force --discard-changes") and not (subcommand == "checkout" and names_files):
+        _restores(run, [top], from_index=True)
+
+
+def _stashes(run: Invocation, top: str) -> None:
+    """With `-u`, it also removes the files that are not tracked."""
+    options = Options.parse(run.arguments, "-m --message")
+    verb, *names = options.operands if options.operands and run.arguments[0][:1] != "-" else ["push", *options.operands]
+    if verb not in ("push", "save"):
+        return
+    names = (verb == "push" and names) or [top]
+    run.writes(filter(os.path.isfile, run.paths(names)), grant=False)
+    _restores(run, names, from_index=True)
+    for folder in filter(os.path.isdir, run.paths(names)) if options.has("-u --include-untracked") else ():
+        tracked = tracked_in(top) or {}
+        run.removes((path for path in run.survey.files(real(folder), AS_GIT_DOES) if path not in tracked), grant=False)
+
+
 def _stamp_of(path: str) -> Stamp | None:
     try:
         return int((stat := os.lstat(path)).st_mtime), stat.st_size
@@ -148,6 +172,7 @@ def _survey_subcommand(subcommand: str, run: Invocation) -> None:
     run.writes(options.values("--output -o" if subcommand == "archive" else "--output"))
     run.fills(_new_folders(subcommand, options))
     _takes_ignored_files(subcommand, options, run)
+    _takes_back_edits(subcommand, options, run)
     match subcommand:
         case "rm":
             removed = (name for name in options.operands if not isinstance(name, Name))

@@ -112,7 +112,8 @@ class Invocation:
 
     def mention_hosts(self) -> None:
         for word in self.arguments:
-            for name in dict.fromkeys((word, word.partition("=")[2], word[2:] if word.startswith("-h") else "")):
+            names = (word, word.partition("=")[2], word[2:] if word.startswith("-h") else "")
+            for name in dict.fromkeys((*names, *_INNER_HOST.findall(word))):
                 self.survey.host(name)
 
     def path(self, *names: str) -> str:
@@ -137,6 +138,12 @@ class Invocation:
     def removes(self, names: Iterable[str], *, grant: bool = True) -> None:
         for path in self.paths(names):
             self.survey.remove(path, grant=grant)
+
+
+# In a connection string, in a list of replicas, and in a tunnel such as 5433:db:5432.
+_INNER_HOST = re.compile(
+    r"(?:\bhost(?:name|addr)?=|,|(?<![^:L])\d{1,5}:(?=[\w.-]+:\d+$))([\w.-]+(?::\d+)?)", re.IGNORECASE
+)
 
 
 def _names_in(word: str) -> Iterator[str]:

@@ -381,6 +381,9 @@ PROGRAMS: Mapping[str, Program] = {
 
 REACH_HOSTS = {
     *("ssh", "scp", "sftp", "rsync", "mosh", "ftp", "telnet", "nc", "ncat", "netcat", "ping", "http", "https"),
-    *("psql", "pg_dump", "mysql", "mysqldump", "mongosh", "redis-cli"),
+    *("ssh-copy-id", "autossh", "sshfs", "lftp", "openssl", "grpcurl", "xh"),
+    *("psql", "pgcli", "pg_dump", "pg_dumpall", "pg_restore", "pg_basebackup", "pgbench", "createdb", "dropdb"),
+    *("mysql", "mysqldump", "mysqladmin", "mariadb", "mariadb-dump", "sqlcmd", "clickhouse-client", "cqlsh"),
+    *("mongo", "mongosh", "mongodump", "mongorestore", "mongoexport", "mongoimport", "redis-cli", "valkey-cli"),
 }
 """These take a host with no scheme before it."""

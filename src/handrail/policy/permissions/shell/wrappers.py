@@ -103,6 +103,30 @@ def commands_of_runner(program: str, arguments: list[str]) -> Iterator[list[str]
                 return
 
 
+_BEFORE_A_VERB = "-C -F --cwd --dir --directory --filter --prefix --project --registry --workspace"
+_SYNONYMS = [
+    (("npm", "pnpm", "yarn", "bun"), ("install", "i", "add")),
+    (("npm", "pnpm", "yarn", "bun"), ("uninstall", "un", "remove", "rm", "r")),
+    (("npm", "pnpm", "yarn", "bun"), ("update", "up", "upgrade")),
+    (("npm", "pnpm"), ("run", "run-script")),
+]
+
+
+def other_spellings(program: str, arguments: list[str]) -> Iterator[list[str]]:
+    """The same command of a package manager, as a rule may have it."""
+    verb = next(
+        iter(Options.parse(arguments, _BEFORE_A_VERB + " -w" * (program == "npm"), in_front=True).operands), None
+    )
+    if verb is None:
+        return
+    before, after = arguments[: (at := arguments.index(verb))], arguments[at + 1 :]
+    if (program, verb) == ("uv", "pip"):
+        yield [verb, *after]
+    for programs, verbs in _SYNONYMS:
+        if program in programs and verb in verbs:
+            yield from ([program, *before, each, *after] for each in verbs if each != verb)
+
+
 def shell_script(arguments: Sequence[str]) -> str | None:
     """The text that a shell is given to run. It is empty for a script file, and None if it cannot be known."""
     options = Options.parse(arguments, "-o", in_front=True)
