@@ -97,6 +97,13 @@ async def test_images_and_audio_are_named_as_not_examined():
     assert blocked.value.decision.verdicts[0].reason.endswith("(not examined: 2 images, 1 audio clip)")
 
 
+async def test_a_list_with_a_block_for_each_item_stays_a_list():
+    mails = ["kim@shop.test", "lee@shop.test"]
+    cleared = await delivered({"result": {"content": list(map(text, mails)), "structuredContent": {"result": mails}}})
+    assert cleared["result"]["structuredContent"] == {"result": ["[REDACTED]"] * 2}
+    assert cleared["result"]["content"] == [text("[REDACTED]")] * 2
+
+
 async def test_a_value_that_is_split_over_blocks_is_found():
     cleared = await delivered({"result": {"content": [text("to kim@sh"), text("op.test now")]}})
     assert cleared["result"]["content"] == [text("to [REDACTED]"), text(" now")]

@@ -30,6 +30,7 @@ PATCH = """*** Begin Patch
         ("mcp", "git_add", {"repo_path": "src", "files": ["app.py"]}, "read src/app.py, write src"),
         ("mcp", "git_diff_staged", {"repo_path": "src"}, "search src"),
         ("claude-code", "Read", {"file_path": "a"}, "read a"),
+        ("claude-code", "LSP", {"operation": "hover", "filePath": "a"}, "read a"),
         ("claude-code", "NotebookEdit", {"notebook_path": "a"}, "write a"),
         ("claude-code", "Glob", {"pattern": "keys/*.pem", "path": "src"}, "list src/keys"),
         ("claude-code", "Grep", {"pattern": "a", "path": "README.md"}, "read README.md"),

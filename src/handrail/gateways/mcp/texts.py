@@ -136,7 +136,10 @@ class Texts:
         """The message as a decision leaves it. None if a piece is gone, or the message cannot keep its shape."""
         if decision.parts is None:
             return None if decision.replaced else self.message
-        changes = dict(zip(self.pieces, cleared := self._cleared(decision), strict=True))
+        cleared = self._cleared(decision)
+        if "structuredContent" in object_at(self.message, "result") and not spans_to("truncate", decision.verdicts):
+            cleared = [each or MASK for each in cleared]  # One finding may cover several blocks, as of a list's items.
+        changes = dict(zip(self.pieces, cleared, strict=True))
         if not all(cleared) or [changes[piece] for piece in self.pieces] != cleared:  # Equal blocks may differ now.
             return None
         try:

@@ -286,6 +286,7 @@ TABLES: Mapping[Table, Mapping[str, Tool]] = {
         **dict.fromkeys(("Bash", "Monitor"), uses(command="bash")),
         "PowerShell": _runs_another_language,
         "Read": uses(file_path="read"),
+        "LSP": uses(filePath="read"),
         "Write": uses(file_path="write"),
         **dict.fromkeys(("Edit", "MultiEdit"), uses(file_path="edit")),
         "NotebookEdit": uses(notebook_path="edit"),
