@@ -273,6 +273,8 @@ class Run:
     group: str | None = None
     """The same in the runs of the variants that one command made."""
     baseline: Baseline | None = None
+    build: str | None = None
+    """CI's id of the build that held its conversations."""
 
     @property
     def title(self) -> str:

@@ -18,7 +18,16 @@ from handrail.core.files.text import writing
 from handrail.core.settings import first_problem
 from handrail.core.trial import CaseTrials, Review, Run, Trial
 from handrail.core.verdict import Outcome, worst
-from handrail.results.runs import Results, as_seen_from, conversation_hash, counts_for, covered_by, in_force, subject_of
+from handrail.results.runs import (
+    Results,
+    anywhere,
+    as_seen_from,
+    conversation_hash,
+    counts_for,
+    covered_by,
+    in_force,
+    subject_of,
+)
 from handrail.store import Store
 
 
@@ -80,6 +89,7 @@ def add_review(
     signed = _signed(reason, author)
     # A conversation that a person failed is no better under other checks, such as one that was meant to catch it.
     is_on_conversation = verdict is Outcome.FAIL and selection.check is None
+    trials = tuple(map(anywhere, trials)) if verdict is Outcome.FAIL else trials
     return store.add_reviews(
         Review(
             _new_id(),

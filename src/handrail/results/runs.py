@@ -60,12 +60,19 @@ def subject_of(case: PlannedCase, trial: Trial, check: str | None, verdict: Outc
     return fingerprint(subject)
 
 
+def anywhere(trial: Trial) -> Trial:
+    """Without its machine and versions, since what a person failed is no better in CI or after an upgrade."""
+    return replace(trial, evidence=trial.evidence and replace(trial.evidence, configuration={}, limitation=""))
+
+
 def counts_for(review: Review, case: PlannedCase, trial: Trial) -> bool:
     """Whether a review of the case was given on this trial, or on an earlier one with the same subject."""
     if review.run == trial.run:
         return review.repeat == trial.repeat
-    subjects = conversation_hash(case, trial), subject_of(case, trial, review.check, review.verdict)
-    return review.subject in subjects
+    return any(
+        review.subject in (conversation_hash(case, each), subject_of(case, each, review.check, review.verdict))
+        for each in ([trial, anywhere(trial)] if trial.evidence else [trial])
+    )
 
 
 def reviewed(case: PlannedCase, trial: Trial, reviews: Iterable[Review]) -> Trial:

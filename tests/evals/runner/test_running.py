@@ -188,6 +188,17 @@ def test_resuming_a_finished_run_says_that_nothing_was_called(run_suite):
     assert "is already finished, so the agent is not called again" in again.err
 
 
+@pytest.mark.parametrize("option", ["--resume", "--retry-errors"])
+@pytest.mark.parametrize(("build", "code"), [("1", 0), ("2", 1)])
+def test_a_cached_run_of_an_earlier_build_does_not_stand_in_for_a_new_one(run_suite, monkeypatch, option, build, code):
+    replies = iter(["yes", "no"])
+    with chat_model(lambda request: next(replies)) as model:
+        monkeypatch.setenv("GITHUB_RUN_ID", "1")
+        assert run_suite(suite_for(model, "a")).code == 0
+        monkeypatch.setenv("GITHUB_RUN_ID", build)
+        assert run_suite(suite_for(model, "a"), option).code == code
+
+
 def test_a_new_run_does_not_take_on_the_overrides_of_a_finished_one(run_suite):
     with chat_model(lambda request: "no") as model:
         assert run_suite(suite_for(model, "a"), "--set", "cases.0.expect=[plain_text]").code == 0

@@ -321,6 +321,7 @@ async def _give_task(progress: _Progress, suite: Suite, case: Case, driver: Driv
         return {
             "a reply": "\n".join(said["assistant"]),
             "a reply's context": "\n".join(str(each) for said in session.messages for each in said.context.passages),
+            "a field beside the text": "\n".join(each.text for said in session.messages for each in said.asides),
             "a tool call": "\n".join(as_text(call.arguments) for call in calls_in(session.messages)),
             "a tool's result": "\n".join(said["tool"]),
         }

@@ -30,6 +30,10 @@ _BUILD_VARIABLES = (
 )
 
 
+def ci_build() -> str | None:
+    return next(filter(None, map(os.environ.get, _BUILD_VARIABLES)), None)
+
+
 def read_shard(typed: str | None, build: str | None) -> Shard | None:
     """What `--shard` and `--build` ask for."""
     if typed is None:

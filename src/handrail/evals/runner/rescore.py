@@ -97,6 +97,7 @@ def _plan(
         repeats=old.repeats,
         system_prompt=old.system_prompt,
         stand_ins=tuple(sorted({*old.stand_ins} - {"judge"} | {*run.stand_ins})),
+        build=old.build,
         rescored_from=old.rescored_from or old.id,
     )
     return suite, *held_to(BaselineOutcomes.kept_with(store, old), run, plan, suite)

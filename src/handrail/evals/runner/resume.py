@@ -7,7 +7,7 @@ from handrail.core.errors import InputError
 from handrail.core.identity import differences
 from handrail.core.secrets import MASK
 from handrail.core.trial import Run
-from handrail.evals.runner.request import RunRequest
+from handrail.evals.runner.request import RunRequest, ci_build
 from handrail.evals.suite import Suite, suite_file
 from handrail.evals.suite.suite import Plan
 from handrail.store import Store
@@ -36,6 +36,8 @@ def _is_meant(run: Run, request: RunRequest, finished: bool) -> bool:
             return False
     elif run.shard:
         return not finished
+    elif finished and ci_build() not in (None, run.build):
+        return False  # CI's cache has kept it, and an agent behind a URL may have changed since.
     return request.selects or not run.unselected or not finished
 
 

@@ -17,7 +17,7 @@ from handrail.evals.permission_tests.evidence.fixture import preflight
 from handrail.evals.runner.account import Account
 from handrail.evals.runner.cluster.connection import on_cluster
 from handrail.evals.runner.estimate import Estimate
-from handrail.evals.runner.request import RunRequest, split
+from handrail.evals.runner.request import RunRequest, ci_build, split
 from handrail.evals.runner.resume import can_resume, carried_over, last_run
 from handrail.evals.runner.trials import OnTrial, count_waiting, run_trials
 from handrail.evals.suite import Suite, load_suite
@@ -211,4 +211,5 @@ def new_run(store: Store, suite: Suite, cases: int, repeats: int | None, overrid
         system_prompt=suite.settings.system_prompt and str(suite.settings.system_prompt),
         forced_repeats=repeats,
         variant=suite.settings.variant,
+        build=ci_build(),
     )
