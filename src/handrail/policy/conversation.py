@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
-from itertools import chain
+from itertools import chain, takewhile
 from types import CodeType, FrameType
 from typing import NamedTuple, Self
 from uuid import uuid4
@@ -48,6 +48,7 @@ class _GivenList:
 
 
 _BLANK = Message("user", "")
+_SHORTEST_QUOTED = 20  # A user may well repeat a shorter result, such as an id.
 
 
 class Conversation:
@@ -82,9 +83,8 @@ class Conversation:
 
     def _not_yet_entered(self, message: Message) -> list[Message]:
         """A guarded tool enters its own call and result. Any other's call is entered once its result shows it made."""
-        is_after_a_call = self._begun and (self._messages[-1].role == "tool" or self._messages[-1].open_calls)
-        if message.role == "user" and is_after_a_call and self._last_added != "tool":
-            return [_BLANK]  # A loop may hand over a result as the user's message, which must vouch for nothing.
+        if message.role == "user" and self._begun and self._may_be_a_result(message):
+            return [_BLANK]
         if message.role == "tool":
             call = self._announced.pop(message.tool_call_id, None)
             ledger = self._history.before(len(self._messages)).summary(Ledger)
@@ -98,6 +98,14 @@ class Conversation:
         self._announced |= {call.id: call for call in calls}
         rest = tuple(part for part in message.parts if part not in calls)
         return [replace(message, parts=rest)] if rest or not calls else []
+
+    def _may_be_a_result(self, message: Message) -> bool:
+        """A loop may hand the model a result as the user's message, which must vouch for nothing."""
+        if self._last_added != "tool" and (self._messages[-1].role == "tool" or self._messages[-1].open_calls):
+            return True
+        turn = takewhile(lambda each: each.role != "user", reversed(self._messages))
+        results = (each.content for each in turn if each.role == "tool")
+        return any(len(each) >= _SHORTEST_QUOTED and each in message.content for each in results)
 
     def begin(self, call: ToolCall) -> tuple[ToolCall, History]:
         """Enters a call before it is decided, so that parallel calls count each other. Gives it with the history."""

@@ -232,8 +232,8 @@ class Guard:
     ) -> Iterator[Conversation]:
         """Sets the history for guarded tools, and adds their calls to it. The list that is given is not changed.
 
-        What you append to that list joins the history too. A user's message straight after a guarded call, with no
-        tool's message between, may be that call's result: it ends a yes, and its words count for nothing.
+        What you append to that list joins the history too. A user's message that quotes a whole result, or comes
+        straight after a call, may be your loop's way to hand over that result: it ends a yes, and vouches for nothing.
 
         Tasks inherit it. To carry it into a thread or a later turn, pass what it yields to another `conversation`.
         """
