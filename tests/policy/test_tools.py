@@ -127,6 +127,14 @@ def test_a_big_refund_asks(guard, amount, action):
     assert (decision.action, decision.rule) == (action, None if action == "allow" else "big-refund")
 
 
+@pytest.mark.parametrize("name", ["functions.refund", "default_api:refund", "default_api.refund"])
+def test_a_models_own_namespace_takes_no_tool_past_a_rule(guard, name):
+    assert guard.decide_tool(name, {"amount": 500}).action == "ask"
+    assert Guard({"permissions": {"tools": {"allow": ["*"], "deny": ["ref*"]}}}).decide_tool(name, {}).action == "deny"
+    limit = {"stages": "tool_call", "check": {"max_tool_calls": {"tool": "refund", "limit": 0}}}
+    assert Guard({"guards": {"none": limit}}).decide_tool(name, {}, messages=[]).action == "deny"
+
+
 @pytest.mark.parametrize("given", ["business", Enum("Cabin", {"FRONT": "business"}).FRONT])
 def test_a_rule_sees_an_argument_called_cls_and_the_value_of_an_enum(given):
     check = {"condition": "arguments.cls != 'business' && length(keys(arguments)) == `1`"}

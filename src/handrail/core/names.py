@@ -13,6 +13,7 @@ from handrail.core.settings import Text
 
 _SHORTEST_MISSPELT = 5
 _NOT_IN_A_NAME = re.compile(r"[*?,;|()^$\n]")
+_NAMESPACE = re.compile(r"^(?:functions|default_api)[.:](?=\w)")  # as GPT and Gemini are shown all their tools
 _NO_WILDCARD = re.compile(r"[,;|()^$\\]|[_-]\.[*+]|^\.[*+]")
 
 BY_PATTERN = "`call_count: {like: {tool_matches: PATTERN}, max: 0}`"
@@ -20,6 +21,7 @@ BY_PATTERN = "`call_count: {like: {tool_matches: PATTERN}, max: 0}`"
 
 def own_names(tool: str) -> list[str]:
     """What `mcp__server__tool` may be called at its server, longest first. Both names may hold `__` themselves."""
+    tool = _NAMESPACE.sub("", tool)
     starts = range(len("mcp__x__"), len(tool)) if tool.startswith("mcp__") else ()
     return [tool[start:] for start in starts if tool.endswith("__", 0, start)] or [tool]
 
