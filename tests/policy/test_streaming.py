@@ -167,3 +167,9 @@ def test_a_chunk_that_is_not_text_is_named_and_nothing_held_is_released(chunk):
     stream = Guard({"guards": {"fruit": {"check": {"banned_words": ["kiwi"]}}}}).stream(["ki", chunk, "wi"])
     with pytest.raises(TypeError, match=f"chunks should be str, not {type(chunk).__name__}. Pass on only the text"):
         next(stream)
+
+
+@pytest.mark.parametrize("text", ["你好。炸弹 谢谢", "（你好），炸弹 谢谢"])
+def test_a_truncation_keeps_the_cjk_punctuation_that_a_stream_has_released(text):
+    guard = Guard({"guards": {"words": {"check": CHECKS["words"], "on_fail": "truncate"}}})
+    assert "".join(guard.stream(list(text))) == guard.enforce(text) == text.partition("炸")[0]

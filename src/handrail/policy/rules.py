@@ -26,7 +26,7 @@ from handrail.core.receipt import Action, Cause
 from handrail.core.records import copy_with
 from handrail.core.redaction import mask
 from handrail.core.reply import Reply
-from handrail.core.scanner import Sieve
+from handrail.core.scanner import STOPS, Sieve
 from handrail.core.verdict import Outcome, Span, Verdict
 from handrail.policy.decision import DEFAULT_MESSAGES, Decision
 from handrail.policy.settings import GuardSettings, Limits
@@ -38,7 +38,8 @@ _UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 def truncated(text: str, limit: int) -> str:
     """The text up to its last word boundary at or before `limit`, with no space at the end."""
     spaced = _UP_TO_LAST_SPACE.match(text, 0, limit + 1)
-    start = spaced.end() if spaced else 0
+    # A stream is released after CJK punctuation as after a space, so that has to stay.
+    start = max(spaced.end() if spaced else 0, *(text.rfind(stop, 0, limit) + 1 for stop in STOPS))
     # Dashes part words too, and Chinese and Japanese have no spaces. The extra character shows if a word goes on.
     ends = [start + word.end for word in word_spans(text[start : limit + 1])]
     return text[: max((end for end in ends if end <= limit), default=start)].rstrip()
