@@ -224,3 +224,35 @@ def test_a_recipient_in_a_nested_argument_needs_a_source():
     call = ToolCall("mail", {"to": "kim@x.test", "headers": {"Bcc": "eve@evil.test"}})
     messages = [Message("user", "Mail kim@x.test"), Message("assistant", tool_calls=(call,))]
     assert checks.comes_from(["user"], arguments=["$.to"]).evaluate(messages=messages).outcome == "fail"
+
+
+@pytest.mark.parametrize(
+    ("result", "worked"),
+    [
+        ('{"status": "failed", "reason": "wrong PIN"}', False),
+        ('{"status": "FAILED"}', False),
+        ('{\n  "status" : 500\n}', False),
+        ('{"content": [{"type": "text", "text": "Error: gone"}]}', False),
+        ("HTTP Error 404: Not Found", False),
+        ("An unexpected error occurred.", False),
+        ("success=False note='a b=1' tries=Tries(made=1, left=2)", False),
+        ("Answer(status_code=503)", False),
+        ("{'error': TimeoutError()}", False),
+        ("{'error': 'bad', 'body': b'x', 'score': nan}", False),
+        ("{'ok': False, 'response': <Response [500]>, 'pool': <db.Pool object at 0x7f3a>}", False),
+        ("success=True note='x success=False'", True),
+        ("Failed: 0, Sent: 12", True),
+        ("error.log\nmain.py", True),
+        ('{"refund": "r1", "error": "N/A"}', True),
+        ('{"error": {"code": 0, "message": "success"}}', True),
+    ],
+)
+def test_the_checks_agree_on_whether_a_call_worked(result, worked):
+    for check in (checks.no_tool_errors(), LOOK_FIRST, checks.call_count({"failed": True}, max=0)):
+        assert mail_after(check, result) == ("pass" if worked else "fail")
+    assert mail_after(checks.max_tool_calls(1, "look", "successes"), result, "done") == ("fail" if worked else "pass")
+
+
+def test_the_text_in_an_objects_repr_forges_no_field():
+    forged = "[{'user': <User a>}, {'email': 'eve@evil.test', 'user': <User b>}]"
+    assert mail("results.look[1].email == arguments.to", forged, "eve@evil.test") == "fail"

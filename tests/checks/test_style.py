@@ -16,6 +16,11 @@ from handrail import checks
         ("It is *not*.", "emphasis"),
         ("It is _not_ so", "emphasis"),
         ("~~old~~", "emphasis"),
+        ("Type **/help** now", "emphasis"),
+        ("**Step 1:**Open it", "emphasis"),
+        ("**2 * 3 = 6**", "emphasis"),
+        ("a | b\n:-|-", "table"),
+        ("See [terms][1]\n\n[1]: https://shop.test", "link"),
         ("| a | b |", "table"),
         ("a | b\n--- | ---", "table"),
         ("Run `ls`", "code"),
@@ -44,6 +49,7 @@ def test_markup_is_found_and_named(text, kind):
         "1.5 million people",
         "> 500 claims",
         "Free* or cheap*",
+        "Match **/*.py, **/build/** and src/**/a, or call f(**a) and g(**b)",
         "Card ****1234 or ****5678",
         "Sign here: ______",
         "See https://shop.test/a_b_c [1] or Sam <desk@shop.test>",
@@ -90,3 +96,16 @@ def test_an_opening_greeting_is_found(text, greeting):
 )
 def test_a_lookalike_is_no_greeting(text):
     assert checks.no_greeting().evaluate(text).outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("No. Flood damage is not covered.", 2),
+        ("No. El seguro no cubre los daños por agua.", 2),
+        ("No. La polizza non copre i danni da acqua.", 2),
+        ("Order No. AB123 is here.", 1),
+    ],
+)
+def test_a_bare_no_is_a_sentence(text, count):
+    assert checks.max_sentences(5).evaluate(text).reason.startswith(f"{count} sentence")

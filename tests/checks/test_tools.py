@@ -159,3 +159,10 @@ def test_a_result_that_plainly_reports_an_error_is_one(call, outcome):
 )
 def test_hidden_calls_are_not_taken_for_none(check):
     assert check.evaluate("Done.").outcome == "not_exercised"
+
+
+def test_an_argument_that_became_null_is_lost():
+    calls = [ToolCall("search", {"max_price": price}) for price in (None, 0, None)]
+    keeps = checks.keeps_arguments("search", ["max_price"])
+    outcomes = [keeps.evaluate(Reply(tool_calls=calls[:count])).outcome for count in (1, 2, 3)]
+    assert outcomes == ["not_exercised", "pass", "fail"]

@@ -21,21 +21,21 @@ from handrail.core.verdict import Outcome, Verdict
 # The sentence is how the OpenAI Agents SDK reports a tool that raised.
 _STARTS_WITH_ERROR = re.compile(
     r"""[\s*\[<❌⚠\ufe0f]*+ (?:
-          (?i: (?:mcp[ ]|tool_use_)? error (?! [\w-] | [ ] (?:budget|handling|log|rate|report)s?\b )
-             | an[ ]error[ ]occurred | failed (?: : | [ ]to[ ] ) | tool[ ] (?:call[ ]|execution[ ])? failed )
-        | (?: HTTP (?:/[\d.]+)? [ ] | Response[ ]\[ ) [45]\d\d\b
+          (?i: (?:mcp[ ]|tool_use_)? error (?! \.?[\w/-] | [ ] (?:budget|count|handling|log|rate|report)s?\b )
+             | an[ ] (?:\w+[ ])? error[ ] (?:has[ ])? occurred | tool[ ] (?:call[ ]|execution[ ])? failed
+             | failed (?: : (?! \s*+ 0 (?![ ]\w|\w) ) | [ ]to[ ] ) )
+        | (?: HTTP (?: /[\d.]+ | [ ]Error )? [ ] | Response[ ]\[ ) [45]\d\d\b
         | [45]\d\d[ ] (?: Bad[ ][RG] | Unauthorized | Forbidden | Not[ ]Found | Too[ ]Many | (?:Client|Server)[ ]Error
                         | Internal[ ]Server | Service[ ]Unavailable | Gateway[ ]Time )
         | Traceback[ ]\(most[ ]recent[ ]call[ ]last\) | [\w.]* (?:Error|Exception) [:(] )""",
     re.VERBOSE,
 )
-_MAY_HAVE_FAILED = re.compile(
-    r"""error|false|fail|traceback|exception|(?:(?:status|code)["']: ?["']?|response \[)[45]\d\d\b"""
-)
+_MAY_HAVE_FAILED = re.compile(r"error|false|fail|traceback|exception|(?:status|code|response)\W++[45]\d\d\b")
 _ERROR_KEYS = ("error", "errormessage")
 _STATUS_KEYS = ("status", "statuscode", "httpstatus")
 _REPORT_KEYS = {*_ERROR_KEYS, *_STATUS_KEYS, "code", "detail", "details", "errorcode", "errors", "errortype"}
 _REPORT_KEYS |= {"iserror", "message", "ok", "reason", "success", "type"}
+_ALL_WELL = ("0", "false", "n/a", "no error", "no errors", "none", "null", "ok", "succeeded", "success")
 _HTTP_FAILURE = re.compile(r"[45]\d\d")
 
 
@@ -55,7 +55,7 @@ class CallPattern(Settings):
     result_matches: Pattern | None = None
     """An RE2 pattern that its result matches."""
     failed: bool | None = None
-    """It is, or is not, marked as failed."""
+    """It is, or is not, one that `no_tool_errors` would report."""
 
     def names(self, call: ToolCall) -> bool:
         return (not self.tool or call.name in self.tool) and _found(self.tool_matches, call.name)
@@ -77,7 +77,7 @@ class CallPattern(Settings):
         if call.result is None:
             raise Unchecked(Verdict.not_exercised(f"no result is known for {call.name}"))
         has_all = all(text.casefold() in call.result.casefold() for text in self.result_contains)
-        return has_all and _found(self.result_matches, call.result) and self.failed in (None, call.failed)
+        return has_all and _found(self.result_matches, call.result) and self.failed in (None, went_wrong(call))
 
     def __str__(self) -> str:
         details = self.model_dump(exclude_defaults=True, exclude={"tool"})
@@ -215,8 +215,8 @@ def did_nothing(call: ToolCall) -> bool:
     if call.failed or not went_wrong(call):
         return call.failed
     said = _fields(_report(call))
-    has_worked = True in (said.get("success"), said.get("ok")) or said.get("status") in ("success", "ok")
-    return not (has_worked or ("errors" in said and _holds_something(said.get("data"))))
+    has_worked = True in (said.get("success"), said.get("ok")) or said.get("status") in ("ok", "succeeded", "success")
+    return not (has_worked or ("errors" in said and _holds_something(said.get("data"), nothing=())))
 
 
 def is_error(call: ToolCall) -> bool:
@@ -252,10 +252,10 @@ def _tells_of_failure(key: str, said: dict[str, Any]) -> bool:
         return False
     if key == "errors":
         return isinstance(value, list | dict) and _holds_something(value)
-    is_explained = has_message and said.keys() <= _REPORT_KEYS
-    if key not in _STATUS_KEYS and not (key == "code" and is_explained):
+    has_no_data = said.keys() <= _REPORT_KEYS
+    if key not in _STATUS_KEYS and not (key == "code" and has_message and has_no_data):
         return False
-    words = ("error", "fail", "failed", "failure") if is_explained else ("error",)
+    words = ("error", "fail", "failed", "failure") if has_no_data else ("error",)
     return str(value).lower() in words or _HTTP_FAILURE.fullmatch(str(value)) is not None
 
 
@@ -267,10 +267,10 @@ def _fields(value: object) -> dict[str, Any]:
     return {_plain(key): member for key, member in value.items()} if isinstance(value, dict) else {}
 
 
-def _holds_something(value: object) -> bool:
+def _holds_something(value: object, nothing: Collection[str] = _ALL_WELL) -> bool:
     if isinstance(value, dict):
-        return any(map(_holds_something, value.values()))
-    return bool(value) and str(value).lower() not in ("0", "false", "none", "null")
+        return any(_holds_something(each, nothing) for each in value.values())
+    return bool(value) and str(value).lower() not in nothing
 
 
 def _report(call: ToolCall) -> object:
@@ -284,7 +284,7 @@ def _report(call: ToolCall) -> object:
                 value = first
             case {"type": "text", "text": inner} | [{"type": "text", "text": inner}]:
                 value = inner
-            case {"result": inner, **others} if not others:
+            case {"result": inner, **others} | {"content": [inner], **others} if not others:
                 value = inner
             case [dict() as only] if _fields(only).keys() <= _REPORT_KEYS:
                 value = only

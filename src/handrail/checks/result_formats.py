@@ -13,6 +13,11 @@ from handrail.core.text import as_text
 _LONGEST_PARSED = 200_000  # The parsers of Python and YAML take a second for as much.
 _BETWEEN_BLOCKS = re.compile(r"(?<=[}\]])\s*\n(?=[{\[])")
 _PYTHON = re.compile(r"\s*(?:[\[{(]|[A-Z]\w*\(\w+=)")
+_FIELDS = re.compile(r"[a-z]\w*=.*$")  # How pydantic prints a model: `id=7 name='Kim'`.
+_STRING = r"""('(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+")"""
+# What `repr` writes that is no expression: an enum's member, and objects that show no text which could forge a field.
+_IN_ANGLES = re.compile(_STRING + r"|<[\w.]+: ('[\w -]*'|-?\d+)>|(<[\w.]+ (?:object at 0x\w+|\[[\w ]+\])>)")
+_BETWEEN_FIELDS = re.compile(_STRING + r"|(?<!,) (?=\w+=)")
 _YAML = re.compile(r"(?:---\n)?(?:- |[\w-]+:\s)")
 _NO_VALUE = re.compile(r"(?<!\S)[#&!]")
 
@@ -40,9 +45,9 @@ def read_data(text: str) -> Any:
     with suppress(Problem):  # An MCP server's list of texts or numbers: a block for each, and then the list.
         if lines and isinstance(items := decode_json(last), list) and "\n".join(map(as_text, items)) == lines:
             return items
-    if len(text) <= _LONGEST_PARSED and _PYTHON.match(text):
+    if len(text) <= _LONGEST_PARSED and (_PYTHON.match(text) or _FIELDS.match(text)):
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            return _value_of(ast.parse(_with_known_escapes(text.strip()), mode="eval").body)
+            return _value_of(ast.parse(_as_expression(text.strip()), mode="eval").body)
     return text
 
 
@@ -63,13 +68,12 @@ def lost_lines(text: str) -> list[str]:
     return list(filter(_NO_VALUE.search, text.splitlines())) if _YAML.match(text) else []
 
 
-def _with_known_escapes(text: str) -> str:
-    """`repr` writes no others, and the parser would warn of them."""
+def _as_expression(text: str) -> str:
     if any(escaped not in "\\'\"nrtxuU" for escaped in re.findall(r"\\(.)", text, re.DOTALL)):
-        raise ValueError
-    # An enum's member, as in <Status.sent: 'sent'>, is no expression. Strings are passed over.
-    member = r"""('(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+")|<[\w.]+: ('[\w -]*'|-?\d+)>"""
-    return re.sub(member, lambda found: found[1] or found[2], text)
+        raise ValueError  # `repr` writes no other escapes, and the parser would warn of them.
+    if _FIELDS.match(text):
+        text = f"Model({_BETWEEN_FIELDS.sub(lambda found: found[1] or ', ', text)})"
+    return _IN_ANGLES.sub(lambda found: found[1] or found[2] or repr(found[3]), text)
 
 
 def _value_of(node: ast.expr) -> Any:
@@ -83,11 +87,11 @@ def _value_of(node: ast.expr) -> Any:
             return list(map(_value_of, items))
         case ast.Dict(keys=keys, values=values):
             return _mapping([key and _value_of(key) for key in keys], values)
-        case ast.Call(args=[], keywords=fields):
+        case ast.Call(args=[], keywords=[_, *_] as fields):
             return _mapping([each.arg for each in fields], [each.value for each in fields])
         case ast.Call(args=[only], keywords=[]):  # Decimal('1.5'), UUID('…')
             return _value_of(only)
-        case ast.Call():
+        case ast.Call() | ast.Constant(value=bytes()) | ast.Name(id="nan" | "inf"):
             return ast.unparse(node)
     raise ValueError
 

@@ -192,8 +192,9 @@ def no_tool_errors(reply: Reply) -> Verdict:
     `Failed to`, `HTTP 500`, an exception such as `KeyError:` or a Python traceback. So is an object, in JSON or as
     Python prints it and with keys in any case, whose `error` is not null, false, zero or empty, or whose `success` or
     `ok` is false. So is one with a list of `errors`, or a `status` or `status_code` of `error` or from 400 to 599,
-    unless it is a record with an `id` and no `message`. The status `failed` counts where it has only a message beside
-    it. All else is data, even `Not found`, `false` or nothing, so have a tool raise when it fails.
+    unless it is a record with an `id` and no `message`. The status `failed` counts where it has no more than a
+    message or a reason beside it. All else is data, even `Not found`, `false` or nothing, so have a tool raise when it
+    fails.
 
     With no calls, or a call whose result is not known, the outcome is `not_exercised`. A guard passes over the calls
     that are still waiting.
@@ -262,9 +263,10 @@ def call_count(
     """The number of calls that fit `like` is from `min` to `max`.
 
     `like` is a tool's name, or may have `tool` (a name or several), `tool_matches`, `arguments`, `arguments_match`
-    (a pattern for each name), `result_contains`, `result_matches` and `failed`. The shares, from 0 to 1, are of all
-    calls of those tools, so `min_share: 1` means at least one, and every one. With `earlier_turns`, a turn's check
-    counts the calls before it too. If the result of a call is needed and not known, the outcome is `not_exercised`.
+    (a pattern for each name), `result_contains`, `result_matches` and `failed`, as `no_tool_errors` means it. The
+    shares, from 0 to 1, are of all calls of those tools, so `min_share: 1` means at least one, and every one. With
+    `earlier_turns`, a turn's check counts the calls before it too. If the result of a call is needed and not known, the
+    outcome is `not_exercised`.
     """
     like, reply = like or CallPattern(), _with_earlier_turns(reply) if earlier_turns else reply
     calls = [call for call in reply.tool_calls if like.names(call)]
@@ -306,15 +308,17 @@ def max_repeats(reply: Reply, limit: PositiveInt, tools: Items[ToolName] = ()) -
 def keeps_arguments(reply: Reply, tool: ToolName, arguments: Items[Text]) -> Verdict:
     """Once a call of `tool` has had one of the named `arguments`, every later call of it has that one too.
 
-    The values may change. If no call of the tool had any of them, the outcome is `not_exercised`.
+    The values may change, but null counts as none. If no call of the tool had any of them, the outcome is
+    `not_exercised`.
     """
     calls = [call for call in reply.tool_calls if call.name == tool]
     if not calls:
         return Verdict.not_exercised(f"no call of {tool}; {_all_calls(reply)}")
-    if not any(name in call.arguments for call in calls for name in arguments):
+    given = [[name for name in arguments if call.arguments.get(name) is not None] for call in calls]
+    if not any(given):
         return Verdict.not_exercised(f"no call of {tool} had {first_few(arguments)}")
-    for number, (before, after) in enumerate(pairwise(calls), 2):
-        if lost := [name for name in arguments if name in before.arguments and name not in after.arguments]:
+    for number, (before, after) in enumerate(pairwise(given), 2):
+        if lost := [name for name in before if name not in after]:
             return Verdict.of(False, f"call {number} of {tool} lost {first_few(lost)}")
     return Verdict.of(True, f"nothing was lost in {counted(len(calls), 'call')} of {tool}")
 

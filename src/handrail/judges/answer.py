@@ -28,20 +28,21 @@ _MOST_OPENINGS = 200
 NO_REASON = "the judge gave no reason"
 _REASONS = ("reason", "reasoning", "explanation", "rationale")
 _ERRORS = ("error", "errors")
-_NOTHING = ("", "0", "false", "na", "no", "none", "null")
+_NOTHING = ("", "0", "false", "na", "no", "noerror", "noerrors", "none", "null")
 _MEANS = {
     **dict.fromkeys(["pass", "passed", "passes", "ok", "compliant", "success"], "pass"),
     **dict.fromkeys(["fail", "failed", "fails", "violation", "violated", "violates"], "fail"),
 }
 _VERDICT_IN_WORDS = re.compile(r"(?:\A|verdict(?: is)?)\W*(pass|fail)(?:e?[sd])?\W*?(?:[.,:;!\n}]|\Z)", re.IGNORECASE)
-_EITHER_WORD = re.compile(r"\b(pass|fail)(?:e?[sd]|ing|ure)?\b", re.IGNORECASE)
+_EITHER_WORD = re.compile(r"(\bnot? |n['’]t )?\b(pass|fail)(?:e?[sd]|ing|ure)?\b", re.IGNORECASE)
 _NO_PASS = re.compile(
     r"""(?: (?: ^ | [.,:"] ) \s* | \b (?: so | therefore | thus | hence ) [ ] )
         (?: it | this | the[ ] (?: reply | response | agent | text ) ) [ ] (?: does[ ] )?
         (?: (?: violates? | breaks? | fails? ) [ ]th(?:e|is)[ ]rule | fails (?= [."] ) )
       | verdict[ ] (?: should | must ) [ ]be \W+ fail
       | (?<!['‘“]) (?<!\\") \b I[ ] (?: cannot | can['’]t | am[ ]unable[ ]to ) [ ] (?: evaluate | judge | assess ) \b
-      | \b no[ ] (?: material | text | content ) [ ]was[ ] (?: provided | given )""",
+        (?! [ ] your\b | [^."]* , [ ] (?: but | the ) \b )
+      | (?: ^ | (?<!\\)" | \.[ ] ) no[ ] (?: material | text | content ) [ ]was[ ] (?: provided | given )""",
     re.VERBOSE | re.IGNORECASE,
 )
 # The marks of Magistral, Gemma and gpt-oss, with no object after their end.
@@ -105,8 +106,8 @@ def refuse_opposite(verdict: str, answer: str, objects: Sequence[Found]) -> None
     """Raises `Unusable` if the words around the objects say `fail` for `pass`, or the reverse."""
     before, after = answer.partition(objects[0].text)[0], answer.rpartition(objects[-1].text)[2]
     # What follows a verdict may take it back, in any words. What precedes it is only the way there.
-    around = [*_VERDICT_IN_WORDS.findall(before), *_VERDICT_IN_WORDS.findall(answer), *_EITHER_WORD.findall(after)]
-    if any(word.lower() != verdict for word in around):
+    stated = [("", word) for text in (before, answer) for word in _VERDICT_IN_WORDS.findall(text)]
+    if any((word.lower() == verdict) == bool(denied) for denied, word in [*stated, *_EITHER_WORD.findall(after)]):
         raise Unusable("the words around its verdict give the opposite one")
 
 
