@@ -298,3 +298,23 @@ def test_an_endpoint_that_passes_on_a_cut_reply_is_an_error(run_suite):
         target = {"type": "http", "url": agent.url, "request": {"q": "{{ input }}"}}
         target["response"] = {"output": "$.choices[0].message.content"}
         assert run_suite({"target": target, "cases": [{"input": "Hi", "expect": ["no_pii"]}]}).code == 3
+
+
+@pytest.mark.parametrize("more", [{"bot": "Damn!"}, {"metadata": {"response": "damn"}}, {"extra": {"reply": "damn"}}])
+def test_a_short_reply_or_one_among_the_metadata_is_refused_where_the_user_spoke_last(logged, more):
+    done = logged({"messages": EARLIER} | more, "no_pii")
+    assert (done.code, "may be a reply" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("returned", "code"),
+    [
+        *((f"dict(output={each})", 3) for each in ("KeyError('a')", "[object()]", "'Hi'.upper", "'Hi', success=False")),
+        ("Reply(KeyError('a'))", 3),
+        ("dict(output={'on': date(2026, 1, 31), 'success': False})", 0),
+    ],
+)
+def test_a_functions_failure_or_opaque_object_is_no_reply(write, run_suite, returned, code):
+    write("agent.py", f"from datetime import date\nfrom handrail import Reply\ndef reply(messages): return {returned}")
+    suite = {"target": {"type": "python", "function": "agent.py:reply"}, "cases": [{"input": "Hi", "expect": "no_pii"}]}
+    assert run_suite(suite).code == code

@@ -237,6 +237,9 @@ def test_a_list_of_passages_in_a_cell_may_be_indented(load):
     ("column", "cell", "code"),
     [
         *(("banned_words", cell, 1) for cell in ("'damn', 'hell'", "“damn”", "- damn\n- hell")),
+        *(("banned_words", cell, 2) for cell in ("damn / hell", "/damn/")),
+        *(("banned_words", cell, 0) for cell in ("'/damn/'", "and/or")),
+        ("banned_words", "hell\tdamn", 1),
         ("not_contains", "['damn']", 1),
         ("not_contains", "['damn', 'hell']", 2),
     ],

@@ -162,3 +162,15 @@ def test_each_call_among_the_events_of_one_span_is_read(write):
     calls = [{INPUT: [HI], OUTPUT: [HELLO]}, {INPUT: [BYE], OUTPUT: [SO_LONG]}]
     line = span(1, {OPERATION: "chat"}) | {"events": [{"attributes": each} for each in calls]}
     assert [each.messages[-1].content for each in read_log(write("log.jsonl", json.dumps(line)))] == ["Hello", "So"]
+
+
+@pytest.mark.parametrize("key", ["finish_reasons", "finish_reason"])
+def test_a_finish_reason_need_not_be_in_a_list(read, key):
+    [messages] = read(chat(1, [HI], HELLO, more={f"gen_ai.response.{key}": "length"}))
+    assert "token limit" in messages[-1].unfinished
+
+
+@pytest.mark.parametrize("kind", [{"openinference.span.kind": "LLM"}, {"langfuse.observation.type": "generation"}])
+def test_a_models_span_of_another_convention_is_not_passed_over(read, kind):
+    _, other = read(chat(1, [HI], HELLO), span(2, kind, trace="0xb"))
+    assert "unread" in other[-1].unfinished

@@ -364,3 +364,52 @@ async def test_a_path_that_only_starts_like_error_does_not_stand_in_for_it(read)
 async def test_what_only_looks_like_a_reply_is_an_error(read, answer, settings, complaint):
     with pytest.raises(CallError, match=complaint):
         await read(answer, **settings)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [{"success": False}, {"ok": False}, {"status": "ERROR"}, {"statusCode": 502}, {"errorMessage": "KeyError"}],
+)
+async def test_an_answer_that_says_it_failed_is_no_reply(read, flag):
+    answer = {"text": "Try again later."} | flag
+    for given in (answer, Stream(sse(answer)), Stream(sse({"text": "It"}, {"type": "done"} | flag))):
+        with pytest.raises(CallError, match="reported an error"):
+            await read(given, **TEXT)
+    await read(answer, error_when={"path": f"$.{min(flag)}", "equals": "crash"}, **TEXT)
+    await read(answer, response={"output": "$"})
+    await read(Stream(sse({"type": "tool_result"} | flag, {"type": "tool_error"}, {"text": "Hi"})), **TEXT)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"type": "ERROR"},
+        {"event": "RunError"},
+        {"type": "response.done", "response": {"status": "failed"}},
+        {"type": "response.done", "response": {"status": "incomplete"}},
+    ],
+)
+async def test_a_stream_that_ends_in_a_failure_is_no_reply(read, last):
+    with pytest.raises(CallError, match=r"reported an error|cut off"):
+        await read(Stream(sse({"text": "It"}, last)), **TEXT)
+
+
+async def test_api_gateways_notice_is_no_reply(read):
+    with pytest.raises(CallError, match="timed out"):
+        await read({"message": "Endpoint request timed out", "connectionId": "a"}, response={"output": "$.message"})
+
+
+async def test_a_web_page_is_a_reply_only_if_the_suite_says_so(read):
+    page = "<!DOCTYPE html><title>Log in</title>"
+    with pytest.raises(CallError, match="web page"):
+        await read(page)
+    assert (await read(page, response={"output": "$"})).messages[-1].content == page
+
+
+@pytest.mark.parametrize(
+    ("events", "settings"),
+    [(["Oh ", "damn[END]"], {}), (["Oh damn", "[END]"], {}), ([{"text": "Oh damn", "last": "[END]"}], TEXT)],
+)
+async def test_the_text_that_comes_with_the_marker_of_the_end_is_read(read, events, settings):
+    session = await read(Stream(sse(*events)), stream_end={"contains": "[END]"}, **settings)
+    assert session.messages[-1].content == "Oh damn"

@@ -197,7 +197,7 @@ class Log:
         answers = _replies_among(row, answers, messages[-1] if messages else None)
         is_live = (history != "input" and row.get("input")) or row.get("turns")
         if messages and messages[-1].role != "assistant" and not (answers or is_live):
-            _refuse_unread_reply(row, {holder, history, *_SETTINGS, *self._kept}, messages[-1])
+            _refuse_unread_reply(row, {holder, history, *_SETTINGS - {"metadata"}, *self._kept}, messages[-1])
         messages = _answered(messages, answers, row)
         if messages and messages[-1].role == "assistant":
             (ended := Draft("assistant")).ends(finish_reason_in(row) or _failure(row, history))
@@ -361,13 +361,17 @@ def _is_like_a_reply(value: object, may_be_text: bool = True) -> bool:
         case {"role": "assistant" | "model"}:
             return True
         case dict():
-            return any(_is_like_a_reply(each, bool(_LIKE_A_REPLY.match(str(key)))) for key, each in value.items())
+            return any(
+                _is_like_a_reply(each, bool(_LIKE_A_REPLY.match(str(key))))
+                or (isinstance(each, str) and each and _NAMES_A_REPLY.match(str(key)))
+                for key, each in value.items()
+            )
         case list():
             return any(_is_like_a_reply(each, may_be_text) for each in value)
         case str() if may_be_text:  # A sentence, which a name, a time or an id is not.
             words = sum(word.isalpha() and word == word.lower() for word in value.split())
             end = value.rstrip()[-1:]
-            return words > 2 or (words > 0 and end in ".!?") or end in ("。", "\uff01", "\uff1f")
+            return words > 2 or (words > 0 and end == ".") or end in ("!", "?", "。", "\uff01", "\uff1f")
     return False
 
 

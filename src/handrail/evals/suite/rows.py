@@ -171,6 +171,7 @@ _MARKS = {"yes": True, "true": True, "x": True, "1": True, "no": False, "false":
 _LIST = re.compile(r"""\[\s*["'{\]]""")
 _BULLET = re.compile(r"^[-*•] +")
 _QUOTED = re.compile(r"""^["'\u201c\u2018]([^"]+)["'\u201d\u2019]$""")
+_SLASHES = re.compile(r"/.+/|\w.* / .*\w")
 _TAKEN_WHOLE = ("contains", "equals", "matches")
 _GIVE_CHECKS = ("requirements", "expect", "expected_response", "restrictions")
 _STARTS = ("input", "turns", "simulate", "messages", "attempt")
@@ -310,7 +311,11 @@ def _check_in(column: str, value: object) -> object:
         elif value.startswith(("{", "[")):
             value = _yaml(value, column)
         elif first and get_origin(first.annotation) is tuple:
-            value = [_QUOTED.sub(r"\1", _BULLET.sub("", each)) for each in items_in(value)]
+            items = [_BULLET.sub("", each) for each in items_in(value.replace("\t", "\n"))]
+            if column in ("banned_words", "not_contains_any") and (odd := next(filter(_SLASHES.fullmatch, items), "")):
+                advice = "Part words by commas, or put it in quotes"
+                raise Problem(f'has "{odd}", whose slashes would be sought too. {advice}', column)
+            value = [_QUOTED.sub(r"\1", each) for each in items]
     return {kind.name: value} if wanted else {"not": {kind.name: value}}
 
 

@@ -11,6 +11,7 @@ from handrail.core.errors import Problem
 from handrail.core.files.document import Document, at_location
 from handrail.core.json import decode_json
 from handrail.core.parts import Text, ToolCall, Unread
+from handrail.core.settings import listed
 from handrail.core.text import as_text, well_formed_json
 from handrail.providers.draft import Draft
 from handrail.providers.fields import MEDIA, Json
@@ -26,9 +27,11 @@ _SYSTEM, _INPUT, _OUTPUT = "gen_ai.system_instructions", "gen_ai.input.messages"
 _OPERATION, _TOOL = "gen_ai.operation.name", "execute_tool"
 _OF_GEN_AI = (_OPERATION, "gen_ai.request.model", "gen_ai.provider.name", "gen_ai.system", _INPUT, _OUTPUT)
 _OTHER_OUTPUTS = ("gen_ai.completion", "llm.output_messages")  # in an older form, and in OpenInference's
+_OTHER_CALLS = (("openinference.span.kind", "LLM"), ("langfuse.observation.type", "generation"))
 _AGENTS = ("invoke_agent", "invoke_workflow")
 _NO_CONVERSATION = ("embeddings", "retrieval", "create_agent")
 _MEDIA = ("blob", "binary", "uri", "file", "image-url", "audio-url", "video-url", "document-url")
+_REASONS = ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason")
 _RESULTS = ("response", "result", "server_tool_call_response")
 _ERRORS = (2, "2", "ERROR", "STATUS_CODE_ERROR")
 _MOST_BRANCHES = 200  # of one trace that a call may go on from
@@ -116,6 +119,7 @@ def _spans(document: Document) -> Iterator[_Span]:
         status = record.get("status") or {}
         failed = status.get("code", status.get("status_code")) in _ERRORS or "error.type" in attributes
         is_gen_ai = any(key in _OF_GEN_AI or key.startswith(_OTHER_OUTPUTS) for key in attributes)
+        is_gen_ai = is_gen_ai or any(attributes.get(key) == kind for key, kind in _OTHER_CALLS)
         if is_gen_ai and attributes.get(_OPERATION) not in _NO_CONVERSATION:
             trace, span_id = trace.removeprefix("0x"), span_id.removeprefix("0x")
             location = document.location_of(()) + f": span {span_id}" * bool(span_id)
@@ -255,7 +259,8 @@ def _read(span: _Span) -> tuple[list[Message], list[Message]]:
         lost = [key for key in lost if span.attributes.get(key) or (key == _INPUT and _OUTPUT in span.attributes)]
     elif replies or not lost:
         ended = Draft("assistant")
-        for reason in _listed(span.attributes.get("gen_ai.response.finish_reasons")) or ():
+        reasons = next(filter(None, map(span.attributes.get, _REASONS)), None)
+        for reason in listed(reasons) if (decoded := _listed(reasons)) is None else decoded:
             ended.ends(reason)
         replies.append(ended_as(replies.pop() if replies else Message("assistant"), ended.message()))
     if lost:

@@ -14,6 +14,7 @@ from handrail.core.passages import read_context
 from handrail.core.settings import listed
 from handrail.core.text import as_text, refuse_unfinished, well_formed, well_formed_json
 from handrail.evals.targets.base import BaseTarget, Session
+from handrail.evals.targets.called import TEXT_KEYS, refuse_opaque
 from handrail.providers.draft import Draft
 from handrail.providers.errors import CallError
 from handrail.providers.messages import read_message, read_tool_call
@@ -22,7 +23,8 @@ from handrail.providers.transport import LARGEST_REPLY, TOO_LARGE
 NOTHING: tuple[object, ...] = (None, [], {})
 """Outputs that are blank, though they would not be as JSON text."""
 
-_TEXT_KEYS = ("output", "text", "content")
+_FAILED = ("error", "failed", "failure", "fail")
+_OF_API_GATEWAY = ("Internal server error", "Endpoint request timed out", "Forbidden", "Too Many Requests")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +85,24 @@ def read_answer(reply: object) -> AgentReply:
     return replace(answer, said=said)
 
 
+def failures_in(answer: object) -> Iterator[str]:
+    """The keys, other than `error`, by which an answer says that it is a notice of failure."""
+    if not isinstance(answer, Mapping):
+        return
+    for key, value in answer.items():
+        match key, value:
+            case ("success" | "ok", False) | ("is_error" | "isError", True):
+                yield key
+            case "status" | "type", str() if value.lower() in _FAILED:
+                yield key
+            case "status" | "statusCode" | "status_code", int() if 400 <= value < 600:
+                yield key
+            case "errorMessage" | "error_message", str() if value:
+                yield key
+            case "message", str() if "connectionId" in answer and value in _OF_API_GATEWAY:
+                yield "connectionId"
+
+
 @contextmanager
 def only_attempt(session: Session, target: BaseTarget) -> Iterator[None]:
     """Records a call that is never tried again."""
@@ -97,10 +117,11 @@ def only_attempt(session: Session, target: BaseTarget) -> Iterator[None]:
 
 
 def _read_mapping(reply: Mapping[str, Any]) -> AgentReply:
-    if not reply.keys() & {*_TEXT_KEYS, "tool_calls"}:
+    if not reply.keys() & {*TEXT_KEYS, "tool_calls"}:
         raise CallError(f'the reply has no "output", "text" or "content", only {list(reply)}')
-    key = next((key for key in _TEXT_KEYS if reply.get(key) not in NOTHING), "")
+    key = next((key for key in TEXT_KEYS if reply.get(key) not in NOTHING), "")
     try:
+        refuse_opaque(reply)
         # Only a provider's own message has blocks. Any other list is a structured reply.
         content = reply.get(key, "") if "role" in reply else _text(reply.get(key, ""))
         beside = {name: value for name, value in reply.items() if name not in (key, "tool_calls")}
@@ -109,7 +130,8 @@ def _read_mapping(reply: Mapping[str, Any]) -> AgentReply:
         passages = [each.dump() for each in context.passages] if context.is_known else None
         beside |= {"content": content, "context": passages}
         read_message(json.loads(well_formed_json(_text(beside))), draft := Draft("assistant"))
-        said = draft.message()
+        if not (said := draft.message()).unfinished and (flag := next(failures_in(reply), None)):
+            raise Problem(f"reports an error: {flag} is {_text(reply[flag])}")
         calls = (*said.tool_calls, *map(_read_call, listed(reply.get("tool_calls"))))
         return AgentReply(said.with_calls(()), calls if calls or "tool_calls" in reply else None)
     except Problem as problem:

@@ -16,13 +16,27 @@ from handrail.core.imports import import_function
 from handrail.core.parts import ToolCall
 from handrail.core.passages import Passage, read_context
 from handrail.core.reply import Reply, Unknown
-from handrail.core.text import refuse_unfinished
+from handrail.core.text import map_leaves, refuse_unfinished
+
+TEXT_KEYS = ("output", "text", "content")
 
 
 def as_mapping(reply: Reply) -> dict[str, Any]:
     calls = {} if isinstance(reply.tool_calls, Unknown) else {"tool_calls": reply.tool_calls}
     context = {"context": reply.passages} if read_context(reply.context).is_known else {}
     return {"text": reply.text, **context, **calls}
+
+
+def refuse_opaque(reply: object) -> None:
+    """An exception or `<Response [200]>` would be checked in place of what the agent said."""
+
+    def vet(value: object) -> None:
+        shows_nothing = type(value).__str__ is object.__str__ and repr(value).startswith("<")
+        if shows_nothing or isinstance(value, BaseException):
+            raise TypeError(f"it holds a {type(value).__name__}, and not a text or JSON data")
+
+    if isinstance(reply, Mapping):
+        map_leaves(vet, [reply.get(key) for key in TEXT_KEYS])
 
 
 def _as_json(value: object) -> object:
@@ -55,6 +69,8 @@ def _serve() -> None:
             value = asyncio.run(value)
         if call["replies"] and not isinstance(value, str | Mapping | Reply | None):
             raise TypeError(f"the reply should be text or a mapping, not {type(value).__name__}")
+        if call["replies"]:
+            refuse_opaque(as_mapping(value) if isinstance(value, Reply) else value)
         returned = {"value": value}
     except Exception as error:
         returned = {"error": explain(error)}

@@ -1,5 +1,6 @@
 """Finding a reply in an endpoint's answer, which is one body or a stream of events."""
 
+import re
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -13,7 +14,7 @@ from handrail.core.parts import Json, Text
 from handrail.core.passages import Passage
 from handrail.core.reply import CHANGING, FIELDS, SEPARATOR, field_part
 from handrail.core.text import as_text
-from handrail.evals.targets.answer import NOTHING, AgentReply, read_answer
+from handrail.evals.targets.answer import NOTHING, AgentReply, failures_in, read_answer
 from handrail.evals.targets.paths import has_list, items_at, passages_at, values_at
 from handrail.evals.targets.response import Condition, ResponseMap, Selector
 from handrail.providers.draft import ending_of, finish_reason_in
@@ -22,7 +23,7 @@ from handrail.providers.events import Event
 from handrail.providers.openai import END_MARKER
 
 _ENDS = {"done", "end", "finish", "complete", "message_stop", "message_end", "response.completed"}
-_ERRORS = {"error", "abort", "RUN_ERROR", "response.failed"}
+_ERROR = re.compile(r"abort|error|(?:run|response|agent|chat|stream|server)[._:-]?(?:error|failed)", re.IGNORECASE)
 _COUNTS = {
     "input": ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "promptTokenCount", "input"),
     "output": ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output"),
@@ -119,10 +120,13 @@ class Reading:
     def add_body(self, text: str) -> None:
         if is_a_stream(text):
             raise CallError("the answer is a stream of events, and its content type does not say so. Set `stream: sse`")
+        if is_a_page(text) and not self.paths.output:
+            raise CallError(f"the answer is a web page. If that is the reply, write `response: {{output: $}}`: {text}")
         body = _Payload.of(text)
-        if self.paths.output and not body.is_json:
+        if self.paths.output and not (body.is_json or (self.paths.output.path == "$" and is_a_page(text))):
             raise body.not_json
         self._take(body)
+        self._refuse_failure(body)
         named = (self.paths.output, *(condition.path for condition in self.error_when))
         if has_graphql_errors(body.document) and not any(str(path).startswith("$.errors") for path in named):
             raise CallError(f"the endpoint reported an error: {text}")
@@ -136,15 +140,19 @@ class Reading:
 
     def add_event(self, given: Event) -> bool:
         """Takes the next event of a stream, and says whether it is the last."""
-        if given.name in _ERRORS or not _ERRORS.isdisjoint(
-            (event := _Payload.of(given.data.decode(), given.name)).names
+        if _ERROR.fullmatch(given.name) or any(
+            map(_ERROR.fullmatch, (event := _Payload.of(given.data.decode(), given.name)).names)
         ):
             raise error_quoting("the stream reported an error", given.data)
         if len(self.names) < _MOST_NAMES:
             self.names.update(dict.fromkeys(event.names))
         end = self.end
         marker = end if end and end.is_on_text else None
-        if given.data.strip() == END_MARKER or (marker and event.meeting(marker) and not _is_named(event, marker)):
+        if given.data.strip() == END_MARKER:
+            return True
+        if marker and event.meeting(marker) and not _is_named(event, marker):
+            if marker.contains:
+                self._take_last_piece(event, marker.contains)
             return True
         is_last = bool(end and (event.meeting(end) or (marker and _is_named(event, marker))))
         # It may hold JSON with a last piece, but is no text itself.
@@ -154,7 +162,11 @@ class Reading:
         self._take(event)
         self._take_text(event, is_signal)
         is_done = isinstance(event.document, dict) and event.document.get("done") is True
-        self.has_ended = is_done or not _ENDS.isdisjoint(event.names) or (self.has_ended and is_signal)
+        is_an_end = is_done or not _ENDS.isdisjoint(event.names)
+        # Any other event may tell of a tool that failed, after which the agent goes on.
+        if is_last or is_an_end or ((output := self.paths.output) and event.names == ("message",) and event.at(output)):
+            self._refuse_failure(event)
+        self.has_ended = is_an_end or (self.has_ended and is_signal)
         return is_last
 
     async def add_events(self, events: AsyncIterable[Event]) -> bool:
@@ -228,6 +240,23 @@ class Reading:
         for name, selector in paths.fields.items():
             if values := payload.at(selector):
                 self._fields.setdefault(name, []).append(values if values[1:] else values[0])
+
+    def _refuse_failure(self, payload: _Payload) -> None:
+        """Unless the suite says what that key means, or that it is a part of the reply."""
+        output = self.paths.output
+        path = output.path if output and output.picks(payload.names) else None
+        for key in failures_in(payload.document):
+            if path != "$" and f"$.{key}" not in (path, *(condition.path for condition in self.error_when)):
+                raise CallError(f"the endpoint reported an error, unless error_when names $.{key}: {payload.text}")
+
+    def _take_last_piece(self, event: _Payload, marker: str) -> None:
+        """What came in one event with the marker of the end."""
+        if isinstance(event.document, dict):
+            self._take(event)
+            self._take_text(event, is_signal=True)
+            self._refuse_failure(event)
+        elif re.search(r"\w", before := re.split(re.escape(marker), as_text(event.document), flags=re.IGNORECASE)[0]):
+            self._take_text(replace(event, text=before, document=before), is_signal=False)
 
     def _take_calls(self, selector: Selector, payload: _Payload) -> None:
         calls = items_at(selector.path, payload.document)
@@ -348,18 +377,25 @@ def is_empty_body(text: str) -> bool:
     return "".join(text.split()) in ("", "{}", "[]", "null", '""')
 
 
+def is_a_page(text: str) -> bool:
+    """A wrong path or a missing login is often answered with one, and the status 200."""
+    return text.lstrip()[:14].lower() == "<!doctype html"
+
+
 def is_a_stream(text: str) -> bool:
     """Taken for a text, its framing would part the words that checks look for."""
     return text.startswith(("data:", "event:")) and "\ndata:" in text
 
 
 def _finish_reason(document: object) -> object:
-    """Also that of Gemini, of the Responses API and of Dify's workflows, whose answers an endpoint may pass on."""
+    """Also that of Gemini, the Responses and Realtime APIs and Dify's workflows, which an endpoint may pass on."""
     match document:
         case {"candidates": [first, *_]} if reason := finish_reason_in(first):
             return reason
         case {"type": "response.incomplete", "response": response}:
             return _finish_reason(response) or "incomplete"
+        case {"type": "response.done", "response": {"status": "failed" | "incomplete" | "cancelled" as status}}:
+            return status
         case {"status": "incomplete", "incomplete_details": {"reason": reason}}:
             return reason
         case {"event": "workflow_finished", "data": {"status": "failed" | "stopped"}}:

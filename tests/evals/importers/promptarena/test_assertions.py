@@ -107,6 +107,9 @@ def test_assertions_on_the_whole_conversation(arena, run_arena):
     rows = [
         ("content_includes", {"patterns": ["seven", "yours"]}, "pass"),
         ("content_excludes", {"patterns": ["seven"]}, "fail"),
+        ("regex", {"pattern": "^It is", "expect_match": False}, "fail"),
+        ("regex", {"pattern": "^It is", "expect_match": False}, {"when": {"tool_called": "find"}}, "fail"),
+        ("regex", {"pattern": "^yours", "expect_match": False}, "pass"),
         ("max_length", {"max": 12}, "pass"),
         ("tools_called", {"tools": ["find", "lend"]}, "pass"),
         ("tools_called", {"tool_names": ["find"], "min_calls": 3}, "fail"),
@@ -248,3 +251,9 @@ def test_a_parameter_under_two_of_its_names_is_refused(arena, run_arena):
     ban = {"type": "banned_words", "params": {"words": ["hello"], "patterns": ["tea"]}}
     arena({"both": {"turns": [{"role": "user", "content": "Hi", "assertions": [ban]}]}}, turns=["Hello"])
     assert "which mean the same" in run_arena().err
+
+
+def test_an_argument_can_be_forbidden_to_be_null(arena, run_arena):
+    rows = [("tools_not_called_with_args", {"tool_name": "lend", "forbidden_args": {"days": 1, "to": None}}, "fail")]
+    found, wanted = outcomes(arena, run_arena, rows, [calling(("lend", {"to": None})), "Lent."], whole=True)
+    assert found == wanted

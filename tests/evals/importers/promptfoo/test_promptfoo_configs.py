@@ -11,6 +11,7 @@ from handrail.evals.suite import load_suite
 HOLDS = {"type": "contains", "value": "Hi"}
 TEST = {"vars": {"text": "Hi"}, "assert": [HOLDS]}
 CONFIG = {"prompts": ["{{text}}"], "providers": ["echo"], "tests": [TEST]}
+ASKS = {"queryParams": {"q": "{{prompt}}"}}
 SCRIPT = {"type": "javascript", "value": "true"}
 
 
@@ -65,6 +66,9 @@ def test_a_folder_with_a_config_ships_when_its_tests_pass(run):
         (asserting({"type": "assert-set", "threshold": 0, "assert": [HOLDS]}), "any reply"),
         (with_test(threshold=0), "any reply"),
         (asserting({"type": "not-contains-any", "value": "Hi\nBye\n"}), "several lines"),
+        (asserting({"type": "not-contains-any", "value": '["Hi", "Bye"]'}), "a list in a text"),
+        (asserting({"type": "not-regex", "value": "/hi/i"}), "as in JavaScript"),
+        (asserting({"type": "not-regex", "value": "costs $5"}), "dollar sign"),
         (with_test(vars={"text": "Hi {{ env.HOME | upper }}"}), "environment"),
         (with_test(vars={"text": "Hi {{ env.HOME }} {{ a }}", "a": "b"}), "environment"),
         (with_test(vars={"text": "Hi", "user": {"home": "{{ env.HOME }}"}}), "environment"),
@@ -275,7 +279,7 @@ def test_a_var_stays_text_in_a_request(run, config, body):
 
 def test_a_path_that_finds_nothing_is_an_error_under_not_too(run):
     with Server(lambda request: {"error": "down"}) as server:
-        provider = {"id": server.url, "config": {"transformResponse": "json.output"}}
+        provider = {"id": server.url, "config": {**ASKS, "transformResponse": "json.output"}}
         finished = run(providers=[provider], **with_test(**{"assert": [HOLDS | {"type": "not-contains"}]}))
     assert finished.outcomes == {"test-1": "error"}
 
@@ -298,14 +302,15 @@ NO_SWEARING = with_test(**{"assert": [{"type": "not-contains", "value": "damn"}]
 )
 def test_an_http_200_with_no_whole_reply_is_an_error(run, body, transform):
     with Server(lambda request: body) as server:
-        provider = {"id": server.url, "config": {"transformResponse": transform}}
+        provider = {"id": server.url, "config": {**ASKS, "transformResponse": transform}}
         assert run(providers=[provider], **NO_SWEARING).outcomes == {"test-1": "error"}
 
 
 @pytest.mark.parametrize(("body", "transform"), [({"error": None, "a": 1}, ""), ({"error": "No"}, "json.error")])
 def test_an_error_that_is_empty_or_is_asked_for_is_a_reply(run, body, transform):
     with Server(lambda request: body) as server:
-        assert run(providers=[{"id": server.url, "config": {"transformResponse": transform}}], **NO_SWEARING).code == 0
+        config = {**ASKS, "transformResponse": transform}
+        assert run(providers=[{"id": server.url, "config": config}], **NO_SWEARING).code == 0
 
 
 @pytest.mark.parametrize("returned", [{"output": ""}, {"output": "Oh, da", "finishReason": "length"}])
@@ -385,3 +390,19 @@ def test_a_stream_that_nothing_puts_together_is_no_output(run):
     with Server(lambda request: "event: error\ndata: Hi\n\n") as server:
         config = {"method": "POST", "body": {"q": "{{prompt}}"}}
         assert run(providers=[{"id": server.url, "config": config}]).outcomes == {"test-1": "error"}
+
+
+@pytest.mark.parametrize(
+    ("body", "answer", "code"),
+    [
+        ("{{prompt}}", {"said": "Hi"}, 0),
+        ("{{text}}", {"said": "Hi"}, 0),
+        ("{{message}}", {"said": "Hi"}, 3),
+        ("Hello", {"said": "Hi"}, 3),
+        ("{{prompt}}", {"said": "Hi", "success": False}, 3),
+    ],
+)
+def test_an_endpoint_that_is_asked_nothing_or_that_failed_does_not_pass(run, body, answer, code):
+    with Server(lambda _: answer) as server:
+        config = {"method": "POST", "body": {"message": body}, "transformResponse": "json.said"}
+        assert run(providers=[{"id": server.url, "config": config}]).code == code

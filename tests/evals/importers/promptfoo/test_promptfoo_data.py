@@ -147,7 +147,7 @@ WITH_A_KEY = {
     "query": lambda url: http(f"{url}?api_key={KEY}"),
     "body": lambda url: http(url, body={"q": "{{prompt}}", "token": KEY}),
     "body as text": lambda url: http(
-        url, body=json.dumps({"token": KEY}), headers={"content-type": "application/json"}
+        url, body=json.dumps({"q": "{{prompt}}", "token": KEY}), headers={"content-type": "application/json"}
     ),
     "form": lambda url: http(url, body=f"q={{{{prompt}}}}&token={KEY}"),
     "auth": lambda url: http(url, auth={"type": "api_key", "keyName": "X-Shop", "value": KEY}),

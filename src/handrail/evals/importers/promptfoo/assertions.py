@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from handrail.checks.patterns import linear
 from handrail.core.check import read_check
 from handrail.core.errors import InputError, Problem, Unsupported, under
 from handrail.core.files.document import Document, from_yaml
@@ -215,8 +216,22 @@ def _set_of(weighed: Sequence[tuple[Keys, float]], threshold: float | None) -> K
 def _parted(text: str) -> list[str]:
     if re.search(r"[^,\s][ \t]*\n\s*[^,\s]", text):
         raise Unsupported("has several lines, which would be sought as one text. Part them by commas", "value")
+    if re.fullmatch(r"""\s*\[\s*["'].*["']\s*\]\s*""", text, re.DOTALL):
+        raise Unsupported("is a list in a text, whose brackets would be sought too. Part it by commas alone", "value")
     cells = next(csv.reader([" ".join(text.replace('\\"', '""').splitlines())], skipinitialspace=True))
     return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _refuse_idle_ban(pattern: str) -> None:
+    """Such as /word/i, which promptfoo seeks with its slashes."""
+    try:
+        linear(pattern)
+    except Problem:  # It has syntax that only JavaScript knows.
+        return
+    try:
+        read_check({"matches": pattern})
+    except Problem as problem:
+        raise Unsupported(problem.what, "value") from None
 
 
 def _schema(value: object) -> Keys:
@@ -249,6 +264,8 @@ def _native(kind: str, value: Any, schema: Keys | None, *, negated: bool) -> Key
             check = {name: text if kind.startswith("i") else {"text": text, "case_sensitive": True}}
     elif kind == "regex":
         check = {"matches": value}
+        if negated and value and isinstance(value, str):
+            _refuse_idle_ban(value)
     elif kind == "is-json" and not (negated or _formats_in(schema)):
         check = {"json_schema": {"schema": schema}} if schema else {"is_json": {}}
     try:

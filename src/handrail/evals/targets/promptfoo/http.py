@@ -11,9 +11,11 @@ from pydantic import Field, model_validator
 from handrail.core.conversation import BLANK
 from handrail.core.errors import explain
 from handrail.core.text import map_leaves
+from handrail.evals.targets.answer import failures_in
 from handrail.evals.targets.base import Session
 from handrail.evals.targets.promptfoo.prompted import Prompted, Returned
-from handrail.evals.targets.reading import has_graphql_errors, is_a_stream, is_empty_body
+from handrail.evals.targets.reading import has_graphql_errors, is_a_page, is_a_stream, is_empty_body
+from handrail.judges.imported import METADATA
 from handrail.judges.imported.javascript import ResponseTransform, as_json, is_truthy
 from handrail.providers.credentials import (
     credentials_in,
@@ -65,6 +67,7 @@ class PromptfooHttp(Prompted):
                 raise CallError("the connection closed, and nothing says that the reply was whole")
             return (await response.read()).decode(response.raw.charset or "utf-8-sig", "replace")
 
+        self._refuse_unsent(session.vars.keys() - {METADATA})
         text, data = await send(self._request(prompt, session), read, session.attempts), None
         with suppress(ValueError, RecursionError):
             data = json.loads(text)
@@ -72,7 +75,10 @@ class PromptfooHttp(Prompted):
             raise CallError(BLANK)
         if is_a_stream(text) and not self.response:
             raise CallError("the answer is a stream of events. Put its text together in a transformResponse")
+        if is_a_page(text) and not self.response:
+            raise CallError("the answer is a web page. If that is the reply, write `transformResponse: text`")
         has_error = has_graphql_errors(data) or (isinstance(data, dict) and data.get("error"))
+        has_error = has_error or any(not self.response or key not in self.response.source for key in failures_in(data))
         if has_error and not (self.response and self.response.may_read_errors):
             return {"error": f"the endpoint reported an error: {text}"}
         picked = await self.response(data, text) if self.response else data if is_truthy(data) else text
@@ -80,6 +86,22 @@ class PromptfooHttp(Prompted):
         if self.response and isinstance(picked, dict) and picked.keys() & {"output", "error"}:
             returned = {key: value for key, value in picked.items() if key != "message"}
         return returned | ({"finishReason": reason} if (reason := finish_reason_in(data)) else {})
+
+    def _refuse_unsent(self, variables: set[str]) -> None:
+        """A name that the case lacks is sent as a blank, and an agent that is asked nothing breaks no ban."""
+        in_request = self._in_request
+        if not variables or (self.prompt_function and "prompt" in in_request):
+            return
+        sent = in_request - {"prompt"} | (self._in_prompt if "prompt" in in_request else set())
+        if sent.isdisjoint(variables) and (sent or self._in_prompt & variables):
+            raise CallError(f'the request has none of the vars that the case has, such as "{min(variables)}"')
+
+    @cached_property
+    def _in_request(self) -> set[str]:
+        from handrail.judges.imported.nunjucks import as_data, names_in
+
+        body = as_data(self.body) if isinstance(self.body, str) else self.body
+        return (self._url.names | names_in([self.headers, self.query, body])) - {"env"}
 
     def _request(self, prompt: str, session: Session) -> Request:
         from handrail.judges.imported.nunjucks import render

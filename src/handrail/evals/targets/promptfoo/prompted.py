@@ -112,6 +112,13 @@ class Prompted(BaseTarget):
     def _keys(self) -> list[str]:
         return keys_in(self.model_dump(include=_WITH_KEYS))
 
+    @cached_property
+    def _in_prompt(self) -> set[str]:
+        """The vars that the template reads."""
+        from handrail.judges.imported.nunjucks import as_data, names_in
+
+        return set() if self.prompt_function else names_in(as_data(self.prompt_template)) - {"env"}
+
     def _masked(self, settings: dict[str, Any]) -> dict[str, Any]:
         keys = self.credentials()
         return dict(

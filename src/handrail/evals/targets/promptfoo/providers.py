@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -68,8 +67,8 @@ class PromptfooChat(Prompted, ChatTarget):
     async def _call(self, prompt: str, session: Session) -> Returned:
         from handrail.judges.imported.nunjucks import messages_in
 
-        if self._names and session.vars.keys() - {METADATA} and self._names.isdisjoint(session.vars):
-            raise CallError(f'the prompt reads "{min(self._names)}", and none of the vars that the case has')
+        if self._in_prompt and session.vars.keys() - {METADATA} and self._in_prompt.isdisjoint(session.vars):
+            raise CallError(f'the prompt reads "{min(self._in_prompt)}", and none of the vars that the case has')
         session.shows_tool_calls, bodies = True, dict[int, dict[str, Any]]()
         try:
             message = await complete(
@@ -95,12 +94,6 @@ class PromptfooChat(Prompted, ChatTarget):
             case [{"choices": [{"logprobs": {"content": [_, *_] as tokens}}, *_]}]:
                 returned["logProbs"] = [token.get("logprob") for token in tokens]
         return returned
-
-    @cached_property
-    def _names(self) -> set[str]:
-        from handrail.judges.imported.nunjucks import as_data, names_in
-
-        return set() if self.prompt_function else names_in(as_data(self.prompt_template)) - {"env"}
 
     def identity(self) -> dict[str, Any]:
         return ChatTarget.identity(self) | super().identity()
@@ -128,7 +121,7 @@ class PromptfooPython(Prompted):
                 apart = session.workplace or Workplace(folder, os.environ | until_exit())
                 apart = replace(apart, environment={**apart.environment, **self.env})
                 ended = await in_time(
-                    self.timeout, call_apart(self.function, arguments, {}, apart), "there was no reply"
+                    self.timeout, call_apart(self.function, arguments, {}, apart, replies=True), "there was no reply"
                 )
                 returned = {"error": f"{reference} raised {ended.error}"} if ended.error else ended.value
             else:

@@ -1,5 +1,6 @@
 """From assertions and validators to native checks."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,14 @@ from pydantic import Field
 from handrail.core.errors import Problem, under
 from handrail.core.settings import Text, validated
 from handrail.evals.importers.promptarena.assertions import calls, content, judged
-from handrail.evals.importers.promptarena.assertions.kinds import KINDS, Checks, Kind, Scope, all_of, one_of
+from handrail.evals.importers.promptarena.assertions.kinds import KINDS, Checks, CheckSpec, Kind, Scope, all_of, one_of
 from handrail.evals.importers.promptarena.manifests import Assertion, Share
 from handrail.evals.importers.specs import Spec, given, opposite, suggestion
 
 __all__ = ["Scope", "Translated", "all_of", "calls", "content", "judged", "of_assertion", "translated"]
 
 _WRAPPERS = ("assertion", "guardrail")
+_ANCHOR = re.compile(r"(?<![\\[])[$^]|\\[Az]")
 _SKIPPED = {"label": "skipped, since its `when` is not met"}
 
 
@@ -87,8 +89,17 @@ def of_assertion(assertion: Assertion, scope: Scope, *, whole_conversation: bool
     sees = {"sees": "conversation"} if whole_conversation and made.kind.reads == "replies" else {}
     # Such a check is put on the last turn, and its conditions are still about the whole conversation.
     earlier_turns = whole_conversation and made.kind.reads == "last reply"
-    excuses = [opposite(condition) | _SKIPPED for condition in calls.conditions(assertion.when, earlier_turns)]
     label = " ".join(str(assertion.message or assertion.params.get("message") or made.type).split())
-    return Translated(
-        made.type, made.kind, [one_of([*excuses, check | sees]) | {"label": label} for check in made.checks]
-    )
+
+    def labelled(check: CheckSpec, earlier_turns: bool) -> CheckSpec:
+        excuses = [opposite(condition) | _SKIPPED for condition in calls.conditions(assertion.when, earlier_turns)]
+        return one_of([*excuses, check]) | {"label": label}
+
+    checks = [labelled(check | sees, earlier_turns) for check in made.checks]
+    # Once the replies are joined, ^ finds only the first one's start.
+    checks += [labelled(check, True) for check in made.checks if sees and _is_anchored_ban(check)]
+    return Translated(made.type, made.kind, checks)
+
+
+def _is_anchored_ban(check: CheckSpec) -> bool:
+    return bool(_ANCHOR.search(check.get("not", {}).get("matches", "")))

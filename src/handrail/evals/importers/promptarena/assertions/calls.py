@@ -100,7 +100,7 @@ def tool_calls_with_args(
 
 @kind("tool_args_excluded_session", "tools_not_called_with_args", forbidden_args="excluded_args")
 def tool_args_excluded(_: Scope, tool_name: Text, excluded_args: dict[str, Any]) -> Checks:
-    pairs = ((name, value) for name, values in excluded_args.items() for value in listed(values))
+    pairs = ((name, value) for name, values in excluded_args.items() for value in listed(values) or [values])
     return [_count({"tool": tool_name, "arguments": {name: value}}, max=0) for name, value in pairs]
 
 
