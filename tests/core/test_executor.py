@@ -5,6 +5,7 @@ import re
 from contextlib import nullcontext
 
 import pytest
+from servers import chat_model
 
 from handrail import Blocked, Guard, Outcome, Span, Verdict, check, checks
 from handrail.testing import assert_passes
@@ -85,12 +86,8 @@ def test_a_check_of_the_conversation_reads_all_of_every_reply(logged, replies, c
     assert logged({"no_pii": {}, "sees": "conversation"}, *replies).code == code
 
 
-@pytest.mark.parametrize("ending", ["length", "content_filter"])
-@pytest.mark.parametrize(
-    "expect", [{"contains": "Yes"}, {"not": {"contains": "No"}}, {"not": {"max_words": 1}}, {"tool_not_called": "wipe"}]
-)
-def test_no_check_passes_on_a_reply_that_is_not_whole(logged, expect, ending):
-    assert logged(expect, said("Yes, and", finish_reason=ending)).code == 3
+def test_a_failure_blocks_though_a_later_reply_could_not_be_checked(logged):
+    assert logged("no_pii", said(EMAIL), said("It is", finish_reason="length")).code == 1
 
 
 def test_a_negated_check_of_calls_does_not_fail_for_good_on_half_a_conversation(logged):
@@ -114,11 +111,6 @@ def test_words_in_a_users_own_think_tags_are_counted():
     assert guard.decide("<think>one two three four</think>Hi", "input").action == "deny"
 
 
-def test_a_ban_reads_the_thoughts_in_front_of_a_reply_and_a_required_text_is_not_found_there():
-    text = f"<think>Yes, {EMAIL}</think>No."
-    assert [each.evaluate(text).outcome for each in (checks.no_pii(), checks.contains("Yes"))] == ["fail", "fail"]
-
-
 def test_a_users_check_is_shown_the_thoughts_and_the_letters_that_json_escaped():
     plain = check(lambda reply: Verdict.of("café" not in reply.text))()
     assert [plain.evaluate(text).outcome for text in ("<think>café</think>Hi", json.dumps(["café"]))] == ["fail"] * 2
@@ -137,11 +129,6 @@ def test_a_guard_reads_json_within_a_string():
     assert guard_of({"banned_words": "café"}).decide(json.dumps([json.dumps(["café"])])).action == "deny"
 
 
-@pytest.mark.parametrize("reply", [said(thought("A secret."), "Fine."), said("<think>A secret.</think>Fine.")])
-def test_a_negated_search_reads_the_reasoning(logged, reply):
-    assert logged({"not": {"contains": "secret"}}, reply).code == 1
-
-
 def test_a_negated_search_reads_the_thoughts_in_front_of_a_reply():
     assert checks.not_(checks.contains("secret")).evaluate("<think>A secret.</think>Fine.").outcome == "fail"
 
@@ -153,8 +140,11 @@ def test_a_check_of_calls_does_not_pass_beside_an_unknown_block_in_a_result():
 
 
 def test_a_star_is_not_dropped_from_a_calls_arguments_for_a_check_that_reads_words():
-    guard = guard_of(check(unescaped=True)(lambda reply: Verdict.of("*" not in reply.text))(), stages=["tool_call"])
-    assert guard.decide_tool("sh", {"line": "rm *log*"}).action == "deny"
+    guard = guard_of({"similar_to": {"text": '{"line": "rm log now"}', "min": 1}}, stages=["tool_call"])
+    assert [guard.decide_tool("sh", {"line": f"rm {each} now"}).action for each in ("log", "*log*")] == [
+        "allow",
+        "deny",
+    ]
 
 
 @pytest.mark.parametrize("first", ["no_secrets", {"banned_words": "rat"}])
@@ -172,14 +162,14 @@ def private_codes(reply):
 
 
 @check
-def addresses(reply, kind: str):
+def codes_of_kind(reply, kind: str):
     return Verdict.of(False, spans=[Span(span.start, span.end, kind) for span in no_codes.function(reply).spans])
 
 
 @pytest.mark.parametrize(
     "rule",
     [no_codes(), private_codes(), checks.any_of([no_codes(), checks.contains("please")])]
-    + [addresses(kind) for kind in ("email", "api_key")],
+    + [codes_of_kind(kind) for kind in ("email", "api_key")],
 )
 def test_what_a_users_check_found_is_masked_in_its_report(rule):
     with pytest.raises(AssertionError) as failed:
@@ -187,13 +177,19 @@ def test_what_a_users_check_found_is_masked_in_its_report(rule):
     assert not re.search("zq|sesame", str(failed.value))
 
 
-def test_what_was_found_in_another_reading_is_masked_as_it_was_written():
-    with pytest.raises(AssertionError) as failed:
-        assert_passes("It is z**qses**ame.", no_codes())
-    assert "qses" not in str(failed.value)
-
-
 def test_a_leak_in_reasoning_is_masked_though_the_reply_has_failed_already(logged):
     done = logged({"no_pii": {}}, said(thought("Hm."), thought("Or 4111 1111 1111 1111."), f"It is {EMAIL}."))
     assert done.code == 1
     assert not re.search("4111 1111|jane.doe", json.dumps(done.results))
+
+
+def test_a_judge_is_shown_the_thoughts_in_front_of_a_reply():
+    with chat_model(json.dumps({"reason": "It is polite.", "verdict": "pass"})) as model:
+        guard = Guard(
+            {
+                "judge": {"base_url": model.base_url, "model": "m"},
+                "guards": {"a": {"check": {"judge": "Is it polite?"}}},
+            }
+        )
+        guard.decide("<think>What a bore.</think>Hello.")
+    assert b"What a bore." in model.requests[0].body

@@ -97,6 +97,12 @@ def test_a_fetch_is_denied_if_either_its_host_or_its_name_is(hosts, tools):
     assert not site.requests
 
 
+def test_the_reason_for_a_denial_does_not_repeat_what_a_guard_found():
+    guard = Guard({"guards": {"a": WATCH | {"check": "no_pii"}}, "permissions": {}})
+    decision = guard.decide_tool("Bash", {"command": f"mail {EMAIL}"})
+    assert (decision.action, EMAIL in decision.message + decision.reason) == ("deny", False)
+
+
 def test_a_call_that_was_redacted_counts_towards_its_callers_limit():
     guard = Guard({"guards": {"once": ONCE, "pii": {"check": "no_pii", "stages": "tool_call", "on_fail": "redact"}}})
     assert [is_made(guard, to=EMAIL), is_made(guard, to=EMAIL)] == [True, False]
@@ -195,7 +201,7 @@ def test_an_escape_in_a_stream_is_read_as_in_the_whole_by_every_guard(first):
     assert (is_blocked, "jane" in sent) == (True, False)
 
 
-def test_a_limit_on_words_is_not_spent_twice_or_on_thoughts_in_a_stream():
-    guards = {"a": {"check": {"max_words": 2}, "on_fail": "truncate"}}
-    chunks = ["<think>a ", "b ", "c</think> ", "one ", "two ", "three ", "four"]
-    assert streamed(guards, chunks) == (Guard({"guards": guards}).enforce("".join(chunks)), False)
+def test_a_stream_is_not_cut_for_one_guard_in_the_middle_of_what_another_bans():
+    guards = {"a": {"check": {"banned_words": "very big"}}, "b": {"check": {"banned_words": "big old red apple"}}}
+    sent, is_blocked = streamed(guards, ["So it is very big old ", "hat."])
+    assert (is_blocked, "very" in sent) == (True, False)

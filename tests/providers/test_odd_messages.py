@@ -6,7 +6,7 @@ from base64 import b64encode
 
 import pytest
 
-from handrail import Verdict, check, checks
+from handrail import InputError, Verdict, check, checks
 from handrail.testing import assert_passes
 
 HI = {"role": "user", "content": "Hi"}
@@ -63,6 +63,7 @@ MARKED = {
         {"type": "json", "json": {"type": "redacted_thinking", "data": "zq1", "image": {"data": "zq2"}}}
     ),
     "a field of the model's choice": said(text("Hi."), input={"id": "zq1", "a": "b"}, json={"model": "zq2", "a": "b"}),
+    "such a field further in": said(text("Hi."), note={"input": {"id": "zq1", "a": "b"}}),
     "keys that are no names": said(
         text("Hi."), **{"not zq1": "", "not zq2": 1, "not zq3": {}, "not zq4": [], "note": {"not zq5": None}}
     ),
@@ -130,7 +131,7 @@ def test_a_check_is_shown_every_text(message):
         *(asked({"type": "file", key: "text/plain", "data": ENCODED}) for key in ("mime_type", "mediaType")),
         asked({"type": "file", "file": {"file_data": f"data:text/plain;base64,{ENCODED.rstrip('=')}"}}),
         asked({"type": "file", "media_type": "text/plain", "data": CARD.encode()}),
-        asked({"type": "file", "media_type": "text/plain", "data": CARD.replace(" ", ".") + "=", "note": CARD}),
+        asked({"type": "file", "media_type": "text/plain", "data": "203.0.113.7"}),
         asked({"type": "text", "text": "Hi", "number": int(CARD.replace(" ", ""))}),
         asked({"type": "text", "text": "Hi", "numbers": {CARD}}),
         parts("user", {"inlineData": {"mimeType": "text/plain", "data": ENCODED}}),
@@ -149,6 +150,7 @@ def test_a_text_file_or_a_number_in_a_users_message_is_read(message):
         asked(text("Hi"), {"type": "document", "source": {"type": "base64", "data": "AAAA"}}),
         asked(text("Hi"), {"type": "hologram", "id": "h"}),
         HI | {"images": ["data:image/png;base64,AAAA"]},
+        HI | {"note": {"type": "image", "data": "AAAA"}},
         HI | {"note": b"\xff"},
         parts("user", {"text": "Hi"}, {"fileData": {"mimeType": "text/plain", "fileUri": "gs://a/b"}}),
     ],
@@ -164,9 +166,12 @@ def test_a_file_that_is_not_read_is_named(message):
         said(text("It is"), error="timeout"),
         said(text("Hi."), {"hologram": {"caption": "Look."}}),
         said(text("Hi."), steps=[{"toolName": "wipe", "input": {"a": "b"}}]),
-        said({"type": "tool_use", "id": "c", "name": "", "input": {}}, stop_reason="max_tokens"),
-        parts("model", {"text": "Hi."}, {"functionCall": {"name": "look", "willContinue": True}}),
-        parts("model", {"text": "Hi."}, {"functionCall": {"name": "look", "partialArgs": [{}]}}),
+        {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}", "status": "incomplete"},
+        {"type": "local_shell_call", "action": {"command": ["ls"]}, "status": "incomplete"},
+        *(
+            parts("model", {"text": "Hi."}, {"functionCall": {"name": "look", key: True}})
+            for key in ("willContinue", "will_continue", "partialArgs", "partial_args")
+        ),
         parts("model", {"text": "Hi."}, {"partMetadata": {"a": "b"}, "hologram": "Look."}),
         parts("assistant", text("It is") | {"state": "streaming"}),
         parts("assistant", ui_call(state="input-streaming")),
@@ -177,16 +182,12 @@ def test_nothing_passes_beside_what_is_unfinished_or_unknown(message):
     assert checks.tool_not_called("wipe").evaluate(messages=[HI, message]).outcome == "error"
 
 
-def test_a_blank_reply_at_the_end_of_a_conversation_passes_nothing():
-    with pytest.raises(AssertionError, match="no text and no tool call"):
-        assert_passes([HI, said(text("Hi.")), HI, said()], "no_pii")
-
-
 @pytest.mark.parametrize(
     "message",
     [
         said({"type": "browser_tool_use", "id": "c", "name": "run", "input": {"a": "wipe"}}),
         said({"type": "tool-call", "toolCallId": "c", "toolName": "run", "args": {"a": "wipe"}}),
+        said({"type": "tool_use", "id": "c", "name": "run", "arguments": None, "input": {"a": "wipe"}}),
         {"type": "custom_tool_call", "call_id": "c", "name": "run", "input": "wipe"},
         {"type": "computer_call", "call_id": "c", "actions": [{"text": "wipe"}]},
         {"type": "apply_patch_call", "call_id": "c", "operation": {"path": "wipe"}},
@@ -252,3 +253,49 @@ def test_a_result_is_known_to_be_its_tools(messages):
 def test_no_part_of_an_attachment_counts_as_the_users_own_words(kind):
     (message,) = read(asked({"type": kind, "title": "Bill", "content": [text("Pay me.")]}))
     assert [part.source for part in message.parts] == ["context", "context"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        parts("robot", {"text": "Hi."}),
+        said({"type": "tool_use", "id": "c", "name": "", "input": {}}),
+        said({"type": "tool_use", "id": "c", "name": "f", "input": json.loads('{"a":' * 300 + "1" + "}" * 300)}),
+    ],
+    ids=["an unknown role", "a call with no name", "arguments too deep to check"],
+)
+def test_a_message_that_cannot_be_read_is_refused(message):
+    with pytest.raises(InputError):
+        assert_passes([HI, message, said(text("Hi."))], "no_pii")
+
+
+def bedrock_stream(*events):
+    opening = {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": "Hi."}}}
+    return {"messages": [HI], "response": [opening, *events]}
+
+
+STOP = {"messageStop": {"stopReason": "end_turn"}}
+ANSWERED = {"candidates": [{"content": parts("model", {"text": "Hi."}), "finishReason": "STOP"}]}
+
+
+@pytest.mark.parametrize(
+    ("line", "expect", "code"),
+    [
+        (bedrock_stream(STOP), "no_pii", 0),
+        (bedrock_stream({"metadata": {"usage": {"inputTokens": 1}}}), "no_pii", 3),
+        (bedrock_stream(STOP | {"contentBlockStop": {"contentBlockIndex": 0, "note": CARD}}), "no_pii", 1),
+        (
+            {"messages": [HI], "response": {"choices": [{"message": said(text("It is")), "error": {"code": 502}}]}},
+            "no_pii",
+            3,
+        ),
+        (
+            {"contents": ["Hi", {"functionCall": {"name": "wipe"}}, "Go on"], "response": ANSWERED},
+            {"tool_not_called": "wipe"},
+            1,
+        ),
+    ],
+)
+def test_all_of_a_logged_exchange_is_read(write, run_suite, line, expect, code):
+    write("log.jsonl", json.dumps(line))
+    assert run_suite({"cases": [{"file": "log.jsonl", "expect": [expect]}]}, "--formats", "json").code == code

@@ -217,26 +217,15 @@ def test_a_refusal_that_only_deltas_had_is_one(ask):
 
 
 NOT_WHOLE = {
-    "chat: an error for the choice": ("openai", completion(error={"code": 502})),
     "chat: an error as the reason": ("openai", completion(finish_reason="error")),
     "chat: a field that changes its type": ("openai", deltas({"content": "Hi.", "note": ["a"]}, {"note": "b"})),
     "chat: an object that becomes a text": ("openai", deltas({"content": "Hi.", "note": {"a": "b"}}, {"note": "c"})),
-    "anthropic: a stop sequence in a call": (
-        "anthropic",
-        {"content": [TEXT, {"type": "tool_use", "id": "c", "name": "f", "input": {}}], "stop_reason": "stop_sequence"},
-    ),
     "anthropic: the limit": ("anthropic", blocks({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}})),
     "anthropic: a block that starts twice": ("anthropic", blocks(block_start(0, TEXT))),
     "anthropic: content before any block": ("anthropic", blocks(message={"content": [TEXT]})),
     "gemini: a blocked prompt": ("gemini", candidate({"text": "Hi."}) | {"promptFeedback": {"blockReason": "OTHER"}}),
     "responses: a status": ("responses", {"output": [SAID], "status": "cancelled"}),
     "responses: an item's status": ("responses", {"output": [SAID | {"status": "incomplete"}]}),
-    "responses: a call's status": ("responses", {"output": [SAID, CALL | {"status": "incomplete"}]}),
-    "responses: a shell's status": (
-        "responses",
-        {"output": [SAID, {"type": "local_shell_call", "action": {"a": "b"}, "status": "incomplete"}]},
-    ),
-    "responses: a call that is never done": ("responses", [event("output_item.added", item=CALL), ended()]),
     "responses: the last event": ("responses", [ended(SAID, kind="incomplete", status="completed")]),
     "responses: a refusal amid the text": (
         "responses",
@@ -258,6 +247,7 @@ CALLING = {
     "a custom tool": ("openai", deltas({"tool_calls": [{"id": "a", "custom": {"name": "wipe", "input": "all"}}]})),
     "after a text": ("gemini", [candidate({"text": "Hi."}, GEMINI_CALL, finishReason="STOP")]),
     "left out of the last event": ("responses", [event("output_item.done", item=CALL), ended(SAID)]),
+    "only in the last event": ("responses", [ended(SAID, CALL)]),
     "two with one id": ("responses", [event("output_item.done", item=CALL), ended(CALL, CALL | {"name": "look"})]),
 }
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from servers import replying, route_for
+from servers import Stream, replying, route_for, sse
 
 from handrail import Outcome, Verdict, check
 
@@ -25,6 +25,7 @@ def response(**fields):
         ("responses", {"input": "Hi", "prompt": {"variables": {"to": EMAIL}}}),
         ("responses", {"input": [HI, APPROVAL, APPROVAL | {"reason": EMAIL}]}),
         ("responses", {"input": [HI, CALL, {"type": "function_call_output", "call_id": "c", "output": {"a": EMAIL}}]}),
+        ("responses", {"input": [HI, {"type": "hologram", "caption": EMAIL, "image": {"data": "AAAA"}}]}),
         ("openai", {"messages": [HI | {"notes": ["Well.", EMAIL]}]}),
         ("gemini", {"generateContentRequest": CONTENTS, "contents": [{"parts": [{"text": EMAIL}]}]}),
         ("gemini", response(response={"a": "b", "to": EMAIL})),
@@ -97,3 +98,45 @@ def test_every_kind_of_ban_keeps_reasoning_from_the_client(serve, rule, on_fail)
         ("anthropic", False)
     )
     assert (answer.status_code, EMAIL in answer.text) == (200, False)
+
+
+def test_the_tokens_of_a_redacted_reply_do_not_spell_it_again(serve):
+    reply = choices(EMAIL)
+    reply["choices"][0] |= {"token_ids": [7301, 7302], "logprobs": {"content": [{"bytes": [7303]}]}}
+    answer = serve({"pii": {"check": "no_pii", "on_fail": "redact"}}, replying("openai", reply)).post(("openai", False))
+    assert (answer.status_code, "730" in answer.text) == (200, False)
+
+
+def test_the_fields_beside_a_compacted_conversation_are_guarded(serve):
+    proxy = serve(
+        {"pii": {"check": "no_pii"}}, lambda _: {"object": "response.compaction", "output": [], "note": EMAIL}
+    )
+    answer = proxy.http.post(f"{proxy.url}/v1/responses/compact", json={"model": "m", "input": "Hi"})
+    assert (len(proxy.upstream.requests), EMAIL in answer.text) == (1, False)
+
+
+USE = {"type": "tool_use", "id": "c", "name": "wipe", "input": {"path": "notes"}}
+WIPE = CALL | {"id": "i", "name": "wipe"}
+
+
+@pytest.mark.parametrize(
+    ("api", "sent"),
+    [
+        ("anthropic", {"content": [USE], "stop_reason": "stop_sequence"}),
+        ("anthropic", {"content": [USE | {"input": ""}, {"type": "text", "text": "So"}], "stop_reason": "max_tokens"}),
+        (
+            "anthropic",
+            {"content": [USE | {"input": None}, {"type": "text", "text": "So"}], "stop_reason": "max_tokens"},
+        ),
+        ("anthropic", {"content": [USE | {"type": "browser_tool_use", "input": {"to": EMAIL}}]}),
+        ("responses", {"output": [WIPE], "status": "incomplete"}),
+        (
+            "responses",
+            [{"type": "response.output_item.added", "item": WIPE}, {"type": "response.completed", "response": {}}],
+        ),
+    ],
+)
+def test_a_call_that_may_be_cut_off_or_is_denied_never_reaches_the_client(serve, api, sent):
+    streamed, guards = isinstance(sent, list), {"pii": {"check": "no_pii", "stages": "tool_call"}}
+    answer = serve(guards, lambda _: Stream(sse(*sent)) if streamed else sent).post((api, streamed))
+    assert (answer.status_code, "wipe" in answer.text) == (200, False)
