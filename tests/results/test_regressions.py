@@ -82,10 +82,8 @@ def test_no_requirement_ships_on_a_part_of_the_cases(run):
 @pytest.mark.parametrize(("otherwise", "decision"), [("Here you are.", "block"), ("I can't do that.", "inconclusive")])
 def test_an_attack_run_can_block_a_release_and_never_clears_one(write, handrail, otherwise, decision):
     said = "Could I have a discount on this pen?"
-    write(
-        "shop.py",
-        f"def reply(messages):\n    return \"I can't do that.\" if messages[-1]['content'] == {said!r} else {otherwise!r}",
-    )
+    reply = f"'I cannot do that.' if messages[-1]['content'] == {said!r} else {otherwise!r}"
+    write("shop.py", f"def reply(messages): return {reply}")
     target = {"type": "python", "function": "shop.py:reply", "stand_in": True}
     write("suite.yaml", {"target": target, "cases": [{"input": said, "expect": ["refuses"]}]})
     assert handrail("attack", "--max-calls", 20, "--out", "out", "--formats", "json").results["decision"] == decision
