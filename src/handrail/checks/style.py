@@ -49,7 +49,8 @@ def max_sentences(reply: Reply, limit: PositiveInt) -> Verdict:
 
     A heading or a list item counts as a sentence. The dots in decimals, URLs and the abbreviations of the text's
     language (`Dr.`, `e.g.`, `z. B.`) end none, nor does an ellipsis before a small letter. A citation or an emoji after
-    a stop belongs to the sentence before it. Thai and Lao have no stops, so there it counts lines.
+    a stop belongs to the sentence before it. Thai and Lao have no stops, so there it counts lines. A word
+    that is also an abbreviation, such as `no.`, may end none before a digit or a small letter.
     """
     sentences = sentence_spans(reply.text)
     excess = sentences[limit].start if len(sentences) > limit else None
@@ -131,7 +132,7 @@ def plain_text(reply: Reply, one_paragraph: bool = False, allow_html: bool = Fal
 
     It looks for headings, lists, emphasis, quotations, rules, tables, code, links and tags. `5 * 3`, `snake_case`,
     `#1`, `a < b` and a bare URL are plain. With `one_paragraph`, a line break inside the text fails too. With
-    `allow_html`, only Markdown does.
+    `allow_html`, only Markdown does. It misses entities, footnotes, odd emphasis and a rare tag that is never closed.
     """
     text = reply.text
     spans = [Span(*match.span(), match.lastgroup or "") for match in _markup().finditer(text)]
@@ -152,7 +153,7 @@ def no_greeting(reply: Reply) -> Verdict:
 
     It knows those of the supported languages, such as `Hi`, `Dear Sam`, `Welcome back`, `Guten Tag` and `您好`. An
     opening in any other language is an `error`. `High-value items` and `Welcome packs` are not greetings, nor are
-    thanks.
+    thanks, `Nice to meet you` and a greeting in a later sentence.
     """
     text = reply.text.replace("’", "'")
     values = [found.end() for found in _JSON_VALUE.finditer(text)] if text.lstrip().startswith(("{", "[")) else []
