@@ -41,3 +41,13 @@ def test_a_stream_waits_only_for_an_unfinished_secret(text, released):
 )
 def test_a_settled_prefix_can_be_checked_alone(text):
     assert_cuts_change_nothing(checks.no_secrets(["open sesame", "a。a"]), text)
+
+
+@pytest.mark.parametrize(
+    "code", ['os.getenv("API_KEY", "%s")', 'process.env.DB_PASSWORD || "%s";', "process.env['API_KEY'] ?? '%s';"]
+)
+def test_a_random_value_to_fall_back_on_is_a_secret(code):
+    key = "a22c13b615ee771f" * 2
+    assert checks.no_secrets().evaluate(code % key).outcome == "fail"
+    assert checks.no_secrets().evaluate(code % "field1").outcome == "pass"
+    assert_cuts_change_nothing(checks.no_secrets(), f"Use {code % key} now")

@@ -73,7 +73,7 @@ def unfinished() -> Iterator[str]:
     entries = labels(*_KINDS)
     label = rf"(?i:{any_of(entries)})[\w-]*"
     between = either(
-        r"""[\s\p{Zs}"'`”」*_:：=|>\\\]→–—-]|[(（][^()\n]*[)）]?|</?[a-zA-Z][^<>\n]*>?|,\s*"?value|```\w*""",
+        r"""[\s\p{Zs}"'`”」*_:：=|>\\\]→–—-]|[(（][^()\n]*[)）]?|</?[a-zA-Z][^<>\n]*>?|,\s*"?value|\?\?|```\w*""",
         rf"(?i:{any_of(labels('verbs'))}|{_TYPE}|{_SCHEME}|value)|[“„«「‘]",
     )
     phrase = rf" (?i:{any_of(labels('prepositions'))})(?: [^\s:]*){{0,6}}"
@@ -100,6 +100,7 @@ def _link() -> re.Pattern[str]:
         rf"(?=[ ]?[:：]|{verb}))?(?P<verbs>{verb}{{1,4}})?"
         rf"""(?:(?P<pair>,?\s{{1,64}}+\\?["']?value\\?["']?{_GAP}[:=]{_GAP})"""  # name: PASSWORD, value: x
         rf"|(?P<tag>>)(?=[^\s<])"
+        rf"""|(?P<fallback>(?<=["']),[ ]?|[ ](?:\|\||\?\?)[ ])(?=["'])"""  # getenv("API_KEY", "x")
         rf"|{_CLOSE}(?P<sign>{_GAP}(?::=|=>|=|[:：](?:\*\*|__)?(?:[ ]{_TYPE}[ ]=)?){_GAP})?"
         rf"(?P<layout>(?P<cell>{_GAP}\|(?!\|){_GAP})"
         rf"|</\w{{1,16}}>\s{{0,64}}+<(?:td|dd|string|value|span|code)\b[^<>\n]{{0,200}}>"
@@ -166,7 +167,9 @@ def _named(kind: str, head: re.Match[str], link: re.Match[str], match: re.Match[
     is_worded = link["verbs"] or link["phrase"] or link["aside"]
     is_direct = bool(sign or link["pair"] or link["tag"]) and not (is_worded or link["layout"])
     is_named_in_full = kind in ("password", "credential") and _regex(_ENVIRONMENT).fullmatch(head["suffix"] or "")
-    if is_named_in_full and is_direct:
+    if link["fallback"]:
+        is_secret = is_random(value) and _speaks_for_itself(kind, value)
+    elif is_named_in_full and is_direct:
         is_secret = _is_literal(kind, value) if match["quote"] else _is_assigned(kind, head, link, match, value, end)
     elif is_named_in_full and kind == "password" and is_worded and (link["verbs"] or sign) and not link["below"]:
         is_secret = _is_literal(kind, value) if match["quote"] else _is_no_word(value) and not _is_variable(value)
