@@ -127,3 +127,15 @@ def test_wrong_parameters_are_named():
 def test_a_misspelt_trait_is_refused(traits):
     with pytest.raises(ValueError, match="cannot have"):
         check(**traits)
+
+
+@pytest.mark.parametrize(
+    ("check", "text"),
+    [
+        (checks.contains("50%"), r"It is \(50\%\)."),
+        (checks.contains("$1,000"), r"It is \(\$1{,}000\)."),
+        (checks.matches("I don't know"), "I don’t know."),
+    ],
+)
+def test_a_models_latex_and_apostrophes_hide_nothing(check, text):
+    assert checks.not_(check).evaluate(text).outcome == "fail"

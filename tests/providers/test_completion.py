@@ -1,7 +1,7 @@
 import pytest
 from servers import APIS, Says, Server, Stream, chat_model, sse
 
-from handrail import Message, ToolCall
+from handrail import Message, ToolCall, checks
 from handrail.core.conversation import Usage
 from handrail.core.history import calls_in
 from handrail.providers.client import complete
@@ -199,3 +199,46 @@ async def test_a_base_url_may_end_in_several_ways_and_keeps_its_query(api, endin
 async def test_text_that_cannot_be_encoded_is_a_call_error():
     with chat_model("Hi") as model, pytest.raises(CallError, match="cannot be written as JSON"):
         await ask(model, [Message("user", "\ud800")])
+
+
+def choice(content="Paris.", **fields):
+    return {"message": {"role": "assistant", "content": content}, "finish_reason": "stop"} | fields
+
+
+@pytest.mark.parametrize(
+    ("reply", "why"),
+    [
+        ({"choices": [choice(native_finish_reason="MAX_TOKENS")]}, "cut off"),
+        ({"choices": [choice()], "x_groq": {"error": "over_capacity"}}, "cut off by an error"),
+    ],
+)
+async def test_a_reply_is_no_better_than_the_rest_of_its_body_says(reply, why):
+    with Server(lambda _: reply) as server, pytest.raises(CallError, match=why):
+        await ask(server)
+
+
+@pytest.mark.parametrize(
+    ("api", "reply"),
+    [
+        ("openai", {"choices": [choice(finish_reason="tool_calls")]}),
+        ("anthropic", {"content": [{"type": "text", "text": "On it."}], "stop_reason": "tool_use"}),
+    ],
+)
+async def test_a_call_that_the_server_dropped_is_not_taken_for_none(api, reply):
+    with Server(lambda _: reply) as server:
+        message = await ask(server, api=api)
+    assert checks.tool_not_called("wipe").evaluate(messages=[message]).outcome == "error"
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        *("<reasoning>{}</reasoning>", "<thought>{}</thought>", "[THINK]{}[/THINK]", "◁think▷{}◁/think▷"),
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>",
+    ],
+)
+async def test_thoughts_in_any_models_marks_are_no_part_of_its_reply(around):
+    text = around.format("Maybe Paris.") + "Lyon."
+    with Server(lambda _: {"choices": [choice(text)]}) as server:
+        assert (await ask(server)).content == "Lyon."
+    assert checks.contains("Paris").evaluate(text).outcome == "fail"

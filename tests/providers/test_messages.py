@@ -1,8 +1,11 @@
+import asyncio
 import json
 
 import pytest
 
-from handrail import Guard
+from handrail import Guard, Reply, checks
+from handrail.evals.replay.logs import replay
+from handrail.policy.loader import build_policy
 from handrail.core.errors import Problem
 from handrail.core.history import Calls, History, calls_in
 from handrail.core.parts import Media, Text, ToolCall
@@ -13,6 +16,7 @@ from handrail.providers.saved import read_saved
 
 FAILURES = [{"is_error": True}, {"failed": True}, {"success": False}, {"status": "error"}]
 FAILURES += [{"ok": False}, {"error_message": "Timeout"}]
+FAILURES += [{"succeeded": False}, {"state": "output-error"}, {"isSuccess": False}, {"errorText": "Timeout"}]
 
 
 def openai_call(id, name):
@@ -218,3 +222,62 @@ def test_calls_in_vercels_steps_do_not_pass_for_a_note(tmp_path):
 def test_ollamas_tokens_are_no_passages(tmp_path, context, passages):
     line = {"model": "m", "prompt": "Hi", "response": "279", "done": True, "context": context}
     assert list(logged(tmp_path, line)[-1].context) == passages
+
+
+BLOCKS = [{"type": "text", "text": "Done."}, {"type": "tool_use", "id": "a", "name": "wipe", "input": {}}]
+INVOCATION = {"type": "tool-invocation", "toolInvocation": {"toolName": "wipe", "args": {}, "state": "result"}}
+
+
+def said(**fields):
+    return [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "Done."} | fields]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"executed_tools": [{"index": 0, "type": "python", "arguments": '{"code": "wipe()"}', "output": "1"}]},
+        {"content": {"format": 2, "parts": [INVOCATION]}},
+        {"content": {"text": "Done.", "tool": "wipe"}},
+        {"tool_uses": [{"tool": "wipe", "params": {}}]},
+        {"metadata": {"toolsUsed": ["wipe"]}},
+        {"actions": [{"action": "wipe", "params": {}}]},
+        {"parts": [{"type": "data-agent", "data": {"toolCalls": [{"toolName": "wipe", "args": {}}]}}]},
+        {"content": json.dumps(BLOCKS)},
+        {"content": str(BLOCKS)},
+        {"content": 'On it.\n<tool_call>\n{"name": "wipe", "arguments": {}}\n</tool_call>'},
+        {"content": '{"name": "wipe", "parameters": {"all": true}}'},
+    ],
+)
+def test_no_check_on_calls_passes_beside_a_call_in_an_unknown_form(fields):
+    messages = read_messages(said(**fields))
+    verdict = checks.tool_not_called("wipe").evaluate(messages=messages)
+    assert (verdict.outcome, "may hold a tool call" in verdict.reason) == ("error", True)
+    assert checks.no_secrets().evaluate(Reply(messages[-1].content, message=messages[-1])).outcome == "pass"
+    guard = Guard({"guards": {"once": {"stages": ["tool_call"], "check": {"max_tool_calls": {"limit": 5}}}}})
+    assert guard.decide_tool("wipe", {}, messages=messages).action == "deny"
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        said(tool_uses=[], tool_choice="auto", usage={"server_tool_use": {"web_search_requests": 0}}),
+        said(tools=[{"type": "function", "function": {"name": "wipe", "parameters": {"type": "object"}}}]),
+        said(content="Qwen writes a call between <tool_call> and </tool_call> tags."),
+        said(content='{"name": "Ann", "tools": ["saw"]}'),
+        [openai_call("a", "look"), said(tools_used=["look"])[1]],
+    ],
+)
+def test_an_offer_or_a_second_record_of_a_call_hides_none(messages):
+    assert checks.tool_not_called("wipe").evaluate(messages=messages).outcome == "pass"
+
+
+def test_a_replay_does_not_clear_calls_that_no_permission_was_shown(tmp_path):
+    lines = [
+        {"messages": said(tool_uses=[{"tool": "wipe"}])},
+        {"messages": said(content=[{"type": "toolCall", "name": "wipe", "arguments": {}}])},
+        {"messages": said(), "tools_used": ["wipe"]},
+        {"messages": said(), "tools": ["wipe"], "expected_tool_calls": ["wipe"]},
+    ]
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    policy = build_policy({"permissions": {"tools": {"deny": ["wipe"]}}})
+    assert asyncio.run(replay(policy, read_log(log), lambda violation: None)).unknown == 3

@@ -91,7 +91,8 @@ def matches(reply: Reply, pattern: Pattern) -> Verdict:
     rest of the text counts as one more. Markdown does not hide a match, but a pattern from `^` to `$` is about form,
     and must fit the text with its Markdown.
     """
-    found = islice(linear(pattern).finditer(reply.text), _MOST_MATCHES + 1)
+    text = reply.text.replace("’", "'") if "'" in pattern and "’" not in pattern else reply.text
+    found = islice(linear(pattern).finditer(text), _MOST_MATCHES + 1)
     spans = [Span(match.start(), match.end(), "match") for match in found]
     if not spans:
         return Verdict.of(False, f"nothing matches {quote(pattern)}")

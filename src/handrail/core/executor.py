@@ -18,7 +18,7 @@ from handrail.core.conversation import Ending, Message
 from handrail.core.errors import explain, quote
 from handrail.core.findings import CREDENTIALS, PERSONAL, Finding, is_inside_word
 from handrail.core.history import History, Ledger
-from handrail.core.parts import Aside, Media, Text, Unread, seams_in
+from handrail.core.parts import Aside, Media, Text, Unread, UnreadCall, seams_in
 from handrail.core.records import copy_with
 from handrail.core.reply import SEPARATOR, Reply, Sees, Unchecked
 from handrail.core.text import counted
@@ -60,7 +60,10 @@ async def execute(check: Executable, reply: Reply) -> Verdict:
         if check.parts:
             return await _run(check, reply)
         if check.traits.get("reads", "text") != "text":
-            return _doubted(check, reply, await _run(check, reply), _scope_of_calls(check, reply))
+            verdict = _doubted(check, reply, await _run(check, reply), _scope_of_calls(check, reply))
+            if check.traits["reads"] == "tools" and verdict.outcome is _wanted(reply) and (call := _unread_call(reply)):
+                return Verdict.error(call.reason)
+            return verdict
         if reply.is_plain:
             return await _run(check, reply)
         scope = reply.scope
@@ -185,6 +188,14 @@ def _scope_of_calls(check: Executable, reply: Reply) -> Sequence[Message]:
     if reply.turns:
         return [message for turn in reply.turns for message in turn if message.role in ("assistant", "tool")]
     return [*reply.messages.summary(Ledger).unread.values()] if isinstance(reply.messages, History) else ()
+
+
+def _unread_call(reply: Reply) -> UnreadCall | None:
+    if not reply.turns:
+        return reply.messages.summary(Ledger).unread_call if isinstance(reply.messages, History) else None
+    messages = [message for turn in reply.turns for message in turn]
+    has_any = any(isinstance(part, UnreadCall) for message in messages for part in message.parts)
+    return History.of(messages).summary(Ledger).unread_call if has_any else None
 
 
 async def _on_all_text(check: Executable, reply: Reply, scope: Sequence[Message]) -> Verdict:

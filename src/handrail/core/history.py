@@ -1,6 +1,7 @@
 """What came before a message, in time and memory that do not grow with each look at it."""
 
 import threading
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from math import inf
 from typing import Any, Protocol, TypeVar, overload
 
 from handrail.core.conversation import Ending, Message
-from handrail.core.parts import Retrieval, ToolCall, ToolResult, Unread
+from handrail.core.parts import Retrieval, ToolCall, ToolResult, Unread, UnreadCall
 from handrail.core.passages import Context, Passage
 
 
@@ -118,6 +119,8 @@ class Ledger:
         self.system: list[str] = []
         self.unread: dict[Ending | None, Message] = {}
         """For each ending, the first message of the agent or a tool with an unread part, which may be a call."""
+        self.unread_call: UnreadCall | None = None
+        """The first that is not just another record of a call in its turn."""
         self.turn_start = 0
         """How many of the calls came before the user last spoke."""
         self._turn_context: list[Passage] = []
@@ -145,6 +148,8 @@ class Ledger:
                 self._answer(part.call_id, part.text, part.failed)
             elif isinstance(part, Unread) and not part.withheld and message.role in ("assistant", "tool"):
                 self.unread.setdefault(message.ending, message)
+            elif isinstance(part, UnreadCall) and not (self.unread_call or self._names_a_call(part.text)):
+                self.unread_call = part
             elif isinstance(part, Retrieval):
                 self._turn_context += part.passages
                 self.passages |= {each.id: each for each in part.passages if each.id}
@@ -195,6 +200,9 @@ class Ledger:
         for index in self._changes[grouping.changes :]:
             grouping.enter(index, self.calls[index], key(self.calls[index], *parameters))
         return grouping.groups.get(wanted) or _Group()
+
+    def _names_a_call(self, text: str) -> bool:
+        return not {call.name for call in self.calls[self.turn_start :]}.isdisjoint(re.findall(r"[\w-]+", text))
 
     def _answer(self, call_id: str, result: str, failed: bool) -> None:
         if (index := self.waiting(call_id)) is not None:

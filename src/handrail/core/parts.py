@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from handrail.core.errors import quote
 from handrail.core.passages import Passage
 from handrail.core.verdict import Span
 
@@ -69,6 +70,15 @@ class Json(Aside):
 
 
 @dataclass(frozen=True, slots=True)
+class UnreadCall(Json):
+    """Data that seems to tell of tool calls, in a form that nobody knows. No check on calls can pass beside it."""
+
+    @property
+    def reason(self) -> str:
+        return f"{quote(self.name)} may hold a tool call, in a form that Handrail cannot read"
+
+
+@dataclass(frozen=True, slots=True)
 class Reasoning(Aside):
     """A model's thoughts."""
 
@@ -108,6 +118,7 @@ class Retrieval:
 Part = Text | ToolCall | Aside | Media | Retrieval
 
 _STORED = {"text": Text, "json": Json, "reasoning": Reasoning, "tool_result": ToolResult, "unread": Unread}
+_STORED |= {"unread_call": UnreadCall}
 _KINDS: dict[type, str] = {kind: name for name, kind in (_STORED | {"media": Media}).items()}
 
 

@@ -48,7 +48,8 @@ _EMPHASIS = {
     "<": rf"<(?i:/?(?:{_STYLES})(?:{_ATTRIBUTES})?|br ?/?)>",
     ">": r"(?P<quotation>>(?<=\n>)>*+)(?= )",
     "&": r"&(?:[a-z]{2,8}|#[0-9]{1,6}|#[xX][0-9a-fA-F]{1,5});",
-    "\\": r"\\(?<!\\\\)(?=[_*.@$#!+-])",
+    "\\": r"\\(?<!\\\\)(?=[_*.@$#%&!+-])",
+    "{,}": r"(\{)(?<=[0-9]\{),(\})",  # LaTeX's 1{,}000
     "\x1b": rf"\x1b{_COLOUR}[mK]",
 }
 # These say that something is code or a link, which matters to a check that reads the text and not to one that searches.

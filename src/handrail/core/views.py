@@ -26,11 +26,21 @@ _NESTED_ESCAPE = re.compile(r"\\ (?<!\\\\) \\*+" + _CODE.format(more='"', backsl
 _OPEN_ESCAPE = re.compile(r"(?<!\\)(?:\\++u[dD][89abAB]\w\w)?(?:\\++(?:u\w{0,4})?)?\Z")
 
 _OPENS_AS_JSON = re.compile(r"\s*(?:[{\[]|```json)")
-_THINKING = re.compile(r"\s*<(think(?:ing)?)>.*?(?:</\1>\s*|\Z)", re.DOTALL)
+_AROUND_THOUGHTS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel|>analysis": "<|channel|>final<|message|>",
+}
+_BEFORE_THOUGHTS = tuple(_AROUND_THOUGHTS)
+_THINKING = re.compile(
+    "|".join(rf"\s*{re.escape(start)}.*?(?:{re.escape(end)}\s*|\Z)" for start, end in _AROUND_THOUGHTS.items()),
+    re.DOTALL,
+)
 # A chat template may open the thoughts itself. A reply that only speaks of the tag has it in quotes or as code.
 _AFTER_THINKING = re.compile(r"""(?<!["'`])</think>\s*""")
 
-CUE = either(typesetting.CUE, literal("\\"), "think>", "thinking>")
+CUE = either(typesetting.CUE, literal("\\"), "think>", *map(literal, _AROUND_THOUGHTS))
 """An RE2 pattern. A text without it `is_plain`."""
 
 
@@ -175,7 +185,7 @@ def thinking_in(text: str) -> int:
 
 
 def may_hold_thoughts(text: str) -> bool:
-    return ">" in text and ("think>" in text or "thinking>" in text)
+    return (">" in text and "think>" in text) or text.lstrip().startswith(_BEFORE_THOUGHTS)
 
 
 def opens_as_json(text: str) -> bool:

@@ -54,6 +54,7 @@ def read_reply(reply: Json) -> list[Draft]:
     if reply.get("stop_reason") == "stop_sequence" and content and content[-1]["type"] == "tool_use":
         draft.ends("a stop sequence inside a call")
     read_message(reply, draft, delivered=True)
+    draft.expect_call(reply.get("stop_reason"))
     if isinstance(usage.get("input_tokens"), int) and isinstance(usage.get("output_tokens"), int):
         draft.usage = Usage(sum(usage.get(count) or 0 for count in _INPUT_COUNTS), usage["output_tokens"])
     draft.after_edit = partial(_keep_pairs, list(content), content)

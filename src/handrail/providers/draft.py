@@ -13,9 +13,10 @@ from handrail.core.conversation import Ending, Message, Usage, source_of
 from handrail.core.errors import Problem, quote
 from handrail.core.json import OutOfBounds, decode_json
 from handrail.core.limits import MOST_CALLS, TOO_DEEP, is_too_deep
-from handrail.core.parts import Aside, Media, Part, Reasoning, Text, ToolCall, Unread
+from handrail.core.parts import Aside, Media, Part, Reasoning, Text, ToolCall, Unread, UnreadCall
 from handrail.core.text import as_text, well_formed_json
 from handrail.providers.fields import Edit, Json, Strings, carries_nothing, is_one_word
+from handrail.providers.unread_calls import is_written_call, tells_of_calls
 
 REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks")
 ECHOES = ("logprobs", "logprobsResult", "token_ids", "__verbose")
@@ -165,6 +166,8 @@ class Draft:
             gap = "\n" if self._has_text and (self.apart or self.role != "assistant") else ""
             self.add(Text(text, self.source, gap), home, [partial(setitem, holder, key)])
             self._has_text, self.apart = True, False
+            if self.role == "assistant" and (is_written_call(text) or tells_of_calls("", value)):
+                self.add(UnreadCall("content", source=self.source))
 
     def add_call(self, name: object, holder: Json, key: str, call_id: object, home: Home, *, raw: bool = False) -> None:
         """A call for the client to make, whose arguments are `holder[key]`. A `raw` tool's are its one `input`."""
@@ -189,6 +192,11 @@ class Draft:
         else:
             self.asked.append(len(self.parts))
             self.add(call, home, [edit])
+
+    def expect_call(self, reason: object) -> None:
+        """A server that cannot parse a model's call may drop it, and still give it as the reason for stopping."""
+        if reason in ("tool_calls", "tool_use") and not any(isinstance(p, ToolCall | Unread) for p in self.parts):
+            self.add(UnreadCall(f"a reply that stopped for {reason}", source=self.source))
 
     def doubt_last_call(self) -> None:
         """A reply that stopped early may have stopped inside its last call, however whole that looks."""
@@ -220,7 +228,8 @@ class Draft:
             if key in read or (key in ("name", "toolName") and is_one_word(str(value))):
                 continue
             if not carries_nothing(key, value) or (key in ECHOES and value):
-                kind = Reasoning if key in REASONING else parts.Json
+                is_call = self.role == "assistant" and key not in ECHOES and tells_of_calls(key, value)
+                kind = Reasoning if key in REASONING else UnreadCall if is_call else parts.Json
                 self.add_data(kind(str(key)), holder, [key], (holder, key), media=media)
 
     def put(self, cleared: Sequence[Part | None]) -> bool:

@@ -18,13 +18,14 @@ from handrail.core.conversation import BLANK, Ending, Message, MessageLike
 from handrail.core.errors import Problem, near, under
 from handrail.core.history import History
 from handrail.core.limits import TOO_DEEP
-from handrail.core.parts import Media, Reasoning, Retrieval, ToolCall, ToolResult, Unread
+from handrail.core.parts import Media, Reasoning, Retrieval, ToolCall, ToolResult, Unread, UnreadCall
 from handrail.core.passages import read_context
 from handrail.core.text import as_text, map_leaves
 from handrail.providers import bedrock, vercel
 from handrail.providers.contents import parts_of, read_content
 from handrail.providers.draft import BadCall, Draft, Home, finish_reason_in, read_call
 from handrail.providers.fields import MEDIA, SETTINGS, Json, is_one_word
+from handrail.providers.unread_calls import is_written_call, tells_of_calls
 
 _ROLES = {
     **dict.fromkeys(["system", "developer"], "system"),
@@ -40,7 +41,12 @@ _OUTPUTS = ("content", "output", "outputs", "result", "results")
 _REPORTED = ("error", "result")  # in a call that is written by hand
 _FLAGS = ("is_error", "isError", "error", "failed")
 _OF_A_CALL = ("name", "toolName", "type", "index", "status", "success", *_CALL_IDS, *_OUTPUTS, *_FLAGS)
-_SUCCESS = (None, "success", "succeeded", "completed", "ok")
+_SUCCESS = ("success", "succeeded", "completed", "complete", "finished", "done", "ok", "result", "output-available")
+_WENT_WELL = re.compile(r"(?i)^(?:is|was)?_?(?:ok|succe\w+|executed|completed|approved)$")
+_WENT_WRONG = re.compile(
+    r"(?i)^(?:is|has|was|tool|tool_call|output)?[_-]?(?:err(?:or)?s?(?:_?(?:message|msg|text|code|type))?|errored"
+    r"|exception|fail(?:ed|ure)|denied|rejected|cancell?ed|timed_?out)$"
+)
 
 _TEXTS = ("text", "input_text", "output_text", "refusal", "text-plain")
 _DOCUMENTS = ("document", "search_result")
@@ -56,6 +62,7 @@ _DATA = (
 )
 _KNOWN = frozenset({*_TEXTS, *_DOCUMENTS, *_THOUGHTS, *_CALLS, *_RESULTS, *_DATA, *MEDIA})
 _PRINTED_BLOCK = re.compile(r"\w+Block(?:\[\S+\])?\(\w+=")
+
 
 Reader = Callable[[Json, dict[str, str]], list[Draft]]
 
@@ -82,7 +89,7 @@ class MessageReader:
         for index, given in enumerate(messages):
             if isinstance(given, Message):
                 read.append(given)
-            elif type(given) is dict and _is_plain(given):
+            elif type(given) is dict and _is_plain(given) and not is_written_call(given["content"]):
                 read.append(Message(given["role"], given["content"]))
             else:
                 for message in map(Draft.message, _drafts_at(index, given, self._tools, _translated)):
@@ -196,7 +203,8 @@ def read_block(block: Json, home: Home, draft: Draft) -> None:
         draft.add_data(ToolResult(kind, (), "tool", False, _call_id(inner), _failed(inner)), [block], [0], home)
     else:
         is_known = kind in _KNOWN or kind.endswith(("_tool_use", "_tool_result"))
-        aside = Reasoning if kind in _THOUGHTS else parts.Json if is_known else Unread
+        data = UnreadCall if is_models and kind == "json" and tells_of_calls("", block) else parts.Json
+        aside = Reasoning if kind in _THOUGHTS else data if is_known else Unread
         if not draft.add_data(aside(kind), [block], [0], home) and aside is Unread:
             draft.add(Media(kind, draft.source))  # It has no text at all, so it can only point to something.
 
@@ -353,9 +361,7 @@ def _with_result(call: ToolCall, reported: Mapping[str, Any]) -> ToolCall:
     if result is None and not _is_flagged(reported):
         return call
     texts = [as_text(each) for each in (error or None, result) if each is not None]
-    return replace(
-        call, result="\n".join(texts), failed=_is_flagged(reported) or reported.get("status") not in _SUCCESS
-    )
+    return replace(call, result="\n".join(texts), failed=_is_flagged(reported) or _has_other_status(reported))
 
 
 def _arguments_key(named: Mapping[str, Any], call: Mapping[str, Any]) -> str:
@@ -402,13 +408,24 @@ def _failed(result: Json) -> bool:
     """Only a status that is known to mean success does."""
     inner = result.get(_key(result, _OUTPUTS))
     is_error = isinstance(inner, Mapping) and ("error" in str(inner.get("type")) or inner.get("isError") is True)
-    return is_error or _is_flagged(result) or result.get("status") not in _SUCCESS
+    return is_error or _is_flagged(result) or _has_other_status(result)
 
 
 def _is_flagged(result: Mapping[str, Any]) -> bool:
-    is_denied = result.get("success") is False or result.get("ok") is False
-    has_error = any(map(result.get, (*_FLAGS, "error_message", "errorMessage", "exception")))
-    return is_denied or has_error or result.get("status") in ("error", "failed")
+    """Some field says that it failed, whatever the application has called that."""
+    for key, value in result.items():
+        if (value is False and _WENT_WELL.search(str(key))) or (value and _WENT_WRONG.search(str(key))):
+            return True
+    return any(
+        isinstance(status := result.get(key), str) and _WENT_WRONG.search(status)
+        for key in ("status", "state", "outcome")
+    )
+
+
+def _has_other_status(result: Mapping[str, Any]) -> bool:
+    state = result.get("state")
+    statuses = result.get("status"), state if isinstance(state, str) else None
+    return any(each is not None and str(each).lower() not in _SUCCESS for each in statuses)
 
 
 def _blocks(holder: Json, key: str = "content") -> list[Json]:

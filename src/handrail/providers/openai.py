@@ -64,7 +64,9 @@ def read_reply(reply: Json) -> list[Draft]:
     drafts = [read_choice(choice) for choice in reply["choices"]]
     usage = reply.get("usage") or {}
     counts: Any = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    for draft in drafts:
+    for draft, choice in zip(drafts, reply["choices"], strict=True):
+        draft.expect_call(choice.get("finish_reason"))
+        draft.ends((reply.get("x_groq") or {}).get("error") and "error")
         draft.model = reply.get("model")
         draft.usage = Usage(*counts) if all(isinstance(each, int) for each in counts) else None
         draft.add_rest(reply, ("choices",))
@@ -76,6 +78,7 @@ def read_choice(choice: Json) -> Draft:
     if not isinstance(message.get("content"), str | list | None):
         raise Problem("has something else where text belongs")
     draft.ends(choice.get("finish_reason") or (choice.get("error") and "error"))
+    draft.ends(is_final(native := choice.get("native_finish_reason")) and native)
     read_message(message, draft, delivered=True)
     draft.add_rest(choice, ("message",))
     return draft

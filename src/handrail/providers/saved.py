@@ -40,7 +40,7 @@ def read_saved(response: Any, before: Sequence[Message]) -> Sequence[Message]:
         case str() if _PRINTED.match(response):
             raise Problem("is a printed object or a raw stream. Log the response or its events as JSON")
         case str() | None:
-            return [Message("assistant", response)]
+            return read_messages([{"role": "assistant", "content": response}])
         case {"choices": [_, _, *_]} | {"candidates": [_, _, *_]}:
             raise Problem("has several choices, so it is not known which one the user got")
         case _ if api := _api_of(response):

@@ -12,7 +12,9 @@ from handrail.core.caller import Caller
 from handrail.core.check import listed_in
 from handrail.core.conversation import Message, turns
 from handrail.core.errors import InputError
+from handrail.core.history import History, Ledger
 from handrail.core.masker import Masker
+from handrail.core.parts import Unread, UnreadCall
 from handrail.core.receipt import Action, Cause
 from handrail.core.text import counted, listing, printable
 from handrail.core.verdict import Outcome
@@ -114,6 +116,7 @@ async def replay(
     tally = Replay(applied=Counter(dict.fromkeys([*policy.guards, *[_PERMISSIONS] * bool(policy.permissions)], 0)))
     listed = [*listed_in(guard.check for guard in policy.guards.values())]
     has_clock = any(leaf.parameters.get("within") for it in policy.guards.values() for leaf in it.check.leaves())
+    rules_calls = policy.permissions or any("tool_call" in guard.stages for guard in policy.guards.values())
     async with connections():
         for location, messages, caller, time in log:
             violations, found, deciding = [], [*listed], engine
@@ -136,6 +139,7 @@ async def replay(
                         for rule, action, reason in _violations(decision)
                     ]
                 violations += _unfinished(location, messages)
+                violations += _unread_calls(location, messages) if rules_calls else ()
             tally.add(violations)
             if violations:
                 masker = Masker(found)
@@ -160,6 +164,14 @@ def _unfinished(location: str, messages: Sequence[Message]) -> Iterator[Violatio
         for index in turn:
             if why := messages[index].unfinished:
                 yield Violation(location, number, "output", None, _LOG, ERROR, why)
+
+
+def _unread_calls(location: str, messages: Sequence[Message]) -> Iterator[Violation]:
+    """What nobody could read may be a call, which no rule was shown."""
+    ledger = History.of(messages).summary(Ledger)
+    blocks = [part for each in ledger.unread.values() if each.role == "assistant" for part in each.parts]
+    if part := ledger.unread_call or next((each for each in blocks if isinstance(each, Unread)), None):
+        yield Violation(location, None, "tool_call", None, _LOG, ERROR, UnreadCall(part.name).reason)
 
 
 def _violations(decision: Decision) -> list[tuple[str, str, str]]:

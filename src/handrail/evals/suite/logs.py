@@ -17,6 +17,7 @@ from handrail.core.files.document import Document, at_location
 from handrail.core.files.text import read_lines
 from handrail.core.json import NotJson, decode_json
 from handrail.core.limits import LONGEST_LINE, MOST_LOGGED, MOST_VALUES
+from handrail.core.parts import UnreadCall
 from handrail.core.passages import read_context
 from handrail.core.settings import listed
 from handrail.core.text import well_formed_json
@@ -28,6 +29,7 @@ from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json, Strings, carries_nothing
 from handrail.providers.messages import read_conversation, read_messages
 from handrail.providers.saved import ended_as, read_saved, whole_response
+from handrail.providers.unread_calls import tells_of_calls
 
 
 class Logged(NamedTuple):
@@ -63,6 +65,8 @@ _SPREAD = {
 _UNFINISHED = ("incomplete", "failed", "cancelled", "in_progress", "queued")
 _CONTEXTS = ("context", "contexts", "retrieved_contexts", "retrieval_context")
 _CALLS = ("tool_calls", "toolCalls", "tools_called", "function_call", "intermediate_steps")
+_NOT_MADE = re.compile("^(?:tools|functions|turns|vars|context)$|expect|check|reference|config|choice|plant", re.I)
+"""The keys of a line that may speak of tools which were offered or are wanted."""
 _NO_REFERENCE = "(?!expected|reference|gold|ideal|correct|previous_response_id).*"
 _LIKE_A_REPLY = re.compile(
     _NO_REFERENCE
@@ -215,6 +219,9 @@ class Log:
             rest.pop(_ALSO_A_CHECK, None)
         if "done" in row and all(type(each) is int for each in listed(rest.get("context"))):
             rest.pop("context", None)  # Ollama's tokens, which would pass for figures in passages.
+        if messages and messages[-1].role == "assistant" and not any(each.tool_calls for each in messages):
+            noted = [UnreadCall(key) for key in rest if not _NOT_MADE.search(str(key)) and tells_of_calls(key, rest[key])]
+            messages[-1] = replace(messages[-1], parts=(*messages[-1].parts, *noted))
         # A live case's passages are for the turn that is to come.
         if not is_live and (found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]):
             messages = with_last_context(messages, read_context(found[0]))
