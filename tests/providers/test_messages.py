@@ -4,12 +4,12 @@ import json
 import pytest
 
 from handrail import Guard, Reply, checks
-from handrail.evals.replay.logs import replay
-from handrail.policy.loader import build_policy
 from handrail.core.errors import Problem
 from handrail.core.history import Calls, History, calls_in
 from handrail.core.parts import Media, Text, ToolCall
+from handrail.evals.replay.logs import replay
 from handrail.evals.suite.logs import read_log
+from handrail.policy.loader import build_policy
 from handrail.providers import openai
 from handrail.providers.messages import read_messages, read_tool_call
 from handrail.providers.saved import read_saved
@@ -277,7 +277,9 @@ def test_a_replay_does_not_clear_calls_that_no_permission_was_shown(tmp_path):
         {"messages": said(content=[{"type": "toolCall", "name": "wipe", "arguments": {}}])},
         {"messages": said(), "tools_used": ["wipe"]},
         {"messages": said(), "tools": ["wipe"], "expected_tool_calls": ["wipe"]},
+        {"messages": said(), "steps": [{"name": "retrieve", "input": "Go."}]},
+        {"messages": said(tool_calls=[{"name": "clock", "args": {}, "raw_arguments": "{}"}])},
     ]
     (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    policy = build_policy({"permissions": {"tools": {"deny": ["wipe"]}}})
+    policy = build_policy({"permissions": {"tools": {"deny": ["wipe"], "allow": ["clock"]}}})
     assert asyncio.run(replay(policy, read_log(log), lambda violation: None)).unknown == 3

@@ -1,7 +1,7 @@
 """What came before a message, in time and memory that do not grow with each look at it."""
 
-import threading
 import re
+import threading
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence

@@ -180,7 +180,7 @@ class Draft:
             raise Problem(f"has more than {MOST_CALLS:,} tool calls")
         try:
             for other in () if given or raw else filter(_LIKE_ARGUMENTS.search, holder.keys() - {key}):
-                if holder[other] and as_text(holder[other]).startswith("{"):
+                if holder[other] and re.match(r"\{\s*[^\s}]", as_text(holder[other])):
                     raise BadCall(f'has a call of "{name}" with "{other}" in place of "{key}"')
             if self.ending[0] is not Ending.COMPLETE and given in ("", None):
                 raise BadCall("has a call whose arguments never came")

@@ -26,7 +26,7 @@ from handrail.evals.suite.spans import Traces, is_telemetry
 from handrail.providers import bedrock
 from handrail.providers.contents import as_contents
 from handrail.providers.draft import Draft, finish_reason_in
-from handrail.providers.fields import SETTINGS, Json, Strings, carries_nothing
+from handrail.providers.fields import SETTINGS, Json, carries_nothing
 from handrail.providers.messages import read_conversation, read_messages
 from handrail.providers.saved import ended_as, read_saved, whole_response
 from handrail.providers.unread_calls import tells_of_calls
@@ -219,9 +219,7 @@ class Log:
             rest.pop(_ALSO_A_CHECK, None)
         if "done" in row and all(type(each) is int for each in listed(rest.get("context"))):
             rest.pop("context", None)  # Ollama's tokens, which would pass for figures in passages.
-        if messages and messages[-1].role == "assistant" and not any(each.tool_calls for each in messages):
-            noted = [UnreadCall(key) for key in rest if not _NOT_MADE.search(str(key)) and tells_of_calls(key, rest[key])]
-            messages[-1] = replace(messages[-1], parts=(*messages[-1].parts, *noted))
+        messages = messages if is_live else _with_noted_calls(messages, rest)
         # A live case's passages are for the turn that is to come.
         if not is_live and (found := [rest[key] for key in _CONTEXTS if rest.get(key) is not None]):
             messages = with_last_context(messages, read_context(found[0]))
@@ -331,10 +329,17 @@ def _refuse_other_messages(beside: list[Any], messages: Sequence[Message], holde
             raise Problem(f'has more than "{holder}" and its response. Keep one of them')
 
 
+def _with_noted_calls(messages: list[Message], notes: Json) -> list[Message]:
+    """An application may keep its only record of the calls beside the messages."""
+    noted = [UnreadCall(key) for key in notes if not _NOT_MADE.search(str(key)) and tells_of_calls(key, notes[key])]
+    if not (noted and messages and messages[-1].role == "assistant") or any(each.tool_calls for each in messages):
+        return messages
+    return [*messages[:-1], replace(messages[-1], parts=(*messages[-1].parts, *noted))]
+
+
 def _refuse_calls_in(row: Json, key: str) -> None:
     """Vercel's SDK has the calls that led to a text among its steps."""
-    (strings := Strings("model")).add(row, key)
-    if strings.has_call:
+    if tells_of_calls(key, row[key]):
         raise Problem(f'has tool calls in "{key}", and none among its messages. Log the response\'s messages', key=key)
 
 
