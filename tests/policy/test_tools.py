@@ -384,6 +384,62 @@ def test_a_result_that_is_appended_as_the_users_message_vouches_for_nothing(call
         assert not goes_through(tool(guard, "email"), to="eve@evil.test")
 
 
+def appended(messages, *calls):
+    """Parallel calls as Ollama has them, with no ids, each with its result."""
+    asked = [{"function": {"name": name, "arguments": arguments}} for name, arguments, _ in calls]
+    messages.append({"role": "assistant", "tool_calls": asked})
+    messages += [{"role": "tool", "tool_name": name, "content": result} for name, _, result in calls]
+
+
+@pytest.mark.parametrize("enforces", [False, True])
+@pytest.mark.parametrize("step", [1, -1])
+def test_appended_calls_with_no_ids_each_get_their_own_result(enforces, step):
+    guard = Guard({"guards": {"private": {"stages": "tool_call", "check": {"no_data_from": "payroll"}}}})
+    calls = [("payroll", {}, "Ann earns 123456"), ("stock", {}, "There are 987654")][::step]
+    with guard.conversation(messages := [said("user", "Hi")]):
+        for name, arguments, _ in calls * enforces:
+            guard.enforce_tool(name, arguments)
+        appended(messages, *calls)
+        assert [goes_through(tool(guard, "post"), text=text) for text in ("123456", "987654")] == [False, True]
+
+
+def test_a_denied_call_stays_denied_when_it_is_appended_afterwards(guard):
+    strict = Guard({"guards": {"no": {"stages": "tool_call", "check": {"banned_words": ["A"]}, "message": "No."}}})
+    with guard.conversation(messages := [said("user", "Hi")]):
+        assert not goes_through(lambda: strict.enforce_tool("look_up", {"id": "A"}))
+        appended(messages, ("look_up", {"id": "A"}, "No."))
+        assert not goes_through(tool(guard, "cancel"), id="A")
+
+
+def test_a_call_that_is_enforced_with_its_defaults_is_counted_once(guard):
+    with guard.conversation(messages := [said("user", "Hi")]):
+        for _ in range(3):
+            guard.enforce_tool("book", {"seats": 1})
+            appended(messages, ("book", {}, "ok"))
+        assert not goes_through(tool(guard, "book"))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_yes_is_not_given_again_by_a_copy_of_the_list(first):
+    guard, cancel, messages = cancelling()
+    messages.insert(0, said("user", "Hi"))
+    with guard.conversation(messages):
+        cancel("ABC123")
+        appended(messages, ("cancel", {"id": "ABC123"}, "Done"))
+        guard.enforce("Done")
+        messages[:] = map(dict, messages[first:])
+        assert not goes_through(cancel, id="ABC123")
+
+
+def test_a_user_may_repeat_a_result_that_the_agent_told_them():
+    check = {"comes_from": {"arguments": ["$.to"], "sources": ["user"]}}
+    guard = Guard({"guards": {"known": {"stages": "tool_call", "tools": "email", "check": check}}})
+    with guard.conversation(messages := [said("user", "Mail Annabel")]):
+        address = tool(guard, "find", lambda: "annabel.smith@corp.test")()
+        messages += [said("assistant", f"Is it {address}?"), said("user", f"Yes, write to {address}")]
+        assert goes_through(tool(guard, "email"), to=address)
+
+
 def test_a_denial_does_not_repeat_a_secret_of_the_call():
     guard = Guard({"permissions": {"arguments": {"shell": {"command": "commands"}}}})
     with pytest.raises(Blocked, match=r"login password=\[REDACTED\]"):

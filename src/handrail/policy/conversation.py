@@ -33,7 +33,7 @@ class _GivenList:
     def added(self) -> list[Message]:
         """Since the last look. One that cannot be read may be the user's, and so stands as a blank one of theirs."""
         given, seen, reader = self._messages, self._seen, self._reader
-        if len(given) >= len(seen) and (not seen or given[len(seen) - 1] is seen[-1]):
+        if len(given) >= len(seen) and (not seen or given[len(seen) - 1] is seen[-1] or given[: len(seen)] == seen):
             seen += (new := given[len(seen) :])
         else:  # It was trimmed.
             known, self._seen = set(map(id, seen)), list(given)
@@ -64,8 +64,11 @@ class Conversation:
         self.caller = read_caller(caller)
         self.id = uuid4().hex
         self._begun: set[str] = set()
-        self._guarded: set[str] = set()
-        self._announced: dict[str, ToolCall] = {}
+        self._ended: dict[str, str] = {}
+        """The tool of each call that has ended here, by the call's id."""
+        self._unlisted: list[ToolCall] = []
+        """The calls that `begin` entered, until the program's list has their results."""
+        self._appended = Ledger()
         self._last_added = ""
         self._lock = threading.RLock()
 
@@ -83,29 +86,47 @@ class Conversation:
 
     def _not_yet_entered(self, message: Message) -> list[Message]:
         """A guarded tool enters its own call and result. Any other's call is entered once its result shows it made."""
+        index = self._appended.waiting(message.tool_call_id)
+        self._appended.add(message)
         if message.role == "user" and self._begun and self._may_be_a_result(message):
             return [_BLANK]
         if message.role == "tool":
-            call = self._announced.pop(message.tool_call_id, None)
-            ledger = self._history.before(len(self._messages)).summary(Ledger)
-            name = call.name if call else ledger.tool_of(message)
-            if name in self._guarded or (self._begun and name is None):
-                return []
-            if call and (entered := next(ledger.twins_of(call), None)) is not None:  # by `enforce_tool`
-                return [replace(message, tool_call_id=ledger.calls[entered].id)]
-            return [Message("assistant", tool_calls=(call,)), message] if call else [message]
-        calls = [call for call in message.open_calls if call.result is None or call.name in self._guarded]
-        self._announced |= {call.id: call for call in calls}
+            return self._unasked(message) if index is None else self._answered(self._appended.calls[index], message)
+        calls = message.open_calls
         rest = tuple(part for part in message.parts if part not in calls)
-        return [replace(message, parts=rest)] if rest or not calls else []
+        entered = [replace(message, parts=rest)] if rest or not calls else []
+        for call in calls:
+            if call.result is not None:
+                entered += self._answered(call, Message("tool", call.result, failed=call.failed))
+        return entered
+
+    def _answered(self, call: ToolCall, result: Message) -> list[Message]:
+        """What the history lacks of an appended call and its result: both, only the result, or neither."""
+        named = [each for each in self._unlisted if each.name == call.name]
+        alike = [each for each in named if call.arguments.items() <= each.arguments.items()]
+        waiting = [each for each in alike if each.id not in self._ended]
+        ended = [each for each in alike or named if each.id in self._ended]  # A loop may convert the arguments.
+        if own := next(chain(waiting, ended), None):
+            self._unlisted.remove(own)
+            return [replace(result, tool_call_id=own.id)] if waiting else []
+        call = replace(call, id=call.id or uuid4().hex, result=None, failed=False)
+        return [Message("assistant", tool_calls=(call,)), replace(result, tool_call_id=call.id)]
+
+    def _unasked(self, result: Message) -> list[Message]:
+        """An appended result whose call was in the list from the start, or is not in it."""
+        ledger = self._history.before(len(self._messages)).summary(Ledger)
+        name, index = ledger.tool_of(result), ledger.waiting(result.tool_call_id)
+        is_awaited = index is not None and ledger.calls[index].name == name
+        return [] if self._begun and not is_awaited and name in (None, *self._ended.values()) else [result]
 
     def _may_be_a_result(self, message: Message) -> bool:
         """A loop may hand the model a result as the user's message, which must vouch for nothing."""
         if self._last_added != "tool" and (self._messages[-1].role == "tool" or self._messages[-1].open_calls):
             return True
-        turn = takewhile(lambda each: each.role != "user", reversed(self._messages))
-        results = (each.content for each in turn if each.role == "tool")
-        return any(len(each) >= _SHORTEST_QUOTED and each in message.content for each in results)
+        turn = list(takewhile(lambda each: each.role != "user", reversed(self._messages)))
+        told = "\n".join(each.content for each in turn if each.role == "assistant")
+        untold = (each.content for each in turn if each.role == "tool" and each.content not in told)
+        return any(len(each) >= _SHORTEST_QUOTED and each in message.content for each in untold)
 
     def begin(self, call: ToolCall) -> tuple[ToolCall, History]:
         """Enters a call before it is decided, so that parallel calls count each other. Gives it with the history."""
@@ -117,21 +138,15 @@ class Conversation:
             call = replace(call, id=asked.id if asked else f"guarded_{len(self._messages)}")
             if asked is None:
                 self._messages.append(Message("assistant", tool_calls=(call,)))
+                self._unlisted.append(call)
             self._begun.add(call.id)
             return call, self.history
 
     def end(self, call: ToolCall, result: str, failed: bool, original: str | None = None) -> None:
         """`result` is what the agent got, and `original` what the tool gave, where a guard has changed that."""
         with self._lock:
-            self._guarded.add(call.name)
+            self._ended[call.id] = call.name
             self._messages.append(Message("tool", result, tool_call_id=call.id, failed=failed))
-
-    def refuse(self, call: ToolCall, why: str) -> None:
-        """Ends a call of a tool whose results only the program's own list has."""
-        with self._lock:
-            alike = (key for key, each in self._announced.items() if replace(each, id=call.id) == call)
-            self._announced.pop(next(alike, ""), None)
-            self._messages.append(Message("tool", why, tool_call_id=call.id, failed=True))
 
     def abandon(self, call: ToolCall) -> None:
         self.end(call, "No result came back.", failed=True)

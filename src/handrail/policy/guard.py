@@ -89,7 +89,7 @@ def _in_the_history(name: str, arguments: Mapping[str, Any], around: Surrounding
         yield around
     except Blocked as blocked:
         if conversation and call:
-            conversation.refuse(call, blocked.message)
+            conversation.end(call, blocked.message, failed=True)
         raise
 
 
@@ -232,8 +232,9 @@ class Guard:
     ) -> Iterator[Conversation]:
         """Sets the history for guarded tools, and adds their calls to it. The list that is given is not changed.
 
-        What you append to that list joins the history too. A user's message that quotes a whole result, or comes
-        straight after a call, may be your loop's way to hand over that result: it ends a yes, and vouches for nothing.
+        What you append to that list joins the history too, but a new list, as from `messages = [*messages, reply]`,
+        does not. A user's message that comes straight after a call, or quotes a whole result that the agent has not
+        said, may be your loop's way to hand over that result: it ends a yes, and vouches for nothing.
 
         Tasks inherit it. To carry it into a thread or a later turn, pass what it yields to another `conversation`.
         """

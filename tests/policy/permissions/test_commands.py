@@ -43,6 +43,8 @@ import pytest
         ("npm install", "npm run i", False, False),
         ("npm install", "npm ci", False, False),
         ("pnpm add", "pnpm -w install x", False, True),
+        ("pnpm add", "pnpm install --frozen-lockfile", False, False),
+        ("git commit … --no-verify", "git commit -uno -m x", False, False),
         ("npm uninstall", "npm rm x", False, True),
         ("find … -ls", "find input -links 1", False, False),
     ],

@@ -89,8 +89,10 @@ def _in_plain_words(subcommand: str, arguments: list[str], settings: list[str]) 
             deletes = options.has("-d --delete --mirror --prune") or any(re.match(r"\+?:.", word) for word in refspecs)
             implied = [*("--force", "-f") * forces, *("--delete", "-d") * deletes]
             return ["push", *arguments, *implied] if implied or subcommand != "push" else []
-        case "commit" if skips := Options.parse(arguments, _VALUED_IN["commit"]).synonyms("-n --no-verify"):
-            return ["commit", *arguments, *skips]
+        case "commit":
+            words = [word for word in arguments if word not in ("-uno", "-unormal")]
+            flags = Options.parse(words, _VALUED_IN["commit"]).synonyms("-n --no-verify")
+            return ["commit", *arguments, *flags] if flags else []
         case "branch":
             options = Options.parse(arguments)
             forces_removal = options.has("-D") or (options.has("-d --delete") and options.has("-f --force"))

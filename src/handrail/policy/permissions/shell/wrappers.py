@@ -124,7 +124,8 @@ def other_spellings(program: str, arguments: list[str]) -> Iterator[list[str]]:
         yield [verb, *after]
     for programs, verbs in _SYNONYMS:
         if program in programs and verb in verbs:
-            yield from ([program, *before, each, *after] for each in verbs if each != verb)
+            same = (each for each in verbs if each != verb and (each != "add" or Options.parse(after).operands))
+            yield from ([program, *before, each, *after] for each in same)
 
 
 def shell_script(arguments: Sequence[str]) -> str | None:
