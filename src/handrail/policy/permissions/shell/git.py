@@ -91,8 +91,8 @@ def _in_plain_words(subcommand: str, arguments: list[str], settings: list[str]) 
             return ["push", *arguments, *implied] if implied or subcommand != "push" else []
         case "commit":
             words = [word for word in arguments if word not in ("-uno", "-unormal")]
-            flags = Options.parse(words, _VALUED_IN["commit"]).synonyms("-n --no-verify")
-            return ["commit", *arguments, *flags] if flags else []
+            skips = Options.parse(words, _VALUED_IN["commit"]).synonyms("-n --no-verify")
+            return ["commit", *arguments, *skips] if skips else []
         case "branch":
             options = Options.parse(arguments)
             forces_removal = options.has("-D") or (options.has("-d --delete") and options.has("-f --force"))
