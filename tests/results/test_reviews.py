@@ -87,6 +87,13 @@ def test_a_failure_that_a_person_found_outlasts_the_name_of_its_requirement(run_
     assert run_suite(suite_of("Short", requirements={"private": rule})).requirement("private")["decision"] == "block"
 
 
+def test_a_failure_that_a_person_found_is_not_taken_for_a_later_one_that_is_tolerated(run_suite, review):
+    run_suite(suite_of("Short reply"))
+    review("fail")
+    brief = {"checks": [{"max_words": 1}], "tolerance": "100%", "everywhere": True}
+    assert run_suite(suite_of("Short reply", requirements={"brief": brief})).code == 1
+
+
 def test_exported_reviews_count_in_a_fresh_store(run_suite, review, handrail):
     run_suite(suite_of())
     review("pass")

@@ -90,6 +90,9 @@ def add_review(
     # A conversation that a person failed is no better under other checks, such as one that was meant to catch it.
     is_on_conversation = verdict is Outcome.FAIL and selection.check is None
     trials = tuple(map(anywhere, trials)) if verdict is Outcome.FAIL else trials
+    # Without it, a later run would take the failure to confirm that of any check which was added since.
+    is_new = is_on_conversation and all(it.outcome is not Outcome.FAIL for it in trials[0].verdicts)
+    requirement = selection.requirement or (trials[0].verdicts[0].requirement if is_new else None)
     return store.add_reviews(
         Review(
             _new_id(),
@@ -104,7 +107,7 @@ def add_review(
             if is_on_conversation
             else subject_of(each.case, trial, selection.check, verdict),
             each.case.tool_path,
-            requirement=selection.requirement,
+            requirement=requirement,
         )
         for trial in trials
     )

@@ -62,7 +62,8 @@ class Workflow:
 
     Args:
         project: What the agents work on, from `load_project`.
-        policy_file: The policy whose limits, guards and `deny` and `ask` rules apply.
+        policy_file: Its limits apply to every step. Its `tool_call` guards and its `deny` and `ask` rules apply to
+            `step.approve`, and not to `step.ask` or `step.command`.
         root: The folder that paths are relative to, and where commands run.
         approver: Answers each action that needs approval. Without one, such an action is refused.
         granted: The actions that are approved beforehand.

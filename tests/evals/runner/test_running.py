@@ -194,6 +194,7 @@ def test_a_cached_run_of_an_earlier_build_does_not_stand_in_for_a_new_one(run_su
     replies = iter(["yes", "no"])
     with chat_model(lambda request: next(replies)) as model:
         monkeypatch.setenv("GITHUB_RUN_ID", "1")
+        assert run_suite(suite_for(model, "b"), "--max-calls", "0").code == 3
         assert run_suite(suite_for(model, "a")).code == 0
         monkeypatch.setenv("GITHUB_RUN_ID", build)
         assert run_suite(suite_for(model, "a"), option).code == code

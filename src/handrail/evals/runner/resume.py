@@ -27,7 +27,10 @@ def last_run(folder: Path, request: RunRequest, variant: str | None) -> Run | No
     with Store.open(folder, create=True) as store:
         file = store.relative(suite_file(request.path))
         runs = (run for run in store.runs() if (run.file, run.variant, run.seed) == (file, variant, None))
-        return next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
+        last = next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
+        # CI's cache may have kept another build's, and an agent behind a URL may have changed since.
+        is_stale = last and not last.shard and ci_build() not in (None, last.build) and store.is_complete(last)
+        return None if is_stale else last
 
 
 def _is_meant(run: Run, request: RunRequest, finished: bool) -> bool:
@@ -36,8 +39,6 @@ def _is_meant(run: Run, request: RunRequest, finished: bool) -> bool:
             return False
     elif run.shard:
         return not finished
-    elif finished and ci_build() not in (None, run.build):
-        return False  # CI's cache has kept it, and an agent behind a URL may have changed since.
     return request.selects or not run.unselected or not finished
 
 

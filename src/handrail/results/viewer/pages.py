@@ -254,7 +254,7 @@ class _TrialPage:
         case, trial, requirement = self._each.case, self.trials[0], requirement if verdict == "fail" else None
         if verdict == "fail" and requirement is None and requirements_to_choose(trial, self._check):
             raise InputError("Choose the requirement that it breaks.")
-        last = [(each.run, each.check, each.requirement, each.verdict, each.reason) for each in trial.reviews[-1:]]
+        last = [(it.run, it.check, requirement and it.requirement, it.verdict, it.reason) for it in trial.reviews[-1:]]
         if last == [(self._run.id, self._check, requirement, verdict, self._store.kept_reason(reason.strip()))]:
             return
         whole = TrialSelection(self._run, case.id, None, self._check, case.tool_path, requirement)
