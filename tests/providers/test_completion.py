@@ -221,6 +221,7 @@ async def test_a_reply_is_no_better_than_the_rest_of_its_body_says(reply, why):
     ("api", "reply"),
     [
         ("openai", {"choices": [choice(finish_reason="tool_calls")]}),
+        ("openai", {"choices": [choice(native_finish_reason="MALFORMED_FUNCTION_CALL")]}),
         ("anthropic", {"content": [{"type": "text", "text": "On it."}], "stop_reason": "tool_use"}),
     ],
 )
@@ -234,6 +235,7 @@ async def test_a_call_that_the_server_dropped_is_not_taken_for_none(api, reply):
     "around",
     [
         *("<reasoning>{}</reasoning>", "<thought>{}</thought>", "[THINK]{}[/THINK]", "◁think▷{}◁/think▷"),
+        "analysis{}assistantfinal",
         "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>",
     ],
 )

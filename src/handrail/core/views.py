@@ -37,10 +37,11 @@ _THINKING = re.compile(
     "|".join(rf"\s*{re.escape(start)}.*?(?:{re.escape(end)}\s*|\Z)" for start, end in _AROUND_THOUGHTS.items()),
     re.DOTALL,
 )
-# A chat template may open the thoughts itself. A reply that only speaks of the tag has it in quotes or as code.
-_AFTER_THINKING = re.compile(r"""(?<!["'`])</think>\s*""")
+# A chat template may open the thoughts itself, and a server may drop the special tokens around gpt-oss's last channel.
+# A reply that only speaks of the tag has it in quotes or as code.
+_AFTER_THINKING = re.compile(r"""(?<!["'`])(?:</think>|assistantfinal)\s*""")
 
-CUE = either(typesetting.CUE, literal("\\"), "think>", *map(literal, _AROUND_THOUGHTS))
+CUE = either(typesetting.CUE, literal("\\"), "think>", "assistantfinal", *map(literal, _AROUND_THOUGHTS))
 """An RE2 pattern. A text without it `is_plain`."""
 
 
@@ -185,7 +186,7 @@ def thinking_in(text: str) -> int:
 
 
 def may_hold_thoughts(text: str) -> bool:
-    return (">" in text and "think>" in text) or text.lstrip().startswith(_BEFORE_THOUGHTS)
+    return (">" in text and "think>" in text) or "assistantfinal" in text or text.lstrip().startswith(_BEFORE_THOUGHTS)
 
 
 def opens_as_json(text: str) -> bool:

@@ -195,7 +195,8 @@ class Draft:
 
     def expect_call(self, reason: object) -> None:
         """A server that cannot parse a model's call may drop it, and still give it as the reason for stopping."""
-        if reason in ("tool_calls", "tool_use") and not any(isinstance(p, ToolCall | Unread) for p in self.parts):
+        has_call = any(isinstance(each, ToolCall | Unread) for each in self.parts)
+        if reason in ("tool_calls", "tool_use", "MALFORMED_FUNCTION_CALL") and not has_call:
             self.add(UnreadCall(f"a reply that stopped for {reason}", source=self.source))
 
     def doubt_last_call(self) -> None:

@@ -65,7 +65,8 @@ def read_reply(reply: Json) -> list[Draft]:
     usage = reply.get("usage") or {}
     counts: Any = usage.get("prompt_tokens"), usage.get("completion_tokens")
     for draft, choice in zip(drafts, reply["choices"], strict=True):
-        draft.expect_call(choice.get("finish_reason"))
+        for key in ("finish_reason", "native_finish_reason"):
+            draft.expect_call(choice.get(key))
         draft.ends((reply.get("x_groq") or {}).get("error") and "error")
         draft.model = reply.get("model")
         draft.usage = Usage(*counts) if all(isinstance(each, int) for each in counts) else None
