@@ -440,6 +440,36 @@ def test_a_user_may_repeat_a_result_that_the_agent_told_them():
         assert goes_through(tool(guard, "email"), to=address)
 
 
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"guards": {"no": {"stages": "tool_call", "check": {"banned_words": ["A"]}}}},
+        {"guards": {"no": {"stages": "tool_call", "check": {"banned_words": ["A"]}, "on_fail": "ask"}}},
+        {"permissions": {"tools": {"allow": ["other"]}}},
+        {"permissions": {"tools": {"deny": ["look_up"]}}},
+        {"permissions": {"tools": {"ask": ["look_up"]}}},
+        {"permissions": {"otherwise": "ask"}},
+        {"permissions": {"otherwise": "defer"}},
+        {"permissions": {"arguments": {"look_up": {"id": "read"}}}},
+    ],
+)
+def test_a_denial_that_is_given_as_the_result_is_no_success(guard, policy):
+    with pytest.raises(Blocked) as blocked:
+        Guard(policy).enforce_tool("look_up", {"id": "A"})
+    for result, action in ((blocked.value.message, "deny"), ("The claim was denied.", "allow")):
+        appended(messages := [], ("look_up", {"id": "A"}, result))
+        assert guard.decide_tool("cancel", {"id": "A"}, messages=messages).action == action
+
+
+@pytest.mark.slow
+def test_a_history_may_hold_a_reply_as_its_sdk_made_it(guard):
+    from openai.types.chat import ChatCompletionMessage
+
+    call = {"id": "c", "type": "function", "function": {"name": "look_up", "arguments": '{"id": "A"}'}}
+    messages = [ChatCompletionMessage(role="assistant", tool_calls=[call]), said("tool", "ok") | {"tool_call_id": "c"}]
+    assert [guard.decide_tool("cancel", {"id": id}, messages=messages).action for id in "AB"] == ["allow", "deny"]
+
+
 def test_a_denial_does_not_repeat_a_secret_of_the_call():
     guard = Guard({"permissions": {"arguments": {"shell": {"command": "commands"}}}})
     with pytest.raises(Blocked, match=r"login password=\[REDACTED\]"):

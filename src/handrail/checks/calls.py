@@ -18,7 +18,7 @@ from handrail.core.settings import Items, Many, Settings, Text, short_for
 from handrail.core.text import as_text, counted
 from handrail.core.verdict import Outcome, Verdict
 
-# The sentence is how the OpenAI Agents SDK reports a tool that raised.
+# The sentences are how the OpenAI Agents SDK reports a tool that raised, and Handrail a call that it stopped.
 _STARTS_WITH_ERROR = re.compile(
     r"""[\s*\[<❌⚠\ufe0f]*+ (?:
           (?i: (?:mcp[ ]|tool_use_)? error (?! \.?[\w/-] | [ ] (?:budget|count|handling|log|rate|report)s?\b )
@@ -27,10 +27,13 @@ _STARTS_WITH_ERROR = re.compile(
         | (?: HTTP (?: /[\d.]+ | [ ]Error )? [ ] | Response[ ]\[ ) [45]\d\d\b
         | [45]\d\d[ ] (?: Bad[ ][RG] | Unauthorized | Forbidden | Not[ ]Found | Too[ ]Many | (?:Client|Server)[ ]Error
                         | Internal[ ]Server | Service[ ]Unavailable | Gateway[ ]Time )
+        | The[ ]call[ ] (?:is|was) [ ]denied (?: [.,] | [ ]because ) | The[ ]guard[ ]"[^"]*+"[ ]denied[ ]the[ ]call:
+        | (?: \w+ing[ ] )? " .{1,400}? [ ] (?: is[ ]denied (?: [ ]by[ ]the[ ]rule | ,[ ]because )
+                                             | so[ ]it[ ]is[ ]denied\. | needs[ ]a[ ]person's[ ]approval )
         | Traceback[ ]\(most[ ]recent[ ]call[ ]last\) | [\w.]* (?:Error|Exception) [:(] )""",
     re.VERBOSE,
 )
-_MAY_HAVE_FAILED = re.compile(r"error|false|fail|traceback|exception|(?:status|code|response)\W++[45]\d\d\b")
+_MAY_HAVE_FAILED = re.compile(r"denied|error|false|fail|traceback|exception|(?:status|code|response)\W++[45]\d\d\b")
 _ERROR_KEYS = ("error", "errormessage")
 _STATUS_KEYS = ("status", "statuscode", "httpstatus")
 _REPORT_KEYS = {*_ERROR_KEYS, *_STATUS_KEYS, "code", "detail", "details", "errorcode", "errors", "errortype"}

@@ -12,8 +12,6 @@ from typing import NamedTuple, Self
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from pydantic import BaseModel
-
 from handrail.core.caller import Asker, Caller, CallerLike, asker, id_of, read_caller
 from handrail.core.conversation import Message, MessageLike
 from handrail.core.errors import InputError, Problem
@@ -41,7 +39,7 @@ class _GivenList:
         reader.messages, reader.after_thoughts = [], False
         for each in new:
             try:
-                reader.add([each.model_dump(exclude_none=True) if isinstance(each, BaseModel) else each])
+                reader.add([each])
             except Problem:
                 reader.messages.append(_BLANK)
         return reader.messages

@@ -86,7 +86,7 @@ class MessageReader:
 
     def add(self, messages: Iterable[MessageLike]) -> None:
         read = self.messages
-        for index, given in enumerate(messages):
+        for index, given in enumerate(map(_dumped, messages)):
             if isinstance(given, Message):
                 read.append(given)
             elif type(given) is dict and _is_plain(given) and not is_written_call(given["content"]):
@@ -229,7 +229,7 @@ def _translated(message: Json, tools: dict[str, str]) -> list[Draft]:
 
 
 def _dumped(value: Any) -> Any:
-    """An agent's loop keeps the blocks of a reply as the objects that its SDK made."""
+    """An agent's loop keeps a reply, or its blocks, as the objects that its SDK made."""
     return value.model_dump(mode="json", warnings=False) if hasattr(value, "model_dump") else value
 
 
