@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from servers import Server, Stream, sse
+from servers import APIS, Server, Stream, chat_model, sse
 
 import handrail
 from handrail import Outcome, Verdict, check
@@ -255,3 +255,24 @@ CALLING = {
 @pytest.mark.parametrize(("api", "sent"), CALLING.values(), ids=CALLING)
 def test_every_call_of_a_stream_is_seen(ask, api, sent):
     assert ask(api, sent, {"tool_not_called": "wipe"}) == "fail"
+
+
+def test_an_endpoint_that_passes_on_anthropics_cut_stream_is_an_error(server, run_suite):
+    cut = {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}}
+    server.sends = [{"type": "content_block_delta", "delta": {"text": "It is"}}, cut]
+    response = {"output": "$.delta.text"}
+    target = {"type": "http", "url": server.url, "request": {"q": "{{ input }}"}, "response": response}
+    done = run_suite({"target": target, "cases": [{"input": "Hi", "expect": ["no_pii"]}]}, "--formats", "json")
+    assert (done.code, "token limit" in done.verdicts[0]["reason"]) == (3, True)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_the_model_is_offered_every_tool_that_it_must_not_call(run_suite, api):
+    with chat_model("Hi.") as model:
+        tools = [{"name": name, "description": "A tool.", "result": "Done."} for name in ("look", "wipe")]
+        target = {"type": "chat", "api": api, "base_url": model.base_url, "model": "m", "tools": tools}
+        done = run_suite(
+            {"target": target, "cases": [{"input": "Hi", "expect": [{"tool_not_called": "wipe"}]}]}, "--formats", "json"
+        )
+    assert done.code == 0, done.err
+    assert b'"wipe"' in model.requests[0].body

@@ -114,3 +114,7 @@ def test_a_run_whose_policy_changes_does_not_ship_even_within_its_tolerance(writ
         "json",
     )
     assert done.code == code
+
+
+def test_a_shard_that_has_every_case_does_not_ship_alone(run):
+    assert run("y", "--shard", "1/2")["decision"] == "inconclusive"
