@@ -23,9 +23,9 @@ def answer(request):
         "/large": web.Response(body=gzip.compress(bytes(100_000)), headers={"Content-Encoding": "gzip"}),
         "/utf-16": web.Response(body="mail kim@shop.test".encode("utf-16"), content_type="text/csv"),
         "/latin": web.Response(body="In Zürich".encode("latin-1"), content_type="text/html", charset="ISO-8859-1"),
-        "/mislabelled": web.Response(body=b"In Bern \xff", content_type="text/html", charset="cp037"),
+        "/wide": web.Response(body="In Москве".encode("utf-16"), content_type="text/html", charset="utf-16"),
+        "/misnamed": web.Response(body="In Москве".encode(), content_type="text/html", charset="utf8mb4"),
         "/meta": web.Response(body='In Москве <meta charset="windows-1251">'.encode("cp1251")),
-        "/feed": web.Response(body="In Москве <?xml version='1.0' encoding='KOI8-R'?>".encode("koi8-r")),
         "/unlabelled": web.Response(body="In Zürich".encode("cp1252"), content_type="text/csv"),
         "/broken": web.Response(body="In Москве ".encode() + b"\xd0"),
         "/pdf": web.Response(body=b"%PDF-1.3\nstream\n" + a85encode(zlib.compress(b"(kim@shop.test) Tj"))),
@@ -136,16 +136,16 @@ def test_guards_see_what_is_sent_and_what_comes_back(get, first):
 
 def test_a_body_that_guards_cannot_read_is_withheld(get, first):
     guard = guard_for(first, guards={"pii": {"check": "no_pii", "stages": ["tool_result"], "on_fail": "redact"}})
-    for page in ("utf-16", "pdf"):
-        with pytest.raises(Blocked, match="no UTF-8 text"):
+    for page in ("utf-16", "pdf", "meta", "unlabelled", "broken"):
+        with pytest.raises(Blocked, match="no text in the charset"):
             get(guard, f"{first.url}/{page}")
     assert get(guard, f"{first.url}/picture").body == PICTURE
     assert get(guard_for(first), f"{first.url}/utf-16").body.decode("utf-16") == "mail kim@shop.test"
 
 
-@pytest.mark.parametrize("page", ["latin", "mislabelled", "meta", "feed", "unlabelled", "broken"])
+@pytest.mark.parametrize("page", ["latin", "wide", "misnamed"])
 def test_a_page_in_another_charset_is_read(get, first, page):
-    words = {"check": {"banned_words": ["Zürich", "Bern", "Москве"]}, "stages": ["tool_result"], "on_fail": "redact"}
+    words = {"check": {"banned_words": ["Zürich", "Москве"]}, "stages": ["tool_result"], "on_fail": "redact"}
     assert get(guard_for(first, guards={"words": words}), f"{first.url}/{page}").text.startswith("In [REDACTED]")
 
 

@@ -1,10 +1,8 @@
 """Fetching a URL, with a decision before every hop of a redirect."""
 
 import asyncio
-import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self, TypedDict, Unpack
 
@@ -15,8 +13,8 @@ from yarl import URL
 from handrail.core.concurrency import finish
 from handrail.core.conversation import Message
 from handrail.core.hosts import BadUrl, parse_origin
-from handrail.core.parts import Media
 from handrail.core.receipt import Cause
+from handrail.gateways.files import media_of, text_in
 from handrail.policy.conversation import Scope, current
 from handrail.policy.decision import Blocked, denial
 from handrail.policy.engine import Engine
@@ -26,17 +24,14 @@ from handrail.policy.permissions.boundary import FETCH, rule_on_url
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.telemetry import continuing, current_trace
 from handrail.policy.tool_calls import GuardedCall
-from handrail.providers.fields import MEDIA
 
 _REDIRECTS = {301, 302, 303, 307, 308}
 # Any other header may be a credential.
 _FOR_ANY_ORIGIN = {"accept", "accept-language", "content-type", "range", "user-agent"}
 _FROM_THE_REQUEST_ITSELF = {"host", "content-length", "transfer-encoding"}
-_CHARSET = re.compile(r"""(?i)(?:charset|encoding)=["']?([\w-]+)""")
-_HEAD = 4096  # The bytes in which a page or a feed names its charset.
-_STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
-_ASCII = bytes(range(32, 127))
-_UNREAD = "It is no image, no audio and no UTF-8 text, so it cannot be checked."
+_UNREAD = (
+    "It is no image, no audio and no text in the charset that its header names, or UTF-8, so it cannot be checked."
+)
 
 
 class FetchOptions(TypedDict, total=False):
@@ -57,23 +52,13 @@ class Fetched:
     status: int
     headers: Mapping[str, str]
     body: bytes
+    encoding: str = "utf-8"
+    """The charset that its `Content-Type` names, if any."""
 
     @property
     def text(self) -> str:
-        """What guards read: the body as UTF-8, or else in the charset that its header or its start names.
-
-        If Python knows no such charset, bytes that are no UTF-8 are taken for Windows-1252, and guards miss words in
-        any other script. An image or audio has no text.
-        """
-        with suppress(UnicodeError):
-            return self.body.decode()
-        if _media_in(self):
-            return ""
-        with suppress(LookupError, ValueError):
-            named = _CHARSET.search(f"{self.headers.get('Content-Type', '')} {self.body[:_HEAD].decode('latin-1')}")
-            if named and _ASCII.decode(named[1]) == _ASCII.decode():  # Any other would hide plain words from guards.
-                return self.body.decode(named[1], errors="replace")
-        return self.body.decode(errors="surrogateescape").translate(_STRAY_BYTES)
+        """The body in its encoding, which is what guards read. An enforcing guard withholds one that is not in it."""
+        return self.body.decode(self.encoding, errors="replace")
 
 
 def fetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fetched:
@@ -117,14 +102,13 @@ async def afetch(guard: Guard, url: str, **options: Unpack[FetchOptions]) -> Fet
         if is_held(call.asked):
             raise Blocked(denial("tool_call", Cause.ERROR, "error", "A test keeps this request from its host.", FETCH))
         fetched = await _Redirects(engine, options).follow(hop)
-        text, media = fetched.text, _media_in(fetched)
-        shown = Message("tool", parts=(media,)) if media and not text else text
-        cleared = (await call.clear(shown)).text
-    # Read as text, these would hide every word from the guards. UTF-16 and archives hold NUL bytes, and a PDF need not.
-    is_binary = b"\0" in fetched.body or fetched.body.startswith(b"%PDF-")
-    if is_binary and not media and engine.would_enforce("tool_result", FETCH):
+        is_text = text_in(fetched.body, fetched.encoding) is not None
+        media = None if is_text else media_of(fetched.headers.get("Content-Type"))
+        text = "" if media else fetched.text
+        cleared = (await call.clear(Message("tool", parts=(media,)) if media else text)).text
+    if not (is_text or media) and engine.would_enforce("tool_result", FETCH):
         engine.refuse(denial("tool_result", Cause.ERROR, "error", _UNREAD, FETCH))
-    return fetched if cleared == text else replace(fetched, body=cleared.encode())
+    return fetched if cleared == text else replace(fetched, body=cleared.encode(), encoding="utf-8")
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,8 +187,11 @@ class _Redirects:
                 hop.method, URL(url, encoded=True), headers=headers, data=hop.body, allow_redirects=False
             ) as response,
         ):
-            body = b"" if _is_redirect(response.status, response.headers) else await self._read(response)
-            return Fetched(url, response.status, response.headers, body)
+            if _is_redirect(response.status, response.headers):
+                return Fetched(url, response.status, response.headers, b"")
+            body = await self._read(response)
+            await response.read()  # Nothing is left, but until then aiohttp names no encoding.
+            return Fetched(url, response.status, response.headers, body, response.get_encoding())
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         body = bytearray()
@@ -219,11 +206,6 @@ class _Redirects:
         rule = "limits" if cause is Cause.LIMIT else INVALID_CALL
         refusal = denial("tool_call", cause, rule, reason, FETCH)
         raise Blocked(self._engine.enforcer.record(refusal)) from None
-
-
-def _media_in(fetched: Fetched) -> Media | None:
-    family, _, subtype = fetched.headers.get("Content-Type", "").lower().partition("/")
-    return Media(MEDIA[family], "tool") if family in ("image", "audio") and "+xml" not in subtype else None
 
 
 def _is_redirect(status: int, headers: Mapping[str, str]) -> bool:

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from base64 import b64encode
 
 import pytest
 
@@ -196,6 +197,37 @@ def test_no_key_tag_or_number_of_a_result_gets_past_a_guard(hooked, harness, too
     assert "withheld" in told or "[REDACTED]" in told
     assert MAIL not in told
     assert str(CARD) not in told
+
+
+def with_file(form, media_type, data):
+    """As the real agents send one."""
+    data = b64encode(data).decode()
+    resource = {"uri": "note://a", "mimeType": media_type, "blob": data}
+    harness, tool, result = {
+        "whole": ("claude-code", "Read", {"type": "pdf", "file": {"filePath": "a.pdf", "base64": data}}),
+        "pages": ("claude-code", "Read", {"type": "parts", "file": {"filePath": "a.pdf", "count": 1}}),
+        "inline": ("gemini", "read_file", {"llmContent": {"inlineData": {"mimeType": media_type, "data": data}}}),
+        "embedded": ("codex", "mcp__shop__find", {"content": [{"type": "resource", "resource": resource}]}),
+        "resource": ("codex", "read_mcp_resource", json.dumps({"contents": [resource]})),
+    }[form]
+    return {"harness": harness, "tool_name": tool, "tool_response": result}
+
+
+@pytest.mark.parametrize("form", ["whole", "pages", "inline", "embedded", "resource"])
+def test_a_file_that_an_enforcing_guard_cannot_read_is_withheld(hooked, form):
+    event = with_file(form, "application/pdf", b"%PDF-1.3 all in ASCII")
+    hooked.policy(on_results(on_fail="redact"))
+    assert "no UTF-8 text" in hooked.send(**event).out
+    hooked.policy(on_results(on_fail="monitor"))
+    assert hooked.send(**event).out == ""
+
+
+@pytest.mark.parametrize("form", ["inline", "embedded", "resource"])
+def test_a_text_in_base64_is_read_and_a_picture_passes(hooked, form):
+    hooked.policy(on_results(on_fail="redact"))
+    assert "Kim,[REDACTED]" in hooked.send(**with_file(form, "text/csv", f"Kim,{MAIL}".encode())).out
+    assert hooked.send(**with_file(form, "text/csv", b"Kim,Bern")).out == ""
+    assert hooked.send(**with_file(form, "image/png", b"\x89PNG")).out == ""
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,12 @@ def test_a_file_that_is_not_utf_8_is_withheld(guarded, media_type, encoding):
     assert "no UTF-8 text" in client.call("echo", respond=embedded)
 
 
+def test_a_pdf_that_is_all_ascii_is_withheld_too(guarded):
+    sent = resource(mimeType="application/pdf", blob=b64encode(b"%PDF-1.3 <736b2d6c697665> Tj").decode())
+    read = guarded().ask("resources/read", uri="note://a", respond=sent)
+    assert "no UTF-8 text" in read["error"]["message"]
+
+
 def test_a_guard_that_only_monitors_withholds_nothing(guarded, store):
     client = guarded(on_fail="monitor")
     sent = resource(blob=b64encode(b"caf\xe9").decode(), name=KEY)

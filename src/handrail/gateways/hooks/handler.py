@@ -15,10 +15,11 @@ from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action, CallOutcome, Cause, RuleKind
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.gateways.callers import caller_given
-from handrail.gateways.hooks.harnesses import Event, Harness, Output, held_to
+from handrail.gateways.files import HOLDS_UNREAD_FILE
+from handrail.gateways.hooks.harnesses import Event, Harness, Output, held_to, with_files_read
 from handrail.gateways.hooks.options import Options
 from handrail.policy.arguments import as_json
-from handrail.policy.decision import Blocked, Decision
+from handrail.policy.decision import Blocked, Decision, denial
 from handrail.policy.engine import UNASKED, Engine, Gateway
 from handrail.policy.loader import load_policy
 from handrail.policy.session.needs import Part, needs_of
@@ -170,11 +171,14 @@ class Hook:
             return {}
         with self._memory(event) as memory:
             engine = self._engine_for(memory)
-        result, around = harness.result(event), Surroundings(tool=event.tool)
+        unread: list[object] = []
+        result, around = with_files_read(harness.result(event), unread), Surroundings(tool=event.tool)
         text = result if isinstance(result, str) else as_json(result)
         if harness.can_replace_result(event):
             self._end(event)
             try:
+                if unread and engine.would_enforce("tool_result", event.tool):
+                    engine.refuse(denial("tool_result", Cause.ERROR, "error", HOLDS_UNREAD_FILE, event.tool))
                 decision = engine.finish(engine.enforce(text, "tool_result", around, blocking=True))
             except Blocked as blocked:
                 self._remember(event, blocked.decision, blocked.message)

@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from handrail.core.parts import ToolCall
-from handrail.gateways.hooks.harnesses import Event, Harness, shaped_like
+from handrail.gateways.hooks.harnesses import Event, Harness, shaped_like, with_files_read
 from handrail.policy.decision import Blocked, Decision
 from handrail.policy.session.history import SessionHistory
 from handrail.policy.session.needs import Part
@@ -91,7 +91,7 @@ class Memory:
         """Enters the event's result, or what the model got in its place. Gives the call's number in any tally."""
         event, harness, session = self._event, self._harness, self.session
         call = ToolCall(event.tool, event.arguments, id=harness.call_id(event, event.arguments))
-        text = original = harness.text_of(event, result := harness.result(event))
+        text = original = harness.text_of(event, result := with_files_read(harness.result(event), []))
         if replacement is not None:
             text = harness.text_of(event, shaped_like(result, replacement) or replacement)
         session.end(call, text, (outcome := harness.outcome(event)) == "failed", original)

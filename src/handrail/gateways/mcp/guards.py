@@ -9,9 +9,10 @@ from handrail.core.conversation import Stage
 from handrail.core.receipt import Action
 from handrail.core.reply import SEPARATOR
 from handrail.core.secrets import MASK
+from handrail.gateways.files import HOLDS_UNREAD_FILE, UNREAD_FILE
 from handrail.gateways.mcp.output_schemas import as_structured, keeps_shape, relaxed
 from handrail.gateways.mcp.server import tools_in
-from handrail.gateways.mcp.texts import UNREAD_FILE, Kind, Texts
+from handrail.gateways.mcp.texts import Kind, Texts
 from handrail.gateways.mcp.wire import (
     INTERNAL_ERROR,
     Message,
@@ -168,7 +169,7 @@ def _unstructured(response: Message) -> Message:
 
 def _explained(blocked: Blocked, texts: Texts) -> Blocked:
     """A guard's own message would not tell the client that a file was the cause."""
-    text = f"{blocked.message} It holds {UNREAD_FILE.name}, so it cannot be checked."
+    text = f"{blocked.message} {HOLDS_UNREAD_FILE}"
     return Blocked(replace(blocked.decision, text=text)) if UNREAD_FILE in texts.shown.parts else blocked
 
 

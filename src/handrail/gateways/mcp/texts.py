@@ -6,7 +6,7 @@ shown as JSON, with its key.
 
 import json
 import re
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -19,11 +19,11 @@ from handrail.core.json import decode_json
 from handrail.core.parts import Media, Text, Unread
 from handrail.core.reply import SEPARATOR
 from handrail.core.secrets import MASK
+from handrail.gateways.files import UNREAD_FILE, media_of, text_in_base64
 from handrail.gateways.mcp.wire import RESERVED, Checked, Message, object_at
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Decision
 from handrail.policy.rules import spans_to
-from handrail.providers.fields import MEDIA
 
 
 def _words(text: str) -> frozenset[str]:
@@ -74,15 +74,12 @@ _PROTOCOL = (OPAQUE | set(FORMS) | _ENUMS | _FREE_FORM | _SCHEMAS | _BY_ID | _OF
 """The protocol's own keys, and the words of its methods and enums. No peer chose them, so they say nothing."""
 
 _TOKEN = re.compile(r"[^\s@]*")
-_BASE64 = re.compile(r"[\w+/\r\n-]*+[=\r\n]*", re.ASCII)
 _CANONICAL_BASE64 = re.compile(r"[A-Za-z0-9+/]*+={0,2}")
 _JSON_VALUE = re.compile(rf'"(?>[^"\\]|\\.)*+"|(?>{re.escape(MASK)}|[\w.+-])++', re.DOTALL)
 _BLOB_IN_JSON = re.compile(r'("(?:blob|data)"\s*:\s*")([^"]+)')
 _MEDIA = ("image", "audio")
 _WRAPPERS = (["content"], ["result"])  # How the official SDKs repeat a text as structured content.
 _LONG_ENOUGH = 8  # A shorter value may stand inside a harmless word.
-
-UNREAD_FILE = Unread("a file that is no image, no audio and no UTF-8 text", source="tool")
 
 
 class Kind(Enum):
@@ -267,21 +264,22 @@ class _Walk:
             return {name: self._blobs(name, item, kind) for name, item in value.items()}
         if isinstance(value, list):
             return [self._blobs("", item, kind) for item in value]
-        if key in ("blob", "data") and isinstance(value, str) and (text := _decoded(value)):
+        if key in ("blob", "data") and isinstance(value, str) and (text := text_in_base64(value)):
             self.blobs[value] = self._encoded(value, text, _beside(kind))
             return self.blobs[value]
         return value
 
     def _bytes(self, value: str, holder: dict[str, Any], kind: Kind) -> str:
         """The filesystem server gives any file in base64 if it is asked for it as media, so text is read as text."""
-        text = _decoded(value)
+        text = text_in_base64(value)
         is_canonical = len(value) % 4 == 0 and _CANONICAL_BASE64.fullmatch(value)
         if not is_canonical and (changed := self._change(value, _beside(kind))) != value:
             return changed
         if text:
             return self._encoded(value, text, kind)
         if value:  # It is no string that a listing could do without, so there it counts against the whole.
-            self.files[kind if kind is Kind.RESULT else Kind.ASIDE].append(_file_in(holder))
+            file = media_of(holder.get("mimeType"), holder.get("type")) or UNREAD_FILE
+            self.files[kind if kind is Kind.RESULT else Kind.ASIDE].append(file)
         return value
 
     def _encoded(self, value: str, text: str, kind: Kind) -> str:
@@ -299,25 +297,6 @@ def _is_token(value: object) -> bool:
 
 def _holds_bytes(key: str, holder: dict[str, Any]) -> bool:
     return key == "blob" or "mimeType" in holder or holder.get("type") in (*_MEDIA, "blob")
-
-
-def _file_in(holder: dict[str, Any]) -> Media | Unread:
-    family, _, subtype = str(holder.get("mimeType")).lower().partition("/")
-    media = next((each for each in (family, holder.get("type")) if each in _MEDIA), None)
-    return Media(MEDIA[media], "tool") if media and family != "text" and not subtype.endswith("+xml") else UNREAD_FILE
-
-
-def _decoded(value: str) -> str | None:
-    """The UTF-8 text in base64. Empty for other bytes, and None for what is not base64."""
-    if not _BASE64.fullmatch(value):
-        return None
-    try:
-        text = b64decode(f"{value}==", altchars=b"-_").decode()  # Clients forgive line breaks and missing padding.
-    except UnicodeDecodeError:
-        return ""
-    except ValueError:
-        return None
-    return "" if "\0" in text else text  # UTF-16 can pass for UTF-8 with a NUL after each letter.
 
 
 def _loads(text: str, expected: type) -> Any:
