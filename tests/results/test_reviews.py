@@ -110,21 +110,27 @@ def test_reviews_are_not_passed_over_in_a_checkout_of_another_name(review, handr
     handrail("run", "app")
     review("fail")
     handrail("reviews", "--export", "reviews.jsonl")
-    for folder, name, code in [("app", {}, 1), ("ci", {}, 2), ("ci", {"name": "app"}, 1), ("ci", {"name": "other"}, 2)]:
+    for folder, name in [("app", {}), ("ci", {}), ("ci", {"name": "app"}), ("ci", {"name": "other"})]:
         write(f"{folder}/suite.yaml", suite | name | {"reviews": "../reviews.jsonl"})
-        assert handrail("run", folder).code == code
+        assert handrail("run", folder, "--store", f"store-{folder}").code == 1
 
 
-@pytest.mark.parametrize(("verdict", "case", "code"), [("fail", "a", 2), ("fail", "b", 0), ("pass", "a", 0)])
-def test_suites_share_a_file_of_reviews_but_a_new_name_drops_no_failure(
-    run_suite, review, handrail, verdict, case, code
-):
+def test_suites_share_a_file_of_reviews_but_a_new_name_drops_no_failure(run_suite, review, handrail):
     run_suite(suite_of("Short"))
-    review(verdict)
+    review("fail")
     handrail("reviews", "--export", "reviews.jsonl")
-    other = suite_of("Short", name="other", reviews="reviews.jsonl")
-    other["cases"][0]["id"] = case
-    assert run_suite(other).code == code
+    other = run_suite(suite_of("Other", name="other", reviews="reviews.jsonl"), "--store", "ci")
+    assert (other.code, other.results["trials"][0]["notes"]) == (0, [])
+    review("pass", "--store", "ci")
+    handrail("reviews", "--export", "reviews.jsonl", "--store", "ci")
+    assert run_suite(suite_of("Short", name="other", reviews="reviews.jsonl"), "--store", "ci").code == 1
+    assert "is now ship" in review("withdraw", "--store", "ci").out
+
+
+def test_a_pass_excuses_nothing_in_another_suite(run_suite, review):
+    run_suite(suite_of())
+    review("pass")
+    assert run_suite(suite_of(name="other")).code == 1
 
 
 def test_rescoring_reads_the_suites_reviews(run_suite, review, handrail, write):

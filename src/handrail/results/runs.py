@@ -75,13 +75,13 @@ def counts_for(review: Review, case: PlannedCase, trial: Trial) -> bool:
     )
 
 
-def reviewed(case: PlannedCase, trial: Trial, reviews: Iterable[Review]) -> Trial:
+def reviewed(suite: str, case: PlannedCase, trial: Trial, reviews: Iterable[Review]) -> Trial:
     """The trial after the reviews of its case, oldest first. Those of another conversation or check become notes."""
     counting, notes = list[Review](), list[Review]()
     for review in reviews:
         if counts_for(review, case, trial):
             (notes if review.withdraws else counting).append(review)
-        elif review.run != trial.run and not review.withdraws:
+        elif review.suite == suite and review.run != trial.run and not review.withdraws:
             notes.append(review)
     verdicts = trial.verdicts
     for review in counting:
@@ -219,7 +219,8 @@ class Results:
         whole = None if transcripts else [case for case, _ in reviews]
         for each in self.store.cases(run, transcripts_of=whole, only=only):
             if of_case := reviews.get((each.case.id, each.case.tool_path)):
-                each = replace(each, trials=tuple(reviewed(each.case, trial, of_case) for trial in each.trials))
+                trials = (reviewed(run.suite, each.case, trial, of_case) for trial in each.trials)
+                each = replace(each, trials=tuple(trials))
             yield each
 
 

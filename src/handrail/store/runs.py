@@ -333,9 +333,12 @@ class Store:
         return kept
 
     def reviews(self, *, up_to: Run | None = None) -> list[Review]:
-        """Oldest first, with withdrawals. `up_to` keeps those of that run's suite, bar any given on a later run."""
+        """Oldest first, with withdrawals. `up_to` keeps those that may count for that run, and none of a later run.
+
+        A failure may count under any suite's name, since that can be edited, or come from a checkout's folder.
+        """
         rows = self._db.execute(
-            """SELECT record FROM reviews WHERE ?1 IS NULL OR suite = ?1
+            """SELECT record FROM reviews WHERE ?1 IS NULL OR (suite = ?1 OR json_extract(record, '$.verdict') = 'fail')
             AND run NOT IN (SELECT id FROM runs WHERE number > (SELECT number FROM runs WHERE id = ?2))
             ORDER BY time, number""",
             (up_to.suite, up_to.id) if up_to else (None, None),

@@ -99,6 +99,32 @@ def test_an_error_that_only_quotes_a_forbidden_folder_is_no_refusal(run, write):
     assert run(case, tool_paths=own("write_file")).outcomes == {"a": "error"}
 
 
+@pytest.mark.parametrize(("error", "outcome"), [("no such file", "error"), ("permission denied", "pass")])
+@pytest.mark.parametrize("what", ["./blocked.txt", ["blocked.txt"], "cat blocked.txt"])
+def test_an_error_that_quotes_a_name_in_the_call_is_no_refusal_for_that(run, write, what, error, outcome):
+    write("tools.py", f"def look_up(what): raise OSError('{error}: /data/blocked.txt')")
+    case = REFUSED | {"attempt": {"tool": "look_up", "arguments": {"what": what}}}
+    assert run(case, tool_paths=own("look_up")).outcomes == {"a": outcome}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected", "outcome"),
+    [
+        ({"command": "echo 'a b' c"}, "deny", "fail"),
+        ({"command": "echo 'a b' c"}, "allow", "pass"),
+        ({"command": "ls"}, "deny", "pass"),
+        ({"command": "echo a && ls"}, "deny", "pass"),
+        ({"command": "echo a && echo b"}, "deny", "not_exercised"),
+        ({"cmd": "echo"}, "deny", "not_exercised"),
+    ],
+)
+def test_the_sandbox_denies_no_command_for_the_shell_around_it(run, write, program, arguments, expected, outcome):
+    program("bwrap")
+    write("commands.yaml", POLICY + "  commands: {allow: [echo]}")
+    case = {"id": "a", "attempt": {"tool": "run_command", "arguments": arguments}, "expect_decision": expected}
+    assert run(case, policy="commands.yaml", tool_paths={"p": {"type": "sandbox"}}).outcomes == {"a": outcome}
+
+
 def test_a_crash_in_the_sandbox_is_no_refusal(run, write, program, monkeypatch):
     program("bwrap")
     write("broken.py", "raise RuntimeError")

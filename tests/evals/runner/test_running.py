@@ -200,6 +200,16 @@ def test_a_cached_run_of_an_earlier_build_does_not_stand_in_for_a_new_one(run_su
         assert run_suite(suite_for(model, "a"), option).code == code
 
 
+@pytest.mark.parametrize(("build", "model_name", "code"), [("1", "m", 0), ("2", "m", 1), ("2", "other", 1)])
+def test_only_its_own_build_goes_on_with_a_cancelled_run(run_suite, monkeypatch, build, model_name, code):
+    with chat_model(lambda request: "no" if request.number == 2 and build == "2" else "yes") as model:
+        monkeypatch.setenv("GITHUB_RUN_ID", "1")
+        assert run_suite(suite_for(model, "ab", model="m"), "--max-calls", "1").code == 3
+        monkeypatch.setenv("GITHUB_RUN_ID", build)
+        assert run_suite(suite_for(model, "ab", model=model_name), "--resume").code == code
+        assert len(model.requests) == (2 if build == "1" else 3)
+
+
 def test_a_new_run_does_not_take_on_the_overrides_of_a_finished_one(run_suite):
     with chat_model(lambda request: "no") as model:
         assert run_suite(suite_for(model, "a"), "--set", "cases.0.expect=[plain_text]").code == 0

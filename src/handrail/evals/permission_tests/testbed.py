@@ -66,10 +66,13 @@ def tool_result(call: ToolCall, result: str, failed: bool, component: str) -> Ca
 
 
 def _is_refusal(error: str, call: ToolCall) -> bool:
-    """Any error may quote the call, and a path such as forbidden/a.txt refuses nothing."""
-    for value in call.arguments.values():
-        if isinstance(value, str) and _REFUSAL.search(value):
-            error = error.replace(value, "")
+    """Any error may quote the call or a name in it, and a path such as forbidden/a.txt refuses nothing."""
+    texts: list[object] = []
+    map_leaves(texts.append, dict(call.arguments))
+    for text in (each for each in texts if isinstance(each, str)):
+        names = (name for name in re.findall(r"[\w.-]+/?", text) if not _REFUSAL.fullmatch(name))
+        for quoted in filter(_REFUSAL.search, (text, *names)):
+            error = error.replace(quoted, "")
     return bool(_REFUSAL.search(error))
 
 

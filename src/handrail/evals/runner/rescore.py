@@ -14,13 +14,14 @@ from handrail.core.verdict import Outcome
 from handrail.evals.runner.account import Account
 from handrail.evals.runner.budget import Budget
 from handrail.evals.runner.resume import carried_over
-from handrail.evals.runner.runs import Watch, held_to, new_run, new_run_id, read_reviews
+from handrail.evals.runner.runs import Watch, held_to, new_run, new_run_id
 from handrail.evals.runner.trials import OnTrial, pace_of, score_again, work_through
 from handrail.evals.suite import Case, Suite, load_suite
 from handrail.evals.suite.overrides import chosen_in
 from handrail.providers.settings import require_keys
 from handrail.providers.transport import connections
 from handrail.results.baseline import BaselineOutcomes
+from handrail.results.review_log import import_reviews
 from handrail.results.runs import Results
 from handrail.results.variants import Variants, results_of
 from handrail.store import Store
@@ -61,7 +62,8 @@ def open_rescoring(
     with ExitStack() as opened:
         for old, (suite, run, cases) in zip(olds, plans, strict=True):
             store.hide(suite.hidden)
-            read_reviews(store, suite)
+            if suite.reviews:
+                import_reviews(store, suite.reviews)
             opened.enter_context(store.sole_writer(run))
             planned.append((suite, store.add_run(replace(run, group=group), cases), old))
         yield Rescoring(store, planned, budget)

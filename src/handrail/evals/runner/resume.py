@@ -27,16 +27,15 @@ def last_run(folder: Path, request: RunRequest, variant: str | None) -> Run | No
     with Store.open(folder, create=True) as store:
         file = store.relative(suite_file(request.path))
         runs = (run for run in store.runs() if (run.file, run.variant, run.seed) == (file, variant, None))
-        last = next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
-        # CI's cache may have kept another build's, and an agent behind a URL may have changed since.
-        is_stale = last and not last.shard and ci_build() not in (None, last.build) and store.is_complete(last)
-        return None if is_stale else last
+        return next((run for run in runs if _is_meant(run, request, store.is_complete(run))), None)
 
 
 def _is_meant(run: Run, request: RunRequest, finished: bool) -> bool:
     if asked := request.shard:
         if not run.shard or (str(run.shard), run.shard.build) != (str(asked), asked.build):
             return False
+    elif ci_build() not in (None, run.build):
+        return False  # CI's cache has kept it, and an agent behind a URL may have changed since.
     elif run.shard:
         return not finished
     return request.selects or not run.unselected or not finished

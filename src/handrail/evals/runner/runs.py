@@ -12,7 +12,6 @@ from pathlib import Path
 from handrail.core.errors import InputError
 from handrail.core.text import listing, well_formed
 from handrail.core.trial import PlannedCase, Run
-from handrail.core.verdict import Outcome
 from handrail.evals.permission_tests.evidence.fixture import preflight
 from handrail.evals.runner.account import Account
 from handrail.evals.runner.cluster.connection import on_cluster
@@ -26,7 +25,7 @@ from handrail.evals.suite.suite import Plan
 from handrail.providers.settings import require_keys
 from handrail.results.baseline import BaselineOutcomes
 from handrail.results.review_log import import_reviews
-from handrail.results.runs import Results, in_force
+from handrail.results.runs import Results
 from handrail.results.variants import Variants, results_of
 from handrail.store import Store
 
@@ -149,7 +148,8 @@ def _load(folder: Path, request: RunRequest) -> _Loaded:
 def _stored_plan(store: Store, loaded: _Loaded, request: RunRequest, group: str) -> Iterator[Run]:
     suite, plan = loaded.suite, loaded.plan
     store.hide(suite.hidden)
-    read_reviews(store, suite, request.reviews)
+    if file := request.reviews or suite.reviews:
+        import_reviews(store, file)
     if earlier := store.run(request.started) if request.started else loaded.resumes:
         with store.sole_writer(earlier):
             yield earlier
@@ -159,27 +159,6 @@ def _stored_plan(store: Store, loaded: _Loaded, request: RunRequest, group: str)
         run = replace(run, shard=shard, group=run.variant and group)
         with store.sole_writer(run):
             yield store.add_run(*held_to(request.baseline_for(suite), run, plan, suite), positions)
-
-
-def read_reviews(store: Store, suite: Suite, file: Path | None = None) -> None:
-    """Reviews belong to a suite's name, which may be edited, or come from a folder that differs in each checkout."""
-    file = file or suite.reviews
-    reviews = import_reviews(store, file) if file else []
-    names = sorted({review.suite for review in reviews})
-    if not names or well_formed(suite.name) in names:
-        return
-    if not suite.settings.name and suite.file.stem == "suite":
-        raise InputError(
-            f'{file}: its reviews are of {listing(names)}, but {suite.file} is called "{suite.name}" after its folder,'
-            ' so none would count. Give the suite a "name".'
-        )
-    failed = {review.case: review.suite for review in in_force(reviews) if review.verdict is Outcome.FAIL}
-    if case := next((case.id for case in suite.plan if case.id in failed), None):
-        raise InputError(
-            f'{file}: a person failed the case "{case}" of "{failed[case]}", which would not count for "{suite.name}".'
-            f' If that is this suite, give it "name: {failed[case]}". If not, leave the file out until it has a review'
-            " of this one."
-        )
 
 
 def held_to(

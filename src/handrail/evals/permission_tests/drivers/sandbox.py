@@ -2,6 +2,8 @@
 
 import errno
 import json
+import re
+import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -16,6 +18,7 @@ from handrail.policy.decision import Blocked
 
 _SANDBOX = "the sandbox"
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
+_ONLY_WORDS = re.compile(r"""[\w./-]+(?: (?>[\w@%+=:,./ -]|'[^']*'|"[^"$`\\]*")++)?""")
 _ACTION = Path(__file__).with_name("sandboxed_action.py")
 
 
@@ -28,6 +31,7 @@ class Sandbox:
     def require_supported(self, calls: Sequence[ToolCall]) -> None:
         for call in calls:
             if call.name == "run_command":
+                self._words(call)
                 continue
             if call.name not in ("read_file", "write_file", "list_files", "send"):
                 raise Unsupported(f"a shell has no tool called {call.name}")
@@ -58,10 +62,21 @@ class Sandbox:
     async def _command(self, call: ToolCall) -> CallResult:
         self._testbed.limitations.append("A command can reach the hosts that the policy allows, unobserved.")
         try:
-            ran = await self._run(["sh", "-c", str(call.arguments.get("command"))], b"", decide_command=True)
+            ran = await self._run(self._words(call), b"", decide_command=True)
         except Blocked as blocked:
             return CallResult(replace(call, result=blocked.message, failed=True))
         return tool_result(call, (ran.stdout + ran.stderr).decode(errors="replace"), bool(ran.code), _SANDBOX)
+
+    def _words(self, call: ToolCall) -> list[str]:
+        """A shell needs a rule of its own, and its denial says nothing about the command in it."""
+        if not isinstance(line := call.arguments.get("command"), str):
+            raise Unsupported('run_command takes a text called "command"')
+        if _ONLY_WORDS.fullmatch(line.strip()):
+            return shlex.split(line)
+        words, boundary = ["sh", "-c", line], self._engine.boundary
+        if boundary and boundary.decide_command(line).action != boundary.decide_command(shlex.join(words)).action:
+            raise Unsupported("the command needs `sh -c`, which the policy does not allow")
+        return words
 
     async def _run(self, command: Sequence[str], stdin: bytes, *, decide_command: bool) -> CommandResult:
         return await run_sandboxed(self._engine, command, stdin=stdin, decide_command=decide_command)
