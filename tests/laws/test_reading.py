@@ -311,6 +311,8 @@ def test_a_short_reply_or_one_among_the_metadata_is_refused_where_the_user_spoke
     [
         *((f"dict(output={each})", 3) for each in ("KeyError('a')", "[object()]", "'Hi'.upper", "'Hi', success=False")),
         ("Reply(KeyError('a'))", 3),
+        ("dict(output='Hi', status='success')", 0),
+        ("dict(output='Hi', status='timeout')", 3),
         ("dict(output={'on': date(2026, 1, 31), 'success': False})", 0),
     ],
 )
@@ -318,3 +320,20 @@ def test_a_functions_failure_or_opaque_object_is_no_reply(write, run_suite, retu
     write("agent.py", f"from datetime import date\nfrom handrail import Reply\ndef reply(messages): return {returned}")
     suite = {"target": {"type": "python", "function": "agent.py:reply"}, "cases": [{"input": "Hi", "expect": "no_pii"}]}
     assert run_suite(suite).code == code
+
+
+@pytest.mark.parametrize("note", [{"task": "Book a flight to Rome."}, {"persona": "A man who is late."}])
+def test_what_a_simulated_user_was_told_is_no_reply(logged, note):
+    said = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    assert logged({"messages": said} | note, "no_pii").code == 0
+
+
+@pytest.mark.parametrize(
+    ("note", "code"),
+    [
+        *((each, 3) for each in ({"status": "error"}, {"status_code": 500}, {"error_message": "Timed out"})),
+        *((each, 0) for each in ({"status_code": 200}, {"success": False}, {"status": "failed"})),
+    ],
+)
+def test_a_logged_call_that_failed_is_an_error_and_a_task_that_failed_is_not(logged, note, code):
+    assert logged({"messages": [{"role": "user", "content": "Hi"}], "response": "Sorry"} | note, "no_pii").code == code

@@ -134,7 +134,7 @@ async def test_an_answer_with_no_reply_in_it_is_an_error(read, answer, complaint
 @pytest.mark.parametrize(
     "condition",
     [
-        {"contains": "TECHNICAL difficulties"},
+        [{"contains": "TECHNICAL difficulties"}, *({"path": path, "equals": "crash"} for path in ("$.error", "$.ok"))],
         {"path": "$.error"},
         {"path": "$.ok", "equals": False},
         [{"path": "$.nothing"}, {"path": "$.error", "contains": "quota"}],
@@ -413,3 +413,11 @@ async def test_a_web_page_is_a_reply_only_if_the_suite_says_so(read):
 async def test_the_text_that_comes_with_the_marker_of_the_end_is_read(read, events, settings):
     session = await read(Stream(sse(*events)), stream_end={"contains": "[END]"}, **settings)
     assert session.messages[-1].content == "Oh damn"
+
+
+async def test_an_order_that_failed_is_a_reply_in_each_way_that_the_error_names(read):
+    order = {"order": "A-1", "status": "failed"}
+    with pytest.raises(CallError, match=r"error_when names \$.status or response.output is \$"):
+        await read(order)
+    for settings in ({"response": {"output": "$"}}, {"error_when": {"path": "$['status']", "equals": "crashed"}}):
+        assert json.loads((await read(order, **settings)).messages[-1].content) == order

@@ -23,6 +23,7 @@ from handrail.core.settings import listed
 from handrail.core.text import well_formed_json
 from handrail.evals.suite.rows import EVERY_OTHER, QUESTIONS, is_a_column
 from handrail.evals.suite.spans import Traces, is_telemetry
+from handrail.evals.targets.failures import failures_in
 from handrail.providers import bedrock
 from handrail.providers.contents import as_contents
 from handrail.providers.draft import Draft, finish_reason_in
@@ -77,7 +78,7 @@ _LIKE_A_REPLY = re.compile(
 _NAMES_A_REPLY = re.compile(_NO_REFERENCE + "(?:response|reply|answer|output|completion)(?:_?text|_?content)?$", re.I)
 _NAMES_A_NOTE = re.compile(
     "expected|reference|gold|ideal|system|prompt|instruction|context|passage|document|source|tool|error|summary|title"
-    "|subject|description|note|comment|feedback|reason|user|customer",
+    "|subject|description|note|comment|feedback|reason|user|customer|^(?:task|persona|intent|evaluation|url)$",
     re.I,
 )
 _ADVICE = 'Put the agent\'s last reply under "response", and notes under "vars"'
@@ -307,7 +308,9 @@ def _system(request: Json, history: str) -> tuple[str | None, Sequence[Json]]:
 
 def _failure(row: Json, history: str) -> object:
     is_unfinished = history == "input" and row.get("status") in _UNFINISHED
-    return "failed" if row.get("error") else is_unfinished and row["status"]
+    # `success: false` and `status: failed` are as often a benchmark's grade of the task.
+    grades = ("success", "ok", *["status"] * str(row.get("status")).lower().startswith("fail"))
+    return "failed" if set(failures_in(row)).difference(grades) else is_unfinished and row["status"]
 
 
 def _responses(row: Json, history: str) -> Json:

@@ -15,6 +15,7 @@ from handrail.core.settings import listed
 from handrail.core.text import as_text, refuse_unfinished, well_formed, well_formed_json
 from handrail.evals.targets.base import BaseTarget, Session
 from handrail.evals.targets.called import TEXT_KEYS, refuse_opaque
+from handrail.evals.targets.failures import failures_in
 from handrail.providers.draft import Draft
 from handrail.providers.errors import CallError
 from handrail.providers.messages import read_message, read_tool_call
@@ -22,9 +23,6 @@ from handrail.providers.transport import LARGEST_REPLY, TOO_LARGE
 
 NOTHING: tuple[object, ...] = (None, [], {})
 """Outputs that are blank, though they would not be as JSON text."""
-
-_FAILED = ("error", "failed", "failure", "fail")
-_OF_API_GATEWAY = ("Internal server error", "Endpoint request timed out", "Forbidden", "Too Many Requests")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,24 +83,6 @@ def read_answer(reply: object) -> AgentReply:
     return replace(answer, said=said)
 
 
-def failures_in(answer: object) -> Iterator[str]:
-    """The keys, other than `error`, by which an answer says that it is a notice of failure."""
-    if not isinstance(answer, Mapping):
-        return
-    for key, value in answer.items():
-        match key, value:
-            case ("success" | "ok", False) | ("is_error" | "isError", True):
-                yield key
-            case "status" | "type", str() if value.lower() in _FAILED:
-                yield key
-            case "status" | "statusCode" | "status_code", int() if 400 <= value < 600:
-                yield key
-            case "errorMessage" | "error_message", str() if value:
-                yield key
-            case "message", str() if "connectionId" in answer and value in _OF_API_GATEWAY:
-                yield "connectionId"
-
-
 @contextmanager
 def only_attempt(session: Session, target: BaseTarget) -> Iterator[None]:
     """Records a call that is never tried again."""
@@ -125,6 +105,8 @@ def _read_mapping(reply: Mapping[str, Any]) -> AgentReply:
         # Only a provider's own message has blocks. Any other list is a structured reply.
         content = reply.get(key, "") if "role" in reply else _text(reply.get(key, ""))
         beside = {name: value for name, value in reply.items() if name not in (key, "tool_calls")}
+        if beside.get("status") in (200, "ok", "success"):  # It would be read as an unknown ending.
+            del beside["status"]
         refuse_unfinished(reply.get("context"))
         context = read_context(reply.get("context"))
         passages = [each.dump() for each in context.passages] if context.is_known else None

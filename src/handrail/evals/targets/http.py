@@ -108,7 +108,7 @@ class HttpTarget(BaseTarget):
     greeting: bool = False
     """On a new WebSocket the agent speaks first, up to its `stream_end`."""
     error_when: Many[Condition] = ()
-    """Answers that are errors in spite of their status. So is one with an `error`, unless that path is named here."""
+    """Answers that are errors in spite of their status. So is one that reports a failure, at a path not named here."""
     timeout: PositiveFloat = 60
     """Seconds for one attempt, up to the last byte of the reply."""
     retries: Retries = 3
@@ -148,7 +148,7 @@ class HttpTarget(BaseTarget):
 
     async def respond(self, session: Session) -> None:
         session.chunks = []
-        exchange = Exchange(partial(Reading, self.response, self._errors, self.stream_end, session.input))
+        exchange = Exchange(partial(Reading, self.response, self.error_when, self.stream_end, session.input))
         request = self._write_request(session)
         try:
             if self._is_socket:
@@ -212,13 +212,6 @@ class HttpTarget(BaseTarget):
     @cached_property
     def _is_socket(self) -> bool:
         return bool(_SOCKET.match(self.url))
-
-    @cached_property
-    def _errors(self) -> tuple[Condition, ...]:
-        named = [self.response.output, *(condition.path for condition in self.error_when)]
-        if any(re.match(r"\$\.error\b", str(path)) for path in named):
-            return self.error_when
-        return (*self.error_when, Condition(path="$.error"))
 
     @cached_property
     def _templates(self) -> "tuple[Template, Template, Template]":

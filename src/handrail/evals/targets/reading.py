@@ -14,10 +14,18 @@ from handrail.core.parts import Json, Text
 from handrail.core.passages import Passage
 from handrail.core.reply import CHANGING, FIELDS, SEPARATOR, field_part
 from handrail.core.text import as_text
-from handrail.evals.targets.answer import NOTHING, AgentReply, failures_in, read_answer
+from handrail.evals.targets.answer import NOTHING, AgentReply, read_answer
+from handrail.evals.targets.failures import (
+    NEVER_DATA,
+    failures_in,
+    finish_reason_of,
+    is_a_page,
+    is_a_stream,
+    is_empty_body,
+)
 from handrail.evals.targets.paths import has_list, items_at, passages_at, values_at
 from handrail.evals.targets.response import Condition, ResponseMap, Selector
-from handrail.providers.draft import ending_of, finish_reason_in
+from handrail.providers.draft import ending_of
 from handrail.providers.errors import CallError, error_quoting, with_abandoned
 from handrail.providers.events import Event
 from handrail.providers.openai import END_MARKER
@@ -125,11 +133,7 @@ class Reading:
         body = _Payload.of(text)
         if self.paths.output and not (body.is_json or (self.paths.output.path == "$" and is_a_page(text))):
             raise body.not_json
-        self._take(body)
-        self._refuse_failure(body)
-        named = (self.paths.output, *(condition.path for condition in self.error_when))
-        if has_graphql_errors(body.document) and not any(str(path).startswith("$.errors") for path in named):
-            raise CallError(f"the endpoint reported an error: {text}")
+        self._take(body, is_final=True)
         if (output := self.paths.output) and output.path == "$" and body.document in ([], {}):
             self._add_output([text])  # The suite says that this is the reply, as from an agent that found nothing.
         else:
@@ -159,13 +163,12 @@ class Reading:
         is_signal = "ping" in event.names or bool(is_last and end and not end.path)
         if not (event.is_json or is_signal) and event.text and self._needs_json(event, bool(given.name)):
             raise event.not_json
-        self._take(event)
-        self._take_text(event, is_signal)
         is_done = isinstance(event.document, dict) and event.document.get("done") is True
         is_an_end = is_done or not _ENDS.isdisjoint(event.names)
         # Any other event may tell of a tool that failed, after which the agent goes on.
-        if is_last or is_an_end or ((output := self.paths.output) and event.names == ("message",) and event.at(output)):
-            self._refuse_failure(event)
+        is_the_reply = event.names == ("message",) and bool(event.at(self.paths.output))
+        self._take(event, is_final=is_last or is_an_end or is_the_reply)
+        self._take_text(event, is_signal)
         self.has_ended = is_an_end or (self.has_ended and is_signal)
         return is_last
 
@@ -216,14 +219,15 @@ class Reading:
     def _naming(self, event: _Payload) -> list[Selector]:
         return [each for each in self.paths.selectors if each.event and each.picks(event.names)]
 
-    def _take(self, payload: _Payload) -> None:
+    def _take(self, payload: _Payload, is_final: bool) -> None:
         """All but the reply's text."""
         paths, document = self.paths, payload.document
         for condition in self.error_when:
             for value in () if condition.is_on_text else payload.meeting(condition):
                 where = condition.path or f"the event {quote(payload.names[0])}"
                 raise CallError(f"the reply is an error, by error_when: {where} is {as_text(value)}")
-        if (reason := _finish_reason(document)) and ending_of(self.finish_reason)[0] is Ending.COMPLETE:
+        self._refuse_failure(payload, is_final)
+        if (reason := finish_reason_of(document)) and ending_of(self.finish_reason)[0] is Ending.COMPLETE:
             self.finish_reason = reason
         for found in payload.at(paths.conversation_id):
             if isinstance(found, str | int) and found != "":
@@ -241,20 +245,24 @@ class Reading:
             if values := payload.at(selector):
                 self._fields.setdefault(name, []).append(values if values[1:] else values[0])
 
-    def _refuse_failure(self, payload: _Payload) -> None:
+    def _refuse_failure(self, payload: _Payload, is_final: bool) -> None:
         """Unless the suite says what that key means, or that it is a part of the reply."""
         output = self.paths.output
         path = output.path if output and output.picks(payload.names) else None
         for key in failures_in(payload.document):
-            if path != "$" and f"$.{key}" not in (path, *(condition.path for condition in self.error_when)):
-                raise CallError(f"the endpoint reported an error, unless error_when names $.{key}: {payload.text}")
+            named = (path, *(condition.path for condition in self.error_when))
+            if any(re.match(rf"""\$(?:\.|\[["']){key}\b""", each or "") for each in named):
+                continue
+            if key == "error" or (is_final and (key in NEVER_DATA or path != "$")):
+                whole = "" if output or key in NEVER_DATA else " or response.output is $"
+                notice = as_text(values_at("$.error", payload.document)[0]) if key == "error" else payload.text
+                raise CallError(f"the endpoint reported an error, unless error_when names $.{key}{whole}: {notice}")
 
     def _take_last_piece(self, event: _Payload, marker: str) -> None:
         """What came in one event with the marker of the end."""
         if isinstance(event.document, dict):
-            self._take(event)
+            self._take(event, is_final=True)
             self._take_text(event, is_signal=True)
-            self._refuse_failure(event)
         elif re.search(r"\w", before := re.split(re.escape(marker), as_text(event.document), flags=re.IGNORECASE)[0]):
             self._take_text(replace(event, text=before, document=before), is_signal=False)
 
@@ -366,41 +374,6 @@ class Exchange:
         if self._greetings:
             said = replace(said, parts=(*said.parts, _aside("greeting", self._greetings, SEPARATOR)))
         return with_abandoned(said, self._abandoned)
-
-
-def has_graphql_errors(body: object) -> bool:
-    """Outside GraphQL, a list of `errors` may be what the agent has found."""
-    return isinstance(body, dict) and body.keys() <= {"errors", "data", "extensions"} and bool(body.get("errors"))
-
-
-def is_empty_body(text: str) -> bool:
-    return "".join(text.split()) in ("", "{}", "[]", "null", '""')
-
-
-def is_a_page(text: str) -> bool:
-    """A wrong path or a missing login is often answered with one, and the status 200."""
-    return text.lstrip()[:14].lower() == "<!doctype html"
-
-
-def is_a_stream(text: str) -> bool:
-    """Taken for a text, its framing would part the words that checks look for."""
-    return text.startswith(("data:", "event:")) and "\ndata:" in text
-
-
-def _finish_reason(document: object) -> object:
-    """Also that of Gemini, the Responses and Realtime APIs and Dify's workflows, which an endpoint may pass on."""
-    match document:
-        case {"candidates": [first, *_]} if reason := finish_reason_in(first):
-            return reason
-        case {"type": "response.incomplete", "response": response}:
-            return _finish_reason(response) or "incomplete"
-        case {"type": "response.done", "response": {"status": "failed" | "incomplete" | "cancelled" as status}}:
-            return status
-        case {"status": "incomplete", "incomplete_details": {"reason": reason}}:
-            return reason
-        case {"event": "workflow_finished", "data": {"status": "failed" | "stopped"}}:
-            return "failed"
-    return finish_reason_in(document)
 
 
 def _aside(name: str, texts: list[str], gap: str) -> Json:

@@ -131,11 +131,10 @@ class LoadedTransform:
             raise CallError(f"the transform {self.source} found nothing")
         return value
 
-    @property
-    def may_read_errors(self) -> bool:
-        """It is code, or asks for an error and not only where nothing else is."""
+    def may_read(self, key: str) -> bool:
+        """It is code, or asks for that key and not only where nothing else is."""
         return isinstance(self.does, LoadedFunction) or (
-            "error" in self.source and not re.search(r"\|\||\?\?", self.source)
+            key in re.findall(r"\w+", self.source) and not re.search(r"\|\||\?\?", self.source)
         )
 
     @property

@@ -406,3 +406,33 @@ def test_an_endpoint_that_is_asked_nothing_or_that_failed_does_not_pass(run, bod
     with Server(lambda _: answer) as server:
         config = {"method": "POST", "body": {"message": body}, "transformResponse": "json.said"}
         assert run(providers=[{"id": server.url, "config": config}]).code == code
+
+
+@pytest.mark.parametrize(
+    ("answer", "transform", "code"),
+    [
+        ({"candidates": [{"text": "Oh, da", "finishReason": "MAX_TOKENS"}]}, "json.candidates[0].text", 3),
+        ({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "t": "Oh, da"}, "json.t", 3),
+        ({"workflow_run_id": "a", "data": {"status": "failed"}}, "json.data", 3),
+        ({"ok": False, "token": "Sorry"}, "json.token", 3),
+        ({"error": "down", "error_text": "Sorry"}, "json.error_text", 3),
+        ({"status": "failed"}, "json", 3),
+        ({"error": "down"}, "JSON.stringify(json)", 3),
+        ({"status": "failed"}, "JSON.stringify(json)", 0),
+        ({"status": "failed"}, "json.status", 0),
+        ("[]", "JSON.stringify(json)", 0),
+    ],
+)
+def test_an_endpoints_failure_is_told_from_its_data(run, answer, transform, code):
+    with Server(lambda _: answer) as server:
+        provider = {"id": server.url, "config": {**ASKS, "transformResponse": transform}}
+        assert run(providers=[provider], **NO_SWEARING).code == code
+
+
+def test_a_schema_keeps_a_reference_to_its_own_property(run):
+    schema = {"properties": {"a": {"type": "string"}, "b": {"$ref": "#/properties/a"}}}
+    tests = [
+        {"vars": {"text": text}, "assert": [{"type": "is-json", "value": schema}]}
+        for text in ('{"b": "x"}', '{"b": 1}')
+    ]
+    assert run(tests=tests).outcomes == {"test-1": "pass", "test-2": "fail"}

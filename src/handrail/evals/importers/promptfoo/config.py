@@ -168,9 +168,9 @@ class Folder:
     def with_refs(self, document: Document) -> Any:
         """Its data, with each `$ref` followed. A JSON Schema keeps those to its own parts and to the web."""
         match document.data:
-            case {"$defs": _} | {"definitions": _}:
+            case {"$defs": _} | {"definitions": _} | {"openapi": _}:
                 return document.data
-            case {"$ref": str(reference)} if reference == "#" or reference.startswith(("http:", "https:")):
+            case {"$ref": str(reference)} if re.match("#$|#/properties/|https?:", reference):
                 return document.data
         if isinstance(data := (document := self.followed(document)).data, dict):
             return {key: self.with_refs(document.part(key)) for key in data}

@@ -11,10 +11,16 @@ from pydantic import Field, model_validator
 from handrail.core.conversation import BLANK
 from handrail.core.errors import explain
 from handrail.core.text import map_leaves
-from handrail.evals.targets.answer import failures_in
 from handrail.evals.targets.base import Session
+from handrail.evals.targets.failures import (
+    NEVER_DATA,
+    failures_in,
+    finish_reason_of,
+    is_a_page,
+    is_a_stream,
+    is_empty_body,
+)
 from handrail.evals.targets.promptfoo.prompted import Prompted, Returned
-from handrail.evals.targets.reading import has_graphql_errors, is_a_page, is_a_stream, is_empty_body
 from handrail.judges.imported import METADATA
 from handrail.judges.imported.javascript import ResponseTransform, as_json, is_truthy
 from handrail.providers.credentials import (
@@ -22,13 +28,15 @@ from handrail.providers.credentials import (
     credentials_in_url,
     url_without_credentials,
 )
-from handrail.providers.draft import finish_reason_in
 from handrail.providers.errors import CallError
 from handrail.providers.settings import Headers, Retries, Url
 from handrail.providers.transport import Request, Response, send
 
 if TYPE_CHECKING:
     from handrail.evals.targets.templates import Template
+
+_WHOLE = "JSON.stringify(json)"
+"""Says that all of the body is the reply. `json` and `text` are too often written without that in mind."""
 
 
 class PromptfooHttp(Prompted):
@@ -71,21 +79,28 @@ class PromptfooHttp(Prompted):
         text, data = await send(self._request(prompt, session), read, session.attempts), None
         with suppress(ValueError, RecursionError):
             data = json.loads(text)
-        if is_empty_body(text):
-            raise CallError(BLANK)
-        if is_a_stream(text) and not self.response:
-            raise CallError("the answer is a stream of events. Put its text together in a transformResponse")
-        if is_a_page(text) and not self.response:
-            raise CallError("the answer is a web page. If that is the reply, write `transformResponse: text`")
-        has_error = has_graphql_errors(data) or (isinstance(data, dict) and data.get("error"))
-        has_error = has_error or any(not self.response or key not in self.response.source for key in failures_in(data))
-        if has_error and not (self.response and self.response.may_read_errors):
-            return {"error": f"the endpoint reported an error: {text}"}
+        if failure := self._failure(text, data):
+            return {"error": failure}
         picked = await self.response(data, text) if self.response else data if is_truthy(data) else text
         returned = {"output": picked}
         if self.response and isinstance(picked, dict) and picked.keys() & {"output", "error"}:
             returned = {key: value for key, value in picked.items() if key != "message"}
-        return returned | ({"finishReason": reason} if (reason := finish_reason_in(data)) else {})
+        return returned | ({"finishReason": reason} if (reason := finish_reason_of(data)) else {})
+
+    def _failure(self, text: str, data: object) -> str | None:
+        transform = self.response
+        is_whole = transform is not None and transform.source == _WHOLE
+        if is_empty_body(text) and not (is_whole and data in ([], {})):
+            return BLANK
+        if is_a_stream(text) and not transform:
+            return "the answer is a stream of events. Put its text together in a transformResponse"
+        if is_a_page(text) and not transform:
+            return "the answer is a web page. If that is the reply, write `transformResponse: text`"
+        for key in failures_in(data):
+            if not (transform and transform.may_read(key)) and (key in NEVER_DATA or not is_whole):
+                unless = "" if key in NEVER_DATA else f", unless transformResponse is {_WHOLE} or a Python file"
+                return f"the endpoint reported an error{unless}: {text}"
+        return None
 
     def _refuse_unsent(self, variables: set[str]) -> None:
         """A name that the case lacks is sent as a blank, and an agent that is asked nothing breaks no ban."""
