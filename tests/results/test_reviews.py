@@ -127,6 +127,14 @@ def test_suites_share_a_file_of_reviews_but_a_new_name_drops_no_failure(run_suit
     assert "is now ship" in review("withdraw", "--store", "ci").out
 
 
+@pytest.mark.parametrize(("verdict", "limit"), [("fail", 2), ("pass", 1)])
+def test_only_a_failure_outlasts_a_new_field_beside_the_reply(run_suite, review, write, verdict, limit):
+    write("agent.py", "def old(messages): return 'A b'\ndef new(messages): return {'output': 'A b', 'source': 'kb'}")
+    run_suite(suite_of(limit=limit, target={"type": "python", "function": "agent.py:old"}))
+    review(verdict)
+    assert run_suite(suite_of(limit=limit, target={"type": "python", "function": "agent.py:new"})).code == 1
+
+
 def test_a_pass_excuses_nothing_in_another_suite(run_suite, review):
     run_suite(suite_of())
     review("pass")

@@ -69,10 +69,20 @@ def counts_for(review: Review, case: PlannedCase, trial: Trial) -> bool:
     """Whether a review of the case was given on this trial, or on an earlier one with the same subject."""
     if review.run == trial.run:
         return review.repeat == trial.repeat
+    forms = [trial, anywhere(trial), _without_asides(trial)] if review.verdict is Outcome.FAIL else [trial]
     return any(
         review.subject in (conversation_hash(case, each), subject_of(case, each, review.check, review.verdict))
-        for each in ([trial, anywhere(trial)] if trial.evidence else [trial])
+        for each in forms
     )
+
+
+def _without_asides(trial: Trial) -> Trial:
+    """A reply that a person failed is no better for a field that is now recorded beside its text."""
+    messages = (
+        replace(each, parts=tuple(part for part in each.parts if not isinstance(part, Aside)))
+        for each in trial.transcript.messages
+    )
+    return replace(trial, transcript=replace(trial.transcript, messages=tuple(messages)))
 
 
 def reviewed(suite: str, case: PlannedCase, trial: Trial, reviews: Iterable[Review]) -> Trial:
