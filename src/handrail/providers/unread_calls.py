@@ -32,7 +32,7 @@ def tells_of_calls(key: object, value: object) -> bool:
         return isinstance(value, list | tuple) and any(tells_of_calls("", each) for each in value)
     if _is_offer(value):
         return False
-    is_typed = isinstance(kind := value.get("type"), str) and (_is_for_calls(kind) or kind.startswith("tool-"))
+    is_typed = isinstance(kind := value.get("type"), str) and (_is_for_calls(kind) or _is_vercels_call(kind))
     is_named = any(isinstance(value.get(each), str) for each in _NAMES)
     has_arguments = any(isinstance(value.get(each), Mapping) for each in _ARGUMENTS)
     return is_typed or (is_named and has_arguments) or any(starmap(tells_of_calls, value.items()))
@@ -42,6 +42,10 @@ def is_written_call(text: str) -> bool:
     """Whether it is blocks that were saved as text with a call among them, or a call that no server has parsed."""
     text = text.strip()
     return text.endswith(_CLOSING_TAGS) or (text.startswith(("[", "{")) and _IN_DATA.search(text) is not None)
+
+
+def _is_vercels_call(kind: str) -> bool:
+    return kind.startswith("tool-") and not kind.startswith("tool-approval-")
 
 
 def _is_offer(value: object) -> bool:
