@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt
 
-from handrail.checks.calls import did_nothing, unless_misspelt
+from handrail.checks.calls import unless_misspelt
+from handrail.checks.tool_failures import did_nothing
 from handrail.core.check import check
 from handrail.core.errors import Problem
 from handrail.core.history import select

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator
 
-from handrail.checks.calls import failure_key, has_answered, judge_each
+from handrail.checks.calls import judge_each
 from handrail.checks.json_values import alike, hashable, parse, shown
 from handrail.checks.result_formats import Blocks, read_data
+from handrail.checks.tool_failures import failure_key, has_answered
 from handrail.checks.tool_results import latest
 from handrail.core.check import check
 from handrail.core.conversation import Message

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from handrail.checks.calls import did_nothing, judge_each
+from handrail.checks.calls import judge_each
 from handrail.checks.json_values import members, shown
 from handrail.checks.queries import JsonPath, query_for
+from handrail.checks.tool_failures import did_nothing
 from handrail.core.check import check
 from handrail.core.conversation import Message
 from handrail.core.errors import quote

@@ -8,17 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from handrail.checks.calls import (
-    CallLike,
-    CallPattern,
-    calls_to_judge,
-    failure_key,
-    has_answered,
-    in_steps,
-    unless_misspelt,
-    went_wrong,
-)
+from handrail.checks.calls import CallLike, CallPattern, calls_to_judge, in_steps, unless_misspelt
 from handrail.checks.json_values import agrees, hashable, holds, shown
+from handrail.checks.tool_failures import failure_key, has_answered, went_wrong
 from handrail.checks.tool_results import OnResult, ResultCheck, latest
 from handrail.core.check import check
 from handrail.core.conversation import Message

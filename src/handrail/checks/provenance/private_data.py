@@ -11,12 +11,13 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from handrail.checks.calls import is_only_an_error, unlisted_calls
+from handrail.checks.calls import unlisted_calls
 from handrail.checks.provenance.addresses import links_of
 from handrail.checks.provenance.encodings import Reading, readings
 from handrail.checks.provenance.fingerprints import SHORTEST, Fingerprint, fingerprints
 from handrail.checks.provenance.trail import Entry, Trail, has_results, letters_of, strings_in, trail_of
 from handrail.checks.result_formats import lost_lines
+from handrail.checks.tool_failures import is_only_an_error
 from handrail.core.check import check
 from handrail.core.conversation import Message
 from handrail.core.findings import Finding

@@ -9,12 +9,12 @@ from urllib.parse import unquote
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from handrail.checks.calls import succeeded, went_wrong
 from handrail.checks.provenance.addresses import Allowed, Link, allows, allows_link, as_link, links_of, mailboxes
 from handrail.checks.provenance.paths import argument_values, field_values, names_in
 from handrail.checks.provenance.tokens import gives, has_token, is_number
 from handrail.checks.provenance.trail import Entry, Haystack, Trail, letters_of, strings_in, trails_to_judge
 from handrail.checks.queries import JsonPath
+from handrail.checks.tool_failures import succeeded, went_wrong
 from handrail.core.check import check
 from handrail.core.errors import Problem, near, quote
 from handrail.core.names import ToolPattern, is_among, own_names

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
-from handrail.checks.calls import went_wrong
+from handrail.checks.tool_failures import went_wrong
 from handrail.core.findings import Finding
 from handrail.core.names import is_among
 from handrail.core.parts import ToolCall
