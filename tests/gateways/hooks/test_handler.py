@@ -239,6 +239,21 @@ def test_the_settings_that_could_turn_the_hook_off_are_protected_with_no_rule(ho
     assert hooked.send(harness, f"echo > {file}").decision == "deny"
 
 
+@pytest.mark.parametrize(
+    ("harness", "tool"),
+    [("claude-code", "ReadMcpResourceTool"), ("codex", "read_mcp_resource"), ("gemini", "read_mcp_resource")],
+)
+def test_a_file_that_is_read_as_a_resource_is_held_to_the_rules_on_reading(hooked, harness, tool):
+    def decided(uri):
+        return hooked.send(harness, tool_name=tool, tool_input={"server": "files", "uri": uri}).decision
+
+    hooked.policy(read={"allow": ["**"], "deny": [".env"]}, otherwise="defer")
+    assert decided((hooked.root / ".env").as_uri()) == "deny"
+    assert decided((hooked.root / "a.txt").as_uri()) is decided("note://.env") is None
+    hooked.policy(read={"allow": ["**"]})
+    assert decided("note://a") == "deny"
+
+
 def test_a_root_that_is_no_folder_is_refused_since_no_path_rule_would_match(hooked):
     hooked.policy(root="scr", read={"deny": [".env"]}, otherwise="defer")
     answered = hooked.send("claude-code", "cat src/.env")

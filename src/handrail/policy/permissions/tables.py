@@ -206,6 +206,14 @@ def _runs_another_language(call: Call) -> None:
     call.survey.unknown(call.text("command"), "is not in the language of bash")
 
 
+def _reads_a_resource(call: Call) -> None:
+    """A resource may be anything, so the tool needs a grant by name. One that is a file can be denied as such."""
+    call.survey.accesses[:] = [replace(each, needs_grant=True) for each in call.survey.accesses]
+    if file := re.search(r"(?i)(?:^|:)(file:/.*)", call.text("uri")):  # Gemini CLI may put the server's name first.
+        for path in call.readings(file[1]):
+            call.survey.read(path, grant=False)
+
+
 def _claude_grep(call: Call) -> None:
     call.require("pattern")
     words = call.text("glob", "").split()
@@ -293,6 +301,7 @@ TABLES: Mapping[Table, Mapping[str, Tool]] = {
         "Glob": _finds_names("path"),
         "Grep": _claude_grep,
         "WebFetch": uses(url="hosts"),
+        "ReadMcpResourceTool": _reads_a_resource,
     },
     "codex": {
         "Bash": uses(command="commands"),
@@ -300,6 +309,7 @@ TABLES: Mapping[Table, Mapping[str, Tool]] = {
         "shell_command": _runs("command", "workdir"),
         "apply_patch": _codex_patch,
         "view_image": uses(path="read"),
+        "read_mcp_resource": _reads_a_resource,
     },
     "gemini": {
         "run_shell_command": _runs("command", "dir_path"),
@@ -311,6 +321,7 @@ TABLES: Mapping[Table, Mapping[str, Tool]] = {
         "glob": _finds_names("dir_path"),
         **dict.fromkeys(("grep_search", "search_file_content"), _gemini_grep),
         "web_fetch": _gemini_fetch,
+        "read_mcp_resource": _reads_a_resource,
     },
 }
 
