@@ -14,7 +14,7 @@ from handrail.core.concurrency import finish
 from handrail.core.conversation import Message
 from handrail.core.hosts import BadUrl, parse_origin
 from handrail.core.receipt import Cause
-from handrail.gateways.files import media_of, text_in
+from handrail.gateways.files import media_of
 from handrail.policy.conversation import Scope, current
 from handrail.policy.decision import Blocked, denial
 from handrail.policy.engine import Engine
@@ -24,6 +24,7 @@ from handrail.policy.permissions.boundary import FETCH, rule_on_url
 from handrail.policy.permissions.ruling import INVALID_CALL
 from handrail.policy.telemetry import continuing, current_trace
 from handrail.policy.tool_calls import GuardedCall
+from handrail.providers.fields import text_in
 
 _REDIRECTS = {301, 302, 303, 307, 308}
 # Any other header may be a credential.

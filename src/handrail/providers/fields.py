@@ -76,7 +76,26 @@ _ONE_WORD = re.compile(r"@?[^\s@]*+(?:@[^\s@.]*+)?")  # Some names of models hav
 _FIELD_NAME = re.compile(r"[A-Za-z_]{1,40}|(?:[a-z_]|\d(?!\d\d)){1,40}")
 _DATA_URL = re.compile(r"data:([\w/+.-]*)[^,]{0,80};base64,")
 _TEXTUAL = re.compile(r"text/|application/(?:json|xml|csv)")
+_NEVER_TEXT = re.compile(r"(?:image|audio|video)/(?!.*\+xml)|application/pdf")
+_BASE64 = re.compile(r"[\w+/\r\n-]*+[=\r\n]*", re.ASCII)
 _LONG_NUMBER = 2 * 10**12  # Above any count or time in milliseconds, and below any card's number.
+
+
+def text_in(data: bytes, encoding: str = "utf-8") -> str | None:
+    """None unless it is text. UTF-16 can pass for UTF-8 with a NUL after each letter, and a PDF can be all ASCII."""
+    try:
+        text = data.decode(encoding)
+    except UnicodeError:
+        return None
+    return None if "\0" in text or text.startswith("%PDF-") else text
+
+
+def text_in_base64(value: str) -> str | None:
+    """Clients forgive line breaks and missing padding."""
+    try:
+        return text_in(b64decode(f"{value}==", altchars=b"-_")) if _BASE64.fullmatch(value) else None
+    except ValueError:
+        return None
 
 
 def is_one_word(text: str) -> bool:
@@ -178,12 +197,15 @@ class Strings:
         return bool((media and named) or is_ollamas or _DATA_URL.match(value)) and is_one_word(value)
 
     def _add_payload(self, holder: Any, key: Any, path: tuple[str, ...], media: bool) -> None:
-        """Bytes are media, unless their type says that they are text."""
+        """Bytes are media, unless their type says that they are text, or they are a file in UTF-8."""
         value, beside = holder[key], holder if isinstance(holder, Mapping) else {}
         url = _DATA_URL.match(value) if isinstance(value, str) else None
         kinds = (beside.get(name) for name in ("media_type", "mime_type", "mediaType", "mimeType"))
         prefix, kind = (url[0], url[1]) if url else ("", next(filter(None, kinds), ""))
-        if isinstance(value, str) and _TEXTUAL.match(str(kind)) and "://" not in value:
+        is_text = bool(_TEXTUAL.match(str(kind)))
+        if not is_text and (kind or key == "file_data") and not _NEVER_TEXT.match(str(kind)):
+            is_text = bool(text_in(value) if isinstance(value, bytes) else text_in_base64(value[len(prefix) :]))
+        if isinstance(value, str) and is_text and "://" not in value:
             text = value
             with suppress(ValueError):
                 text = b64decode(
@@ -191,7 +213,7 @@ class Strings:
                 ).decode(errors="replace")
             edit = lambda new: setitem(holder, key, prefix + b64encode(new.encode()).decode())  # noqa: E731
             self._at.setdefault(path, []).append((text, edit))
-        elif isinstance(value, bytes) and _TEXTUAL.match(str(kind)):
+        elif isinstance(value, bytes) and is_text:
             found = value.decode(errors="replace"), lambda new: setitem(holder, key, new.encode())
             self._at.setdefault(path, []).append(found)
         elif not media:

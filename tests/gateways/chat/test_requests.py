@@ -1,3 +1,5 @@
+from base64 import b64encode
+
 import pytest
 
 from handrail import Verdict, check
@@ -176,3 +178,14 @@ def test_text_in_an_odd_position_is_checked_too(serve, message):
         proxy.upstream.requests[-1:] and seen(proxy)
     )
     assert not any("he" in str(request.json["messages"]) for request in proxy.upstream.requests)
+
+
+@pytest.mark.parametrize("media_type", ["", "application/x-yaml", "application/octet-stream", "image/svg+xml"])
+def test_a_text_file_is_read_whatever_type_it_is_given(serve, media_type):
+    def file(data):
+        prefix = f"data:{media_type};base64," if media_type else ""
+        return {"type": "input_file", "filename": "a", "file_data": prefix + b64encode(data).decode()}
+
+    proxy = serve({"pii": {"check": "no_pii", "stages": "input", "on_fail": "redact"}})
+    proxy.response(False, input=[{"role": "user", "content": [file(b"to: kim@shop.test"), file(b"PK\3\4\0")]}])
+    assert proxy.upstream.requests[0].json["input"][0]["content"] == [file(b"to: [REDACTED]"), file(b"PK\3\4\0")]

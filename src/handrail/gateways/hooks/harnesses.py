@@ -14,7 +14,8 @@ from typing import Any, Literal
 
 from handrail.core.errors import InputError
 from handrail.core.json import OutOfBounds, RepeatedKey, decode_json
-from handrail.gateways.files import media_of, text_in_base64
+from handrail.gateways.files import media_of
+from handrail.providers.fields import text_in_base64
 
 Output = dict[str, Any]
 """What a hook prints. An empty one is not printed, and leaves the call to the harness."""

@@ -19,11 +19,12 @@ from handrail.core.json import decode_json
 from handrail.core.parts import Media, Text, Unread
 from handrail.core.reply import SEPARATOR
 from handrail.core.secrets import MASK
-from handrail.gateways.files import UNREAD_FILE, media_of, text_in_base64
+from handrail.gateways.files import UNREAD_FILE, media_of
 from handrail.gateways.mcp.wire import RESERVED, Checked, Message, object_at
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Decision
 from handrail.policy.rules import spans_to
+from handrail.providers.fields import text_in_base64
 
 
 def _words(text: str) -> frozenset[str]:
