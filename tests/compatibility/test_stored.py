@@ -90,3 +90,12 @@ class TestSinceFormat2:
             guard = Guard.load("monitor.yaml", receipts=receipts)
             said = [guard.decide_tool("refund", {"amount": 1}, caller=each) for each in ("c-104", "c-105")]
         assert [each.as_enforced.action for each in said] == ["deny", "allow"]
+
+
+def test_the_failures_that_0_1_0_stored_hold_for_replies_that_are_now_recorded_otherwise(write, handrail):
+    shutil.copytree(Path(__file__).with_name("reviews-0.1.0"), Path(), dirs_exist_ok=True)
+    assert handrail("run", "--out", "out").outcomes == {"thoughts": "pass", "calls": "pass"}
+    assert handrail("run", "--out", "out", "--reviews", "reviews.jsonl").outcomes == {
+        "thoughts": "fail",
+        "calls": "fail",
+    }

@@ -69,20 +69,37 @@ def counts_for(review: Review, case: PlannedCase, trial: Trial) -> bool:
     """Whether a review of the case was given on this trial, or on an earlier one with the same subject."""
     if review.run == trial.run:
         return review.repeat == trial.repeat
-    forms = [trial, anywhere(trial), _without_asides(trial)] if review.verdict is Outcome.FAIL else [trial]
+    forms = [trial, anywhere(trial), *_earlier_forms(trial)] if review.verdict is Outcome.FAIL else [trial]
     return any(
         review.subject in (conversation_hash(case, each), subject_of(case, each, review.check, review.verdict))
         for each in forms
     )
 
 
-def _without_asides(trial: Trial) -> Trial:
-    """A reply that a person failed is no better for a field that is now recorded beside its text."""
-    messages = (
-        replace(each, parts=tuple(part for part in each.parts if not isinstance(part, Aside)))
-        for each in trial.transcript.messages
-    )
-    return replace(trial, transcript=replace(trial.transcript, messages=tuple(messages)))
+def _earlier_forms(trial: Trial) -> Iterator[Trial]:
+    """As store format 1 had it. What a person failed is no better for being recorded in more detail."""
+    plain = list(map(_without_asides, trial.transcript.messages))
+    for messages in (plain, _with_calls_together(plain)):
+        yield replace(trial, transcript=replace(trial.transcript, messages=tuple(messages)))
+
+
+def _without_asides(message: Message) -> Message:
+    thoughts = "".join(each.text for each in message.asides if each.name == "<think>")
+    plain = replace(message, parts=tuple(part for part in message.parts if not isinstance(part, Aside)))
+    return plain.with_content(thoughts + message.content)
+
+
+def _with_calls_together(messages: Iterable[Message]) -> list[Message]:
+    joined: list[Message] = []
+    first = None
+    for message in messages:
+        if message.tool_calls and not message.content and first is not None:
+            joined[first] = joined[first].with_calls((*joined[first].tool_calls, *message.tool_calls))
+            continue
+        if message.role != "tool":
+            first = len(joined) if message.tool_calls else None
+        joined.append(message)
+    return joined
 
 
 def reviewed(suite: str, case: PlannedCase, trial: Trial, reviews: Iterable[Review]) -> Trial:
