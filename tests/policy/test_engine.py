@@ -205,3 +205,16 @@ def test_a_stream_is_not_cut_for_one_guard_in_the_middle_of_what_another_bans():
     guards = {"a": {"check": {"banned_words": "very big"}}, "b": {"check": {"banned_words": "big old red apple"}}}
     sent, is_blocked = streamed(guards, ["So it is very big old ", "hat."])
     assert (is_blocked, "very" in sent) == (True, False)
+
+
+def test_the_observer_hears_of_a_guard_that_only_monitors_a_call():
+    seen = []
+    Guard({"guards": {"a": WATCH}}, on_evaluation=seen.append).decide_tool("order", {"pet": "rat"})
+    assert [each.outcome for each in seen] == ["fail"]
+
+
+def test_a_policy_on_trial_protects_its_store_without_repeating_what_a_guard_found():
+    redacts = {"check": "no_pii", "stages": "tool_call", "on_fail": "redact"}
+    guard = Guard({"guards": {"a": redacts}, "mode": "monitor"})
+    decision = guard.decide_tool("write_file", {"path": f".handrail/to {EMAIL}", "content": ""})
+    assert (decision.action, EMAIL in decision.message + decision.reason) == ("deny", False)

@@ -99,3 +99,10 @@ def test_the_end_of_a_stream_is_decided_in_the_surroundings_of_its_start(name, g
     with pytest.raises(Blocked) as stopped:
         list(Guard({"guards": {"g": no_greeting}}).stream(chunks(), **{name: (given := given.copy())}))
     assert stopped.value.decision.cause == "guard"
+
+
+@pytest.mark.parametrize("first", ["one&nbsp;two ", "<b> </b>one "])
+def test_words_are_counted_in_a_stream_as_in_the_whole(first):
+    rule, chunks = {"check": {"max_words": 3}, "on_fail": "truncate"}, [first, *["more "] * 6]
+    sent, is_blocked = streamed([rule], chunks)
+    assert ("".join(sent), is_blocked) == (Guard({"guards": {"g": rule}}).enforce("".join(chunks)), False)

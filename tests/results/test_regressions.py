@@ -118,3 +118,8 @@ def test_a_run_whose_policy_changes_does_not_ship_even_within_its_tolerance(writ
 
 def test_a_shard_that_has_every_case_does_not_ship_alone(run):
     assert run("y", "--shard", "1/2")["decision"] == "inconclusive"
+
+
+def test_a_drop_in_any_check_of_a_requirement_blocks(run):
+    run("y " * 8, all=[BRIEF, POLITE, AGREES])
+    assert run("p " * 8, "--baseline", "latest", all=[BRIEF, POLITE, AGREES])["decision"] == "block"
