@@ -49,3 +49,19 @@ def test_personal_data_is_masked_even_where_it_was_wanted(write, run_suite):
 def test_a_finding_at_the_very_start_is_masked_from_its_first_character():
     private = check(private=True)(lambda reply: Verdict.of(False, spans=[Span(0, 8)]))
     assert "§" not in report_of("§qsesame it is.", private())
+
+
+def test_no_check_on_calls_passes_beside_a_call_of_an_unknown_form_in_a_later_turn(write, run_suite):
+    fine = {"role": "assistant", "content": "Done."}
+    write("log.jsonl", json.dumps({"messages": [HI, fine, HI, fine | {"tool_uses": [{"tool": "wipe"}]}]}))
+    cases = [{"file": "log.jsonl", "expect": [{"tool_not_called": "wipe"}]}]
+    assert run_suite({"cases": cases}, "--formats", "json").code == 3
+
+
+@pytest.mark.parametrize(("role", "sees"), [("assistant", "conversation"), ("user", "input")])
+def test_a_ban_reads_the_seams_between_the_blocks_of_a_later_turn(write, run_suite, role, sees):
+    fine = {"role": "assistant", "content": "Fine."}
+    split = {"role": role, "content": [{"type": "text", "text": each} for each in ("Go to", "hell")]}
+    write("log.jsonl", json.dumps({"messages": [HI, fine, *([split, fine] if role == "user" else [HI, split])]}))
+    cases = [{"file": "log.jsonl", "expect": [{"banned_words": "hell", "sees": sees}]}]
+    assert run_suite({"cases": cases}, "--formats", "json").code == 1
