@@ -12,6 +12,8 @@ _FOR_CALLS = re.compile(
     | (?:tools?|functions?) [_-]? (?:call_?(?:log|hist)|invo|exec|run|request|step|event|histor|log|trace) \w*
     | (?:executed|called|used|invoked) _? (?:tools?|functions?)"""
 )
+_ABOUT_TOOLS = ("usage", "stop_details", "incomplete_content", "toolAddition", "toolRemoval")
+"""Anthropic's and Bedrock's fields that speak of tools, and hold no call that was made."""
 _NAMES = ("name", "action", "function")
 _ARGUMENTS = ("arguments", "args", "input", "params", "parameters", "action_input")
 _IN_DATA = re.compile(
@@ -26,6 +28,8 @@ _CLOSING_TAGS = ("</tool_call>", "</function>", "</function_calls>", "</invoke>"
 
 def tells_of_calls(key: object, value: object) -> bool:
     """Whether a field, or one inside it, is named for tool calls or has a name with arguments."""
+    if key in _ABOUT_TOOLS:
+        return False
     if _is_for_calls(key) and not carries_nothing("value", value) and not _is_offer(value):
         return True
     if not isinstance(value, Mapping):
