@@ -69,7 +69,7 @@ class TestSinceFormat2:
     def test_each_kind_of_run_gives_all_that_its_results_json_held(self, then, handrail, kind):
         old = json.loads((file := Path("runs", kind, "results.json")).read_text())
         done = handrail("report", old["run"], "--store", "store", "--out", "out")
-        assert load_results(file).decision == old["decision"]
+        assert load_results(file).rows() == load_results(old["run"], store="store").rows()
         del old["summary"]
         assert as_far_as(old, done.results) == old
 
