@@ -15,8 +15,8 @@ from handrail.core.parts import ToolCall
 from handrail.core.receipt import Action, CallOutcome, Cause, RuleKind
 from handrail.core.store_names import DEFAULT_STORE
 from handrail.gateways.callers import caller_given
-from handrail.gateways.files import HOLDS_UNREAD_FILE
-from handrail.gateways.hooks.harnesses import Event, Harness, Output, held_to, with_files_read
+from handrail.gateways.files import HOLDS_UNREAD_FILE, with_files_read
+from handrail.gateways.hooks.harnesses import Event, Harness, Output, held_to
 from handrail.gateways.hooks.options import Options
 from handrail.policy.arguments import as_json
 from handrail.policy.decision import Blocked, Decision, denial

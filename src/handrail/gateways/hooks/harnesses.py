@@ -14,8 +14,6 @@ from typing import Any, Literal
 
 from handrail.core.errors import InputError
 from handrail.core.json import OutOfBounds, RepeatedKey, decode_json
-from handrail.gateways.files import media_of
-from handrail.providers.fields import text_in_base64
 
 Output = dict[str, Any]
 """What a hook prints. An empty one is not printed, and leaves the call to the harness."""
@@ -324,22 +322,6 @@ def in_powershell(text: str) -> str:
 def _before_tool_use(**keys: object) -> Output:
     given = {key: value for key, value in keys.items() if value is not None}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **given}} if given else {}
-
-
-def with_files_read(result: Any, unread: list[object], key: str = "") -> Any:
-    """Each file in base64 as its text. Images and audio stay as they are, and so do others, which join `unread`."""
-    if isinstance(result, list):
-        return [with_files_read(each, unread) for each in result]
-    if not isinstance(result, dict):
-        return result
-    field = "data" if key == "inlineData" else "blob" if "uri" in result else ""  # Gemini's form, and MCP's.
-    if (file := result.get(field)) and isinstance(file, str) and not media_of(result.get("mimeType")):
-        if (text := text_in_base64(file)) is not None:
-            return result | {field: text}
-        unread.append(result)
-    elif result.get("type") in ("pdf", "parts") and "file" in result:  # Claude Code's Read, of all pages or of some.
-        unread.append(result)
-    return {name: with_files_read(each, unread, name) for name, each in result.items()}
 
 
 def shaped_like(original: Any, text: str) -> Any:

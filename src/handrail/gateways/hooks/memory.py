@@ -6,7 +6,8 @@ from hashlib import sha256
 from typing import Any
 
 from handrail.core.parts import ToolCall
-from handrail.gateways.hooks.harnesses import Event, Harness, shaped_like, with_files_read
+from handrail.gateways.files import with_files_read
+from handrail.gateways.hooks.harnesses import Event, Harness, shaped_like
 from handrail.policy.decision import Blocked, Decision
 from handrail.policy.session.history import SessionHistory
 from handrail.policy.session.needs import Part
