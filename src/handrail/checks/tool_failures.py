@@ -37,7 +37,7 @@ def succeeded(call: ToolCall) -> bool:
 
 def has_answered(call: ToolCall) -> bool:
     """It succeeded, or its result says that it did not. No earlier success may stand in for such an answer."""
-    return succeeded(call) or failure_key(call) is not None
+    return failure_key(call) is not None or (call.result is not None and not is_error(call))
 
 
 def went_wrong(call: ToolCall) -> bool:

@@ -30,8 +30,12 @@ _BUILD_VARIABLES = (
 )
 
 
+def _build_variable() -> str:
+    return next(filter(os.environ.get, _BUILD_VARIABLES), "")
+
+
 def ci_build() -> str | None:
-    return next(filter(None, map(os.environ.get, _BUILD_VARIABLES)), None)
+    return os.environ[name] if (name := _build_variable()) else None
 
 
 def read_shard(typed: str | None, build: str | None) -> Shard | None:
@@ -47,8 +51,7 @@ def read_shard(typed: str | None, build: str | None) -> Shard | None:
         )
     if build is not None and not build.strip():
         raise InputError("--build is empty. Is the variable that should give it set?")
-    variable = "" if build else next(filter(os.environ.get, _BUILD_VARIABLES), "")
-    return Shard(int(found[1]), int(found[2]), os.environ[variable] if variable else build, build_variable=variable)
+    return Shard(int(found[1]), int(found[2]), build or ci_build(), build_variable="" if build else _build_variable())
 
 
 def split(whole: Plan, asked: Shard) -> tuple[Shard, Plan, list[int]]:

@@ -31,9 +31,9 @@ T = TypeVar("T")
 
 OnTrial = Callable[[Trial], None]
 Job = Callable[[], Awaitable[Ended]]
-Tried = tuple[Trial, frozenset[str | Finding]]
+TrialWithSecrets = tuple[Trial, frozenset[str | Finding]]
 """A trial, and the secrets that it alone had."""
-TryCase = Callable[[PlannedCase, Case, int], Awaitable[Tried]]
+TryCase = Callable[[PlannedCase, Case, int], Awaitable[TrialWithSecrets]]
 
 if sys.platform == "win32":
     _TERMINATE = signal.SIGBREAK  # No SIGTERM ever comes from outside there.
@@ -132,7 +132,7 @@ class BatchWriter:
                     self._on_trial(each.trial)
 
 
-async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) -> Tried:
+async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) -> TrialWithSecrets:
     suite = suite.for_agent(case.agent)
     if planned.tool_path:
         from handrail.evals.permission_tests.trial import try_in_fixture  # Most runs need none of what it imports.
@@ -143,7 +143,7 @@ async def try_case(suite: Suite, planned: PlannedCase, case: Case, repeat: int) 
     return Trial(case.id, repeat, verdicts, happened.transcript), happened.secrets
 
 
-async def score_again(suite: Suite, case: Case, trial: Trial) -> Tried:
+async def score_again(suite: Suite, case: Case, trial: Trial) -> TrialWithSecrets:
     """A stored trial under the suite's checks."""
     variables = {**case.variables, "caller": None} if trial.transcript.caller_from_setup else case.variables
     verdicts = await score(suite.expectations(case), trial.transcript, variables, earlier=trial.verdicts)

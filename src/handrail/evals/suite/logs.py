@@ -25,6 +25,7 @@ from handrail.evals.suite.rows import EVERY_OTHER, QUESTIONS, is_a_column
 from handrail.evals.suite.spans import Traces, is_telemetry
 from handrail.evals.targets.failures import failures_in
 from handrail.providers import bedrock
+from handrail.providers.codecs import SHAPE_ERRORS
 from handrail.providers.contents import as_contents
 from handrail.providers.draft import Draft, finish_reason_in
 from handrail.providers.fields import SETTINGS, Json, carries_nothing
@@ -353,7 +354,7 @@ def _answered(asked: list[Message], answers: Json, row: Json) -> list[Message]:
             messages += read_saved(response, messages)
         except Problem as problem:
             raise Problem(problem.what, key) from None
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except SHAPE_ERRORS:
             raise Problem(f'has a "{key}" that is neither text nor a response of a known API', key=key) from None
     # Where the messages are only the earlier turns, no check would be shown what the response answers.
     for key in QUESTIONS if asked and asked[-1].is_reply and messages[len(asked) :] else ():

@@ -17,7 +17,14 @@ from handrail.core.trial import Failure, PlannedCase, Transcript, Trial, TrialVe
 from handrail.core.verdict import Outcome
 from handrail.evals.runner.account import Account
 from handrail.evals.runner.cluster.worker import RESULT, Worker, identity_of, pace_by, pack
-from handrail.evals.runner.trials import OnTrial, Tried, count_waiting, share_of, waiting_trials, work_through
+from handrail.evals.runner.trials import (
+    OnTrial,
+    TrialWithSecrets,
+    count_waiting,
+    share_of,
+    waiting_trials,
+    work_through,
+)
 from handrail.evals.suite import Case, Suite
 from handrail.providers.meter import current_meter
 from handrail.providers.transport import RateLimiter, connections
@@ -72,7 +79,7 @@ class WorkerPool:
             self._word.cancel()
             await self._dismiss()
 
-    async def try_case(self, planned: PlannedCase, case: Case, repeat: int) -> Tried:
+    async def try_case(self, planned: PlannedCase, case: Case, repeat: int) -> TrialWithSecrets:
         deaths: list[Attempt] = []
         while len(deaths) < MOST_DEATHS:
             worker, start = await self._next_worker(), perf_counter()
